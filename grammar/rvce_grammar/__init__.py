@@ -1,0 +1,1 @@
+"""The grammar of description files, as package data."""

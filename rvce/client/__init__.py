@@ -1,0 +1,1 @@
+"""The run cycle and job control. `rvce` exports the public part."""

@@ -1,0 +1,95 @@
+"""The one way to write so that a crash leaves the old state or the new, and nothing else.
+
+Only rename, link and mkdir are relied on, because they are atomic on NFS and Lustre too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from rvce.core.errors import DiskFullError, FileError
+from rvce.core.text import printable
+
+BINARY = getattr(os, "O_BINARY", 0)
+
+
+def private_folder(path: Path) -> Path:
+    """Make `path`, and any missing parents, for their owner alone."""
+    if not path.is_dir():
+        private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_file(path: Path, data: bytes, *, flush: bool = True) -> None:
+    """Replace `path` atomically. Without `flush` it outlasts a crash but not a power cut."""
+    with _draft(path, data, flush) as draft:
+        os.replace(draft, path)
+    if flush:
+        flush_folder(path.parent)
+
+
+def create_file(path: Path, data: bytes, *, flush: bool = True) -> bool:
+    """Create `path` whole, unless it exists. Of several rivals exactly one gets True."""
+    with _draft(path, data, flush) as draft:
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            # NFS reports a repeated link as a failure even though the first one worked.
+            if draft.stat().st_nlink != 2:
+                return False
+    if flush:
+        flush_folder(path.parent)
+    return True
+
+
+def flush_folder(path: Path) -> None:
+    # Windows cannot open a folder, and some network filesystems refuse to flush one.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(descriptor, view) :]
+
+
+def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileError:
+    """Say which file on which host failed, and how."""
+    name = path or error.filename
+    where = f"{printable(os.fsdecode(name))} on " if name and not isinstance(name, int) else ""
+    where += socket.gethostname()
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return DiskFullError(
+            f"no room for {where}: {error.strerror}. Make room, then run `rvce resume`."
+        )
+    return FileError(f"{where}: {error.strerror or error}")
+
+
+@contextlib.contextmanager
+def _draft(path: Path, data: bytes, flush: bool) -> Iterator[Path]:
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
+    try:
+        try:
+            write_all(descriptor, data)
+            if flush:
+                os.fsync(descriptor)
+        except OSError as error:
+            error.filename = str(path)
+            raise
+        finally:
+            os.close(descriptor)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)

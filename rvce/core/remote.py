@@ -1,0 +1,18 @@
+"""The `[remote]` settings, with every default applied."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RemoteSettings:
+    host: str = "local"
+    dir: str = ""
+    transport: str = "auto"
+    command: tuple[str, ...] = ()
+    python: str | None = None
+    backend: str | None = None
+    bandwidth: float | None = None  # bytes a second
+    keep_link: float = 600  # 0 for never
+    retry_for: float = 600

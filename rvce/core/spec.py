@@ -1,0 +1,128 @@
+"""What a job is asked to do. The near end builds it; the job folder stores it.
+
+Sizes are bytes and durations seconds. None means that the description left the key unset.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class PathRule:
+    """One entry of `[send]` or `[fetch]`: a file, a folder or a glob, with `/` between names."""
+
+    source: str
+    target: str | None = None  # `FROM -> TO`; for a glob, the folder that its matches go to
+    compress: bool = True
+    optional: bool = False
+    exclude: bool = False  # `!PATTERN`, in `[fetch]`
+    literal: bool = False  # it was quoted, so `*?[` are plain characters
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: int | None = None  # per rank
+    ranks: int | None = None
+    nodes: int | None = None
+    memory: int | None = None  # per node
+    disk: int | None = None
+    gpus: int | None = None  # per node
+    gpu_type: str | None = None
+    licenses: dict[str, int] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+    time: float | None = None
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    """A `[step NAME]` section."""
+
+    name: str
+    script: str
+    cpus: int | None = None
+    ranks: int | None = None
+    memory: int | None = None
+    time: float | None = None
+    after: tuple[str, ...] = ()  # every step it waits for, file order included; `[run]` is "run"
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """An array or a sweep, unexpanded so that its size on the link does not follow its count.
+
+    A sweep's tasks count from 1 through each row crossed with every combination of the axes, the
+    last axis changing fastest.
+    """
+
+    ranges: tuple[tuple[int, int, int], ...] = ()  # an array's first, last and stride
+    axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    columns: tuple[str, ...] = ()
+    rows: tuple[tuple[str, ...], ...] = ()
+    throttle: int | None = None
+
+
+@dataclass(frozen=True)
+class Retry:
+    count: int = 0
+    delay: float = 0
+    on: tuple[str, ...] = ("lost",)  # lost, timeout, memory, failed, or exit codes as text
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    regex: str
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class TraceSpec:
+    kinds: tuple[str, ...] = ()  # processes, mpi, pvm
+    interval: float = 1.0
+    max_size: int = 64 << 20
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    name: str = ""
+    backend: str | None = None
+    workspace: str = ""  # absolute; the agent fills it in
+    description: str = ""  # the description's file name
+
+    env: dict[str, str] = field(default_factory=dict)  # in file order; may use $VARIABLES
+    params: dict[str, str] = field(default_factory=dict)
+    setup: str = ""
+    build: str = ""
+    run: str | None = None
+    steps: tuple[StepSpec, ...] = ()
+    script: str | None = None  # a batch script's text, which replaces the steps
+    script_args: tuple[str, ...] = ()
+    alloc: bool = False  # no steps: hold the resources until cancelled or out of time
+    rehearsal: bool = False  # `run --local`: scale the request down to this machine
+
+    project: str | None = None
+    account: str | None = None
+    tags: tuple[str, ...] = ()
+    queue: str | None = None
+    priority: int | None = None
+    hold: bool = False
+    start_at: float | None = None  # seconds since the epoch
+    start_in: float | None = None  # `+2h`, counted on the server's clock
+    resources: Resources = field(default_factory=Resources)
+    checkpoint_signal: str | None = None  # "USR1"
+    checkpoint_before: float = 0
+    after: tuple[str, ...] = ()
+    after_any: tuple[str, ...] = ()
+    after_fail: tuple[str, ...] = ()
+    tasks: Tasks | None = None
+    retry: Retry = field(default_factory=Retry)
+    snapshot: bool = False
+    share: tuple[str, ...] = (".venv",)
+    parallel: str | None = None
+    notify: str | None = None
+    extra: tuple[str, ...] = ()
+
+    metrics: tuple[Metric, ...] = ()
+    trace: TraceSpec = field(default_factory=TraceSpec)
+    fetch: tuple[PathRule, ...] = ()

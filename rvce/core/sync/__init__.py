@@ -1,0 +1,1 @@
+"""One engine for both directions: scan, plan, send, stage, verify, rename."""

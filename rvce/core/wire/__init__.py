@@ -1,0 +1,1 @@
+"""Frames, messages, compression and flow control."""
