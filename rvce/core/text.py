@@ -39,7 +39,8 @@ def duration_text(seconds: float) -> str:
     """In the spelling of a description: `4.2s`, `5m30s`, `2d3h`."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[str] = []
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, length)
         if count or parts:

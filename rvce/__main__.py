@@ -1,0 +1,3 @@
+from rvce.cli.main import main
+
+main()

@@ -1,0 +1,37 @@
+"""What the commands share: options, the session, and the one way to print JSON."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rvce.cli.terminal import Terminal
+from rvce.client import project
+from rvce.client.session import Session
+
+FileOption = Annotated[
+    Path | None,
+    typer.Option("--file", "-f", help="Reach the remote in this description.", show_default=False),
+]
+HostOption = Annotated[
+    str | None,
+    typer.Option("--host", metavar="HOST", help="Reach this host.", show_default=False),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+
+
+@contextlib.contextmanager
+def open_session(file: Path | None, host: str | None, as_json: bool = False) -> Iterator[Session]:
+    """A session with the remote that the options, or this folder, name."""
+    remote = project.choose_remote(Path.cwd(), file, host)
+    with Terminal(as_json) as terminal, Session(remote, terminal) as session:
+        yield session
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2), flush=True)

@@ -1,0 +1,102 @@
+"""Progress for people: bars on a terminal, plain lines elsewhere, and always on stderr."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING, Self
+
+from rvce.client.observer import Observer
+from rvce.core.text import duration_text, printable, size_text
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from rvce.core.status import JobStatus
+
+_VERBS = {"send": "sending", "fetch": "fetching"}
+_BAR_AFTER = 0.3  # seconds; a quicker transfer is not worth a bar, or rich's import
+_LINE_EVERY = 5.0
+
+
+def say(text: str) -> None:
+    print(f"rvce: {printable(text, keep=chr(10))}", file=sys.stderr, flush=True)
+
+
+class Terminal(Observer):
+    """With `as_json`, stdout is kept for the document and the job's output goes to stderr."""
+
+    def __init__(self, as_json: bool = False) -> None:
+        self._stdout = sys.stderr if as_json else sys.stdout
+        self.may_skip_output = self._stdout.isatty()
+        self._bar: Progress | None = None
+        self._transfer: tuple[str, int, float] | None = None  # direction, first count and time
+        self._line_at = 0.0
+        self._shown: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_transfer()
+
+    def on_notice(self, text: str) -> None:
+        self._end_transfer()
+        say(text)
+
+    def on_warning(self, text: str) -> None:
+        self.on_notice(f"warning: {text}")
+
+    def on_output(self, stream: str, data: bytes) -> None:
+        self._end_transfer()
+        target = self._stdout if stream == "stdout" else sys.stderr
+        target.buffer.write(data)
+        target.buffer.flush()
+
+    def on_status(self, status: JobStatus) -> None:
+        line = status.summary()
+        if self._shown.get(status.id) != line:
+            self._shown[status.id] = line
+            self.on_notice(line)
+
+    def on_transfer(self, direction: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if done >= total:
+            self._end_transfer()
+        elif self._transfer is None or self._transfer[0] != direction:
+            self._end_transfer()
+            self._transfer, self._line_at = (direction, done, now), now
+        elif sys.stderr.isatty():
+            if now - self._transfer[2] > _BAR_AFTER:
+                self._draw_bar(direction, done, total)
+        elif now - self._line_at > _LINE_EVERY:
+            self._line_at = now
+            rate = max(1.0, (done - self._transfer[1]) / (now - self._transfer[2]))
+            say(
+                f"{_VERBS[direction]} {size_text(done)} of {size_text(total)}, "
+                f"{size_text(rate)}/s, {duration_text((total - done) / rate)} left"
+            )
+
+    def _draw_bar(self, direction: str, done: int, total: int) -> None:
+        if self._bar is None:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                _VERBS[direction],
+                progress.BarColumn(),
+                progress.DownloadColumn(binary_units=True),
+                progress.TransferSpeedColumn(),
+                progress.TimeRemainingColumn(),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._bar.add_task("", total=total, completed=done)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], total=total, completed=done)
+
+    def _end_transfer(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = self._transfer = None

@@ -1,0 +1,289 @@
+"""One conversation over a stream: ordered messages, flow control and signs of life.
+
+A reader and a writer thread do the blocking I/O, so the caller's code is straight-line and its
+compressing and hashing overlap the sending. Any thread may send; one at a time receives.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from rvce.core.errors import LinkError, ProtocolError, RvceError, error_of_kind
+from rvce.core.text import printable
+from rvce.core.wire import frames
+from rvce.core.wire.flow import Flow
+from rvce.core.wire.frames import Frame, M, Message
+from rvce.core.wire.stream import Stream
+
+_BUFFER = 4 << 20  # how far a sender may run ahead of the link, and the link ahead of a receiver
+_SLOW_GUESS, _FAST_GUESS = 64e3, 50e6
+_NEARBY = 0.03  # a round trip this short is taken for a fast link until it is measured
+_BUSY = b"busy"  # an ACK that answers no probe: this end is alive, but not reading
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Ends a request. `receive` raises it as the error that it was."""
+
+    CODE: ClassVar[int] = 0x0100
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Done:
+    """The reply that has nothing to say."""
+
+    CODE: ClassVar[int] = 0x0101
+
+
+class Channel:
+    """Only the near end is `watchful`: it pings, and judges the link dead."""
+
+    def __init__(self, stream: Stream, *, watchful: bool, bandwidth: float | None = None) -> None:
+        self._stream = stream
+        self._watchful = watchful
+        self._bandwidth = bandwidth
+        self._changed = threading.Condition()
+        self._flow = Flow(time.monotonic())
+        self._encoder = frames.Encoder()
+        self._urgent: deque[Frame] = deque()
+        self._outbox: deque[Frame] = deque()
+        self._inbox: deque[Frame] = deque()
+        self._outbox_bytes = self._inbox_bytes = 0
+        self._held = self._writing = False
+        self._ended: RvceError | None = None
+        self.bytes_up = self.bytes_down = 0
+        if bandwidth:
+            self._put(Frame(frames.PACE, b"%d" % max(1, bandwidth)), hold=True)
+        for work in (self._read, self._write):
+            threading.Thread(target=self._guard, args=[work], daemon=True).start()
+
+    def send(self, message: Message, *, more: bool = False) -> None:
+        """With `more`, a small message waits for the next, so that they share a packet."""
+        with self._changed:
+            self._wait_for_buffer()
+            self._put(self._encoder.frame(message), more)
+
+    def send_data(self, data: bytes) -> None:
+        """Bulk bytes. Frames start small, since a cut loses the one in flight, and grow."""
+        start = 0
+        with self._changed:
+            while start < len(data):
+                self._wait_for_buffer()
+                size = min(max(4096, (self._flow.sent + self._outbox_bytes) >> 8), 256 << 10)
+                self._put(Frame(frames.DATA, data[start : start + size]), hold=True)
+                start += size
+
+    def receive(self, *expected: type[M], quiet: float = 5) -> M:
+        return self.receive_frame(quiet).parse(*expected)
+
+    def receive_frame(self, quiet: float = 5) -> Frame:
+        """Wait for the next frame, with a ping after each `quiet` seconds of silence."""
+        with self._changed:
+            self.poll(None, quiet)
+            frame = self._inbox.popleft()
+            self._inbox_bytes -= frame.size
+            self._changed.notify_all()
+        if frame.command == Failed.CODE:
+            failure = frame.parse(Failed)
+            raise error_of_kind(failure.kind, printable(failure.message, keep="\n"))
+        return frame
+
+    def poll(self, timeout: float | None = 0, quiet: float = 5) -> bool:
+        """Whether a frame is waiting, within `timeout`. Raises once the link has ended."""
+        with self._changed:
+            if timeout != 0 and not self._inbox:
+                self._flush()
+            return self._wait(lambda: bool(self._inbox), timeout, quiet)
+
+    def wait_for_room(self, timeout: float | None = None) -> bool:
+        """Whether all that was sent is on its way, so that a further message would not queue."""
+        with self._changed:
+            self._flush()
+            return self._wait(lambda: not self._outbox and self._flow.room > 0, timeout)
+
+    @property
+    def backlog(self) -> int:
+        """Bytes that were sent and have not yet left."""
+        return self._outbox_bytes
+
+    @property
+    def round_trip(self) -> float | None:
+        return self._flow.round_trip
+
+    def rate(self) -> float:
+        """Bytes a second that the link carries away from here: measured, or else guessed."""
+        flow = self._flow
+        with self._changed:
+            if flow.round_trip is None:
+                self._ping()
+                left = _NEARBY - (time.monotonic() - (flow.waiting_since or time.monotonic()))
+                self._wait(lambda: flow.round_trip is not None, max(0, left))
+            nearby = flow.round_trip is not None and flow.round_trip < _NEARBY
+            rate = flow.rate or (_FAST_GUESS if nearby else _SLOW_GUESS)
+        return min(rate, self._bandwidth or rate)
+
+    def drain(self) -> None:
+        """Give what was sent a moment to leave, before the stream is ended."""
+        with self._changed:
+            self._flush()
+            self._changed.wait_for(
+                lambda: self._link_gone or not (self._outbox or self._writing), timeout=5
+            )
+
+    def say_goodbye(self) -> None:
+        """End a finished conversation, so that the agent can serve another."""
+        with self._changed:
+            self._put(Frame(frames.BYE), hold=False)
+            self.drain()
+            # Anything still on its way here would reach the next conversation.
+            unfinished = self._ended or self._outbox or self._inbox or self._flow.waiting_since
+        if unfinished:
+            return self.close()
+        self._end(LinkError("the conversation is over"))
+        return self._stream.release()
+
+    def close(self) -> None:
+        self._end(LinkError("the link was closed"))
+        self._stream.close()
+
+    @property
+    def _link_gone(self) -> bool:
+        """A peer that broke the protocol can still be told so."""
+        return isinstance(self._ended, LinkError)
+
+    def _wait_for_buffer(self) -> None:
+        self._wait(lambda: self._outbox_bytes < _BUFFER and not self._link_gone)
+
+    def _put(self, frame: Frame, hold: bool) -> None:
+        self._outbox.append(frame)
+        self._outbox_bytes += frame.size
+        self._held = hold and self._outbox_bytes < 4096 and (self._held or len(self._outbox) == 1)
+        if not self._held:
+            self._changed.notify_all()
+
+    def _flush(self) -> None:
+        if self._held:
+            self._held = False
+            self._changed.notify_all()
+
+    def _ping(self) -> None:
+        if self._flow.waiting_since is None:
+            self._flow.on_send(frames.HEADER.size, time.monotonic(), probe=True)
+            self._urgent.append(Frame(frames.PING, options=frames.ACK_WANTED))
+            self._changed.notify_all()
+
+    def _wait(
+        self, ready: Callable[[], bool], timeout: float | None = None, quiet: float = 5
+    ) -> bool:
+        began = time.monotonic()
+        while not ready():
+            if self._ended:
+                raise self._ended
+            now = time.monotonic()
+            wake = [] if timeout is None else [began + timeout]
+            if self._watchful:
+                wake.append(self._watch(now, quiet))
+            if timeout is not None and now >= began + timeout:
+                return False
+            self._changed.wait(min(wake) - now if wake else None)
+        return True
+
+    def _watch(self, now: float, quiet: float) -> float:
+        """Ping or give up, as is due, and say when to look again."""
+        if now >= self._flow.heard_at + quiet:
+            self._ping()
+        dead_at = self._flow.dead_at()
+        if dead_at is None:
+            return self._flow.heard_at + quiet
+        if now >= dead_at and self._inbox_bytes < _BUFFER:
+            silence = LinkError(f"the link has been silent for {now - self._flow.heard_at:.0f} s")
+            self._end(silence)
+            self._stream.abandon()
+            raise silence
+        return max(dead_at, now + 0.1)
+
+    def _end(self, reason: RvceError) -> None:
+        with self._changed:
+            if not self._link_gone:
+                self._ended = reason
+            self._changed.notify_all()
+
+    def _guard(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except RvceError as error:
+            self._end(error)
+        except OSError as error:
+            self._end(LinkError(f"the link broke: {error.strerror or error}"))
+
+    def _read(self) -> None:
+        decoder = frames.Decoder()
+        while data := self._stream.read():
+            decoder.feed(data)
+            with self._changed:
+                self.bytes_down += len(data)
+                self._flow.on_receive(len(data), time.monotonic())
+                while not self._ended and (frame := decoder.next()):
+                    self._take(frame)
+                self._changed.notify_all()
+        raise LinkError("the link closed")
+
+    def _take(self, frame: Frame) -> None:
+        if frame.options & frames.ACK_WANTED:
+            self._urgent.append(Frame(frames.ACK))
+        if frame.command == frames.ACK:
+            if frame.payload != _BUSY:
+                self._flow.on_ack(time.monotonic())
+        elif frame.command == frames.PACE:
+            if not frame.payload.isdigit() or len(frame.payload) > 15:
+                raise ProtocolError("the other end asked for an impossible bandwidth")
+            self._bandwidth = int(frame.payload)
+        elif frame.command == frames.BYE:
+            self._encoder, self._flow = frames.Encoder(), Flow(time.monotonic())
+            self._bandwidth = None
+        elif frame.command != frames.PING:
+            self._inbox.append(frame)
+            self._inbox_bytes += frame.size
+        while self._inbox_bytes >= _BUFFER and not self._ended:
+            self._changed.notify_all()
+            if not self._changed.wait(2) and not self._watchful:
+                self._urgent.append(Frame(frames.ACK, _BUSY))
+            self._flow.heard_at = time.monotonic()
+
+    def _write(self) -> None:
+        while True:
+            with self._changed:
+                self._writing = False
+                self._changed.notify_all()
+                while not self._link_gone and not (data := self._next_bytes()):
+                    self._changed.wait()
+                if self._link_gone:
+                    return
+                self._writing = True
+                self.bytes_up += len(data)
+                self._changed.notify_all()
+            self._stream.write(data)
+            if self._bandwidth:
+                time.sleep(len(data) / self._bandwidth)
+
+    def _next_bytes(self) -> bytes:
+        batch = list(self._urgent)
+        self._urgent.clear()
+        flow, now = self._flow, time.monotonic()
+        budget = self._bandwidth / 4 if self._bandwidth else 1 << 20
+        while self._outbox and not self._held and flow.room > 0 and budget > 0:
+            frame = self._outbox.popleft()
+            self._outbox_bytes -= frame.size
+            budget -= frame.size
+            first = self._watchful and not flow.sent
+            if frame.command != frames.BYE and flow.on_send(frame.size, now, probe=first):
+                frame = frame._replace(options=frame.options | frames.ACK_WANTED)
+            batch.append(frame)
+        return b"".join(frame.to_bytes() for frame in batch)

@@ -1,0 +1,99 @@
+"""How much to keep in flight, and how long silence may last. Pure: times are passed in.
+
+The sender marks a frame now and then, and the other end acknowledges it. Those round trips give
+the link's delay and rate, and so a window of a little over one bandwidth-delay product.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import NamedTuple
+
+_FIRST_WINDOW, _LEAST_WINDOW, _MOST_WINDOW = 64 << 10, 8 << 10, 8 << 20
+_SLACK = 0.25  # seconds of data to queue beyond the link's own delay
+_LEAST_PATIENCE = 10.0
+# SSH hands over whole packets only, so a live link can be silent for as long as one takes.
+_SSH_PACKET = 32 << 10
+_SLOWEST_RATE = 1000.0
+
+
+class _Probe(NamedTuple):
+    position: int
+    sent_at: float
+    since_position: int  # what had been acknowledged when it left,
+    since: float  # and when
+
+
+class Flow:
+    def __init__(self, now: float) -> None:
+        self.sent = self.received = 0
+        self.round_trip: float | None = None
+        self.rate: float | None = None  # bytes a second, once enough has been sent to tell
+        self.heard_at = now
+        self._window = float(_FIRST_WINDOW)
+        self._acknowledged = self._probed = 0
+        self._probes: deque[_Probe] = deque()
+        self._last_ack = (0, now)
+        self._sent_at = now
+        self._arrivals = (0, now)
+        self._arrival_rate = 0.0
+
+    @property
+    def room(self) -> int:
+        return int(self._window) - (self.sent - self._acknowledged)
+
+    @property
+    def waiting_since(self) -> float | None:
+        """When the oldest unanswered probe left."""
+        return self._probes[0].sent_at if self._probes else None
+
+    def on_send(self, size: int, now: float, probe: bool = False) -> bool:
+        """Count a frame, and say whether it should ask for an acknowledgement."""
+        if not self._probes and now - self._sent_at > (self.round_trip or 0):
+            self._last_ack = (self.sent, now)  # a pause says nothing about the rate
+        self._sent_at = now
+        self.sent += size
+        full = self.room <= 0 and not self._probes
+        if probe or full or self.sent - self._probed >= self._window / 4:
+            self._probed = self.sent
+            self._probes.append(_Probe(self.sent, now, *self._last_ack))
+            return True
+        return False
+
+    def on_ack(self, now: float) -> None:
+        """Acknowledgements come in order, one for each probe."""
+        if not self._probes:
+            return
+        probe = self._probes.popleft()
+        self._acknowledged = probe.position
+        self._last_ack = (probe.position, now)
+        delay = now - probe.sent_at
+        self.round_trip = min(delay, self.round_trip or delay)
+        delivered = probe.position - probe.since_position
+        if delivered < _LEAST_WINDOW // 2:
+            return
+        rate = delivered / max(now - probe.since, 1e-4)
+        window = min(max(rate * (1.5 * self.round_trip + _SLACK), _LEAST_WINDOW), _MOST_WINDOW)
+        # A low figure means a slow link only if data was queueing; else the sender was idle.
+        if delay > 2 * (self.round_trip + _SLACK):
+            self.rate, self._window = rate, window
+        else:
+            self.rate, self._window = max(rate, self.rate or 0), max(window, self._window)
+
+    def on_receive(self, size: int, now: float) -> None:
+        self.received += size
+        self.heard_at = now
+        before, since = self._arrivals
+        if now - since >= 2:
+            self._arrival_rate = max(self._arrival_rate, (self.received - before) / (now - since))
+            self._arrivals = (self.received, now)
+
+    def dead_at(self) -> float | None:
+        """When the link counts as dead unless something arrives; None if nothing is owed."""
+        asked = self.waiting_since
+        if asked is None:
+            return None
+        packet = _SSH_PACKET if self.received else min(self.sent, _SSH_PACKET)
+        rate = max(_SLOWEST_RATE, (self.rate or 0) / 2, self._arrival_rate / 2)
+        patience = max(_LEAST_PATIENCE, 4 * (self.round_trip or 0)) + packet / rate
+        return max(asked, self.heard_at) + patience

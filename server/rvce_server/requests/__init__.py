@@ -1,0 +1,1 @@
+"""The agent's handlers, one module for each area of messages."""
