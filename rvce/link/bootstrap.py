@@ -1,0 +1,197 @@
+"""Turns a far shell into a running agent, installing the agent first if it is missing."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from rvce.core.errors import DiskFullError, LinkError, RvceError
+from rvce.core.remote import RemoteSettings
+from rvce.core.text import printable
+from rvce.link import scripts
+from rvce.link.bundle import Bundle
+from rvce.link.transport import Connection, Pipe
+
+PATIENCE = 20.0
+_ONE_SLOW_PACKET = 30.0  # what a full SSH packet takes at 9.6 kbit/s
+_ANSWER = re.compile(rb"<rvce ([-\w ]{1,40})>\n")
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m|\r")
+_NOISE_KEPT = 2000
+
+
+class SilenceError(LinkError):
+    """Nothing came for a whole `patience`. The connection has been closed."""
+
+
+class _NoStartError(RvceError):
+    """The far shell ended, and the link is not to blame."""
+
+
+def start_agent(
+    connection: Connection,
+    settings: RemoteSettings,
+    bundle: Bundle,
+    progressed: Callable[[], None],
+    patience: float = PATIENCE,
+    excused: Callable[[], bool] = lambda: False,
+) -> Pipe:
+    """Silence does not count while it is `excused`, as when the user is typing a password."""
+
+    def attempt(reinstall: bool) -> Pipe:
+        with _Dialogue(connection, settings, patience, excused) as dialogue:
+            dialogue.say(scripts.greeting(bundle.name, settings.python, reinstall=reinstall))
+            if dialogue.hear("ready", "new") == ["new"]:
+                _install(dialogue, bundle, progressed)
+            return dialogue.pipe
+
+    try:
+        return attempt(reinstall=False)
+    except _NoStartError as error:
+        if "Traceback" not in str(error):
+            raise
+    return attempt(reinstall=True)  # sites purge old files, and may have taken some of the agent's
+
+
+def _install(dialogue: _Dialogue, bundle: Bundle, progressed: Callable[[], None]) -> None:
+    import ast
+
+    from rvce.link import minify, packing
+
+    archive = b"\0".join([bundle.archives[packing.BASE], b"start", scripts.START.encode()])
+    packed = {"lzma": _xz(archive), "zlib": zlib.compress(archive, 9)}
+    installer = ast.unparse(minify.minify(Path(__file__).with_name("installer.py").read_bytes()))
+    tags = (f"{len(data)}-{zlib.crc32(data):x}" for data in packed.values())
+    dialogue.say(scripts.installation(installer, *tags))
+    _, codec, offset = dialogue.hear("send")
+    dialogue.patience += _ONE_SLOW_PACKET
+    threading.Thread(target=dialogue.say, args=[packed[codec][int(offset) :]], daemon=True).start()
+    while dialogue.hear("got", "ready") == ["got"]:
+        progressed()
+
+
+def _xz(data: bytes) -> bytes:
+    import lzma
+
+    for_text = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 1 << 20, "lc": 2, "pb": 0}
+    return lzma.compress(data, check=lzma.CHECK_CRC32, filters=[for_text])
+
+
+class _Dialogue:
+    """Lines to a new far shell and its answers. Closes the shell unless all goes well."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        settings: RemoteSettings,
+        patience: float,
+        excused: Callable[[], bool],
+    ) -> None:
+        self.patience = patience
+        self._connection, self._settings, self._excused = connection, settings, excused
+        self._unread = self._noise = b""
+        self._waiting_since: float | None = time.monotonic()
+        self._over = threading.Event()
+        self._silent = False
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            self.pipe = self._connection.open_shell()
+        except BaseException:
+            self._over.set()
+            self._raise_if_silent()
+            raise
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._over.set()
+        if failure:
+            self.pipe.close()
+
+    def say(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # the reader finds out why
+            self.pipe.write(data)
+
+    def hear(self, *expected: str) -> list[str]:
+        """The words of the next answer, which must begin with one of `expected`."""
+        while not (answer := _ANSWER.search(self._unread)):
+            self._waiting_since = time.monotonic()
+            data = self.pipe.read()
+            self._waiting_since = None
+            if not data:
+                self._raise_if_silent()
+                raise self._ending()
+            self._unread = self._unread[-_NOISE_KEPT:] + data
+        self._noise += self._unread[: answer.start()]
+        self._unread = self._unread[answer.end() :]
+        words = answer[1].decode().split()
+        if not words or words[0] not in expected:
+            raise _refusal(words, self._settings)
+        return words
+
+    def _watch(self) -> None:
+        excused_at = 0.0
+        while not self._over.wait(min(1, self.patience / 4)):
+            now, since = time.monotonic(), self._waiting_since
+            if self._excused():
+                excused_at = now
+            elif since and now - max(since, excused_at) > self.patience:
+                self._silent = True
+                self._connection.close()
+                with contextlib.suppress(AttributeError):  # still opening
+                    self.pipe.close()
+                return
+
+    def _raise_if_silent(self) -> None:
+        if self._silent:
+            raise SilenceError(f"no answer for {self.patience:.0f} s while starting") from None
+
+    def _ending(self) -> RvceError:
+        status, stderr = self.pipe.ending()
+        if status is None:
+            last_words = shown(stderr).rpartition("\n")[2]
+            return LinkError(f"the link closed ({last_words})" if last_words else "the link closed")
+        said = "\n".join(filter(None, (shown(self._noise + self._unread), shown(stderr))))
+        return _NoStartError(
+            f"{self._settings.host}: the shell there ended with status {status} before rvce's "
+            "agent had started. The account must be able to run `sh` without a terminal."
+            + (f" It printed:\n{said}" if said else "")
+        )
+
+
+def shown(output: bytes) -> str:
+    """The end of another program's output, fit for a message."""
+    return printable(_COLOUR.sub(b"", output)[-_NOISE_KEPT:].strip(), keep="\n")
+
+
+def _refusal(words: list[str], settings: RemoteSettings) -> RvceError:
+    host = settings.host
+    match words:
+        case ["no-python"] if settings.python:
+            return RvceError(
+                f"{host}: `python = {settings.python}` does not run there, or is older than 3.9. "
+                "In [remote], set `python` to the path of Python 3.9 or newer."
+            )
+        case ["no-python"]:
+            return RvceError(
+                f"{host} has no Python 3.9 or newer on its PATH, as python3 or python3.N. "
+                "In [remote], set `python = /path/to/python3`."
+            )
+        case ["damaged"]:
+            return LinkError("the agent arrived damaged")
+        case ["failed", number] if number.isdigit():
+            full = int(number) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            return (DiskFullError if full else RvceError)(
+                f"cannot install rvce's agent in ~/.rvce (or $RVCE_HOME) on {host}: "
+                f"{os.strerror(int(number))}. Put that right, or set RVCE_HOME there to "
+                "another folder."
+            )
+    return RvceError(f"{host}: unexpected answer while starting the agent: {' '.join(words)}")

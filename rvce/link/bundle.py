@@ -1,0 +1,76 @@
+"""The agent's code as it travels: a base that every far end gets, and parts for first use.
+
+Its name is a digest of the sources, which takes a millisecond or two. Packing takes far longer, so
+it is done only when a far end lacks something, and the result is kept beside the byte code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rvce.core import durable
+from rvce.core.errors import ProtocolError
+from rvce.core.messages.parts import InstallPart
+from rvce.core.text import printable
+
+_HERE = Path(__file__).parent
+_RECIPE = ("minify.py", "packing.py", "installer.py", "scripts.py")
+
+
+class Bundle:
+    """The sources as they were when it was made."""
+
+    def __init__(self) -> None:
+        server = importlib.util.find_spec("rvce_server")
+        assert server and server.origin
+        self._sources = {"rvce/__init__.py": b""}
+        self._sources.update(_read(_HERE.parent / "core", "rvce/core"))
+        self._sources.update(_read(Path(server.origin).parent, "rvce_server"))
+        digest = hashlib.sha256(b"".join((_HERE / name).read_bytes() for name in _RECIPE))
+        for path, content in sorted(self._sources.items()):
+            digest.update(b"%s\0%s\0" % (path.encode(), content))
+        self.name = digest.hexdigest()[:16]
+
+    @functools.cached_property
+    def archives(self) -> dict[str, bytes]:
+        """The base's and each part's, by name."""
+        kept = _HERE / "__pycache__" / f"agent-{self.name}.json"
+        with contextlib.suppress(OSError, ValueError):
+            return {name: text.encode() for name, text in json.loads(kept.read_bytes()).items()}
+        from rvce.link import packing
+
+        archives = packing.pack(self._sources)
+        with contextlib.suppress(OSError):  # a read-only installation packs each time
+            for old in kept.parent.glob("agent-*.json"):
+                old.unlink()
+            texts = {name: archive.decode() for name, archive in archives.items()}
+            durable.write_file(kept, json.dumps(texts).encode(), flush=False)
+        return archives
+
+
+@functools.cache
+def current() -> Bundle:
+    return Bundle()
+
+
+def part_message(name: str) -> InstallPart:
+    if name not in current().archives:
+        raise ProtocolError(f"the agent asked for a part that rvce lacks: {printable(name)}")
+    return InstallPart(name, current().archives[name])
+
+
+def _read(folder: Path | str, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir():
+            if entry.name.isidentifier() and entry.name != "__pycache__":
+                yield from _read(entry.path, f"{prefix}/{entry.name}")
+        elif entry.name.endswith((".py", ".c", ".h", ".sh")) and not entry.name.startswith("."):
+            with open(entry.path, "rb") as file:
+                yield f"{prefix}/{entry.name}", file.read()

@@ -1,0 +1,50 @@
+"""What is said to the far end's `sh` to start the agent.
+
+The login shell, whichever it is, only runs the word `sh`; these lines go to its standard input.
+A shell may read ahead, so nothing follows a line until that line has been answered. Answers look
+like `<rvce WORDS>`, and whatever else is printed is noise.
+"""
+
+from __future__ import annotations
+
+import shlex
+
+# Leaves a usable interpreter in $p, which is the user's choice if that is set.
+_FIND_PYTHON = """\
+usable(){ "$1" -ISc 'import sys,zlib;sys.exit(sys.version_info<(3,9))' </dev/null >/dev/null 2>&1;}
+find_python(){ [ "$p" ]&&{ usable "$p";return;}
+for p in python3 python /usr/libexec/platform-python;do usable $p&&return;done
+n=30;while [ $n -gt 8 ];do p=python3.$n;usable $p&&return;n=$((n-1));done;false;}
+find_python||{ echo "<rvce no-python>";exit;}
+"""
+
+_MAIN = """\
+import os,sys
+sys.path.append(sys.argv[1])
+from rvce_server.agent import main
+os.write(1,b"<rvce ready>\\n")
+main()"""
+
+_RUN = f'exec "$p" -ISXutf8 -c \'{_MAIN}\' "$a"\n'
+
+# The last file of the base archive, `start` in the agent's folder.
+START = _FIND_PYTHON + _RUN
+
+
+def greeting(agent: str, python: str | None, *, reinstall: bool = False) -> bytes:
+    """Starts the agent if it is there. This is all that an ordinary connection sends."""
+    start = "" if reinstall else '[ -r "$a/start" ]&&. "$a/start";'
+    line = f'p={_path(python)} a=${{RVCE_HOME:-~/.rvce}}/agent/{agent};{start}echo "<rvce new>"\n'
+    return line.encode()
+
+
+def installation(installer: str, lzma_tag: str, zlib_tag: str) -> bytes:
+    """One compound command, so that the shell has read all of it before any of it runs."""
+    install = f'"$p" -ISXutf8 -c {shlex.quote(installer)} "$a" {lzma_tag} {zlib_tag}'
+    return f'{{ {_FIND_PYTHON}{install}&&. "$a/start";exit;}}\n'.encode()
+
+
+def _path(path: str | None) -> str:
+    if not path:
+        return ""
+    return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
