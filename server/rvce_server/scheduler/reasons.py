@@ -1,0 +1,57 @@
+"""The words for why a job waits, or can never run."""
+
+from __future__ import annotations
+
+from rvce.core.text import plural, size_text, some
+from rvce_server.scheduler.ledger import LIMITS, Amounts, Ledger, Resource
+from rvce_server.scheduler.model import Request
+
+
+def shortage(ledger: Ledger, request: Request, resource: Resource, amount: int) -> str:
+    kind, name, queue = resource
+    if kind in LIMITS:
+        limit = int(ledger.capacity(resource, request))
+        if kind == "throttle":
+            return f"its throttle allows {plural(limit, 'task')} at a time"
+        whose = "" if kind == "queue" else f" for {kind} {name}"
+        return f"queue {queue} allows {plural(limit, 'running job')}{whose}"
+    holders = ledger.holders(resource)
+    held = f"job {holders[0]} holds" if len(holders) == 1 else f"jobs {some(holders, 3)} hold"
+    if (free := int(ledger.free(resource, request))) > 0:
+        return f"needs {_amount(resource, amount)}; {_count(resource, free)} free, {held} the rest"
+    return (
+        f"needs {_amount(resource, amount)}; {held} {'it' if ledger.used[resource] == 1 else 'all'}"
+    )
+
+
+def impossible(ledger: Ledger, request: Request, amounts: Amounts) -> str:
+    """What the machine could not give even if it were empty."""
+    has, asked = ledger.config.resources, request.resources
+    for resource, amount in amounts.items():
+        if amount > (capacity := ledger.capacity(resource, request)):
+            there = _count(resource, int(capacity)) if capacity else "none"
+            return f"needs {_amount(resource, amount)}, and this machine has {there}"
+    for label in asked.needs:
+        if label not in has.labels:
+            return f"needs the label {label}, and this machine has {some(has.labels) or 'none'}"
+    if asked.gpu_type and asked.gpu_type.lower() not in (has.gpu_type or "").lower():
+        return f"needs {asked.gpu_type} GPUs, and this machine's are {has.gpu_type or 'of no type'}"
+    return ""
+
+
+def failing(request: Request, count: int, outcome: str) -> str:
+    return (
+        f"{plural(count, 'job')} named {request.name} failed in a row with {outcome}; "
+        "`rvce job release` lets the rest go on"
+    )
+
+
+def _count(resource: Resource, amount: int) -> str:
+    return size_text(amount) if resource.kind in ("memory", "disk") else str(amount)
+
+
+def _amount(resource: Resource, amount: int) -> str:
+    nouns = {"cpus": "CPU", "gpus": "GPU", "license": f"{resource.name} licence"}
+    if resource.kind in nouns:
+        return plural(amount, nouns[resource.kind])
+    return f"{size_text(amount)} of {resource.kind}"
