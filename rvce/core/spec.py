@@ -5,7 +5,8 @@ Sizes are bytes and durations seconds. None means that the description left the 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,21 @@ class Tasks:
     columns: tuple[str, ...] = ()
     rows: tuple[tuple[str, ...], ...] = ()
     throttle: int | None = None
+
+    def indexes(self) -> list[int]:
+        if self.ranges:
+            spans = (range(first, last + 1, stride) for first, last, stride in self.ranges)
+            return sorted({index for span in spans for index in span})
+        return list(range(1, (len(self.rows) or 1) * math.prod(map(len, self.axes.values())) + 1))
+
+    def params(self, index: int) -> dict[str, str]:
+        """A sweep's values for one task; none for an array."""
+        rest, values = index - 1, {}
+        for name, axis in reversed(self.axes.items()):
+            rest, position = divmod(rest, len(axis))
+            values[name] = axis[position]
+        row = dict(zip(self.columns, self.rows[rest])) if self.rows else {}
+        return row | dict(reversed(values.items()))
 
 
 @dataclass(frozen=True)
@@ -122,7 +138,44 @@ class JobSpec:
     parallel: str | None = None
     notify: str | None = None
     extra: tuple[str, ...] = ()
+    poll: float | None = None  # the least time between two questions to Slurm or PBS
 
     metrics: tuple[Metric, ...] = ()
     trace: TraceSpec = field(default_factory=TraceSpec)
     fetch: tuple[PathRule, ...] = ()
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """What `rvce job alter` changes. None leaves a setting as it is."""
+
+    name: str | None = None
+    project: str | None = None
+    account: str | None = None
+    tags: tuple[str, ...] | None = None
+    queue: str | None = None
+    priority: int | None = None
+    cpus: int | None = None
+    memory: int | None = None
+    time: float | None = None
+
+    def applied_to(self, spec: JobSpec) -> JobSpec:
+        changes = {key: value for key, value in vars(self).items() if value is not None}
+        resources = {key: changes.pop(key) for key in ("cpus", "memory", "time") if key in changes}
+        return replace(spec, resources=replace(spec.resources, **resources), **changes)
+
+
+@dataclass(frozen=True)
+class Command:
+    """A step that `rvce exec` adds to a running job."""
+
+    argv: tuple[str, ...]
+    name: str = ""
+    cpus: int | None = None  # unset, it runs beside the other steps and takes nothing from them
+    ranks: int | None = None
+    memory: int | None = None
+    time: float | None = None
+    tty: tuple[int, int] | None = None  # rows and columns
+    has_input: bool = False
+    folder: str | None = None  # where it starts, if not where the job does
+    env: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""The back ends, which decide when and where a job starts."""

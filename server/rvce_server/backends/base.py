@@ -1,0 +1,89 @@
+"""What a back end does: decide when and where each attempt starts. The runner does the rest.
+
+Job folders are the truth, so each call means "look at this job again" and is safe to repeat.
+"""
+
+from __future__ import annotations
+
+import abc
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rvce.core.errors import UsageError
+from rvce.core.spec import JobSpec
+from rvce.core.status import State
+
+if TYPE_CHECKING:
+    from rvce_server.store.events import Controlled
+    from rvce_server.store.job import Job
+    from rvce_server.store.ledger import Task
+    from rvce_server.store.store import Store
+
+_MODULES = {"builtin": "builtin", "slurm": "cluster", "pbs": "cluster", "unqueued": "unqueued"}
+
+
+@dataclass(frozen=True)
+class View:
+    """What only the back end knows of a task. It is shown, and not stored."""
+
+    state: State | None = None
+    reason: str = ""
+    backend_id: str | None = None
+    host: str | None = None
+
+
+class Backend(abc.ABC):
+    def __init__(self, name: str, store: Store) -> None:
+        self.name, self.store = name, store
+
+    def check(self, spec: JobSpec, notice: Callable[[str], None]) -> JobSpec:
+        """Refuse what can never run, and fill in defaults. It has no effect on anything."""
+        return spec
+
+    @abc.abstractmethod
+    def preview(self, spec: JobSpec) -> str:
+        """What `run --dry-run` says of the submission."""
+
+    def prepare(self, job: Job) -> None:
+        """Have a detached process call `runner.build.run(job)`, which ends by calling `submit`."""
+        from rvce_server.runner import processes
+
+        processes.detach("rvce_server.runner.build", str(self.store.home), job.id)
+
+    @abc.abstractmethod
+    def submit(self, job: Job) -> None:
+        """See that each waiting task gets a runner, retries too. An RvceError fails the job."""
+
+    @abc.abstractmethod
+    def poll(self, jobs: Sequence[Job]) -> None:
+        """Notice what became of these unfinished jobs: end lost attempts, revive a scheduler.
+
+        Called before a status is given, and each second while a job is followed.
+        """
+
+    def views(self, job: Job) -> dict[int | None, View]:
+        """By task, as of the last poll. In an array, None stands for waiting tasks not listed."""
+        return {}
+
+    def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
+        """The request is about to be stored. Raise to refuse it."""
+        if request.alteration:
+            self.check(request.alteration.applied_to(job.spec), lambda _: None)
+
+    @abc.abstractmethod
+    def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
+        """A cancel, hold, release, start or alter has been stored, and `job` shows it."""
+
+    def await_results(self, job: Job) -> None:  # noqa: B027
+        """Wait, for a bounded time, until this host sees what the job wrote."""
+
+
+def load(name: str, store: Store) -> Backend:
+    """Each back end's module has `backend(name, store)`."""
+    if name not in _MODULES:
+        raise UsageError(f"there is no back end called {name!r}: use builtin, slurm or pbs")
+    module = importlib.import_module(f"rvce_server.backends.{_MODULES[name]}")
+    backend: Backend = module.backend(name, store)
+    return backend

@@ -1,0 +1,38 @@
+"""Where an attempt runs. The defaults suit one machine; a cluster's back end overrides them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rvce_server.store.events import Outcome
+
+
+@dataclass(frozen=True)
+class Share:
+    """A step's part of the allocation."""
+
+    step: int
+    cpus: int  # per rank
+    ranks: int
+    memory: int | None = None
+    tty: bool = False
+
+
+@dataclass
+class Allocation:
+    env: dict[str, str] = field(default_factory=dict)  # laid over the login shell's variables
+    host: str = ""  # the scheduler's name for this node
+    each_node: Sequence[str] = ()  # a prefix that runs a command once on every node
+
+    def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
+        """The command that starts a step. `env` is the step's own, and may be changed."""
+        return argv
+
+    def signal(self, step: int, number: int) -> bool:
+        """Deliver a signal to a step, or return False to leave it to the runner."""
+        return False
+
+    def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
+        """The last word before the exit record. `terminated`: the runner was sent SIGTERM."""
+        return outcome

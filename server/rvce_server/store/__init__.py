@@ -1,0 +1,1 @@
+"""The job folders, which are the truth about every job. docs/job-folder.md has the format."""

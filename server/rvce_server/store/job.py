@@ -1,0 +1,206 @@
+"""One job's folder: reading its events, adding to them, and the claims that decide races.
+
+Each host appends to a segment of its own, where the kernel keeps appends whole. An attempt starts
+by claiming `start` and ends by claiming `exit`; whoever wins one copies it into the events.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import os
+import re
+import signal
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rvce.core import durable, journal
+from rvce.core.errors import NotFoundError
+from rvce.core.process import Process
+from rvce.core.spec import Retry
+from rvce.core.status import Id
+from rvce_server.store import bells, events
+from rvce_server.store.events import Controlled, Ended, Event, Outcome, Submission
+from rvce_server.store.ledger import Ledger, Task, cancellation
+
+if TYPE_CHECKING:
+    from rvce_server.store.store import Store
+
+#: Tells a runner to read its requests. By default it is ignored, so a stray one harms nobody.
+WAKE = signal.SIGURG
+_ABOUT_A_TASK = re.compile(rb'"task":(\d+)')
+
+
+class Job(Ledger):
+    """With `only`, the events of other tasks are not read, and their states mean nothing."""
+
+    def __init__(self, store: Store, number: int, only: int | None = None) -> None:
+        self.store = store
+        self.id = str(number)
+        self.folder = store.home / "jobs" / self.id
+        self.only = only
+        self._offsets: dict[str, int] = {}
+        self._login: tuple[int, events.Login] | None = None
+        super().__init__(number, self.submission_of)
+        self.refresh()
+
+    def submission_of(self, round: int) -> Submission:
+        return self._round_record(round, Submission)
+
+    def description(self) -> str:
+        return self._round_record(self.round, events.Description).text
+
+    def login(self) -> events.Login:
+        if not self._login or self._login[0] != self.round:
+            self._login = self.round, self._round_record(self.round, events.Login)
+        return self._login[1]
+
+    def task(self, id: Id) -> Task:
+        if id.task in self.tasks:
+            return self.tasks[id.task]
+        if id.task is None:
+            first = next(iter(self.tasks.values())).id._replace(step=id.step)
+            raise NotFoundError(f"job {self.id} is an array: name one task, such as {first}")
+        raise NotFoundError(f"job {self.id} has no task {id.task}")
+
+    def attempt_folder(self, task: Task, attempt: int | None = None) -> Path:
+        prefix = "" if task.index is None else f"task-{task.index}-"
+        return self.folder / f"{prefix}attempt-{attempt or task.attempt}"
+
+    def build_folder(self, round: int | None = None) -> Path:
+        return self.folder / f"build-{round or self.round}"
+
+    def run_folder(self, task: Task | None = None) -> Path:
+        """Where a task runs; with no task, the snapshot that an array's tasks are copied from."""
+        workspace = Path(self.spec.workspace)
+        name = str(task.id) if task else self.id
+        return workspace / ".rvce" / "runs" / name if self.spec.snapshot else workspace
+
+    def refresh(self) -> list[Event]:
+        """Take in the events that are new since the last call, and return them."""
+        news = self._read(self._offsets)
+        for event in news:
+            self.apply(event)
+        return news
+
+    def history(self) -> list[Event]:
+        return self._read({})
+
+    def record(self, *news: Event, flush: bool = False) -> None:
+        try:
+            journal.append(self.folder / "events" / socket.gethostname(), *news, flush=flush)
+        finally:
+            self.store.bells.ring(self.id, bells.ALL)
+        self.refresh()
+
+    def control(self, request: Controlled) -> None:
+        """Store a request, and wake the runners that must act on it."""
+        self.record(request, flush=True)
+        runners = {t.start.runner for t in self.named(request.tasks) if t.start and t.state.started}
+        if self.builder and not self.build:
+            runners.add(self.builder.runner)
+        for runner in runners:
+            if runner and runner.is_here and not runner.is_dead():
+                with contextlib.suppress(OSError):
+                    os.kill(runner.pid, WAKE)
+        self.store.settle(self)
+
+    def claim(self, task: Task, attempt: int, host: str = "") -> bool:
+        """Make this process the attempt's one runner. False if it has or had another."""
+        if not task.state.waiting or attempt != task.attempt:
+            return False
+        runner, folder = Process.current(), self.attempt_folder(task)
+        start = events.Started(task=task.index, attempt=attempt, runner=runner, host=host)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not _create(folder / "start", start, flush=task.index is None):
+            return False
+        self.store.mark_started(self)
+        self.record(start)
+        return task.state.started and attempt == task.attempt
+
+    def end(self, task: Task, attempt: int, outcome: Outcome, output: int = 0) -> bool:
+        """End an attempt, started or not, and decide whether it is tried again.
+
+        The runner's word and a verdict of lost compete here. False if another came first.
+        """
+        if task.stopping and outcome.kind == "lost":
+            outcome = cancellation(task.stopping)
+        delay = _retry_delay(self.spec.retry, outcome, attempt - task.first_attempt)
+        retry_at = None if delay is None or task.stopping else time.time() + delay
+        ending = Ended(task=task.index, attempt=attempt, outcome=outcome, output=output)
+        ending = replace(ending, retry_at=retry_at)
+        folder = self.attempt_folder(task, attempt)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        (folder / "reserve").unlink(missing_ok=True)  # makes room on a full disk
+        won = _create(folder / "exit", ending, flush=task.index is None)
+        self.adopt(*([ending] if won else journal.read(folder / "exit", [Ended])))
+        return won
+
+    def end_build(self, ending: events.Built) -> bool:
+        folder = durable.private_folder(self.build_folder(ending.round))
+        (folder / "reserve").unlink(missing_ok=True)
+        won = _create(folder / "exit", ending, flush=False)
+        self.adopt(*([ending] if won else journal.read(folder / "exit", [events.Built])))
+        return won
+
+    def catch_up(self, task: Task) -> None:
+        """Copy in the claims of a runner that died, or met a full disk, before it could."""
+        if task.state.final:
+            return
+        folder = self.attempt_folder(task)
+        found: list[Event] = []
+        if not task.start:
+            found += journal.read(folder / "start", [events.Started])
+        found += journal.read(folder / "exit", [Ended])
+        if found:
+            self.refresh()
+            self.adopt(*found)
+
+    def adopt(self, *claims: Event) -> None:
+        """Record what a claim has already made true, so it holds even if the disk is full."""
+        try:
+            self.record(*claims)
+        except OSError:
+            for claim in claims:
+                self.apply(claim)
+        else:
+            self.store.settle(self)
+
+    def _round_record(self, round: int, kind: type[journal.R]) -> journal.R:
+        found = journal.read(self.folder / f"round-{round}", [kind])
+        if not found:
+            raise NotFoundError(f"there is no job {self.id}. `rvce status --all` lists the jobs.")
+        return found[0]
+
+    def _read(self, offsets: dict[str, int]) -> list[Event]:
+        folder, segments = f"{self.folder}/events", []
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(folder):
+                with open(f"{folder}/{name}", "rb", buffering=0) as segment:
+                    segment.seek(offsets.get(name, 0))
+                    data = segment.read()
+                data = data[: data.rfind(b"\n") + 1]  # the rest may still be being written
+                offsets[name] = offsets.get(name, 0) + len(data)
+                if data and self.only is not None:
+                    data = b"".join(filter(self._concerns_me, data.splitlines(keepends=True)))
+                if data:
+                    segments.append(journal.decode(data, events.EVENTS, f"job {self.id}"))
+        return list(heapq.merge(*segments, key=lambda event: event.at))
+
+    def _concerns_me(self, line: bytes) -> bool:
+        about = _ABOUT_A_TASK.search(line)
+        return not about or int(about[1]) == self.only
+
+
+def _create(path: Path, record: journal.Record, flush: bool) -> bool:
+    return durable.create_file(path, journal.HEADER + journal.encode(record), flush=flush)
+
+
+def _retry_delay(retry: Retry, outcome: Outcome, retries_used: int) -> float | None:
+    wanted = outcome.kind in retry.on or (
+        outcome.kind == "failed" and str(outcome.exit_code) in retry.on
+    )
+    return retry.delay * 2.0**retries_used if wanted and retries_used < retry.count else None

@@ -1,0 +1,152 @@
+"""All the job folders under one home: numbering them, finding them, and submitting exactly once.
+
+A job exists once its token names it, and its folder is complete before that. A folder is never
+removed, only emptied, so no number is used twice. `active/` has a mark for each job that may be
+unfinished; a job is in the history index before it loses its mark.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from rvce.core import durable, journal
+from rvce.core.errors import NotFoundError, UsageError
+from rvce_server.store import index
+from rvce_server.store.bells import Bells
+from rvce_server.store.events import Description, Login, Submission
+from rvce_server.store.job import Job
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.bells = Bells(home)
+
+    def open(self, number: int | str, only: int | None = None) -> Job:
+        job = Job(self, int(number), only)
+        if job.round == 1 and (owner := self.find(job.first.token)) != job.id:
+            if owner or job.first.by.is_dead():
+                self.discard(job.number)
+            raise NotFoundError(f"there is no job {job.id}: its submission was cut short")
+        return job
+
+    def each(self, numbers: list[int]) -> Iterator[Job]:
+        """Those of the jobs that exist."""
+        for number in numbers:
+            with contextlib.suppress(NotFoundError):
+                yield self.open(number)
+
+    def numbers(self) -> list[int]:
+        """Every number that has been given out, lowest first."""
+        return self._listed("jobs")
+
+    def active(self) -> list[int]:
+        """The jobs that may be unfinished, oldest first."""
+        return self._listed("active")
+
+    def started(self) -> list[int]:
+        """Those of the active jobs that have had a runner."""
+        return self._listed("started")
+
+    def find(self, token: str) -> str | None:
+        try:
+            return self._token_path(token).read_text()
+        except FileNotFoundError:
+            return None
+
+    def create(self, submission: Submission, description: Description, login: Login) -> Job:
+        """The job that the submission's token names: a new one, unless a rival came first."""
+        self._token_path(submission.token)
+        number = self._new_number()
+        folder = self.home / "jobs" / str(number)
+        try:
+            (folder / "events").mkdir(mode=0o700)
+            journal.rewrite(folder / "round-1", submission, description, login)
+            self.activate(number)
+            durable.flush_folder(folder.parent)
+            mine = self.claim_token(submission.token, number)
+        except OSError:
+            self.discard(number)
+            raise
+        if not mine:
+            self.discard(number)
+        job = self.open(self.find(submission.token) or number)
+        index.add(self.home, job)
+        return job
+
+    def claim_token(self, token: str, number: int) -> bool:
+        path = self._token_path(token)
+        durable.private_folder(path.parent)
+        return durable.create_file(path, b"%d" % number)
+
+    def activate(self, number: int) -> None:
+        self._mark("active", number)
+        durable.flush_folder(self.home / "active")
+
+    def mark_started(self, job: Job) -> None:
+        self._mark("started", job.number)
+
+    def settle(self, job: Job) -> None:
+        """If the job is over, move it to the history and run its `notify`."""
+        mark = self.home / "active" / job.id
+        if job.only is not None or not job.final or not mark.exists():
+            return
+        index.add(self.home, job)
+        if job.spec.notify:
+            from rvce_server.runner import notify
+
+            notify.start(job)
+        self._unmark(job.number)
+        # A rerun marks the job, writes its round, and marks it again.
+        if (job.folder / f"round-{job.round + 1}").exists():
+            self.activate(job.number)
+
+    def discard(self, number: int) -> None:
+        """Forget a job. Its number and its token stay taken."""
+        folder = self.home / "jobs" / str(number)
+        (folder / "round-1").unlink(missing_ok=True)
+        self._unmark(number)
+        for entry in folder.iterdir():
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                entry.unlink(missing_ok=True)
+
+    def _new_number(self) -> int:
+        jobs, hint = durable.private_folder(self.home / "jobs"), self.home / "last-job"
+        try:
+            number = int(hint.read_bytes())
+        except (OSError, ValueError):
+            number = max(self.numbers(), default=0)
+        while True:
+            number += 1
+            with contextlib.suppress(FileExistsError):
+                (jobs / str(number)).mkdir(mode=0o700)
+                durable.write_file(hint, b"%d" % number, flush=False)
+                return number
+
+    def _token_path(self, token: str) -> Path:
+        if not re.fullmatch(r"[\w-]{1,100}", token, re.ASCII):
+            raise UsageError("a submission's token must be 1 to 100 letters, digits or hyphens")
+        return self.home / "tokens" / token
+
+    def _mark(self, kind: str, number: int) -> None:
+        mark = self.home / kind / str(number)
+        if not mark.exists():
+            durable.private_folder(mark.parent)
+            mark.touch(0o600)
+
+    def _unmark(self, number: int) -> None:
+        for kind in ("started", "active"):
+            (self.home / kind / str(number)).unlink(missing_ok=True)
+
+    def _listed(self, kind: str) -> list[int]:
+        try:
+            return sorted(int(name) for name in os.listdir(self.home / kind) if name.isdecimal())
+        except FileNotFoundError:
+            return []
