@@ -1,0 +1,142 @@
+"""A file or text to a checked Description. Whatever the input, only DescriptionError is raised.
+
+All the mistakes come in one error, and before any connection is made.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from rvce.core import limits
+from rvce.core.errors import DescriptionError, UsageError
+from rvce.core.remote import RemoteSettings
+from rvce.core.spec import JobSpec
+from rvce.core.text import printable, size_text
+from rvce.desc import decode, job, measures, paths, remote, steps, sweep, values
+from rvce.desc.mistakes import BadValue, Mistakes, Word, nearest, quote, unknown
+from rvce.desc.model import Description
+from rvce.desc.outline import Outline, outline_of
+from rvce.desc.scope import Scope
+
+
+def load(
+    path: Path, *, overrides: Mapping[str, str] | None = None, check_paths: bool = True
+) -> Description:
+    """With `check_paths`, a `[send]` entry that matches nothing is a mistake."""
+    return _describe(_read(path), _absolute(path), str(path), overrides or {}, check_paths)
+
+
+def load_text(
+    text: str,
+    folder: Path,
+    name: str = "job.desc",
+    *,
+    overrides: Mapping[str, str] | None = None,
+    check_paths: bool = True,
+) -> Description:
+    """As if `text` were the file `name` in `folder`."""
+    try:
+        if len(text.encode()) > limits.DESCRIPTION_BYTES:
+            limit = size_text(limits.DESCRIPTION_BYTES)
+            raise DescriptionError(f"{name} is over the limit of {limit}")
+    except UnicodeEncodeError:
+        raise DescriptionError(f"{name} holds a character that is not valid Unicode") from None
+    text = decode.tidy(text, name)
+    return _describe(text, _absolute(folder / name), name, overrides or {}, check_paths)
+
+
+def load_remote(path: Path) -> RemoteSettings:
+    """`[remote]` alone, so that a mistake elsewhere does not keep a user from their jobs."""
+    text, file = _read(path), _absolute(path)
+    outline, scope = outline_of(text, file), Scope(Mistakes(str(path), text))
+    entries = outline.entries("remote")
+    # A broken title or line could be hiding the host.
+    if not any(entry.head.text.lower() == "host" for entry in entries):
+        _note_syntax(outline, scope)
+    sweep.read_params(outline.entries("params"), scope, {})
+    settings = remote.read_remote(entries, scope, file.parent)
+    scope.mistakes.raise_any()
+    return settings
+
+
+def remote_for_host(host: str, folder: Path) -> RemoteSettings:
+    try:
+        return remote.with_defaults({"host": remote.host(host)}, folder.resolve())
+    except BadValue as error:
+        raise UsageError(printable(f"--host: {error}")) from None
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, str]:
+    """The arguments of `--set`. A later one wins."""
+    found = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals or not name.strip():
+            raise UsageError(printable(f"--set takes NAME=VALUE, not {quote(assignment)}"))
+        found[name.strip()] = value
+    return found
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def _read(path: Path) -> str:
+    if os.path.isdir(path):
+        raise DescriptionError(printable(f"{path} is a folder; name the description in it"))
+    if not os.path.lexists(path):
+        guess = nearest(path.name, (other.name for other in path.parent.glob("*.desc*")))
+        hint = f"did you mean {quote(guess)}?" if guess else "`rvce init` writes a description"
+        raise DescriptionError(printable(f"there is no {path}; {hint}"))
+    return decode.read_text(path, limits.DESCRIPTION_BYTES)
+
+
+def _note_syntax(outline: Outline, scope: Scope) -> None:
+    for mistake in outline.mistakes:
+        scope.mistakes.add(mistake, mistake.text)
+
+
+def _describe(
+    text: str, path: Path, shown: str, overrides: Mapping[str, str], check_paths: bool
+) -> Description:
+    outline, scope, folder = outline_of(text, path), Scope(Mistakes(shown, text)), path.parent
+    entries = outline.entries
+    _note_syntax(outline, scope)
+    sweep.read_params(entries("params"), scope, overrides)
+    tasks = sweep.read_sweep(entries("sweep"), scope, overrides, folder)
+    _check_overrides(overrides, outline, scope)
+    settings = remote.read_remote(entries("remote"), scope, folder)
+    spec = JobSpec(
+        name=folder.name,
+        backend=settings.backend,
+        description=path.name,
+        env={name: values.unquote(word.text) for name, word in scope.named(entries("env")).items()},
+        params=scope.params,
+        setup=outline.script("setup"),
+        build=outline.script("build"),
+        tasks=tasks,
+        metrics=measures.read_metrics(entries("metrics"), scope),
+        trace=measures.read_trace(entries("trace"), scope),
+        fetch=paths.read_fetch(entries("fetch"), scope),
+    )
+    spec = steps.read_steps(outline, scope, job.read_job(entries("job"), scope, spec))
+    mkdir = paths.read_mkdir(entries("mkdir"), scope, tasks)
+    send = paths.read_send(entries("send"), scope, tasks, folder, check_paths)
+    ignore = paths.read_ignore(entries("ignore"), scope)
+    scope.mistakes.raise_any()
+    warnings = tuple(scope.mistakes.warnings)
+    return Description(path, folder, text, settings, mkdir, send, ignore, spec, warnings)
+
+
+def _check_overrides(overrides: Mapping[str, str], outline: Outline, scope: Scope) -> None:
+    names = [*scope.params, *sorted(scope.swept)]
+    at = next((part.title for part in outline.sections if part.kind == "params"), Word(""))
+    for name, value in overrides.items():
+        if name not in names and not scope.incomplete:
+            hint = "" if names else "; give it a default under [params]"
+            scope.mistakes.add(at, f"--set: {unknown('param', name, names)}{hint}")
+        elif "\0" in value:
+            scope.mistakes.add(at, f"--set: the value of {quote(name)} holds a NUL character")
+            scope.mistakes.raise_any()

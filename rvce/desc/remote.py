@@ -1,0 +1,94 @@
+"""`[remote]`: its keys, and the defaults that the user's config.yaml gives for a host."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from rvce.core.errors import DescriptionError
+from rvce.core.remote import RemoteSettings
+from rvce.desc import values
+from rvce.desc.mistakes import BadValue, Word, quote, unknown
+from rvce.desc.outline import Entry
+from rvce.desc.scope import Parsers, Scope, Settings, unquoted
+
+_TRANSPORTS = ("auto", "paramiko", "openssh", "command")
+
+
+def host(text: str) -> str:
+    address = r"(?:[^\s-][^\s]*@)?(?:[\w.%+][\w.%+-]*|\[[\w:.%]+\])(?::([0-9]{1,5}))?"
+    match = re.fullmatch(rf"{address}|(?:\w\S*@)?[\w.]*:[\w.]*:[\w:.%]*", text[:1000])
+    if match and text.isprintable() and len(text) < 1000 and 0 < int(match[1] or 22) < 65536:
+        return "local" if text.lower() == "local" else text
+    hint = "; the folder goes in `dir`" if re.search(r":[/~a-z](?!/)", text) else ""
+    raise BadValue(f"{quote(text)} is not an ssh alias, `[user@]host[:port]` or `local`{hint}")
+
+
+def _transport(text: str) -> str:
+    if text.lower() in _TRANSPORTS:
+        return text.lower()
+    from importlib.metadata import entry_points
+
+    plug_ins = entry_points(group="rvce.transports").names
+    if text not in plug_ins:
+        raise BadValue(unknown("transport", text, [*_TRANSPORTS, *sorted(plug_ins)]))
+    return text
+
+
+PARSERS: Parsers = {
+    "host": host,
+    "dir": str,
+    "transport": _transport,
+    "command": lambda text: values.arguments(values.unquote(text)),
+    "python": str,
+    "backend": values.choice("back end", "builtin", "slurm", "pbs"),
+    "bandwidth": values.rate,
+    "keep-link": values.duration_or_no,
+    "retry-for": values.duration_or_no,
+}
+
+
+def read_remote(entries: list[Entry], scope: Scope, folder: Path) -> RemoteSettings:
+    found = scope.settings(entries, PARSERS, "[remote]", raw=("dir", "command"))
+    if at := found.places.get("dir"):
+        found.values["dir"] = scope.fill(unquoted(at), remote=True)
+    scope.fill_each(found, "command")
+    given = {key: value for key, value in found.values.items() if value or key != "dir"}
+    try:
+        remote = with_defaults(given, folder)
+    except DescriptionError as error:
+        scope.mistakes.include(found.places.get("host", Word("")), error)
+        return RemoteSettings()
+    _check_command(remote, found, scope)
+    return remote
+
+
+def with_defaults(given: dict[str, Any], folder: Path) -> RemoteSettings:
+    settings: dict[str, Any] = {"dir": f"rvce/{folder.name or 'root'}"}
+    if os.path.exists(path := config_path()):
+        from rvce.desc import config
+
+        settings |= config.defaults_for(path, given.get("host", "local"), PARSERS)
+    settings |= given
+    if settings.get("command"):
+        settings.setdefault("transport", "command")
+    return RemoteSettings(**{key.replace("-", "_"): value for key, value in settings.items()})
+
+
+def config_path() -> Path:
+    base = os.environ.get("XDG_CONFIG_HOME", "")
+    return Path(
+        base if os.path.isabs(base) else os.path.expanduser("~/.config"), "rvce/config.yaml"
+    )
+
+
+def _check_command(remote: RemoteSettings, found: Settings, scope: Scope) -> None:
+    if remote.transport == "command" and not remote.command:
+        scope.mistakes.add(
+            found.places.get("transport", Word("")),
+            "`transport = command` needs a prefix, such as `command = kubectl exec -i pod --`",
+        )
+    if "command" in found.places and remote.transport in _TRANSPORTS[:3]:
+        scope.mistakes.add(found.places["command"], "`command` needs `transport = command`")

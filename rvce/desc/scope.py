@@ -1,0 +1,167 @@
+"""What every section is read with: the params, `${name}`, and `key = value` tables.
+
+A param is put in after a line has been split into its parts, so its value is never syntax.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from rvce.desc import values
+from rvce.desc.mistakes import Mistakes, Word, nearest, quote, unknown
+from rvce.desc.outline import Entry
+
+Parsers = Mapping[str, Callable[[str], Any]]
+
+REFERENCE = re.compile(r"\$(\$?)\{([^{}$]*)\}")
+_SYNONYMS = {
+    "cores": "cpus",
+    "ncpus": "cpus",
+    "cpus-per-task": "cpus",
+    "ntasks": "ranks",
+    "np": "ranks",
+    "ram": "memory",
+    "walltime": "time",
+    "timeout": "time",
+    "partition": "queue",
+    "constraint": "needs",
+    "dependency": "after",
+    "scheduler": "backend",
+    "server": "host",
+    "user": "host",
+    "port": "host",
+    "workspace": "dir",
+    "directory": "dir",
+    "path": "dir",
+}
+
+
+class Settings:
+    """The good values of one table, and where each was typed."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.places: dict[str, Word] = {}
+
+    def pick(self, *keys: str) -> dict[str, Any]:
+        """Those of `keys` that were set, as keyword arguments."""
+        return {key.replace("-", "_"): self.values[key] for key in keys if key in self.values}
+
+
+class Scope:
+    def __init__(self, mistakes: Mistakes) -> None:
+        self.mistakes = mistakes
+        self.params: dict[str, str] = {}
+        self.swept: set[str] = set()
+        self.incomplete = False  # the sweep's file is unreadable, so any name may be a column
+
+    def fill(
+        self, word: Word, given: Mapping[str, str] | None = None, *, remote: bool = False
+    ) -> str | None:
+        """Put in `given`, then the params. With `remote`, other names are the far end's.
+
+        None means that a mistake was noted.
+        """
+        missing = []
+
+        def replace(match: re.Match[str]) -> str:
+            name = match[2]
+            if match[1]:
+                return match[0][1:]
+            if given and name in given:
+                return given[name]
+            if name in self.params and name not in self.swept:
+                return self.params[name]
+            if name in self.swept or not remote:
+                missing.append(match)
+            return match[0]
+
+        text = REFERENCE.sub(replace, word.text)
+        for match in missing:
+            if match[2] in self.swept or not self.incomplete:
+                at = Word(match[0], word.line, word.column + match.start())
+                self.mistakes.add(at, self._why_not(match[2]))
+        return None if missing else text
+
+    def settings(
+        self, entries: Iterable[Entry], parsers: Parsers, where: str, raw: Iterable[str] = ()
+    ) -> Settings:
+        """Keys in `raw` are parsed with their quotes and references still in."""
+        found = Settings()
+        seen: dict[str, Word] = {}
+        for entry in entries:
+            key, word = values.fold(entry.head.text), entry.value
+            assert word is not None
+            if key not in parsers:
+                self.mistakes.add(entry.head, unknown_key(entry.head.text, parsers, where))
+            elif not self.first_time(key, entry.head, seen):
+                continue
+            elif not word.text:
+                self.mistakes.add(word, f"{quote(key)} has no value; give one, or remove it")
+            else:
+                text = word.text if key in raw else self.fill(unquoted(word))
+                before = len(self.mistakes)
+                # A param that is empty leaves its key unset.
+                if text:
+                    value = self.mistakes.parse(Word(text, word.line, word.column), parsers[key])
+                    if len(self.mistakes) == before:
+                        found.values[key], found.places[key] = value, word
+        return found
+
+    def fill_each(self, found: Settings, key: str) -> None:
+        """Put the params into a raw key's list of arguments."""
+        if at := found.places.get(key):
+            filled = (self.fill(Word(item, at.line, at.column)) for item in found.values[key])
+            found.values[key] = tuple(filter(None, filled))
+
+    def named(self, entries: Iterable[Entry], variables: bool = True) -> dict[str, Word]:
+        """`name = value` lines, whose names are kept as typed."""
+        found = {}
+        seen: dict[str, Word] = {}
+        for entry in entries:
+            name = entry.head.text.removeprefix("export ").strip()
+            if variables and (why := why_no_variable(name)):
+                self.mistakes.add(entry.head, why)
+            elif self.first_time(name, entry.head, seen) and entry.value:
+                found[name] = entry.value
+        return found
+
+    def first_time(self, name: str, at: Word, seen: dict[str, Word]) -> bool:
+        if name in seen:
+            self.mistakes.add(at, f"{quote(name)} is set twice; first on line {seen[name].line}")
+        return seen.setdefault(name, at) is at
+
+    def _why_not(self, name: str) -> str:
+        if name in self.swept:
+            return (
+                f"{quote(name)} differs from task to task, and this is the same for the whole job; "
+                f"use {quote(f'${name}')} in a shell section"
+            )
+        names = [*self.params, *sorted(self.swept)]
+        if nearest(name, names[:100]):
+            return unknown("param", name, names)
+        return f"unknown param {quote(name)}; give it a default under [params]"
+
+
+def unquoted(word: Word) -> Word:
+    text = values.unquote(word.text)
+    return Word(text, word.line, word.column + (text != word.text))
+
+
+def unknown_key(key: str, valid: Iterable[str], where: str) -> str:
+    meant = _SYNONYMS.get(values.fold(key))
+    if meant in valid:
+        return f"unknown key {quote(key)} in {where}; did you mean `{meant}`?"
+    return unknown("key", key, valid, where)
+
+
+def why_no_variable(name: str) -> str | None:
+    if not (name.isascii() and name.isidentifier()):
+        better = re.sub(r"(?a)\W+|^(?=\d)", "_", name).rstrip("_") or "name"
+        return (
+            f"{quote(name)} cannot name a shell variable; "
+            f"use letters, digits and `_`, as in {quote(better)}"
+        )
+    return None

@@ -1,0 +1,99 @@
+"""As much of the shell's syntax as it takes to tell a script's own lines from a title.
+
+That is quotes and here-documents. Scripts are otherwise passed on as typed, less their margin.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rvce.desc.mistakes import Word, quote
+
+_CODE = re.compile(
+    r"""\\. | (?<![^\s;&|(])\#.* | <<< | \$' | \(\( | [()'"]
+    | <<(?P<dash>-?)[ \t]*+(?P<tag>(?:'[^']*+'|"[^"]*+"|[^\s;&|()<>'"])++)""",
+    re.VERBOSE,
+)
+_INSIDE = {
+    "'": re.compile("'"),
+    "$'": re.compile(r"\\.|'"),
+    '"': re.compile(r'\\.|"|\$\(\(?'),
+    "((": re.compile(r"[()]"),
+    "(": _CODE,
+}
+
+
+class Script(NamedTuple):
+    text: str
+    end: int  # the index of the line after it
+    mistakes: list[Word]
+
+
+def read_script(lines: list[str], start: int, is_title: Callable[[str, bool], bool]) -> Script:
+    """The script that begins at `lines[start]`. `is_title` is also told if a quote is open."""
+    kept: list[str] = []
+    margins, mistakes = [], []
+    nesting: list[str] = []
+    at = start
+    while at < len(lines):
+        line = lines[at]
+        quoted = bool(nesting) and nesting[-1] != "("
+        if is_title(line, quoted):
+            break
+        kept.append(line)
+        at += 1
+        if line.strip() and (quoted or not line.lstrip().startswith("#")):
+            margins.append(_margin(line))
+        number = at
+        for opening in _here_documents(line, nesting):
+            tag = re.sub(r"""['"\\]""", "", opening["tag"])
+            end = _closing_line(lines, at, tag, None if opening["dash"] else _margin(line))
+            if end is None:
+                message = f"this here-document never ends: no later line is {quote(tag)}"
+                return Script("", len(lines), [Word(message, number, opening.start() + 1)])
+            margins += [_margin(body) for body in lines[at : end + 1] if body.strip()]
+            kept += [*lines[at:end], tag]
+            at = end + 1
+        if not quoted and re.match(r"\s*;(?![;&])", line) and lines[number - 2][-1:] != "\\":
+            message = "a comment in a shell section starts with `#`, not `;`"
+            mistakes.append(Word(message, number, line.index(";") + 1))
+    margin = os.path.commonprefix(margins)  # noqa: RUF071 (these are not paths)
+    filled = [index for index, line in enumerate(kept) if line.strip()] or [len(kept)]
+    text = "\n".join(line.removeprefix(margin) for line in kept[filled[0] : filled[-1] + 1])
+    return Script(text, at, mistakes)
+
+
+def _margin(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
+
+
+def _here_documents(line: str, nesting: list[str]) -> list[re.Match[str]]:
+    """Those that the line opens. `nesting` holds the quotes and brackets that are still open."""
+    found = []
+    position = 0
+    while match := _INSIDE[nesting[-1] if nesting else "("].search(line, position):
+        token, position = match[0], match.end()
+        inside = nesting[-1] if nesting else None
+        if match.lastgroup == "tag":
+            found.append(match)
+        elif inside and token == inside[-1].replace("(", ")"):
+            nesting.pop()
+        elif token.endswith("(("):
+            nesting += ["((", "(("]
+        elif token in ("(", "$("):
+            nesting.append("((" if inside == "((" else "(")
+        elif token in _INSIDE:
+            nesting.append(token)
+    return found
+
+
+def _closing_line(lines: list[str], start: int, tag: str, margin: str | None) -> int | None:
+    """A tag that is indented further than its command is part of the document."""
+    for index in range(start, len(lines)):
+        line = lines[index]
+        if line.strip() == tag and (margin is None or len(_margin(line)) <= len(margin)):
+            return index
+    return None

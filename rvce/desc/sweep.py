@@ -1,0 +1,86 @@
+"""`[params]` and `[sweep]`: the names that a description can be varied by. Values stay text."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from rvce.core import limits
+from rvce.core.errors import DescriptionError
+from rvce.core.spec import Tasks
+from rvce.desc import values
+from rvce.desc.mistakes import Word, quote
+from rvce.desc.outline import Entry
+from rvce.desc.scope import Scope, unquoted
+
+
+def read_params(entries: list[Entry], scope: Scope, overrides: Mapping[str, str]) -> None:
+    """A default may use the params above it."""
+    for name, word in scope.named(entries).items():
+        default = scope.fill(unquoted(word)) or ""
+        if len(default) > limits.DESCRIPTION_BYTES >> 4:
+            scope.mistakes.add(word, "this value is too long for a shell variable")
+            default = ""
+        scope.params[name] = overrides.get(name, default)
+
+
+def read_sweep(
+    entries: list[Entry], scope: Scope, overrides: Mapping[str, str], folder: Path
+) -> Tasks | None:
+    """`--set` replaces an axis's list, and picks the rows of a table that have its value."""
+    named = scope.named(entries)
+    if not named:
+        return None
+    axes: dict[str, tuple[str, ...]] = {}
+    table = Tasks()
+    for name, word in named.items():
+        if name.lower() == "from":
+            table = _table(unquoted(word), scope, overrides, folder)
+        elif (text := overrides.get(name, scope.fill(word))) is not None:
+            bracketed = text.startswith("[") and text.endswith("]")
+            axes[name] = values.items(text[1:-1] if bracketed else text)
+            if not axes[name]:
+                scope.mistakes.add(word, f"{quote(name)} needs values, as in `a, b, c`")
+    for name in axes.keys() & table.columns:
+        scope.mistakes.add(named[name], f"{quote(name)} is also a column of the table")
+    scope.swept = {*table.columns, *(name for name in named if name.lower() != "from")}
+    total = math.prod(map(len, axes.values())) * (len(table.rows) or 1)
+    if total > limits.TASKS:
+        count = f"{total:,}" if total < 10**15 else "far too many"
+        scope.mistakes.add(entries[0].head, f"{count} tasks: the limit is {limits.TASKS:,}")
+        axes = {name: axis[:1] for name, axis in axes.items()}
+    return Tasks(axes=axes, columns=table.columns, rows=table.rows)
+
+
+def combinations(tasks: Tasks | None, names: set[str]) -> Iterator[dict[str, str]]:
+    """Each different way in which the tasks set those of `names` that are swept."""
+    tasks = tasks or Tasks()
+    used = {name: index for index, name in enumerate(tasks.columns) if name in names}
+    axes = {name: axis for name, axis in tasks.axes.items() if name in names}
+    rows = dict.fromkeys(tuple(row[index] for index in used.values()) for row in tasks.rows)
+    for row, *rest in itertools.product(rows or [()], *axes.values()):
+        yield dict(zip([*used, *axes], [*row, *rest], strict=True))
+
+
+def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path) -> Tasks:
+    from rvce.desc import tables
+
+    scope.incomplete, name = True, scope.fill(word)
+    if name == "":
+        scope.mistakes.add(word, "`from` needs a CSV, TSV, YAML or JSON file")
+    if not name:
+        return Tasks()
+    try:
+        table = tables.read(folder / os.path.expanduser(name), name, scope.mistakes.warnings)
+    except DescriptionError as error:
+        scope.mistakes.include(word, error)
+        return Tasks()
+    scope.incomplete = False
+    wanted = {index: overrides[key] for index, key in enumerate(table.columns) if key in overrides}
+    rows = tuple(row for row in table.rows if all(row[i] == text for i, text in wanted.items()))
+    if not rows:
+        scope.mistakes.add(word, "no row has the values that --set gives for its columns")
+    return Tasks(columns=table.columns, rows=rows or table.rows)
