@@ -12,8 +12,8 @@ from typing import Any
 
 from rvce.desc import values, yamlfile
 from rvce.desc.mistakes import Mistakes, Word, quote
+from rvce.desc.nodes import Items, Node, Table
 from rvce.desc.scope import Parsers
-from rvce.desc.yamlfile import Items, Node, Table
 
 
 def defaults_for(path: Path, host: str, parsers: Parsers) -> dict[str, Any]:

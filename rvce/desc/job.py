@@ -123,9 +123,10 @@ def read_job(entries: list[Entry], scope: Scope, base: JobSpec) -> JobSpec:
     start_at, start_in = get("start", (None, None))
     signal, before = get("checkpoint", (None, 0))
     sizes = found.pick("cpus", "ranks", "nodes", "memory", "disk", "licenses", "needs", "time")
+    found.values.setdefault("snapshot", base.tasks is not None)
     job = dataclasses.replace(
         base,
-        **{"snapshot": base.tasks is not None} | found.pick(*_PLAIN),
+        **found.pick(*_PLAIN),
         resources=Resources(**sizes, gpus=gpus, gpu_type=gpu_type),
         start_at=start_at,
         start_in=start_in,

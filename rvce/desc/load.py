@@ -56,14 +56,14 @@ def load_remote(path: Path) -> RemoteSettings:
     if not any(entry.head.text.lower() == "host" for entry in entries):
         _note_syntax(outline, scope)
     sweep.read_params(outline.entries("params"), scope, {})
-    settings = remote.read_remote(entries, scope, file.parent)
+    settings, _ = remote.read_remote(entries, scope, file.parent)
     scope.mistakes.raise_any()
     return settings
 
 
 def remote_for_host(host: str, folder: Path) -> RemoteSettings:
     try:
-        return remote.with_defaults({"host": remote.host(host)}, folder.resolve())
+        return remote.with_defaults({"host": remote.host(host)}, folder.resolve()).settings
     except BadValue as error:
         raise UsageError(printable(f"--host: {error}")) from None
 
@@ -107,10 +107,11 @@ def _describe(
     sweep.read_params(entries("params"), scope, overrides)
     tasks = sweep.read_sweep(entries("sweep"), scope, overrides, folder)
     _check_overrides(overrides, outline, scope)
-    settings = remote.read_remote(entries("remote"), scope, folder)
+    settings, poll = remote.read_remote(entries("remote"), scope, folder)
     spec = JobSpec(
         name=folder.name,
         backend=settings.backend,
+        poll=poll,
         description=path.name,
         env={name: values.unquote(word.text) for name, word in scope.named(entries("env")).items()},
         params=scope.params,

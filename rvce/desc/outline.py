@@ -62,5 +62,5 @@ def outline_of(text: str, path: Path) -> Outline:
     outline = syntax.parse(text)
     if os.path.isdir(kept.parent) and os.path.isfile(path) and not outline.mistakes:
         with contextlib.suppress(OSError):
-            journal.rewrite(kept, outline)
+            journal.rewrite(kept, outline, flush=False)
     return outline

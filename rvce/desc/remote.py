@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rvce.core.errors import DescriptionError
 from rvce.core.remote import RemoteSettings
@@ -37,6 +37,12 @@ def _transport(text: str) -> str:
     return text
 
 
+def _poll(text: str) -> float:
+    if (seconds := values.duration(text)) < 1:
+        raise BadValue("a scheduler is asked at most once a second; give `1s` or more")
+    return seconds
+
+
 PARSERS: Parsers = {
     "host": host,
     "dir": str,
@@ -47,10 +53,16 @@ PARSERS: Parsers = {
     "bandwidth": values.rate,
     "keep-link": values.duration_or_no,
     "retry-for": values.duration_or_no,
+    "poll": _poll,
 }
 
 
-def read_remote(entries: list[Entry], scope: Scope, folder: Path) -> RemoteSettings:
+class Remote(NamedTuple):
+    settings: RemoteSettings
+    poll: float | None = None  # it is the job that carries this to the far end
+
+
+def read_remote(entries: list[Entry], scope: Scope, folder: Path) -> Remote:
     found = scope.settings(entries, PARSERS, "[remote]", raw=("dir", "command"))
     if at := found.places.get("dir"):
         found.values["dir"] = scope.fill(unquoted(at), remote=True)
@@ -60,12 +72,12 @@ def read_remote(entries: list[Entry], scope: Scope, folder: Path) -> RemoteSetti
         remote = with_defaults(given, folder)
     except DescriptionError as error:
         scope.mistakes.include(found.places.get("host", Word("")), error)
-        return RemoteSettings()
-    _check_command(remote, found, scope)
+        return Remote(RemoteSettings())
+    _check_command(remote.settings, found, scope)
     return remote
 
 
-def with_defaults(given: dict[str, Any], folder: Path) -> RemoteSettings:
+def with_defaults(given: dict[str, Any], folder: Path) -> Remote:
     settings: dict[str, Any] = {"dir": f"rvce/{folder.name or 'root'}"}
     if os.path.exists(path := config_path()):
         from rvce.desc import config
@@ -74,7 +86,8 @@ def with_defaults(given: dict[str, Any], folder: Path) -> RemoteSettings:
     settings |= given
     if settings.get("command"):
         settings.setdefault("transport", "command")
-    return RemoteSettings(**{key.replace("-", "_"): value for key, value in settings.items()})
+    poll = settings.pop("poll", None)
+    return Remote(RemoteSettings(**{k.replace("-", "_"): v for k, v in settings.items()}), poll)
 
 
 def config_path() -> Path:

@@ -152,7 +152,7 @@ def unquoted(word: Word) -> Word:
 
 def unknown_key(key: str, valid: Iterable[str], where: str) -> str:
     meant = _SYNONYMS.get(values.fold(key))
-    if meant in valid:
+    if meant and meant in valid:
         return f"unknown key {quote(key)} in {where}; did you mean `{meant}`?"
     return unknown("key", key, valid, where)
 

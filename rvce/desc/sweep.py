@@ -74,11 +74,12 @@ def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path)
     if not name:
         return Tasks()
     try:
-        table = tables.read(folder / os.path.expanduser(name), name, scope.mistakes.warnings)
+        table, warnings = tables.read(folder / os.path.expanduser(name), name, scope.params)
     except DescriptionError as error:
         scope.mistakes.include(word, error)
         return Tasks()
     scope.incomplete = False
+    scope.mistakes.warnings += warnings[:10]
     wanted = {index: overrides[key] for index, key in enumerate(table.columns) if key in overrides}
     rows = tuple(row for row in table.rows if all(row[i] == text for i, text in wanted.items()))
     if not rows:

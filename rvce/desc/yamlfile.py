@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -15,25 +15,13 @@ from rvce.core import limits
 from rvce.desc import values
 from rvce.desc.decode import read_text
 from rvce.desc.mistakes import Mistakes, Word, quote
+from rvce.desc.nodes import Items as Items
+from rvce.desc.nodes import Node as Node
+from rvce.desc.nodes import Table as Table
 from rvce.desc.scope import Parsers, unknown_key
 
 _DEEPEST = 30
 _MOST_NODES = 5_000_000  # an alias counts each time that it is used
-
-
-class Items(NamedTuple):
-    items: list[Node]
-    line: int
-    column: int
-
-
-class Table(NamedTuple):
-    pairs: list[tuple[Word, Node]]
-    line: int
-    column: int
-
-
-Node = Word | Items | Table
 
 
 def read(path: Path, limit: int = limits.DESCRIPTION_BYTES) -> tuple[Node | None, Mistakes]:
