@@ -99,7 +99,7 @@ class Session:
                 if (part := str(missing)) in installed:
                     raise
                 installed.add(part)
-                self._attempt(lambda channel: self._install(channel, part))  # noqa: B023
+                self._attempt(lambda channel: self._install(channel, part))
             except BaseException:
                 # The agent may be in mid-conversation, so nobody else can use it.
                 self._hang_up(Channel.close)

@@ -51,11 +51,30 @@ def create_file(path: Path, data: bytes, *, flush: bool = True) -> bool:
 def flush_folder(path: Path) -> None:
     # Windows cannot open a folder, and some network filesystems refuse to flush one.
     with contextlib.suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        flush_file(path)
+
+
+def flush_file(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def flush_filesystem(folder: Path) -> bool:
+    """Flush everything on the filesystem that holds `folder`, if this system can."""
+    try:
+        import ctypes
+
+        syncfs = ctypes.CDLL(None).syncfs
+    except (ImportError, OSError, AttributeError, TypeError):
+        return False
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        return bool(syncfs(descriptor) == 0)
+    finally:
+        os.close(descriptor)
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:

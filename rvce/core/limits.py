@@ -6,3 +6,4 @@ PATH_BYTES = 4000
 PATH_DEPTH = 200
 ENTRIES = 5_000_000  # files, folders and links in one manifest
 TASKS = 100_000
+FILE_BYTES = 16 << 40

@@ -31,6 +31,7 @@ class Box:
             "HOME": str(self.home),
             "TMPDIR": str(self.root / "tmp"),
             "TEST_BOX": str(self.root),
+            "RVCE_SHARED": str(self.root / "shared"),
             "NO_COLOR": "1",
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         }

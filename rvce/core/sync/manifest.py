@@ -12,11 +12,13 @@ import hashlib
 import stat
 import struct
 import sys
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from rvce.core import limits
+from rvce.core.errors import ProtocolError
 
 Rows = dict[bytes, bytes]
 Moves = tuple[tuple[bytes, bytes], ...]
@@ -140,16 +142,19 @@ class Change:
     def changed(self) -> list[bytes]:
         return sorted(self.puts)
 
-    def path_at(self, ref: int) -> bytes:
-        """Raises IndexError for a number that names nothing."""
-        if ref < 0:
-            raise IndexError(ref)
-        extra = ref - len(self.changed)
-        return self.changed[ref] if extra < 0 else self._everything[extra]
+    def file_at(self, ref: int) -> bytes:
+        """The path for a number that the other end gave."""
+        if 0 <= ref < len(self.changed):
+            path, rows = self.changed[ref], self.puts
+        elif 0 <= ref - len(self.changed) < len(self.target):
+            path, rows = self._everything[ref - len(self.changed)], self.target
+        else:
+            path, rows = b"", {}
+        if not is_file(rows.get(path)):
+            raise ProtocolError("the other end referred to a file that is not in the manifest")
+        return path
 
     def refs_of(self, paths: Iterable[bytes]) -> list[int]:
-        from bisect import bisect_left
-
         return [
             bisect_left(self.changed, path)
             if path in self.puts

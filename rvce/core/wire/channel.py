@@ -114,6 +114,16 @@ class Channel:
         return self._outbox_bytes
 
     @property
+    def position(self) -> int:
+        """Bytes sent so far. They have arrived once `delivered` reaches this."""
+        with self._changed:
+            return self._flow.sent + self._outbox_bytes
+
+    @property
+    def delivered(self) -> int:
+        return self._flow.acknowledged
+
+    @property
     def round_trip(self) -> float | None:
         return self._flow.round_trip
 
@@ -159,7 +169,9 @@ class Channel:
         return isinstance(self._ended, LinkError)
 
     def _wait_for_buffer(self) -> None:
-        self._wait(lambda: self._outbox_bytes < _BUFFER and not self._link_gone)
+        # A few windows keep the link fed, and little is wasted if the transfer is called off.
+        most = min(_BUFFER, 4 * self._flow.window)
+        self._wait(lambda: self._outbox_bytes < most and not self._link_gone)
 
     def _put(self, frame: Frame, hold: bool) -> None:
         self._outbox.append(frame)

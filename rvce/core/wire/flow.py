@@ -30,8 +30,8 @@ class Flow:
         self.round_trip: float | None = None
         self.rate: float | None = None  # bytes a second, once enough has been sent to tell
         self.heard_at = now
-        self._window = float(_FIRST_WINDOW)
-        self._acknowledged = self._probed = 0
+        self.window = float(_FIRST_WINDOW)
+        self.acknowledged = self._probed = 0
         self._probes: deque[_Probe] = deque()
         self._last_ack = (0, now)
         self._sent_at = now
@@ -40,7 +40,7 @@ class Flow:
 
     @property
     def room(self) -> int:
-        return int(self._window) - (self.sent - self._acknowledged)
+        return int(self.window) - (self.sent - self.acknowledged)
 
     @property
     def waiting_since(self) -> float | None:
@@ -54,7 +54,7 @@ class Flow:
         self._sent_at = now
         self.sent += size
         full = self.room <= 0 and not self._probes
-        if probe or full or self.sent - self._probed >= self._window / 4:
+        if probe or full or self.sent - self._probed >= self.window / 4:
             self._probed = self.sent
             self._probes.append(_Probe(self.sent, now, *self._last_ack))
             return True
@@ -65,7 +65,7 @@ class Flow:
         if not self._probes:
             return
         probe = self._probes.popleft()
-        self._acknowledged = probe.position
+        self.acknowledged = probe.position
         self._last_ack = (probe.position, now)
         delay = now - probe.sent_at
         self.round_trip = min(delay, self.round_trip or delay)
@@ -76,9 +76,9 @@ class Flow:
         window = min(max(rate * (1.5 * self.round_trip + _SLACK), _LEAST_WINDOW), _MOST_WINDOW)
         # A low figure means a slow link only if data was queueing; else the sender was idle.
         if delay > 2 * (self.round_trip + _SLACK):
-            self.rate, self._window = rate, window
+            self.rate, self.window = rate, window
         else:
-            self.rate, self._window = max(rate, self.rate or 0), max(window, self._window)
+            self.rate, self.window = max(rate, self.rate or 0), max(window, self.window)
 
     def on_receive(self, size: int, now: float) -> None:
         self.received += size

@@ -1,0 +1,115 @@
+"""Where content waits until a whole sync can be committed.
+
+A staged file is named for its digest, so what arrived before a cut is found again, and the start
+of one version is never joined to the end of another.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Container
+from pathlib import Path
+
+from rvce.core import durable
+from rvce.core.sync import content, manifest
+
+_WRITE = os.O_WRONLY | os.O_CREAT | durable.BINARY
+
+
+def name_of(row: bytes) -> str:
+    return manifest.tail_of(row).hex()
+
+
+class Stage:
+    """Making one takes over the pairing's last stage by renaming it, under the tree's claim.
+
+    An agent that has lost its link without knowing then finds its stage gone, and cannot commit.
+    """
+
+    def __init__(self, pairing_folder: Path) -> None:
+        self.folder = durable.private_folder(pairing_folder) / f"stage-{os.urandom(4).hex()}"
+        earlier = next(pairing_folder.glob("stage-*"), None)
+        if earlier:
+            earlier.rename(self.folder)
+        durable.private_folder(self.folder)
+        self._prefix = f"{self.folder}{os.sep}"
+        self._sizes = {item.name: item.stat().st_size for item in os.scandir(self.folder)}
+        self._sound: set[str] = set()
+
+    def path(self, name: str) -> str:
+        return self._prefix + name
+
+    def size(self, name: str) -> int:
+        return self._sizes.get(name, 0)
+
+    def write(self, name: str, start: int, data: bytes | int) -> None:
+        """Add bytes, or that many zeros. Anything that would leave a gap is dropped."""
+        size = self.size(name)
+        end = start + (data if isinstance(data, int) else len(data))
+        if not start <= size < end:
+            return
+        try:
+            descriptor = os.open(self.path(name), _WRITE, 0o600)
+            try:
+                if isinstance(data, int):
+                    os.ftruncate(descriptor, end)
+                else:
+                    if size:
+                        os.lseek(descriptor, size, os.SEEK_SET)
+                    durable.write_all(descriptor, data[size - start :])
+            finally:
+                os.close(descriptor)
+        except OSError:
+            with contextlib.suppress(OSError):
+                self._sizes[name] = os.stat(self.path(name)).st_size
+            raise
+        self._sizes[name] = end
+
+    def write_file(self, row: bytes, start: int, data: bytes) -> None:
+        name = name_of(row)
+        whole = not self.size(name) and len(data) == manifest.size_of(row) <= content.BLOCK
+        self.write(name, start, data)
+        if whole and content.small_digest(data) == manifest.tail_of(row):
+            self._sound.add(name)
+
+    def copy_in(self, row: bytes, source: int) -> bool:
+        """Stage content from an open file, if that really has it."""
+        name = name_of(row)
+        self.discard(name)
+        target = os.open(self.path(name), _WRITE, 0o600)
+        try:
+            digest = content.copy(source, target, manifest.size_of(row))
+        finally:
+            os.close(target)
+        if digest != manifest.tail_of(row):
+            self.discard(name)
+            return False
+        self._sizes[name] = manifest.size_of(row)
+        self._sound.add(name)
+        return True
+
+    def holds(self, row: bytes) -> bool:
+        """Whether the content is here and right. If it is whole and wrong, it is discarded."""
+        name, size = name_of(row), manifest.size_of(row)
+        if name not in self._sound and self.size(name) >= size:
+            with open(self.path(name), "rb") as file:
+                if content.file_digest(file.fileno(), size) == manifest.tail_of(row):
+                    self._sound.add(name)
+        if self.size(name) > size or (self.size(name) == size and name not in self._sound):
+            self.discard(name)
+        return name in self._sound and self.size(name) == size
+
+    def discard(self, name: str) -> None:
+        self._sizes.pop(name, None)
+        self._sound.discard(name)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path(name))
+
+    def keep_only(self, names: Container[str]) -> None:
+        for name in [name for name in self._sizes if name not in names]:
+            self.discard(name)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

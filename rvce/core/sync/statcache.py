@@ -1,0 +1,97 @@
+"""What each file of a tree held when it was last read, so that it need not be read again.
+
+A row is the file's signature, whether that can be trusted, whether rvce put the content there,
+and its digest. Times are compared only with the same filesystem's own clock.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from rvce.core import durable
+from rvce.core.sync import content
+from rvce.core.sync.manifest import Rows
+from rvce.core.sync.table import Table
+
+_SIGNATURE = struct.Struct(">QqqQ")
+_COARSEST_TICK = 2_000_000_000  # FAT's, in nanoseconds
+
+
+def signature(status: os.stat_result) -> bytes:
+    return _SIGNATURE.pack(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+class StatCache:
+    """Use it as a context: it is brought up to date on entry, and saved on exit."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._table = Table(folder / "stats", flush=False)
+        self._new: Rows = {}
+        self._gone: list[bytes] = []
+        self._stamp: os.stat_result | None = None
+
+    def __enter__(self) -> StatCache:
+        self._table.refresh()
+        self._stamp = None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        new, gone, self._new, self._gone = self._new, self._gone, {}, []
+        self._table.update(new, gone)
+
+    def lookup(self, key: bytes, status: os.stat_result) -> bytes | None:
+        row = self._table.rows.get(key)
+        return row[34:] if row and row[32] and row[:32] == signature(status) else None
+
+    def read(self, key: bytes, descriptor: int) -> tuple[os.stat_result, bytes]:
+        """Hash an open file, at the length that it has now."""
+        now = self._stamp = self._stamp or self.clock()
+        status = os.fstat(descriptor)
+        digest = content.file_digest(descriptor, status.st_size)
+        # A second write in the same tick of the clock would leave the signature as it is.
+        margin = 0 if status.st_dev == now.st_dev else _COARSEST_TICK
+        trusted = status.st_ctime_ns < now.st_mtime_ns - margin
+        self._record(key, status, digest, trusted, self.was_placed(key, digest))
+        return status, digest
+
+    def placed(self, key: bytes, status: os.stat_result, digest: bytes) -> None:
+        """rvce has just put this file there. A later write would move its mtime to now."""
+        self._record(key, status, digest, status.st_mtime_ns < status.st_ctime_ns, placed=True)
+
+    def was_placed(self, key: bytes, digest: bytes) -> bool:
+        return self._row(key)[33:] == b"\1" + digest
+
+    def times(self, key: bytes) -> tuple[float, float]:
+        """When the file's content, and when anything about it, last changed."""
+        _, modified, changed, _ = _SIGNATURE.unpack_from(self._row(key) or bytes(32))
+        return modified / 1e9, changed / 1e9
+
+    def forget(self, keys: Iterable[bytes]) -> None:
+        self._gone += (key for key in keys if key in self._table.rows)
+
+    def clock(self) -> os.stat_result:
+        """The status of a file touched just now."""
+        path = durable.private_folder(self._folder) / "clock"
+        path.touch(0o600)
+        return path.stat()
+
+    def next_tick(self) -> int:
+        """A time later than that of anything written so far, and not in the future."""
+        first, pause = self.clock().st_mtime_ns, 0.001
+        while (now := self.clock().st_mtime_ns) == first and pause < 3:
+            time.sleep(pause)
+            pause *= 2
+        return now
+
+    def _row(self, key: bytes) -> bytes:
+        return self._new.get(key) or self._table.rows.get(key, b"")
+
+    def _record(
+        self, key: bytes, status: os.stat_result, digest: bytes, trusted: bool, placed: bool
+    ) -> None:
+        self._new[key] = signature(status) + bytes((trusted, placed)) + digest

@@ -1,0 +1,121 @@
+"""What a tree keeps in its `.rvce` folder for syncing, at either end.
+
+Each pairing of a sender and a receiver has a folder of its own there, `out-*` or `in-*`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core import durable, journal
+from rvce.core.claim import Claim
+from rvce.core.sync.cache import BaseCache
+from rvce.core.sync.manifest import Change
+from rvce.core.sync.statcache import StatCache
+from rvce.core.sync.table import Edit, Table
+
+_OFFERS_KEPT = 4
+
+
+class TreeState:
+    """Keep one for as long as you can: it holds the manifests in memory. For one thread."""
+
+    def __init__(self, root: Path, cache_limit: int) -> None:
+        self.root = os.path.realpath(os.fsencode(root))
+        self.folder = Path(os.fsdecode(self.root)) / ".rvce"
+        self.sync = self.folder / "sync"
+        self.stats = StatCache(self.sync)
+        self.cache = BaseCache(self.folder / "cache", cache_limit)
+        self._manifests: dict[str, Table] = {}
+
+    def manifest(self, pairing: str) -> Table:
+        """The last manifest that the pairing agreed on; its tag is the manifest's digest."""
+        if pairing not in self._manifests:
+            path = self.sync / pairing / "manifest"
+            self._manifests[pairing] = Table(path, flush=pairing.startswith("in-"))
+        return self._manifests[pairing].refresh()
+
+    def other_receivers(self, pairing: str) -> list[Table]:
+        return [self.manifest(p.name) for p in self.sync.glob("in-*") if p.name != pairing]
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the tree still, with no commit half made. Never wait on the link under it."""
+        with Claim(durable.private_folder(self.sync) / "claim"):
+            if (self.sync / "intent").exists():
+                from rvce.core.sync import commit
+
+                commit.finish(self)
+            yield
+
+
+@dataclass(frozen=True)
+class _Peer:
+    KIND: ClassVar[str] = "peer"
+    codecs: tuple[str, ...]
+
+
+class SenderMemory:
+    """What the receiver is believed to hold, and the offers whose answer never came."""
+
+    def __init__(self, state: TreeState, pairing: str) -> None:
+        self._state = state
+        self._folder = state.sync / f"out-{pairing}"
+        self.agreed = state.manifest(self._folder.name)
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self._offers())
+
+    def note_offer(self, change: Change, before: bytes, after: bytes) -> bool:
+        """Whether this offer has been made before."""
+        path = self._offer(after)
+        if path.exists():
+            return True
+        durable.private_folder(self._folder)
+        for old in sorted(self._offers(), key=os.path.getmtime)[:-_OFFERS_KEPT]:
+            old.unlink(missing_ok=True)
+        journal.rewrite(path, Edit.of(change.puts, change.removes, before, after), flush=False)
+        return False
+
+    def catch_up(self, held: bytes) -> bool:
+        """The receiver says that it holds `held`. False if that means nothing here."""
+        if self.agreed.refresh().tag != held:
+            for edit in journal.read(self._offer(held), [Edit]):
+                self.settle(Change(self.agreed.rows, *edit.unpack()), edit.before, held)
+        return self.agreed.tag == held
+
+    def settle(self, change: Change, before: bytes, after: bytes) -> None:
+        """The receiver has made this change."""
+        old = {change.base.get(path, b"") for path in (*change.puts, *change.removes)}
+        self.agreed.update(change.puts, change.removes, before, after)
+        self._state.cache.drop(old, unless_in=self.agreed.rows)
+        self._forget_offers()
+
+    def forget(self) -> None:
+        (self._folder / "manifest").unlink(missing_ok=True)
+        self._forget_offers()
+        self.agreed.refresh()
+
+    def codecs(self) -> tuple[str, ...]:
+        return next((peer.codecs for peer in journal.read(self._folder / "peer", [_Peer])), ())
+
+    def note_codecs(self, codecs: tuple[str, ...]) -> None:
+        if codecs != self.codecs():
+            path = durable.private_folder(self._folder) / "peer"
+            journal.rewrite(path, _Peer(codecs), flush=False)
+
+    def _offer(self, digest: bytes) -> Path:
+        return self._folder / f"offer-{digest[:32].hex()}"
+
+    def _offers(self) -> list[Path]:
+        return list(self._folder.glob("offer-*"))
+
+    def _forget_offers(self) -> None:
+        for path in self._offers():
+            path.unlink(missing_ok=True)

@@ -1,0 +1,158 @@
+"""Streaming compression for file content, behind one face.
+
+zstd comes from the `zstandard` package or else the system's library, and alone can compress against
+a prefix of old bytes. lzma and zlib serve where it is missing. Levels are on zstd's scale.
+A decompressor hands its output to a sink in bounded pieces, so the sink can stop a bomb.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+Compress = Callable[[bytes, bool], bytes]  # some data, and whether it is the last
+Decompress = Callable[[bytes], object]  # raises ValueError on bad data
+Sink = Callable[[bytes], None]
+
+_WINDOW_LOG = 23
+_PIECE = 256 << 10
+# Levels, strongest first, and the input that each gets through in a second on a modest core.
+_SPEEDS = ((19, 2.5e6), (12, 20e6), (7, 60e6), (3, 200e6))
+
+
+@functools.cache
+def available() -> tuple[str, ...]:
+    """The codecs that this machine has, best first."""
+    found = ["zstd"] if _package() or _libzstd() else []
+    with contextlib.suppress(ImportError):
+        importlib.import_module("_lzma")
+        found.append("lzma")
+    return (*found, "zlib")
+
+
+def ratio(codecs: tuple[str, ...], data: bytes, prefix: bytes) -> float:
+    """About what share of `data` is left after compression, from a quick trial."""
+    step = max(8192, len(data) // 16)
+    sample = data if prefix else b"".join(data[n : n + 8192] for n in range(0, len(data), step))
+    trial = compressor("zstd" if "zstd" in codecs else "zlib", 3, len(sample), prefix)
+    return len(trial(sample, True)) / max(1, len(sample))
+
+
+def choose(codecs: tuple[str, ...], ratio: float, rate: float) -> tuple[str, int]:
+    """The codec and strongest level that keep a link of `rate` busy."""
+    if ratio > 0.98:
+        return "none", 0
+    # Bytes count as well as seconds, so a link that is half busy is accepted.
+    level = next((level for level, speed in _SPEEDS if speed * ratio >= rate / 2), 1)
+    if "zstd" in codecs:
+        return "zstd", level
+    return ("lzma" if "lzma" in codecs and level > 12 else "zlib"), level
+
+
+def compressor(codec: str, level: int, size: int, prefix: bytes = b"") -> Compress:
+    """Except under lzma, all that a call is given can be decoded from what it returns."""
+    if codec == "zstd":
+        return _zstd_compressor(level, size, prefix)
+    if codec == "lzma":
+        import lzma
+
+        xz = lzma.LZMACompressor(lzma.FORMAT_RAW, filters=_lzma_filters())
+        return lambda data, last: xz.compress(data) + (xz.flush() if last else b"")
+    if codec == "zlib":
+        deflate = zlib.compressobj(min(level, 9), wbits=-15)
+        return lambda data, last: deflate.compress(data) + deflate.flush(zlib.Z_SYNC_FLUSH)
+    return lambda data, last: data
+
+
+def decompressor(codec: str, prefix: bytes, sink: Sink) -> Decompress:
+    if codec == "none":
+        return sink
+    if codec not in available():
+        raise ValueError(f"no {codec!r} codec here")
+    if codec == "zstd":
+        return _zstd_decompressor(prefix, sink)
+    if codec == "lzma":
+        import lzma
+
+        xz = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=_lzma_filters())
+        return functools.partial(_pump, xz, lzma.LZMAError, sink)
+    return functools.partial(_pump, zlib.decompressobj(-15), zlib.error, sink)
+
+
+def _pump(engine: Any, failure: type[Exception], sink: Sink, data: bytes) -> None:
+    try:
+        while not engine.eof and (piece := engine.decompress(data, _PIECE)):
+            sink(piece)
+            data = getattr(engine, "unconsumed_tail", b"")
+    except failure as error:
+        raise ValueError(str(error)) from None
+
+
+def _lzma_filters() -> list[dict[str, int]]:
+    import lzma
+
+    return [{"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 4 << 20}]
+
+
+@functools.cache
+def _package() -> Any:
+    with contextlib.suppress(ImportError):
+        return importlib.import_module("zstandard")
+
+
+@functools.cache
+def _libzstd() -> Any:
+    with contextlib.suppress(ImportError, OSError):
+        from rvce.core.wire import libzstd
+
+        libzstd.library()
+        return libzstd
+
+
+def _dictionary(prefix: bytes) -> Any:
+    zstd = _package()
+    return zstd.ZstdCompressionDict(prefix, zstd.DICT_TYPE_RAWCONTENT) if prefix else None
+
+
+def _zstd_compressor(level: int, size: int, prefix: bytes) -> Compress:
+    # Tables are sized to the data: a low level's own are too small to index a prefix, and a high
+    # level's are slow to clear for a small edit.
+    window = min(max((size + len(prefix)).bit_length(), 10), _WINDOW_LOG)
+    hashes = min(window, 22 if level > 3 else 20 if prefix else 17)
+    chain = min(window + 1, _WINDOW_LOG) if level > 12 else hashes
+    zstd = _package()
+    if zstd is None:
+        system: Compress = _libzstd().Compressor(level, (window, hashes, chain), prefix)
+        return system
+    parameters = zstd.ZstdCompressionParameters(
+        compression_level=level, window_log=window, hash_log=hashes, chain_log=chain
+    )
+    engine = zstd.ZstdCompressor(dict_data=_dictionary(prefix), compression_params=parameters)
+    stream = engine.compressobj()
+    ends = (zstd.COMPRESSOBJ_FLUSH_BLOCK, zstd.COMPRESSOBJ_FLUSH_FINISH)
+    return lambda data, last: bytes(stream.compress(data) + stream.flush(ends[last]))
+
+
+def _zstd_decompressor(prefix: bytes, sink: Sink) -> Decompress:
+    zstd = _package()
+    if zstd is None:
+        system: Decompress = _libzstd().Decompressor(_WINDOW_LOG, prefix, sink)
+        return system
+
+    class Output:
+        write = staticmethod(sink)
+
+    engine = zstd.ZstdDecompressor(_dictionary(prefix), max_window_size=1 << _WINDOW_LOG)
+    stream = engine.stream_writer(Output(), write_size=_PIECE)
+
+    def decompress(data: bytes) -> None:
+        try:
+            stream.write(data)
+        except zstd.ZstdError as error:
+            raise ValueError(str(error)) from None
+
+    return decompress
