@@ -15,20 +15,16 @@ from typing import Self
 
 from rvce.core.errors import DiskFullError, LinkError, RvceError
 from rvce.core.remote import RemoteSettings
-from rvce.core.text import printable
 from rvce.link import scripts
 from rvce.link.bundle import Bundle
+from rvce.link.programs import last_line, shown
 from rvce.link.transport import Connection, Pipe
 
-PATIENCE = 20.0
+_FIRST_PATIENCE, _MOST_PATIENCE = 20.0, 160.0
 _ONE_SLOW_PACKET = 30.0  # what a full SSH packet takes at 9.6 kbit/s
 _ANSWER = re.compile(rb"<rvce ([-\w ]{1,40})>\n")
-_COLOUR = re.compile(rb"\x1b\[[\d;]*m|\r")
-_NOISE_KEPT = 2000
-
-
-class SilenceError(LinkError):
-    """Nothing came for a whole `patience`. The connection has been closed."""
+_NOISE_KEPT = 4000
+_patience: dict[str, float] = {}  # by host; silence may have been only a slow login script
 
 
 class _NoStartError(RvceError):
@@ -36,17 +32,12 @@ class _NoStartError(RvceError):
 
 
 def start_agent(
-    connection: Connection,
-    settings: RemoteSettings,
-    bundle: Bundle,
-    progressed: Callable[[], None],
-    patience: float = PATIENCE,
-    excused: Callable[[], bool] = lambda: False,
+    connection: Connection, settings: RemoteSettings, bundle: Bundle, progressed: Callable[[], None]
 ) -> Pipe:
-    """Silence does not count while it is `excused`, as when the user is typing a password."""
+    """If the link goes silent meanwhile, the connection is closed."""
 
     def attempt(reinstall: bool) -> Pipe:
-        with _Dialogue(connection, settings, patience, excused) as dialogue:
+        with _Dialogue(connection, settings) as dialogue:
             dialogue.say(scripts.greeting(bundle.name, settings.python, reinstall=reinstall))
             if dialogue.hear("ready", "new") == ["new"]:
                 _install(dialogue, bundle, progressed)
@@ -87,15 +78,9 @@ def _xz(data: bytes) -> bytes:
 class _Dialogue:
     """Lines to a new far shell and its answers. Closes the shell unless all goes well."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        settings: RemoteSettings,
-        patience: float,
-        excused: Callable[[], bool],
-    ) -> None:
-        self.patience = patience
-        self._connection, self._settings, self._excused = connection, settings, excused
+    def __init__(self, connection: Connection, settings: RemoteSettings) -> None:
+        self.patience = _patience.get(settings.host, _FIRST_PATIENCE)
+        self._connection, self._settings = connection, settings
         self._unread = self._noise = b""
         self._waiting_since: float | None = time.monotonic()
         self._over = threading.Event()
@@ -138,12 +123,8 @@ class _Dialogue:
         return words
 
     def _watch(self) -> None:
-        excused_at = 0.0
-        while not self._over.wait(min(1, self.patience / 4)):
-            now, since = time.monotonic(), self._waiting_since
-            if self._excused():
-                excused_at = now
-            elif since and now - max(since, excused_at) > self.patience:
+        while not self._over.wait(1):
+            if (since := self._waiting_since) and time.monotonic() - since > self.patience:
                 self._silent = True
                 self._connection.close()
                 with contextlib.suppress(AttributeError):  # still opening
@@ -152,12 +133,13 @@ class _Dialogue:
 
     def _raise_if_silent(self) -> None:
         if self._silent:
-            raise SilenceError(f"no answer for {self.patience:.0f} s while starting") from None
+            _patience[self._settings.host] = min(2 * self.patience, _MOST_PATIENCE)
+            raise LinkError(f"no answer for {self.patience:.0f} s while starting") from None
 
     def _ending(self) -> RvceError:
         status, stderr = self.pipe.ending()
         if status is None:
-            last_words = shown(stderr).rpartition("\n")[2]
+            last_words = last_line(stderr)
             return LinkError(f"the link closed ({last_words})" if last_words else "the link closed")
         said = "\n".join(filter(None, (shown(self._noise + self._unread), shown(stderr))))
         return _NoStartError(
@@ -165,11 +147,6 @@ class _Dialogue:
             "agent had started. The account must be able to run `sh` without a terminal."
             + (f" It printed:\n{said}" if said else "")
         )
-
-
-def shown(output: bytes) -> str:
-    """The end of another program's output, fit for a message."""
-    return printable(_COLOUR.sub(b"", output)[-_NOISE_KEPT:].strip(), keep="\n")
 
 
 def _refusal(words: list[str], settings: RemoteSettings) -> RvceError:

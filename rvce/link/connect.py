@@ -8,26 +8,65 @@ from collections.abc import Callable
 
 from rvce.core.remote import RemoteSettings
 from rvce.core.wire.stream import Stream
-from rvce.link import bootstrap, bundle, programs
-from rvce.link.transport import Connection, Pipe
+from rvce.link import bundle, transports
+from rvce.link.prompts import Console
+from rvce.link.transport import Connection, Pipe, User
+
+_CAN_KEEP = sys.platform != "win32"  # the keeper needs UNIX sockets
 
 
 def open_agent(
     settings: RemoteSettings, notice: Callable[[str], None], progressed: Callable[[], None]
 ) -> Stream:
-    connection: Connection
-    if settings.transport == "command":
-        connection = programs.Command(settings, None)
-    else:
+    """`progressed` is called as the agent is uploaded, which may take several connections."""
+    user = Console(notice)
+    if settings.host == "local" and settings.transport in transports.BUILT_IN:
         settings = dataclasses.replace(settings, python=settings.python or sys.executable)
-        connection = programs.Local(settings, None)
-    return _Direct(
-        connection, bootstrap.start_agent(connection, settings, bundle.current(), progressed)
-    )
+    elif settings.keep_link and _CAN_KEEP:
+        from rvce.link.keeper import client
+
+        try:
+            return client.borrow(settings, user, progressed)
+        except OSError as error:
+            notice(f"the connection cannot be kept ({error}); going on without")
+    return _open_directly(settings, user, progressed)
 
 
-class _Direct:
+def disconnect(settings: RemoteSettings | None) -> list[str]:
+    """Close this remote's kept connection, or every one. Returns the hosts that had one."""
+    if not _CAN_KEEP:
+        return []
+    from rvce.link.keeper import client
+
+    return client.disconnect(settings)
+
+
+def _open_directly(settings: RemoteSettings, user: User, progressed: Callable[[], None]) -> Stream:
+    from rvce.link import bootstrap
+
+    connection = transports.connect(settings, user)
+    try:
+        pipe = bootstrap.start_agent(connection, settings, bundle.current(), progressed)
+    except BaseException:
+        connection.close()
+        raise
+    return _OwnConnection(connection, pipe)
+
+
+class _OwnConnection:
+    """An agent whose connection ends with it."""
+
     def __init__(self, connection: Connection, pipe: Pipe) -> None:
-        self._connection = connection
-        self.read, self.write = pipe.read, pipe.write
-        self.close = self.release = self.abandon = pipe.close
+        self._connection, self._pipe = connection, pipe
+
+    def read(self) -> bytes:
+        return self._pipe.read()
+
+    def write(self, data: bytes) -> None:
+        self._pipe.write(data)
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._connection.close()
+
+    release = abandon = close

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -11,10 +13,14 @@ import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rvce.core import durable
 from rvce.core.errors import UsageError
-from rvce.link.transport import Ending, Pipe, RemoteSettings, User
+from rvce.core.text import printable
+from rvce.link.transport import Ending, Pipe, RemoteSettings
 
 _STDERR_KEPT = 16 << 10
+_SHOWN = 2000
+_COLOUR = re.compile(rb"\x1b\[[\d;]*m|\r")
 _NOT_RUN = (126, 127)
 # What describes the command that started rvce, and would not be set after a login.
 _NOT_FROM_A_LOGIN = ("PYTHON", "VIRTUAL_ENV", "__PYVENV", "MAKEFLAGS", "MAKELEVEL", "MFLAGS")
@@ -50,8 +56,17 @@ class ProgramPipe:
         hang_up(self.socket)
 
     def kill(self) -> None:
+        """With whatever it started, such as ssh's own proxy."""
         self.close()
-        self._process.kill()
+        if sys.platform == "win32":
+            self._process.kill()
+        elif self.is_running:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
     def ending(self) -> Ending:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -71,7 +86,7 @@ class ProgramPipe:
 class Local:
     """This machine, with about the environment that a login would have."""
 
-    def __init__(self, settings: RemoteSettings, user: User) -> None:
+    def __init__(self) -> None:
         if sys.platform == "win32":
             raise UsageError("`host = local` needs a POSIX system. On Windows, run rvce in WSL.")
 
@@ -90,7 +105,7 @@ class Local:
 class Command:
     """The user's prefix, with `sh` added."""
 
-    def __init__(self, settings: RemoteSettings, user: User) -> None:
+    def __init__(self, settings: RemoteSettings) -> None:
         if not settings.command:
             raise UsageError("`transport = command` needs `command = PREFIX` in [remote]")
         self._argv = [*settings.command, "sh"]
@@ -98,7 +113,7 @@ class Command:
 
     def open_shell(self) -> Pipe:
         pipe = _CommandPipe(self._argv)
-        self._pipes = [*(old for old in self._pipes if old.socket.fileno() >= 0), pipe]
+        self._pipes = [*(old for old in self._pipes if old.is_running), pipe]
         return pipe
 
     def close(self) -> None:
@@ -113,6 +128,15 @@ class _CommandPipe(ProgramPipe):
         return ending if ending.status in (0, *_NOT_RUN) else Ending(None, ending.stderr)
 
 
+def shown(output: bytes) -> str:
+    """The end of another program's output, fit for a message."""
+    return printable(_COLOUR.sub(b"", output)[-_SHOWN:].strip(), keep="\n")
+
+
+def last_line(output: bytes) -> str:
+    return shown(output).rpartition("\n")[2]
+
+
 def hang_up(end: socket.socket) -> None:
     with contextlib.suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)
@@ -122,6 +146,8 @@ def hang_up(end: socket.socket) -> None:
 def _spawn(
     argv: Sequence[str], end: socket.socket, env: Mapping[str, str] | None, cwd: Path | None
 ) -> subprocess.Popen[bytes]:
+    if sys.platform == "win32":
+        return _spawn_on_pipes(argv, end.dup(), env)
     # A session of its own, so that Ctrl-C reaches rvce alone.
     return subprocess.Popen(
         argv,
@@ -132,3 +158,28 @@ def _spawn(
         cwd=cwd,
         start_new_session=True,
     )
+
+
+def _spawn_on_pipes(
+    argv: Sequence[str], end: socket.socket, env: Mapping[str, str] | None
+) -> subprocess.Popen[bytes]:
+    """Windows cannot give a child a socket, so two threads stand between."""
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env)
+
+    def feed() -> None:
+        assert process.stdin
+        with contextlib.suppress(OSError), process.stdin:
+            while data := end.recv(1 << 18):
+                durable.write_all(process.stdin.fileno(), data)
+
+    def drain() -> None:
+        assert process.stdout
+        with contextlib.suppress(OSError), process.stdout:
+            while data := os.read(process.stdout.fileno(), 1 << 18):
+                end.sendall(data)
+        hang_up(end)
+
+    for work in (feed, drain):
+        threading.Thread(target=work, daemon=True).start()
+    return process

@@ -1,0 +1,30 @@
+"""`rvce disconnect`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rvce.cli.common import FileOption, HostOption
+from rvce.cli.terminal import say
+from rvce.client import project
+from rvce.link import connect
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(disconnect)
+
+
+def disconnect(
+    file: FileOption = None,
+    host: HostOption = None,
+    everywhere: Annotated[
+        bool, typer.Option("--all", help="Close the kept connection to every host.")
+    ] = False,
+) -> None:
+    """Close the kept connection. Jobs carry on, and the next command logs in again."""
+    remote = None if everywhere else project.choose_remote(Path.cwd(), file, host)
+    hosts = connect.disconnect(remote)
+    say(f"disconnected from {', '.join(hosts)}" if hosts else "no connection was open")

@@ -1,0 +1,1 @@
+"""The kept connection: a background process for each remote, which lends agents to commands."""

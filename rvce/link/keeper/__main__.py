@@ -1,0 +1,144 @@
+"""The keeper's process: lends agents and relays their bytes, until it has been idle long enough.
+
+It outlives a lost connection, so that reconnecting costs no start-up, and it keeps no log.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+
+from rvce.core import durable
+from rvce.core.errors import LinkError, RvceError
+from rvce.link.keeper import messages
+from rvce.link.keeper.messages import Control
+from rvce.link.keeper.pool import Agent, Pool
+
+_BETWEEN_TRIES = 90.0  # how long to wait, with no connection, for a command to try again
+_FIRST_CALL = 60.0
+
+
+class _Borrower:
+    """The user, by way of a command's control socket."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+
+    def tell(self, text: str) -> None:
+        self._control.send(messages.Notice(text))
+
+    def ask(self, prompt: str, *, secret: bool) -> str | None:
+        self._control.send(messages.Question(prompt, secret))
+        answer: messages.Answer | None = self._control.receive(messages.Answer)
+        return answer.text if answer else None
+
+    def progressed(self) -> None:
+        self._control.send(messages.Progress())
+
+
+class Keeper:
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
+        self._pool = Pool()
+        self._changed = threading.Condition()
+        self._commands = 0
+        self._host = ""
+        self._leave_at = time.time() + _FIRST_CALL
+        self._stoppers: list[Control] = []  # held open, so that they see this process end
+
+    def run(self) -> None:
+        path = self._listener.getsockname()
+        threading.Thread(target=self._accept, daemon=True).start()
+        try:
+            with self._changed:
+                while not self._stoppers and (self._commands or time.time() < self._leave_at):
+                    # By the wall clock, and so in steps: a suspended laptop's time counts too.
+                    self._changed.wait(60 if self._commands else min(60, self._time_left))
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+            self._pool.close()
+
+    @property
+    def _time_left(self) -> float:
+        return self._leave_at - time.time()
+
+    def _accept(self) -> None:
+        while True:
+            end, _ = self._listener.accept()
+            with self._changed:
+                self._commands += 1
+            threading.Thread(target=self._serve, args=[Control(end)], daemon=True).start()
+
+    def _serve(self, control: Control) -> None:
+        try:
+            _, descriptors, _, _ = socket.recv_fds(control.socket, 1, 1)
+            request = control.receive(messages.Borrow, messages.Stop)
+            if isinstance(request, messages.Stop):
+                if self._pool.is_connected:
+                    control.send(messages.Notice(self._host))
+                self._stoppers.append(control)
+            for descriptor in descriptors:
+                with socket.socket(fileno=descriptor) as data:
+                    data.set_inheritable(False)
+                    if request:
+                        self._leave_at = self._lend(request, control, data) + time.time()
+        finally:
+            with self._changed:
+                self._commands -= 1
+                self._changed.notify()
+            if control not in self._stoppers:
+                control.socket.close()
+
+    def _lend(self, request: messages.Borrow, control: Control, data: socket.socket) -> float:
+        """Returns how long to stay afterwards."""
+        self._host, stay = request.settings.host, request.settings.keep_link
+        if request.settings.transport != "command":
+            os.chdir("/")  # or the project's disk could not be unmounted
+        borrower = _Borrower(control)
+        try:
+            agent = self._pool.lend(request, borrower, borrower.progressed, data)
+        except Exception as error:
+            failure = _as_failure(error)
+            control.send(messages.Refused(failure.kind, str(failure)))
+            if self._pool.is_connected:
+                return stay
+            return min(stay, _BETWEEN_TRIES) if isinstance(failure, LinkError) else 0
+        control.send(messages.Ready())
+        self._relay(agent, request, control, data)
+        return stay
+
+    def _relay(
+        self, agent: Agent, request: messages.Borrow, control: Control, data: socket.socket
+    ) -> None:
+        upward = threading.Thread(target=agent.pass_input, args=[data], daemon=True)
+        upward.start()
+        last_word = control.receive(messages.Release, messages.Abandon)
+        if isinstance(last_word, messages.Abandon):
+            return agent.line.drop()
+        if last_word:
+            upward.join(5)
+        if last_word and not upward.is_alive() and not agent.ended:
+            return self._pool.take_back(agent)
+        return self._pool.replace(agent, request.settings)
+
+
+def _as_failure(error: Exception) -> RvceError:
+    if isinstance(error, RvceError):
+        return error
+    if isinstance(error, OSError):
+        return durable.file_error(error)
+    return RvceError(f"a fault in rvce's kept connection: {error!r}. Please report it.")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    inherited = socket.socket(fileno=int(sys.argv[1]))
+    inherited.set_inheritable(False)
+    Keeper(inherited).run()
+    os._exit(0)  # no thread is worth waiting for

@@ -1,0 +1,156 @@
+"""A command's side of the kept connection. It is on every command's clock, so it imports little."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import rvce
+from rvce.core.errors import error_of_kind
+from rvce.core.wire.stream import Stream
+from rvce.link import bundle, private
+from rvce.link.keeper import messages
+from rvce.link.keeper.messages import Control
+from rvce.link.transport import RemoteSettings, User
+
+_BUFFER = 1 << 20
+
+
+def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None]) -> Stream:
+    """Raises OSError if no keeper can be run on this machine."""
+    path = _socket_path(settings)
+    request = messages.Borrow(settings, bundle.current().name, dict(os.environ))
+    for _ in range(3):  # a keeper may be on its way out
+        with contextlib.ExitStack() as on_failure:
+            control = Control(on_failure.enter_context(_reach(path) or _start(path)))
+            data, theirs = socket.socketpair()
+            on_failure.enter_context(data)
+            with theirs, contextlib.suppress(OSError):
+                data.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
+                socket.send_fds(control.socket, [b"\0"], [theirs.fileno()])
+            control.send(request)
+            if _await_agent(control, user, progressed):
+                on_failure.pop_all()
+                return _Loan(control, data)
+    raise ChildProcessError("its process keeps ending")
+
+
+def disconnect(settings: RemoteSettings | None) -> list[str]:
+    """End this remote's keeper, or all of them. Returns the hosts that were connected."""
+    everyone = private.folder().glob(f"{_owner()}-*")
+    hosts = []
+    for path in [_socket_path(settings)] if settings else sorted(everyone):
+        if end := _reach(path):
+            with end, contextlib.suppress(OSError):
+                end.settimeout(20)
+                end.sendall(b"\0")
+                control = Control(end)
+                control.send(messages.Stop())
+                while notice := control.receive(messages.Notice):  # until it has exited
+                    hosts.append(notice.text)
+    return sorted(set(hosts))
+
+
+def _await_agent(control: Control, user: User, progressed: Callable[[], None]) -> bool:
+    expected = (messages.Notice, messages.Question, messages.Progress, messages.Refused)
+    while True:
+        match control.receive(messages.Ready, *expected):
+            case messages.Notice(text):
+                user.tell(text)
+            case messages.Question(prompt, secret):
+                control.send(messages.Answer(user.ask(prompt, secret=secret)))
+            case messages.Progress():
+                progressed()
+            case messages.Refused(kind, message):
+                raise error_of_kind(kind, message)
+            case ready:
+                return ready is not None
+
+
+class _Loan:
+    def __init__(self, control: Control, data: socket.socket) -> None:
+        self._control, self._data = control, data
+
+    def read(self) -> bytes:
+        return self._data.recv(_BUFFER)
+
+    def write(self, data: bytes) -> None:
+        self._data.sendall(data)
+
+    def release(self) -> None:
+        self._end(messages.Release())
+
+    def close(self) -> None:
+        self._end(None)
+
+    def abandon(self) -> None:
+        self._end(messages.Abandon())
+
+    def _end(self, last_word: object) -> None:
+        if last_word:
+            self._control.send(last_word)
+        with contextlib.suppress(OSError):
+            self._data.shutdown(socket.SHUT_RDWR)
+        # Waiting for the keeper to hang up means that the next loan finds its books in order.
+        with self._data, self._control.socket as end, contextlib.suppress(OSError):
+            end.shutdown(socket.SHUT_WR)
+            end.settimeout(2)
+            end.recv(1)
+
+
+def _socket_path(settings: RemoteSettings) -> Path:
+    """Named by all that decides where a connection leads and which code keeps it."""
+    # A command prefix may name a program, or a project, relative to this folder.
+    command = settings.transport == "command" and (settings.command, os.getcwd())
+    key = (settings.host, settings.transport, command, settings.python, rvce.__version__, __file__)
+    return private.folder() / f"{_owner()}-{_digest(key)[:16]}"
+
+
+def _owner() -> str:
+    return _digest(os.path.expanduser("~"))[:8]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
+
+
+def _reach(path: Path) -> socket.socket | None:
+    end = socket.socket(socket.AF_UNIX)
+    if end.connect_ex(str(path)) == 0:
+        return end
+    end.close()
+    return None
+
+
+def _start(path: Path) -> socket.socket:
+    """The keeper inherits a socket that already listens, so there is nothing to wait for."""
+    import subprocess
+
+    lock = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if end := _reach(path):
+            return end
+        path.unlink(missing_ok=True)
+        with private.listen(path) as listener:
+            end = socket.socket(socket.AF_UNIX)
+            end.connect(str(path))
+            keeper = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rvce.link.keeper", str(listener.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+    finally:
+        os.close(lock)
+    threading.Thread(target=keeper.wait, daemon=True).start()
+    return end

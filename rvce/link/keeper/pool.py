@@ -1,0 +1,187 @@
+"""A keeper's connection and its agents.
+
+One agent is kept ready. It is lent again only after a clean goodbye; otherwise a new one is started
+in the background, though only on a connection that is already there: logging in waits for a
+command, whose terminal it may need.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Callable
+
+from rvce.core.errors import LinkError, RvceError
+from rvce.link import bootstrap, transports
+from rvce.link.bundle import Bundle
+from rvce.link.keeper.messages import Borrow
+from rvce.link.programs import hang_up
+from rvce.link.ssh import config
+from rvce.link.transport import Connection, Pipe, RemoteSettings, User
+
+
+class Agent:
+    """Its output goes to the borrower. An agent that speaks when it has none is ended."""
+
+    def __init__(self, pipe: Pipe, line: Line, version: str) -> None:
+        self.pipe, self.line, self.version = pipe, line, version
+        self.borrower: socket.socket | None = None
+        self.ended = False
+        line.agents.add(self)
+        threading.Thread(target=self._pass_output, daemon=True).start()
+
+    def pass_input(self, borrower: socket.socket) -> None:
+        """Until the borrower has no more to say."""
+        try:
+            while data := borrower.recv(1 << 20):
+                self.pipe.write(data)
+        except OSError:
+            with contextlib.suppress(OSError):  # what the agent last said is still to be read
+                borrower.shutdown(socket.SHUT_RD)
+            self.ended = True
+
+    def end(self) -> None:
+        self.ended = True
+        self.pipe.close()
+        if borrower := self.borrower:
+            hang_up(borrower)
+        self.line.agents.discard(self)
+        self.line.close_if_done()
+
+    def _pass_output(self) -> None:
+        with contextlib.suppress(OSError, RvceError):
+            while (data := self.pipe.read()) and (borrower := self.borrower):
+                borrower.sendall(data)
+        self.end()
+
+
+class Line:
+    """One login. Once retired it gets no new agents, and closes after its last."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.agents: set[Agent] = set()
+        self.retired = False
+
+    def retire(self) -> None:
+        self.retired = True
+        self.close_if_done()
+
+    def close_if_done(self) -> None:
+        if self.retired and not self.agents:
+            self.connection.close()
+
+    def drop(self) -> None:
+        self.retire()
+        for agent in list(self.agents):
+            agent.end()
+
+
+class _Switchboard:
+    """The user of a connection that outlives commands: whichever one is waiting for an agent."""
+
+    user: User | None = None
+
+    def tell(self, text: str) -> None:
+        if user := self.user:
+            user.tell(text)
+
+    def ask(self, prompt: str, *, secret: bool) -> str | None:
+        return user.ask(prompt, secret=secret) if (user := self.user) else None
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._starting = threading.Lock()  # held to log in or start an agent
+        self._spares: list[Agent] = []
+        self._lines: list[Line] = []
+        self._switchboard = _Switchboard()
+        self._bundle = Bundle()
+        self._ssh_config = config.user_config()
+        self._host: config.Host | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._line is not None
+
+    def lend(
+        self, request: Borrow, user: User, progressed: Callable[[], None], borrower: socket.socket
+    ) -> Agent:
+        with self._starting:
+            self._catch_up(request)
+            self._switchboard.user = user
+            try:
+                agent = self._take_spare() or self._start(request.settings, progressed)
+            finally:
+                self._switchboard.user = None
+        agent.borrower = borrower
+        if agent.ended:
+            agent.end()
+        return agent
+
+    def take_back(self, agent: Agent) -> None:
+        agent.borrower = None
+        if self._spares or agent.line.retired:
+            agent.end()
+        else:
+            self._spares.append(agent)
+
+    def replace(self, agent: Agent, settings: RemoteSettings) -> None:
+        agent.end()
+        threading.Thread(target=self._ready_spare, args=[settings], daemon=True).start()
+
+    def close(self) -> None:
+        for line in self._lines:
+            line.drop()
+
+    @property
+    def _line(self) -> Line | None:
+        return next((line for line in self._lines if not line.retired), None)
+
+    def _catch_up(self, request: Borrow) -> None:
+        """Follow what has changed since the last command: its ssh-agent, rvce, or the alias."""
+        if os.environ != request.environment:
+            for name in os.environ.keys() - request.environment.keys():
+                del os.environ[name]
+            os.environ.update(request.environment)
+        if request.agent != self._bundle.name:
+            self._bundle = Bundle()
+        if (text := config.user_config()) != self._ssh_config:
+            if self._host and self._line and self._host != config.resolve(request.settings.host):
+                self._line.retire()
+            self._ssh_config = text
+
+    def _take_spare(self) -> Agent | None:
+        while self._spares:
+            agent = self._spares.pop()
+            if not (agent.ended or agent.line.retired) and agent.version == self._bundle.name:
+                return agent
+            agent.end()
+        return None
+
+    def _start(self, settings: RemoteSettings, progressed: Callable[[], None]) -> Agent:
+        if line := self._line:
+            with contextlib.suppress(LinkError):  # it has died, or has all the sessions it may
+                return self._start_on(line, settings, progressed)
+        self._host = config.resolve(settings.host) if transports.is_ssh(settings) else None
+        line = Line(transports.connect(settings, self._switchboard, self._host))
+        self._lines = [line, *(old for old in self._lines if old.agents)]
+        return self._start_on(line, settings, progressed)
+
+    def _start_on(
+        self, line: Line, settings: RemoteSettings, progressed: Callable[[], None]
+    ) -> Agent:
+        try:
+            pipe = bootstrap.start_agent(line.connection, settings, self._bundle, progressed)
+        except LinkError:
+            line.retire()
+            raise
+        return Agent(pipe, line, self._bundle.name)
+
+    def _ready_spare(self, settings: RemoteSettings) -> None:
+        with self._starting, contextlib.suppress(RvceError, OSError):
+            if line := self._line:
+                agent = self._take_spare() or self._start_on(line, settings, lambda: None)
+                self._spares.append(agent)

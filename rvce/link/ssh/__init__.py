@@ -1,0 +1,1 @@
+"""The two SSH transports: paramiko, and the system's ssh."""

@@ -1,0 +1,186 @@
+"""The `paramiko` transport. paramiko is imported while the TCP connection is being made."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import re
+import shlex
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rvce.link.programs import ProgramPipe, last_line
+from rvce.link.ssh import config, dial
+from rvce.link.ssh.config import Host, NeedsOpenSSHError
+from rvce.link.ssh.known_hosts import KnownHosts
+from rvce.link.transport import Ending, LinkError, LoginError, Pipe, User
+
+if TYPE_CHECKING:
+    import socket
+
+    from paramiko import Channel
+
+    from rvce.link.ssh.engine import Engine
+
+# A cut loses the packet in flight, so packets are small until a connection has proved itself.
+# With SSH's own 10 bytes and the least padding, these sizes fill a whole number of cipher blocks.
+_SMALL_PACKET, _FULL_PACKET = 8178, 32690
+_PROVED_AFTER = 2 << 20
+_WINDOW = 16 << 20  # never the bottleneck: the channel above has flow control of its own
+_MOST_JUMPS = 8
+
+
+class Paramiko:
+    """With `gives_way`, it declines any host that the system's ssh would serve better."""
+
+    def __init__(self, host: Host, user: User, gives_way: bool, jumps: int = 0) -> None:
+        self._gives_way = gives_way
+        self._engine: Engine | None = None
+        self._proxy: ProgramPipe | None = None
+        self._jump: Paramiko | None = None
+        self._patience = dial.patience(host)
+        self.sent = 0
+        try:
+            self._log_in(host, user, jumps)
+        except BaseException:
+            self.close()
+            raise
+
+    def open_shell(self) -> Pipe:
+        from rvce.link.ssh.engine import CHANNEL_REQUEST
+
+        assert self._engine
+        channel = self._open_channel("session", None, _SMALL_PACKET)
+        self._engine.send(CHANNEL_REQUEST, channel.remote_chanid, "exec", True, "sh")
+        return _ChannelPipe(channel, self)
+
+    def close(self) -> None:
+        if self._jump:
+            self._jump.close()
+        if self._proxy:
+            self._proxy.kill()
+        if self._engine:
+            self._engine.drop()
+
+    def _log_in(self, host: Host, user: User, jumps: int) -> None:
+        known = KnownHosts(host)
+        if need := _beyond_paramiko(host, known, self._gives_way):
+            raise NeedsOpenSSHError(host.address.alias, need)
+        with ThreadPoolExecutor(1) as background:
+            background.submit(import_module, "paramiko")
+            if host.get("proxyjump"):
+                background.shutdown()  # one thread at a time may import it
+            end = self._reach(host, user, jumps)
+        from rvce.link.ssh.engine import Engine
+        from rvce.link.ssh.login import Login
+
+        self._engine = Engine(end, host, known.kinds)
+        try:
+            self._engine.shake_hands(self._patience)
+        except LinkError as error:
+            raise self._with_proxy_complaint(error) from None
+        key = self._engine.host_key
+        assert key
+        known.check(key.get_name(), key.asbytes(), user)
+        Login(self._engine, host, user).run()
+
+    def _reach(self, host: Host, user: User, jumps: int) -> socket.socket | Channel:
+        if route := host.get("proxyjump"):
+            if jumps >= _MOST_JUMPS:
+                raise LoginError(f"the ProxyJump of {host.address.alias} goes round in a circle")
+            self._jump = Paramiko(_last_hop(host.expand(route)), user, self._gives_way, jumps + 1)
+            return self._jump._open_channel("direct-tcpip", (host.name, host.port), _FULL_PACKET)
+        if command := host.get("proxycommand"):
+            command = host.expand(command)
+            shell = [os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {command}"]
+            self._proxy = ProgramPipe(shlex.split(command) if sys.platform == "win32" else shell)
+            return self._proxy.socket
+        return dial.dial(host)
+
+    def _open_channel(self, kind: str, to: tuple[str, int] | None, packet: int) -> Channel:
+        import paramiko
+
+        assert self._engine
+        try:
+            return self._engine.open_channel(
+                kind, to, ("127.0.0.1", 0), _WINDOW, packet, timeout=self._patience
+            )
+        except paramiko.ChannelException as error:
+            if to and error.code == paramiko.common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
+                raise LoginError(f"the jump host does not allow forwarding to {to[0]}") from None
+            wanted = f"a connection to {to[0]}" if to else "a session"
+            raise LinkError(f"the host could not open {wanted}: {error.text}") from None
+        except Exception:  # whatever ended paramiko's thread, a damaged packet included
+            raise LinkError("the link closed") from None
+
+    def _with_proxy_complaint(self, error: LinkError) -> LinkError | LoginError:
+        if not self._proxy:
+            return error
+        from rvce.link.ssh.openssh import failure
+
+        self._proxy.kill()
+        status, stderr = self._proxy.ending()
+        if status in (126, 127):
+            return LoginError(f"cannot run the ProxyCommand: {last_line(stderr)}")
+        return failure("the ProxyCommand", stderr) if stderr else error
+
+
+def _beyond_paramiko(host: Host, known: KnownHosts, gives_way: bool) -> str | None:
+    if keyword := host.beyond_paramiko(optional_too=gives_way):
+        return f"`{keyword}`"
+    if gives_way and known.has_authority:
+        return "a host certificate"
+    # Its prompts can be passed on only if it runs under the `openssh` transport.
+    if gives_way and re.match(r"(\S*/)?ssh\s", host.get("proxycommand") or ""):
+        return "ssh as its ProxyCommand"
+    return None
+
+
+def _last_hop(route: str) -> Host:
+    earlier, _, last = route.rpartition(",")
+    hop = config.resolve(last)
+    if not earlier:
+        return hop
+    return dataclasses.replace(hop, options={**hop.options, "proxyjump": [earlier]})
+
+
+class _ChannelPipe:
+    def __init__(self, channel: Channel, connection: Paramiko) -> None:
+        self._channel, self._connection = channel, connection
+
+    def read(self) -> bytes:
+        try:
+            return self._channel.recv(1 << 20)
+        except (EOFError, OSError):
+            return b""
+
+    def write(self, data: bytes) -> None:
+        start = 0
+        while start < len(data):
+            size = _SMALL_PACKET if self._connection.sent < _PROVED_AFTER else _FULL_PACKET
+            try:
+                sent = self._channel.send(data[start : start + size])
+            except EOFError:
+                sent = 0
+            if not sent:
+                raise BrokenPipeError("the connection closed")
+            start += sent
+            self._connection.sent += sent
+
+    def close(self) -> None:
+        # Saying so to the far end could wait for ever on a silent link.
+        threading.Thread(target=self._close, daemon=True).start()
+
+    def ending(self) -> Ending:
+        channel = self._channel
+        channel.status_event.wait(10)
+        stderr = channel.in_stderr_buffer.empty()
+        return Ending(channel.exit_status if channel.exit_status >= 0 else None, stderr)
+
+    def _close(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            self._channel.close()

@@ -1,0 +1,143 @@
+"""The user's keys and certificates, in the order in which ssh would offer them.
+
+A key that was unlocked stays in this process's memory, so that reconnecting asks nothing.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from paramiko.agent import AgentSSH
+
+from rvce.link.ssh.config import Host
+
+_MAGIC = b"openssh-key-v1\0"
+_UNREADABLE = (ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType)
+_unlocked: dict[bytes, paramiko.PKey] = {}  # by the content of the file
+
+
+class LockedError(Exception):
+    """The key needs a passphrase, or another one."""
+
+
+class UnusableError(Exception):
+    """A kind of key that paramiko cannot sign with, such as one on a FIDO token."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    public: bytes | None  # a key or a certificate; None until a locked PEM file is opened
+    source: Path | paramiko.AgentKey
+
+    def signer(self, passphrase: str | None = None) -> paramiko.PKey:
+        if not isinstance(self.source, Path):
+            return self.source
+        try:
+            content = self.source.read_bytes()
+            if content not in _unlocked:
+                secret = os.fsencode(passphrase) if passphrase else None
+                _unlocked[content] = paramiko.PKey.from_path(self.source, secret)
+        except TypeError:
+            raise LockedError from None
+        except (OSError, *_UNREADABLE):
+            raise (LockedError if passphrase else UnusableError) from None
+        return _unlocked[content]
+
+
+@contextlib.contextmanager
+def identities(host: Host) -> Iterator[list[Identity]]:
+    """The agent stays connected for the length of the block."""
+    paths = host.paths("identityfile")
+    files = [Identity(_public_half(path), path) for path in paths if _is_private(path)]
+    named = {_public_half(path) for path in paths}
+    with _agent_keys(host) as keys:
+        held = [Identity(key.blob, key) for key in keys]
+        first = [each for each in held if _certified(each.public) in named]
+        others = [] if host.get("identitiesonly") else [each for each in held if each not in first]
+        plain = first + others + files
+        certificates = host.paths("certificatefile") + [Path(f"{p}-cert.pub") for p in paths]
+        certified = [
+            replace(each, public=certificate)
+            for certificate in filter(None, map(_read_public, certificates))
+            for each in plain
+            if each.public == _certified(certificate)
+        ]
+        unique: dict[object, Identity] = {}
+        for each in certified + plain:
+            unique.setdefault(each.public or each.source, each)
+        yield list(unique.values())
+
+
+def kind_of(public: bytes) -> str:
+    return paramiko.Message(public).get_binary().decode(errors="replace")
+
+
+@contextlib.contextmanager
+def _agent_keys(host: Host) -> Iterator[list[paramiko.AgentKey]]:
+    with contextlib.ExitStack() as stack:
+        keys: list[paramiko.AgentKey] = []
+        with contextlib.suppress(OSError, paramiko.SSHException):  # as ssh does, go on without
+            if host.allows("identityagent"):
+                keys = list(_open_agent(host, stack).get_keys())
+        for key in keys:
+            key.inner_key = None  # or paramiko would name a certificate's bare key to the agent
+        yield keys
+
+
+def _open_agent(host: Host, stack: contextlib.ExitStack) -> AgentSSH:
+    if host.get("identityagent") in (None, "SSH_AUTH_SOCK"):
+        return stack.enter_context(contextlib.closing(paramiko.Agent()))
+    end = stack.enter_context(socket.socket(socket.AF_UNIX))
+    end.connect(str(host.paths("identityagent")[0]))
+    agent = AgentSSH()
+    agent._connect(end)  # type: ignore[attr-defined]
+    return agent
+
+
+def _is_private(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return b"PRIVATE KEY" in path.read_bytes()
+    return False
+
+
+def _public_half(path: Path) -> bytes | None:
+    """OpenSSH's own format shows it even when locked."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        body = base64.b64decode(path.read_bytes().split(b"-----")[2])
+        if body.startswith(_MAGIC):
+            header = paramiko.Message(body[len(_MAGIC) :])
+            _cipher, _derivation, _options = (header.get_binary() for _ in range(3))
+            header.get_int()
+            return header.get_binary()
+    return _read_public(path) or _read_public(Path(f"{path}.pub"))
+
+
+def _read_public(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError, ValueError):
+        kind, encoded, *_ = path.read_text().split()
+        public = base64.b64decode(encoded, validate=True)
+        return public if kind_of(public) == kind else None
+    return None
+
+
+def _certified(public: bytes | None) -> bytes | None:
+    """The key in a certificate; a bare key is itself."""
+    if public and "-cert-" in kind_of(public):
+        with contextlib.suppress(*_UNREADABLE):
+            line = b"%s %s" % (kind_of(public).encode(), base64.b64encode(public))
+            certificate = serialization.load_ssh_public_identity(line)
+            assert isinstance(certificate, serialization.SSHCertificate)
+            bare = certificate.public_key().public_bytes(
+                serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+            )
+            return base64.b64decode(bare.split()[1])
+    return public

@@ -1,0 +1,173 @@
+"""The `openssh` transport: the system's ssh, sharing one login among all its shells.
+
+It uses the user's own ControlMaster where there is one, and else starts a private one. ssh has no
+terminal here, so its prompts come back through askpass.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from rvce.core.text import printable
+from rvce.link import private
+from rvce.link.programs import ProgramPipe, hang_up, last_line, shown
+from rvce.link.prompts import no_terminal
+from rvce.link.ssh import dial
+from rvce.link.ssh.config import Host
+from rvce.link.transport import Ending, LinkError, LoginError, Pipe, User
+
+_SSH_FAILED = 255
+_REFUSAL = re.compile(
+    rb"Permission denied \(|Host key verification failed|Too many authentication failures"
+    rb"|Unable to negotiate|open failed: administratively prohibited|REVOKED HOST KEY"
+)
+_OPTIONS = ("RemoteCommand=none", "ClearAllForwardings=yes", "Compression=no", "ForwardX11=no")
+_LOGIN_STEPS = 3  # a whole login is given this many times the patience for one step
+_SHARES = sys.platform != "win32"  # where ssh has no ControlMaster and prompts on the console
+_dropped_masters: set[str] = set()  # users' own, which are not rvce's to end when they go silent
+
+
+class OpenSSH:
+    def __init__(self, host: Host, user: User) -> None:
+        self._host, self._user = host, user
+        self._pipes: list[ProgramPipe] = []
+        self._unanswered: LoginError | None = None
+        self._busy_at: float | None = time.monotonic()  # None while the user is being asked
+        self._env = dict(os.environ)
+        self._asks: socket.socket | None = None
+        self._control: Path | None = None
+        self._stem = private.folder() / os.urandom(6).hex()
+        if _SHARES:
+            self._listen_for_prompts()
+            self._control = None if self._user_has_master() else self._stem
+        # The master outlives its last shell only briefly, should rvce be killed.
+        first = self._start("ControlMaster=yes", "ControlPersist=30")
+        self._first: ProgramPipe | None = first
+        try:
+            self._await_login(first)
+        except BaseException:
+            self.close()
+            raise
+
+    def open_shell(self) -> Pipe:
+        first, self._first = self._first, None
+        # Without its master, ssh would quietly log in again.
+        return first or self._start("ControlMaster=no", "ProxyCommand=false")
+
+    def close(self) -> None:
+        if self._control:
+            if master := re.search(rb"pid=(\d+)", self._check_master("-S", str(self._control))):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(master[1]), signal.SIGKILL)  # asked nicely, it waits on the link
+            self._control.unlink(missing_ok=True)
+        elif path := self._host.get("controlpath"):
+            _dropped_masters.add(path)
+        for pipe in self._pipes:
+            pipe.kill()
+        if self._asks:
+            hang_up(self._asks)
+            self._stem.with_suffix(".ask").unlink(missing_ok=True)
+
+    def _start(self, *sharing: str) -> ProgramPipe:
+        options = [*_OPTIONS, f"ConnectTimeout={dial.patience(self._host):.0f}"]
+        if not self._host.get("stricthostkeychecking"):  # `no` would let a changed key through
+            options.append("StrictHostKeyChecking=accept-new")
+        if self._control:
+            options += [*sharing, f'ControlPath="{self._control}"']
+        flags = [f"-o{option}" for option in options]
+        pipe = _SshPipe(["ssh", "-T", *flags, *self._host.address.arguments, "sh"], self._env)
+        self._pipes = [*(old for old in self._pipes if old.is_running), pipe]
+        return pipe
+
+    def _await_login(self, pipe: ProgramPipe) -> None:
+        """A master's socket appears once it has logged in; otherwise the shell must show it."""
+        patience = _LOGIN_STEPS * dial.patience(self._host)
+        if not self._control:
+            with contextlib.suppress(OSError):
+                pipe.write(b"echo\n")
+        while not select.select([pipe.socket], [], [], 0.02)[0]:
+            if self._unanswered:
+                raise self._unanswered
+            if self._control and self._control.exists():
+                return
+            if (since := self._busy_at) and time.monotonic() - since > patience:
+                raise LinkError(f"no answer for {patience:.0f} s while logging in")
+        with contextlib.suppress(OSError):
+            if pipe.socket.recv(1, socket.MSG_PEEK):
+                return
+        status, stderr = pipe.ending()
+        if status is None:
+            raise self._unanswered or failure(f"ssh {self._host.address.alias}", stderr)
+
+    def _user_has_master(self) -> bool:
+        path = self._host.get("controlpath")
+        if not path or path in _dropped_masters:
+            return False
+        starts_one = self._host.get("controlmaster") and self._host.get("controlpersist")
+        return bool(starts_one) or b"pid=" in self._check_master()
+
+    def _check_master(self, *flags: str) -> bytes:
+        argv = ["ssh", "-O", "check", *flags, *self._host.address.arguments]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+            return done.stderr
+        return b""
+
+    def _listen_for_prompts(self) -> None:
+        path = str(self._stem.with_suffix(".ask"))
+        self._asks = private.listen(Path(path))
+        self._env |= {
+            "SSH_ASKPASS": str(Path(__file__).with_name("askpass.sh")),
+            "SSH_ASKPASS_REQUIRE": "force",
+            "DISPLAY": self._env.get("DISPLAY") or "none",  # what forces it before OpenSSH 8.4
+            "RVCE_ASKPASS_PYTHON": sys.executable,
+            "RVCE_ASKPASS_SOCKET": path,
+        }
+        threading.Thread(target=self._serve_prompts, args=[self._asks], daemon=True).start()
+
+    def _serve_prompts(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                asker, _ = listener.accept()
+            except OSError:
+                return
+            with asker, asker.makefile("rb") as reader, contextlib.suppress(OSError):
+                style, _, prompt = reader.read().replace(b"\r", b"").partition(b"\n")
+                asker.sendall(self._answer(style, printable(prompt, keep="\n")))
+
+    def _answer(self, style: bytes, prompt: str) -> bytes:
+        if style == b"none":  # such as "touch your token"
+            self._user.tell(prompt)
+            return b""
+        self._busy_at = None
+        answer = self._user.ask(prompt, secret=style != b"confirm" and "yes/no" not in prompt)
+        self._busy_at = time.monotonic()
+        if answer is not None:
+            return os.fsencode(answer) + b"\n"
+        if "passphrase" not in prompt:  # ssh would go on to send empty passwords
+            self._unanswered = no_terminal(self._host.address.alias, prompt)
+            self._pipes[-1].kill()
+        return b""
+
+
+class _SshPipe(ProgramPipe):
+    def ending(self) -> Ending:
+        status, stderr = super().ending()
+        return Ending(None if status == _SSH_FAILED else status, stderr)
+
+
+def failure(program: str, stderr: bytes) -> LinkError | LoginError:
+    """ssh has one exit status for every failure, so only its words tell a refusal."""
+    if _REFUSAL.search(stderr):
+        return LoginError(f"{program} could not log in:\n{shown(stderr)}")
+    return LinkError(last_line(stderr) or "the link closed")

@@ -1,0 +1,65 @@
+"""Every transport by name, and what `auto` means."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rvce.core.errors import RvceError, UsageError
+from rvce.link.transport import Connection, RemoteSettings, Transport, User
+
+if TYPE_CHECKING:
+    from rvce.link.ssh.config import Host
+
+BUILT_IN = ("auto", "paramiko", "openssh")
+_PLUG_INS = "rvce.transports"
+
+
+def is_ssh(settings: RemoteSettings) -> bool:
+    return settings.transport in BUILT_IN and settings.host != "local"
+
+
+def connect(settings: RemoteSettings, user: User, host: Host | None = None) -> Connection:
+    """`host` saves resolving an alias again."""
+    from rvce.link import programs
+
+    if is_ssh(settings):
+        return _connect_ssh(settings, user, host)
+    if settings.transport in BUILT_IN:
+        return programs.Local()
+    if settings.transport == "command":
+        return programs.Command(settings)
+    return _connect_plug_in(settings, user)
+
+
+def _connect_ssh(settings: RemoteSettings, user: User, host: Host | None) -> Connection:
+    from rvce.link.ssh import builtin, config
+
+    if settings.transport == "openssh" and not config.has_openssh():
+        raise UsageError("`transport = openssh` needs the program ssh, which is not on PATH")
+    host = host or config.resolve(settings.host)
+    may_fall_back = settings.transport == "auto" and config.has_openssh()
+    if settings.transport != "openssh":
+        try:
+            return builtin.Paramiko(host, user, gives_way=may_fall_back)
+        except config.NeedsOpenSSHError:
+            if not may_fall_back:
+                raise
+    from rvce.link.ssh.openssh import OpenSSH
+
+    return OpenSSH(host, user)
+
+
+def _connect_plug_in(settings: RemoteSettings, user: User) -> Connection:
+    from importlib.metadata import entry_points
+
+    name, installed = settings.transport, entry_points(group=_PLUG_INS)
+    if name not in installed.names:
+        known = ", ".join([*BUILT_IN, "command", *sorted(installed.names)])
+        raise UsageError(f"there is no transport `{name}`. Install its plug-in, or use: {known}")
+    try:
+        transport: Transport = installed[name].load()
+        return transport(settings, user)
+    except RvceError:
+        raise
+    except Exception as error:
+        raise RvceError(f"the transport plug-in `{name}` failed: {error!r}") from error
