@@ -40,7 +40,7 @@ def start_agent(
         with _Dialogue(connection, settings) as dialogue:
             dialogue.say(scripts.greeting(bundle.name, settings.python, reinstall=reinstall))
             if dialogue.hear("ready", "new") == ["new"]:
-                _install(dialogue, bundle, progressed)
+                _install(dialogue, bundle, settings.python, progressed)
             return dialogue.pipe
 
     try:
@@ -51,7 +51,9 @@ def start_agent(
     return attempt(reinstall=True)  # sites purge old files, and may have taken some of the agent's
 
 
-def _install(dialogue: _Dialogue, bundle: Bundle, progressed: Callable[[], None]) -> None:
+def _install(
+    dialogue: _Dialogue, bundle: Bundle, python: str | None, progressed: Callable[[], None]
+) -> None:
     import ast
 
     from rvce.link import minify, packing
@@ -60,7 +62,7 @@ def _install(dialogue: _Dialogue, bundle: Bundle, progressed: Callable[[], None]
     packed = {"lzma": _xz(archive), "zlib": zlib.compress(archive, 9)}
     installer = ast.unparse(minify.minify(Path(__file__).with_name("installer.py").read_bytes()))
     tags = (f"{len(data)}-{zlib.crc32(data):x}" for data in packed.values())
-    dialogue.say(scripts.installation(installer, *tags))
+    dialogue.say(scripts.installation(bundle.name, python, installer, tags))
     _, codec, offset = dialogue.hear("send")
     dialogue.patience += _ONE_SLOW_PACKET
     threading.Thread(target=dialogue.say, args=[packed[codec][int(offset) :]], daemon=True).start()

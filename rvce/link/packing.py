@@ -14,7 +14,13 @@ from rvce.link.minify import minify
 
 BASE = "base"
 
-_PARTS = ("rvce_server.backends.cluster", "rvce_server.tracing", "rvce_server.parallel")
+_PARTS = (
+    "rvce_server.sharing",
+    "rvce_server.scheduler.survey",
+    "rvce_server.backends.cluster",
+    "rvce_server.tracing",
+    "rvce_server.parallel",
+)
 _REQUESTS = "rvce_server.requests."
 _ALWAYS = {"rvce_server.agent", f"{_REQUESTS}cycle", f"{_REQUESTS}jobs"}
 

@@ -1,6 +1,6 @@
 """What is said to the far end's `sh` to start the agent.
 
-The login shell, whichever it is, only runs the word `sh`; these lines go to its standard input.
+The login shell, whichever it is, only has to start `sh`, which then reads these lines.
 A shell may read ahead, so nothing follows a line until that line has been answered. Answers look
 like `<rvce WORDS>`, and whatever else is printed is noise.
 """
@@ -8,6 +8,7 @@ like `<rvce WORDS>`, and whatever else is printed is noise.
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterable
 
 # Leaves a usable interpreter in $p, which is the user's choice if that is set.
 _FIND_PYTHON = """\
@@ -34,14 +35,18 @@ START = _FIND_PYTHON + _RUN
 def greeting(agent: str, python: str | None, *, reinstall: bool = False) -> bytes:
     """Starts the agent if it is there. This is all that an ordinary connection sends."""
     start = "" if reinstall else '[ -r "$a/start" ]&&. "$a/start";'
-    line = f'p={_path(python)} a=${{RVCE_HOME:-~/.rvce}}/agent/{agent};{start}echo "<rvce new>"\n'
-    return line.encode()
+    return f'{_variables(agent, python)};{start}echo "<rvce new>"\n'.encode()
 
 
-def installation(installer: str, lzma_tag: str, zlib_tag: str) -> bytes:
+def installation(agent: str, python: str | None, installer: str, tags: Iterable[str]) -> bytes:
     """One compound command, so that the shell has read all of it before any of it runs."""
-    install = f'"$p" -ISXutf8 -c {shlex.quote(installer)} "$a" {lzma_tag} {zlib_tag}'
-    return f'{{ {_FIND_PYTHON}{install}&&. "$a/start";exit;}}\n'.encode()
+    install = f'"$p" -ISXutf8 -c {shlex.quote(installer)} "$a" {" ".join(tags)}'
+    commands = f'{_variables(agent, python)}\n{_FIND_PYTHON}{install}&&. "$a/start";exit'
+    return f"{{ {commands};}}\n".encode()
+
+
+def _variables(agent: str, python: str | None) -> str:
+    return f"p={_path(python)} a=${{RVCE_HOME:-~/.rvce}}/agent/{agent}"
 
 
 def _path(path: str | None) -> str:

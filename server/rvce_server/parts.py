@@ -52,7 +52,8 @@ def _index() -> list[str]:
 
 
 def _part_of(module: str) -> str | None:
-    return next((part for part in _index() if f"{module}.".startswith(f"{part}.")), None)
+    holders = [part for part in _index() if f"{module}.".startswith(f"{part}.")]
+    return max(holders, key=len, default=None)
 
 
 def _install(request: InstallPart, context: Context) -> Done:

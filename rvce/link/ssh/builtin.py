@@ -32,6 +32,7 @@ _SMALL_PACKET, _FULL_PACKET = 8178, 32690
 _PROVED_AFTER = 2 << 20
 _WINDOW = 16 << 20  # never the bottleneck: the channel above has flow control of its own
 _MOST_JUMPS = 8
+_SAFE_IN_ANY_SHELL = re.compile(rb"[^'!\\\n]+\n")  # within single quotes
 
 
 class Paramiko:
@@ -43,7 +44,6 @@ class Paramiko:
         self._proxy: ProgramPipe | None = None
         self._jump: Paramiko | None = None
         self._patience = dial.patience(host)
-        self.sent = 0
         try:
             self._log_in(host, user, jumps)
         except BaseException:
@@ -51,12 +51,8 @@ class Paramiko:
             raise
 
     def open_shell(self) -> Pipe:
-        from rvce.link.ssh.engine import CHANNEL_REQUEST
-
         assert self._engine
-        channel = self._open_channel("session", None, _SMALL_PACKET)
-        self._engine.send(CHANNEL_REQUEST, channel.remote_chanid, "exec", True, "sh")
-        return _ChannelPipe(channel, self)
+        return _ChannelPipe(self._open_channel("session", None, _SMALL_PACKET), self._engine)
 
     def close(self) -> None:
         if self._jump:
@@ -149,8 +145,9 @@ def _last_hop(route: str) -> Host:
 
 
 class _ChannelPipe:
-    def __init__(self, channel: Channel, connection: Paramiko) -> None:
-        self._channel, self._connection = channel, connection
+    def __init__(self, channel: Channel, engine: Engine) -> None:
+        self._channel, self._engine = channel, engine
+        self._started = False
 
     def read(self) -> bytes:
         try:
@@ -159,9 +156,9 @@ class _ChannelPipe:
             return b""
 
     def write(self, data: bytes) -> None:
-        start = 0
+        start = 0 if self._started else self._start_shell(data)
         while start < len(data):
-            size = _SMALL_PACKET if self._connection.sent < _PROVED_AFTER else _FULL_PACKET
+            size = _SMALL_PACKET if self._engine.data_sent < _PROVED_AFTER else _FULL_PACKET
             try:
                 sent = self._channel.send(data[start : start + size])
             except EOFError:
@@ -169,7 +166,7 @@ class _ChannelPipe:
             if not sent:
                 raise BrokenPipeError("the connection closed")
             start += sent
-            self._connection.sent += sent
+            self._engine.data_sent += sent
 
     def close(self) -> None:
         # Saying so to the far end could wait for ever on a silent link.
@@ -180,6 +177,16 @@ class _ChannelPipe:
         channel.status_event.wait(10)
         stderr = channel.in_stderr_buffer.empty()
         return Ending(channel.exit_status if channel.exit_status >= 0 else None, stderr)
+
+    def _start_shell(self, first: bytes) -> int:
+        """sshd takes no input until it has answered the exec, so the first line rides with that.
+
+        Returns how much of `first` has gone.
+        """
+        self._started = True
+        rides = _SAFE_IN_ANY_SHELL.fullmatch(first)
+        self._engine.execute(self._channel, b"sh -c '%s;exec sh'" % first[:-1] if rides else b"sh")
+        return len(first) if rides else 0
 
     def _close(self) -> None:
         with contextlib.suppress(EOFError, OSError):

@@ -23,7 +23,7 @@ from rvce.link.transport import LinkError
 
 Field = str | bytes | bool | int
 
-SERVICE_REQUEST, SERVICE_ACCEPT, CHANNEL_REQUEST = 5, 6, 98
+SERVICE_REQUEST, SERVICE_ACCEPT, _CHANNEL_REQUEST = 5, 6, 98
 AUTH_REQUEST, AUTH_FAILURE, AUTH_SUCCESS, AUTH_BANNER = range(50, 54)
 AUTH_CONTINUE, AUTH_ANSWERS = 60, 61
 CLOSED = 0  # not a message: the connection has ended
@@ -62,6 +62,7 @@ class Engine(paramiko.Transport):
         super().__init__(end)
         self._host = host
         self._replies = _LoginReplies()
+        self.data_sent = 0
         self.farewell: str | None = None  # why the server hung up, if it said
         base: Any = self
         base.auth_handler = self._replies
@@ -90,7 +91,7 @@ class Engine(paramiko.Transport):
         self.start_client(done)
         if not done.wait(patience):
             raise LinkError(f"no answer for {patience:.0f} s in SSH's handshake")
-        if not self.active:
+        if not self.is_active():
             if isinstance(self.get_exception(), paramiko.ssh_exception.IncompatiblePeer):
                 raise NeedsOpenSSHError(self._host.address.alias, "an algorithm")
             raise LinkError("the link closed in SSH's handshake")
@@ -98,6 +99,10 @@ class Engine(paramiko.Transport):
     def send(self, kind: int, *fields: Field) -> None:
         with contextlib.suppress(EOFError, OSError):  # the reply will say that it closed
             self._send_user_message(message(kind, *fields))  # type: ignore[attr-defined]
+
+    def execute(self, channel: paramiko.Channel, command: bytes) -> None:
+        """Does not wait. If the server refuses, paramiko closes the channel."""
+        self.send(_CHANNEL_REQUEST, channel.remote_chanid, "exec", True, command)
 
     def login_reply(self, patience: float) -> Reply:
         try:

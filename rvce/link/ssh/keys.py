@@ -12,16 +12,18 @@ import socket
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from paramiko.agent import AgentSSH
+from paramiko.pkey import UnknownKeyType
 
 from rvce.link.ssh.config import Host
 
 _MAGIC = b"openssh-key-v1\0"
-_UNREADABLE = (ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType)
+_UNREADABLE = (ValueError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType)
 _unlocked: dict[bytes, paramiko.PKey] = {}  # by the content of the file
 
 
@@ -44,7 +46,7 @@ class Identity:
         try:
             content = self.source.read_bytes()
             if content not in _unlocked:
-                secret = os.fsencode(passphrase) if passphrase else None
+                secret: Any = os.fsencode(passphrase) if passphrase else None
                 _unlocked[content] = paramiko.PKey.from_path(self.source, secret)
         except TypeError:
             raise LockedError from None
@@ -88,8 +90,8 @@ def _agent_keys(host: Host) -> Iterator[list[paramiko.AgentKey]]:
         with contextlib.suppress(OSError, paramiko.SSHException):  # as ssh does, go on without
             if host.allows("identityagent"):
                 keys = list(_open_agent(host, stack).get_keys())
-        for key in keys:
-            key.inner_key = None  # or paramiko would name a certificate's bare key to the agent
+        for key in keys:  # or paramiko would name a certificate's bare key to the agent
+            key.inner_key = None  # type: ignore[attr-defined]
         yield keys
 
 

@@ -1,0 +1,78 @@
+"""What the link costs by itself, over a real sshd: logging in, borrowing, and carrying bytes."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+from rvce.client.session import Session
+from rvce.core.messages.probe import Echo
+from rvce.core.remote import RemoteSettings
+from rvce.core.wire.channel import Channel
+from rvce.link import connect
+from tests.support.link import PROFILES
+from tests.support.rig import HOST, Rig
+
+REMOTE = RemoteSettings(host=HOST)
+BULK = 512 << 20
+
+
+def measure(rig: Rig, action: Callable[[], object]) -> tuple[float, int]:
+    carried, began = rig.link.total, time.monotonic()
+    action()
+    return time.monotonic() - began, rig.link.total - carried
+
+
+def borrow() -> None:
+    connect.open_agent(REMOTE, print, lambda: None).release()
+
+
+def upload(channel: Channel) -> None:
+    block = os.urandom(1 << 20)
+    for _ in range(BULK // len(block)):
+        channel.send_data(block)  # the agent drops data that belongs to no request
+    channel.send(Echo())
+    channel.receive(Echo)
+
+
+def rows(rig: Rig) -> Iterator[tuple[str, str, str]]:
+    _, installing = measure(rig, borrow)
+    connect.disconnect(REMOTE)
+    rig.link.profile = PROFILES["satellite"]
+    seconds, cold = measure(rig, borrow)
+    yield "the agent, once for each version", f"{installing - cold:,} B", "80,000 B"
+    yield "login to a ready agent, 600 ms", f"{seconds:.2f} s, {cold:,} B", "5.2 s, 5,600 B"
+    seconds, warm = measure(rig, borrow)
+    yield "borrowing the kept agent", f"{seconds * 1000:.1f} ms, {warm} B", "10 ms, 0 B"
+
+    def reconnect() -> None:
+        for _ in range(10):
+            stream = connect.open_agent(REMOTE, print, lambda: None)
+            rig.link.cut()
+            stream.read()
+            stream.close()
+
+    rig.link.profile = PROFILES["mobile"]
+    borrow()
+    seconds, _ = measure(rig, reconnect)  # the first of the ten is the kept one
+    yield "reconnecting after a cut, 150 ms", f"{seconds / 9:.2f} s", "1.2 s"
+
+    rig.link.profile = PROFILES["open"]
+    with Session(REMOTE) as session:
+        session.call(Echo(), Echo)
+        seconds, carried = measure(rig, lambda: session.converse(upload))
+    figure = f"{BULK / seconds / 1e6:.0f} MB/s, {carried / BULK - 1:.3%} overhead"
+    yield "512 MiB upwards, open link", figure, "80 MB/s, 0.2%"
+
+
+def main() -> None:
+    print("| what | measured | target |\n|---|---|---|")
+    with Rig() as rig, mock.patch.dict(os.environ, rig.env, clear=True):
+        for row in rows(rig):
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
