@@ -57,7 +57,7 @@ def append(home: Path, entries: Iterable[AuditEntry]) -> None:
             number += 1
             digest = digest_of(new, number, digest)
             last = dataclasses.replace(new, number=number, digest=digest)
-            segments.setdefault(_segment(folder, number), []).append(last)
+            segments.setdefault(segment_of(folder, number), []).append(last)
         for path, chained in segments.items():
             journal.append(path, *chained)
             journal.rewrite(folder / "head", chained[-1], flush=False)
@@ -77,7 +77,7 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-def _segment(folder: Path, number: int) -> Path:
+def segment_of(folder: Path, number: int) -> Path:
     return folder / f"log.{(number - 1) // _SEGMENT_ENTRIES:06}"
 
 

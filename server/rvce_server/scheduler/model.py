@@ -28,6 +28,7 @@ class Request:
     urgent: bool = False  # `rvce job start`
     not_before: float = 0
     blocked: str = ""  # why it may not start yet: a hold, or a dependency
+    held: bool = False
     volume: str = ""  # the workspace's filesystem,
     room: int = 0  # and the bytes that are free there
 
@@ -78,7 +79,13 @@ class Loaded(NamedTuple):
     load: float
 
 
-Event = Union[Submitted, Withdrawn, Declared, Ended, Configured, Loaded]
+class Paused(NamedTuple):
+    """Nothing starts, for this reason, until one comes with none."""
+
+    reason: str
+
+
+Event = Union[Submitted, Withdrawn, Declared, Ended, Configured, Loaded, Paused]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ import dataclasses
 from collections import Counter
 
 from rvce.core.queues import Queue, QueueConfig
-from rvce.core.text import duration_text
 from rvce_server.scheduler import model, reasons
 from rvce_server.scheduler.ledger import CPUS, LIMITS, Ledger, Reservation, cpus_of, end_of
 from rvce_server.scheduler.model import Action, Event, Grant, Hold, Request, Start, job_of
@@ -27,6 +26,7 @@ class Scheduler:
         self.waiting = Waiting()
         self.head: str | None = None
         self._now = self._load = 0.0
+        self._paused = ""
         self._turn = 0
         self._turns: dict[Party, float] = {}  # when each was last served
         self._shares: Counter[Party] = Counter()  # the CPUs that its turns hold now
@@ -48,7 +48,7 @@ class Scheduler:
         if request.blocked:
             return request.blocked
         if request.not_before > self._now:
-            return f"starts in {duration_text(request.not_before - self._now)}"
+            return reasons.too_early(request)
         if barred := self._barred(entry):
             return barred
         if lacking := self.ledger.lacking(request, entry.amounts):
@@ -71,6 +71,8 @@ class Scheduler:
             self.ledger.config = event.config
         elif isinstance(event, model.Loaded):
             self._load = event.load
+        elif isinstance(event, model.Paused):
+            self._paused = event.reason
         elif (grant := self._release(event.id)) and event.outcome:
             return self._count_outcome(grant.request, event.outcome)
         return []
@@ -129,8 +131,8 @@ class Scheduler:
         if impossible := reasons.impossible(self.ledger, request, entry.amounts):
             return impossible
         if self._load > (limit := config.resources.max_load or self._load):
-            return f"the load is {self._load:.1f}, over the limit of {limit:g}"
-        return ""
+            return f"the machine's load is over the limit of {limit:g}"
+        return self._paused
 
     def _queue(self, request: Request) -> Queue:
         """The jobs of a queue that has been dropped run on, with no limits."""
@@ -162,8 +164,7 @@ class Scheduler:
         reason = reasons.failing(ended, count, outcome)
         alike = [e for e in self.waiting if (e.request.user, e.request.name) == family]
         for entry in alike:
-            self.waiting.add(dataclasses.replace(entry.request, blocked=reason))
-            self.waiting.jobs[job_of(entry.request.id)][entry.request.id].units = entry.units
+            self.waiting.add(dataclasses.replace(entry.remainder(), blocked=reason))
         return [Hold(job, reason) for job in dict.fromkeys(job_of(e.request.id) for e in alike)]
 
 

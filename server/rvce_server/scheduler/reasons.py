@@ -1,6 +1,11 @@
-"""The words for why a job waits, or can never run."""
+"""The words for why a job waits, or can never run.
+
+They hold no countdown or reading, since each change of words crosses the link to whoever follows.
+"""
 
 from __future__ import annotations
+
+import time
 
 from rvce.core.text import plural, size_text, some
 from rvce_server.scheduler.ledger import LIMITS, Amounts, Ledger, Resource
@@ -37,6 +42,10 @@ def impossible(ledger: Ledger, request: Request, amounts: Amounts) -> str:
     if asked.gpu_type and asked.gpu_type.lower() not in (has.gpu_type or "").lower():
         return f"needs {asked.gpu_type} GPUs, and this machine's are {has.gpu_type or 'of no type'}"
     return ""
+
+
+def too_early(request: Request) -> str:
+    return time.strftime("waits until %Y-%m-%d %H:%M:%S UTC", time.gmtime(request.not_before))
 
 
 def failing(request: Request, count: int, outcome: str) -> str:

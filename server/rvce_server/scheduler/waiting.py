@@ -7,6 +7,7 @@ lane is ever considered. One that is blocked, or whose time has not come, stands
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import heapq
 from collections import deque
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from rvce_server.scheduler.model import Request, job_of
 
 class Entry:
     def __init__(self, request: Request) -> None:
-        self.request = request
+        self.request = dataclasses.replace(request, tasks=()) if request.tasks else request
+        self._tasks = request.tasks
         self.amounts = demand(request)
         self.units = deque([f"{request.id}_{task}" for task in request.tasks] or [request.id])
         self.age = (request.submitted, len(request.id), request.id)
@@ -26,6 +28,10 @@ class Entry:
             *(request.priority, request.urgent, asked.time, asked.needs, asked.gpu_type),
             *self.amounts.items(),
         )
+
+    def remainder(self) -> Request:
+        """The request, without the tasks that have started."""
+        return dataclasses.replace(self.request, tasks=self._tasks[-len(self.units) :])
 
     def __lt__(self, other: Entry) -> bool:
         return self.age < other.age
