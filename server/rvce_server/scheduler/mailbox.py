@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class _Agent:
     KIND: ClassVar[str] = "agent"
+    round: int
     worker: tuple[str, ...]
 
 
@@ -49,8 +50,9 @@ def stop_mark(home: Path) -> Path:
 
 
 def pin_agent(job: Job) -> None:
-    """The job keeps the agent that calls this, whichever one the launcher comes from."""
-    journal.rewrite(job.folder / "agent", _Agent(_own_worker()), flush=False)
+    """The job keeps the first agent that calls this, whichever one the launcher comes from."""
+    if not any(pin.round == job.round for pin in journal.read(job.folder / "agent", [_Agent])):
+        journal.rewrite(job.folder / "agent", _Agent(job.round, _own_worker()), flush=False)
 
 
 def worker_command(job: Job) -> tuple[str, ...]:

@@ -1,0 +1,198 @@
+"""`rvce queue`, `rvce hosts` and `rvce server`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
+from rvce.cli.durations import seconds
+from rvce.cli.table import print_table
+from rvce.cli.terminal import say
+from rvce.client.queues import QueueClient
+from rvce.core.messages.queues import ServerStatus
+from rvce.core.queues import HostInfo, Queue, QueueInfo
+from rvce.core.text import duration_text, plural, printable, size_text, some
+
+ReasonOption = Annotated[str, typer.Option(help="Why, for the audit log.", show_default=False)]
+
+_SWITCHES = {
+    "start": "Let a stopped queue start jobs again.",
+    "stop": "Start no more jobs from a queue. It still accepts them, and running ones go on.",
+    "enable": "Let a disabled queue accept jobs again.",
+    "disable": "Refuse new jobs for a queue. Those that it has still run.",
+}
+_SERVER_STATES = {
+    "running": "running",
+    "idle": "not running; it starts when a job needs it",
+    "stopped": "stopped, until the next job or `rvce server start`",
+    "away": "shared, but not running; its owner must run `rvce server start --shared`",
+}
+
+
+def register(app: typer.Typer) -> None:
+    queue = typer.Typer(no_args_is_help=True, help="List, configure, stop and start queues.")
+    queue.command("list")(list_queues)
+    queue.command()(apply)
+    for verb, text in _SWITCHES.items():
+        queue.command(verb, help=text)(_switch(verb))
+    app.add_typer(queue, name="queue")
+    app.command()(hosts)
+    server = typer.Typer(no_args_is_help=True, help="Look after the far end's scheduler and disk.")
+    for command in (status, start, stop, clean):
+        server.command()(command)
+    app.add_typer(server, name="server")
+
+
+def list_queues(
+    file: FileOption = None, host: HostOption = None, as_json: JsonOption = False
+) -> None:
+    """Show the queues, their limits, and how many jobs each has."""
+    with open_session(file, host, as_json) as session:
+        _show_queues(QueueClient(session).queues(), as_json)
+
+
+def apply(
+    queue_file: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="The queue file.")],
+    reason: ReasonOption = "",
+    file: FileOption = None,
+    host: HostOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replace the machine's resources, queues and roles with those of a queue file."""
+    with open_session(file, host, as_json) as session:
+        _show_queues(QueueClient(session).apply(queue_file, reason), as_json)
+
+
+def _switch(verb: str) -> Callable[..., None]:
+    def command(
+        names: Annotated[list[str], typer.Argument(metavar="QUEUE...", help="Their names.")],
+        reason: ReasonOption = "",
+        file: FileOption = None,
+        host: HostOption = None,
+        as_json: JsonOption = False,
+    ) -> None:
+        with open_session(file, host, as_json) as session:
+            client = QueueClient(session)
+            _show_queues([client.switch(verb, name, reason) for name in names], as_json)
+
+    return command
+
+
+def hosts(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
+    """Show the machines, their load, and how much of each resource is in use."""
+    with open_session(file, host, as_json) as session:
+        found = QueueClient(session).hosts()
+    if as_json:
+        return print_json([one.to_json() for one in found])
+    titles = ("HOST", "STATE", "LOAD", "CPUS", "MEMORY", "GPUS", "LICENCES", "LABELS", "REASON")
+    return print_table(titles, map(_host_row, found))
+
+
+def status(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
+    """Show whether the scheduler runs, and who shares it. This starts nothing."""
+    with open_session(file, host, as_json) as session:
+        _show_server(QueueClient(session).server("status"), as_json)
+
+
+def start(
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Serve every account on the machine, until stopped.")
+    ] = False,
+    file: FileOption = None,
+    host: HostOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start the scheduler. A private one also starts by itself, and leaves when idle."""
+    with open_session(file, host, as_json) as session:
+        _show_server(QueueClient(session).server("start", shared), as_json)
+
+
+def stop(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
+    """Stop the scheduler. Running jobs go on, and waiting ones keep their place."""
+    with open_session(file, host, as_json) as session:
+        _show_server(QueueClient(session).server("stop"), as_json)
+
+
+def clean(
+    older_than: Annotated[
+        str, typer.Option(metavar="DURATION", help="Remove fetched jobs that ended this long ago.")
+    ] = "30d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    file: FileOption = None,
+    host: HostOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove caches, agents that nothing uses, and old jobs whose results have been fetched."""
+    age = seconds("--older-than", older_than)
+    with open_session(file, host, as_json) as session:
+        swept = QueueClient(session).clean(age, dry_run)
+    total = sum(item.size for item in swept)
+    if as_json:
+        removed = list(map(dataclasses.asdict, swept))
+        return print_json({"dry_run": dry_run, "bytes": total, "removed": removed})
+    rows = []
+    for kind in ("agent", "cache", "job"):
+        if items := [item for item in swept if item.kind == kind]:
+            size = size_text(sum(item.size for item in items))
+            rows.append((plural(len(items), kind), size, some([item.name for item in items])))
+    if rows:
+        print_table(("WHAT", "SIZE", "WHICH"), rows)
+    done = "would free" if dry_run else "freed"
+    return say(f"{done} {size_text(total)}" if swept else "nothing to clean")
+
+
+def _show_queues(queues: Sequence[QueueInfo], as_json: bool) -> None:
+    if as_json:
+        return print_json([queue.to_json() for queue in queues])
+    titles = ("QUEUE", "STATE", "RUNNING", "WAITING", "SETTINGS")
+    rows = [
+        (q.name, _state(q.settings), q.running, q.waiting, _settings(q.settings)) for q in queues
+    ]
+    return print_table(titles, rows)
+
+
+def _state(queue: Queue) -> str:
+    return (
+        ",".join(["stopped"] * (not queue.started) + ["disabled"] * (not queue.enabled)) or "open"
+    )
+
+
+def _settings(queue: Queue) -> str:
+    shown = vars(queue) | {"max_time": queue.max_time and duration_text(queue.max_time)}
+    words = [
+        f"{key.replace('_', '-')}={value}"
+        for key, value in shown.items()
+        if value and not isinstance(value, bool)
+    ]
+    return " ".join(["default"] * queue.default + words)
+
+
+def _host_row(host: HostInfo) -> tuple[object, ...]:
+    def share(used: int | None, has: int | None, text: Callable[[int], str] = str) -> str:
+        return "" if not has else text(has) if used is None else f"{text(used)}/{text(has)}"
+
+    has, used = host.has, host.used
+    licences = [f"{name}:{used.licenses.get(name, 0)}/{n}" for name, n in has.licenses.items()]
+    return (
+        *(host.name, host.state, host.load, share(used.cpus, has.cpus)),
+        share(used.memory, has.memory, lambda size: size_text(size).replace(" ", "")),
+        *(share(used.gpus, has.gpus), ",".join(licences), ",".join(has.labels), host.reason),
+    )
+
+
+def _show_server(server: ServerStatus, as_json: bool) -> None:
+    if as_json:
+        return print_json(dataclasses.asdict(server))
+    state = _SERVER_STATES[server.state] + (f", as process {server.pid}" if server.pid else "")
+    lines = {
+        "scheduler": state,
+        "shared by": server.shared_by and f"{server.shared_by}; your role is {server.role}",
+        "jobs": f"{server.running:,} running, {server.waiting:,} waiting",
+        "home": f"{server.host}:{server.home}",
+    }
+    return print("\n".join(f"{key:10} {printable(text)}" for key, text in lines.items() if text))

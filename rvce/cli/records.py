@@ -1,0 +1,123 @@
+"""`rvce report` and `rvce audit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import time
+from typing import Annotated
+
+import typer
+
+from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
+from rvce.cli.durations import seconds
+from rvce.cli.table import print_table
+from rvce.cli.terminal import say
+from rvce.client import records
+from rvce.core.audit import AuditEntry
+from rvce.core.errors import FormatError, UsageError
+from rvce.core.messages.records import AuditCheck, Period, ReadAudit
+from rvce.core.status import Filter, iso_time
+from rvce.core.text import duration_text, plural, printable
+
+
+class By(enum.StrEnum):
+    DAY = "day"
+    WEEK = "week"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
+    app.command()(audit)
+
+
+def report(
+    by: Annotated[By, typer.Option(help="The length of a row.")] = By.DAY,
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back to go.")] = "30d",
+    project: Annotated[str | None, typer.Option(help="Only this project's jobs.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's jobs.")] = None,
+    queue: Annotated[str | None, typer.Option(help="Only this queue's jobs.")] = None,
+    name: Annotated[str | None, typer.Option(help="Only jobs with this name, or glob.")] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
+    file: FileOption = None,
+    host: HostOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show jobs, success rate, wait and run times, failures and use of the machine."""
+    if as_csv and as_json:
+        raise UsageError("give --csv or --json, not both")
+    within, only = (
+        seconds("--since", since),
+        Filter(project=project, name=name, queue=queue, user=user),
+    )
+    with open_session(file, host, as_json) as session:
+        made = records.report(session, by.value, within, only)
+    if as_json:
+        print_json(made.to_json())
+    elif as_csv:
+        print(records.report_csv(made), end="")
+    else:
+        titles = (by.upper(), "JOBS", "SUCCESS", "WAIT", "RUN", "CPU-HOURS", "USE")
+        rows = [(period.start, *_figures(period)) for period in made.periods]
+        print_table((*titles, "COMMONEST FAILURES"), [*rows, ("total", *_figures(made.total))])
+
+
+def _figures(period: Period) -> tuple[object, ...]:
+    shares = period.success_rate, period.machine_use
+    success, use = (None if share is None else f"{share:.0%}" for share in shares)
+    times = (None if t is None else duration_text(t) for t in (period.mean_wait, period.mean_run))
+    failures = "; ".join(f"{reason} ({count:,})" for reason, count in period.failures)
+    return period.jobs, success, *times, f"{period.cpu_hours:.2f}", use, failures
+
+
+def audit(
+    subject: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Only this job, task or queue.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(help="Only what this account or token did.")] = None,
+    action: Annotated[str | None, typer.Option(help="Only this action, such as cancel.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DURATION", help="How far back.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many of the newest; 0 for all.")] = 200,
+    verify: Annotated[bool, typer.Option("--verify", help="Check the whole chain.")] = False,
+    digest: Annotated[
+        str | None,
+        typer.Option(help="With --verify: also look for this digest of an earlier check."),
+    ] = None,
+    file: FileOption = None,
+    host: HostOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show who submitted, scheduled, controlled or reconfigured what, when and why."""
+    within = seconds("--since", since) if since else None
+    with open_session(file, host, as_json) as session:
+        if verify or digest:
+            return _show_check(records.verify(session, digest), as_json)
+        entries = records.audit(session, ReadAudit(limit, None, subject, user, action, within))
+    if as_json:
+        print_json(list(map(_entry_json, entries)))
+    else:
+        titles = ("ENTRY", "WHEN", "WHO", "ACTION", "SUBJECT", "REASON", "DETAIL")
+        print_table(titles, map(_entry_row, entries))
+    if limit and len(entries) == limit:
+        say(f"these are the newest {limit:,}; --limit 0 shows all")
+    return None
+
+
+def _entry_json(entry: AuditEntry) -> dict[str, object]:
+    document = {"number": entry.number, **vars(entry), "at": iso_time(entry.at)}
+    return {key: value or None for key, value in document.items() if key != "digest"}
+
+
+def _entry_row(entry: AuditEntry) -> tuple[object, ...]:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.at))
+    return entry.number, when, entry.actor, entry.action, entry.subject, entry.reason, entry.detail
+
+
+def _show_check(check: AuditCheck, as_json: bool) -> None:
+    if as_json:
+        print_json({"intact": not check.problems, **dataclasses.asdict(check)})
+    elif not check.problems:
+        last = f"; the last digest is {printable(check.digest)}" if check.digest else ""
+        print(f"the audit log is intact: {plural(check.entries, 'record')}{last}")
+    if check.problems:
+        raise FormatError("\n  ".join(["the audit log is not as it was written:", *check.problems]))

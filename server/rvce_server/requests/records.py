@@ -1,0 +1,34 @@
+"""The audit log and reports."""
+
+from __future__ import annotations
+
+import time
+
+from rvce.core.messages import records as messages
+from rvce_server import listing
+from rvce_server.backends import base
+from rvce_server.context import Context, Handlers
+from rvce_server.store.store import Store
+from rvce_server.upkeep import chain, report
+
+
+def _read_audit(request: messages.ReadAudit, context: Context) -> messages.AuditPage:
+    return messages.AuditPage(chain.read(context.home, request))
+
+
+def _verify_audit(request: messages.VerifyAudit, context: Context) -> messages.AuditCheck:
+    return chain.verify(context.home, request.digest)
+
+
+def _make_report(request: messages.MakeReport, context: Context) -> messages.Report:
+    store, cpus = Store(context.home), None
+    if request.backend in (None, "builtin"):
+        cpus = base.load("builtin", store).hosts()[0].has.cpus
+    return report.make(listing.rows(store), request, cpus, time.time())
+
+
+HANDLERS: Handlers = {
+    messages.ReadAudit: _read_audit,
+    messages.VerifyAudit: _verify_audit,
+    messages.MakeReport: _make_report,
+}

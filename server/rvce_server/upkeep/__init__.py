@@ -1,0 +1,1 @@
+"""Looking after a server: its daemons, its disk, and its records. It travels on first use."""
