@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 
@@ -32,7 +33,7 @@ def compose(sections: Mapping[str, object]) -> str:
 def _lines(kind: str, body: object) -> list[str]:
     if isinstance(body, Mapping) and kind in ("send", "fetch"):
         return [
-            _quoted(str(source), wild=True) + (f" -> {_quoted(str(target))}" if target else "")
+            _source(str(source)) + (f" -> {_quoted(str(target), '=>:')}" if target else "")
             for source, target in body.items()
         ]
     if isinstance(body, Mapping):
@@ -49,7 +50,7 @@ def _value(kind: str, key: str, value: object) -> str:
         return str(value) if kind == "sweep" and key != "from" else _quoted(_scalar(value))
     if kind in ("job", "remote") and values.fold(key) in ("extra", "command"):
         return shlex.join(map(str, items))
-    return ", ".join(_quoted(_scalar(item), listed=True) for item in items)
+    return ", ".join(_quoted(_scalar(item), ",[] ") for item in items)
 
 
 def _as_list(value: object) -> list[object] | None:
@@ -64,16 +65,30 @@ def _scalar(value: object) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
-def _quoted(text: str, listed: bool = False, wild: bool = False) -> str:
-    """A source's wildcards stay outside the quotes."""
-    special = '#"' + (",[] " if listed else "" if not wild else ";=>")
-    if text and text == text.strip() and not any(sign in text for sign in special):
-        return _one_line(text)
-    text = '"{}"'.format(_one_line(text).replace('"', '""'))
-    return text.replace("*", '"*"').replace('""*', "*").replace('*""', "*") if wild else text
+def _quoted(text: str, special: str = "") -> str:
+    plain = text and text == text.strip() and not any(sign in text for sign in f'#"{special}')
+    return _one_line(text) if plain else _in_quotes(text)
+
+
+def _in_quotes(text: str) -> str:
+    return '"{}"'.format(_one_line(text).replace('"', '""'))
+
+
+def _source(text: str) -> str:
+    """Its wildcards stay outside the quotes."""
+    parts = re.split(r"(\*+|\?|\[[^]]+\])", text)
+    parts[::2] = [part and _quoted(part, ";=>:") for part in parts[::2]]
+    return "".join(parts)
 
 
 def _one_line(text: str) -> str:
     if "\n" in text or "\r" in text:
         raise DescriptionError(f"{text[:80]!r} holds a line break, which only a script may")
     return text
+
+
+def pattern(text: str) -> str:
+    """A line of `[ignore]` that means exactly `text`."""
+    text = text.replace("${", "$${")
+    reads_as_syntax = re.match(r";|\[[^]]*(\]\s|\]?$)", text)
+    return _in_quotes(text) if reads_as_syntax else _quoted(text)

@@ -103,6 +103,7 @@ def _describe(
 ) -> Description:
     outline, scope, folder = outline_of(text, path), Scope(Mistakes(shown, text)), path.parent
     entries = outline.entries
+    scope.homes = dict.fromkeys(job.PARSERS, "[job]") | dict.fromkeys(remote.PARSERS, "[remote]")
     _note_syntax(outline, scope)
     sweep.read_params(entries("params"), scope, overrides)
     tasks = sweep.read_sweep(entries("sweep"), scope, overrides, folder)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from rvce.core import limits
 from rvce.core.spec import PathRule, Tasks
+from rvce.core.sync.rules import destination, expand
 from rvce.desc import sweep, values
 from rvce.desc.mistakes import BadValue, Word, nearest, quote
 from rvce.desc.outline import Entry
@@ -62,16 +63,15 @@ def read_send(
         for given in _cases(entry, tasks):
             if rule := _rule(entry, scope, given, folder):
                 rules.setdefault(rule, entry.head)
-    for rule, at in rules.items():
-        if check and not rule.optional and not _matches(folder, rule):
-            scope.mistakes.add(at, _why_no_match(folder, rule))
-    _check_targets(rules, scope)
+    if check:
+        _check_matches(rules, scope, folder)
+        _check_targets(rules, scope, folder)
     return tuple(rules)
 
 
 def read_fetch(entries: list[Entry], scope: Scope) -> tuple[PathRule, ...]:
     """A name that differs from task to task matches anything."""
-    rules: dict[PathRule, Word] = {}
+    rules: dict[PathRule, None] = {}
     given = dict.fromkeys((*scope.swept, *JOB_VARIABLES), _ANY)
     for entry in entries:
         head = entry.head
@@ -83,12 +83,9 @@ def read_fetch(entries: list[Entry], scope: Scope) -> tuple[PathRule, ...]:
         else:
             pattern = Word(head.text[1:].strip(), head.line, head.column + 1)
             text, literal = _source(pattern, scope, given)
-            rule = (
-                PathRule(text.removeprefix("./"), exclude=True, literal=literal) if text else None
-            )
+            rule = PathRule(text, exclude=True, literal=literal) if text else None
         if rule:
-            rules.setdefault(rule, head)
-    _check_targets(rules, scope)
+            rules[rule] = None
     return tuple(rules)
 
 
@@ -110,7 +107,7 @@ def _rule(
         source = _from_here(source, folder, expand_home=not entry.head.text.startswith('"'))
     rule = PathRule(source, literal=literal, **options)
     if entry.value:
-        return _renamed(rule, typed, entry.value, scope, {} if _ANY in given.values() else given)
+        return _renamed(rule, entry.value, scope, {} if _ANY in given.values() else given)
     if _is_outside(source):
         name = "FOLDER" if _is_glob(rule) else posixpath.basename(source).strip(".~") or "NAME"
         message = f"{quote(typed)} is outside the folder, so say where it goes: add `-> {name}`"
@@ -136,9 +133,7 @@ def _source(word: Word, scope: Scope, given: dict[str, str]) -> tuple[str | None
     return re.sub(rf"\*?{_ANY}+\*?", "*", "".join(filled)), False
 
 
-def _renamed(
-    rule: PathRule, typed: str, word: Word, scope: Scope, given: dict[str, str]
-) -> PathRule | None:
+def _renamed(rule: PathRule, word: Word, scope: Scope, given: dict[str, str]) -> PathRule | None:
     text = scope.fill(unquoted(word), given)
     if text == "":
         scope.mistakes.add(word, "say where it goes after `->`")
@@ -146,22 +141,19 @@ def _renamed(
         return None
     if re.search(r"[*?]", word.text) and not word.text.startswith('"'):
         scope.mistakes.add(word, "a target cannot be a pattern; name the folder for the matches")
-    name = posixpath.basename(typed)
-    # As with rsync, `a -> b/` puts `a` into `b`, and `a/ -> b/` puts its contents there.
-    if (text.endswith("/") or target == ".") and name.strip(".~") and not _is_glob(rule):
-        target = scope.mistakes.parse(_at(word, f"{target}/{name}"), inside)
-    return dataclasses.replace(rule, target=target) if target else None
+    return dataclasses.replace(rule, target=target + "/" * text.endswith("/"))
 
 
-def _check_targets(rules: dict[PathRule, Word], scope: Scope) -> None:
-    taken: dict[str, PathRule] = {}
+def _check_targets(rules: dict[PathRule, Word], scope: Scope, folder: Path) -> None:
+    """Folders merge, but two files cannot have one name."""
+    taken: dict[bytes, PathRule] = {}
     for rule, at in rules.items():
-        target = rule.target or rule.source
-        if not rule.exclude and not _is_glob(rule) and not rule.optional and target != ".":
+        if os.path.isfile(folder / rule.source):
+            target = destination(rule, os.fsencode(rule.source), glob=False, folder=False)
             other = taken.setdefault(target, rule)
-            if other.source != rule.source and posixpath.splitext(target)[1]:
-                message = f"line {rules[other].line} already puts {quote(other.source)} there"
-                scope.mistakes.add(at, f"two entries arrive as {quote(target)}: {message}")
+            if other.source != rule.source:
+                both = f"{quote(other.source)} (line {rules[other].line}) and {quote(rule.source)}"
+                scope.mistakes.add(at, f"{both} would both arrive as {quote(os.fsdecode(target))}")
 
 
 def _normal(text: str) -> str:
@@ -195,29 +187,28 @@ def _at(word: Word, text: str) -> Word:
     return Word(text, word.line, word.column)
 
 
-def _matches(folder: Path, rule: PathRule) -> bool:
-    if not _is_glob(rule):
-        return os.path.lexists(folder / rule.source)
-    import glob
-
-    return any(glob.iglob(rule.source, root_dir=folder, recursive=True, include_hidden=True))
+def _check_matches(rules: dict[PathRule, Word], scope: Scope, folder: Path) -> None:
+    for rule, at in rules.items():
+        try:
+            if not rule.optional and not expand(os.fsencode(folder), rule):
+                scope.mistakes.add(at, _why_no_match(folder, rule))
+        except OSError as error:
+            scope.mistakes.add(
+                at, f"cannot look in {os.fsdecode(error.filename)}: {error.strerror}"
+            )
 
 
 def _why_no_match(folder: Path, rule: PathRule) -> str:
     message = f"{quote(rule.source)} matches nothing"
-    if guess := _nearest_path(folder, rule.source.replace("\\", "/")):
-        return f"{message}; did you mean {quote(guess)}?"
     names = re.split(r"[,\s]+", rule.source)
     if len(names) > 1 and all(os.path.lexists(folder / name) for name in names):
         return f"{message}; put each path on a line of its own"
+    if not _is_glob(rule) and (guess := _nearest_path(folder, rule.source.replace("\\", "/"))):
+        return f"{message}; did you mean {quote(guess)}?"
     return f"{message}; add `optional=yes` if it may be absent"
 
 
 def _nearest_path(folder: Path, source: str) -> str | None:
-    if _WILD.search(source) or (
-        " " in source and os.path.lexists(folder / source.split()[0].rstrip(","))
-    ):
-        return None
     path = Path("/" if source.startswith("/") else "")
     for name in filter(None, source.split("/")):
         if not os.path.lexists(folder / path / name):

@@ -8,8 +8,10 @@ from __future__ import annotations
 import dataclasses
 from datetime import UTC, datetime
 
+from rvce.core.errors import RvceError
 from rvce.core.secrets import MASK, is_secret, mask_text, mask_values
 from rvce.core.spec import JobSpec, PathRule, Tasks
+from rvce.desc.mistakes import MistakesError
 from rvce.desc.model import Description
 
 Json = dict[str, object]
@@ -38,6 +40,15 @@ def to_json(description: Description) -> Json:
         "trace": dataclasses.asdict(job.trace),
         "fetch": [_rule(rule) | {"exclude": rule.exclude} for rule in job.fetch],
     }
+
+
+def error_to_json(error: RvceError) -> Json:
+    mistakes = error.mistakes if isinstance(error, MistakesError) else []
+    places = [
+        {key: getattr(mistake, key) for key in ("file", "line", "column", "message")}
+        for mistake in mistakes
+    ]
+    return {"kind": error.kind, "message": str(error), "mistakes": places}
 
 
 def _rule(rule: PathRule) -> Json:

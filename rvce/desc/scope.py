@@ -55,6 +55,7 @@ class Scope:
         self.mistakes = mistakes
         self.params: dict[str, str] = {}
         self.swept: set[str] = set()
+        self.homes: dict[str, str] = {}  # the section that each key belongs in
         self.incomplete = False  # the sweep's file is unreadable, so any name may be a column
 
     def fill(
@@ -94,7 +95,9 @@ class Scope:
         for entry in entries:
             key, word = values.fold(entry.head.text), entry.value
             assert word is not None
-            if key not in parsers:
+            if key not in parsers and key in self.homes:
+                self.mistakes.add(entry.head, f"{quote(key)} belongs in {self.homes[key]}")
+            elif key not in parsers:
                 self.mistakes.add(entry.head, unknown_key(entry.head.text, parsers, where))
             elif not self.first_time(key, entry.head, seen):
                 continue

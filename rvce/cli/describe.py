@@ -1,0 +1,117 @@
+"""`rvce init` and `rvce check`."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rvce.cli.common import JsonOption, print_json
+from rvce.cli.terminal import Terminal, say
+from rvce.client.project import DEFAULT_FILE
+from rvce.core.errors import RvceError
+from rvce.core.text import duration_text, plural, printable, size_text
+
+if TYPE_CHECKING:
+    from rvce.client.inspection import Inspection
+    from rvce.client.probe import Facts
+
+_File = Annotated[Path, typer.Argument(metavar="[FILE]", help="The description.")]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(init)
+    app.command()(check)
+
+
+def init(
+    file: _File = Path(DEFAULT_FILE),
+    host: Annotated[str, typer.Option("--host", metavar="HOST", help="Where to run.")] = "local",
+) -> None:
+    """Write a commented description that fits this folder.
+
+    It knows make, CMake, Python and batch scripts, and never replaces a file.
+    """
+    from rvce.client import scaffold
+
+    found = scaffold.write_description(file, host)
+    kind = "" if found.kind == "plain" else f" for a {found.kind} project"
+    named = "" if file == Path(DEFAULT_FILE) else f" {file}"
+    step = "Read it over" if found.run else "Put your command in its [run] section"
+    say(f"wrote {file}{kind}. {step}, then try `rvce run{named}`.")
+
+
+def check(
+    file: _File = Path(DEFAULT_FILE),
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Set a param.", show_default=False),
+    ] = None,
+    remote: Annotated[
+        bool, typer.Option("--remote", help="Also probe the host, and remember what it has.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a description, without connecting.
+
+    After one `--remote`, it also warns of what the host lacks.
+    """
+    from rvce.client import inspection
+    from rvce.desc import load, report
+
+    try:
+        description = load.load(file, overrides=load.parse_overrides(assignments or ()))
+        with Terminal(as_json) as terminal:
+            found = inspection.inspect(description, terminal, connect=remote)
+    except RvceError as error:
+        if as_json:
+            print_json({"error": report.error_to_json(error)})
+        raise
+    if as_json:
+        facts = _facts_json(found.facts) if found.facts and remote else None
+        extras = {"probe": facts, "warnings": found.warnings, "error": None}
+        print_json(report.to_json(description) | extras)
+    elif found.facts and remote:
+        for name, text in _facts_lines(found.facts):
+            print(f"{name:<10} {printable(text)}", flush=True)
+    for warning in found.warnings:
+        terminal.on_warning(warning)
+    if not as_json:
+        say(f"{file} is valid: {_summary(found)}")
+
+
+def _summary(found: Inspection) -> str:
+    remote, job = found.description.remote, found.description.job
+    steps = len(job.steps) + (job.run is not None)
+    parts = [f"{plural(found.files, 'file')} ({size_text(found.size)}) to send"]
+    parts += ["a build"] * bool(job.build) + [plural(steps, "step")] * bool(steps)
+    parts += [plural(len(job.tasks.indexes()), "task")] if job.tasks else []
+    return f"{', '.join(parts)}, in {remote.dir} on {remote.host}"
+
+
+def _facts_json(facts: Facts) -> dict[str, object]:
+    link = {"round_trip": facts.round_trip, "rate_up": facts.rate, "rate_down": facts.rate_down}
+    return dataclasses.asdict(facts.machine) | link
+
+
+def _facts_lines(facts: Facts) -> list[tuple[str, str]]:
+    machine, scheduler = facts.machine, facts.machine.scheduler or "none"
+    if nodes := machine.nodes:
+        scheduler += f", {plural(nodes.count, 'node')} with {plural(nodes.all_cpus, 'CPU')}"
+    compilers = ", ".join(f"${name} = {text}" for name, text in machine.compilers.items())
+    trip = f"{facts.round_trip * 1000:.0f} ms" if facts.round_trip < 1 else None
+    rates = f"{size_text(facts.rate)}/s up, {size_text(facts.rate_down)}/s down"
+    return [
+        ("host", machine.name),
+        ("OS", f"{machine.os} on {machine.architecture} ({machine.release})"),
+        ("CPUs", f"{machine.cpus}" + f", and {plural(machine.gpus, 'GPU')}" * bool(machine.gpus)),
+        ("memory", size_text(machine.memory)),
+        ("free disk", size_text(machine.free_disk)),
+        ("Python", machine.python),
+        ("compilers", compilers or "none"),
+        ("MPI", machine.mpi or "none"),
+        ("scheduler", scheduler),
+        ("link", f"{trip or duration_text(facts.round_trip)} round trip, {rates}"),
+    ]

@@ -1,0 +1,32 @@
+"""`rvce check`: what a valid description would send, and what may go wrong when it does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rvce.client import checking, probe, sending
+from rvce.client.observer import Observer
+from rvce.desc.model import Description
+
+
+@dataclass(frozen=True)
+class Inspection:
+    description: Description
+    files: int
+    size: int
+    facts: probe.Facts | None
+    warnings: tuple[str, ...]
+
+
+def inspect(description: Description, observer: Observer, *, connect: bool = False) -> Inspection:
+    """Only with `connect` does it reach the remote, which it then probes afresh."""
+    files = sending.preview(description)
+    facts = None
+    if connect:
+        from rvce.client.session import Session
+
+        with Session(description.remote, observer) as session:
+            facts = probe.probe(session, description.folder, checking.PROGRAMS)
+    warnings = checking.warnings(description, ((file.name, file.path) for file in files))
+    size = sum(file.size for file in files)
+    return Inspection(description, len(files), size, facts, (*description.warnings, *warnings))

@@ -1,0 +1,181 @@
+"""How a folder is built and run, as far as its files tell: make, CMake, Python or a batch script.
+
+Nothing in the folder is executed to find out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rvce.desc.decode import tidy
+
+_RESULTS = ("out", "output", "outputs", "results")
+_SOURCES = (".c", ".cc", ".cpp", ".f", ".f90", ".py", ".sh", ".sbatch", ".slurm", ".pbs")
+_ENTRY_POINTS = ("main.py", "run.py", "train.py", "__main__.py", "app.py")
+_NOT_ENTRY_POINTS = r"setup\.py|conftest\.py|noxfile\.py|__init__\.py|test_.*|.*_test\.py"
+_MOST_FILES = 200
+
+
+@dataclass(frozen=True)
+class Survey:
+    kind: str = "plain"  # "make", "CMake", "Python", "Slurm" or "PBS"
+    build: tuple[str, ...] = ()
+    run: str | None = None
+    products: tuple[str, ...] = ()  # gitignore patterns for what the build makes
+    results: tuple[str, ...] = ()
+    mpi: bool = False
+    script: str | None = None  # a batch script's name
+    requirements: bool = False
+
+
+def survey(folder: Path) -> Survey:
+    sources = {name: _text(folder / name) for name in _source_names(folder)}
+    found = _cmake(folder) or _make(folder, sources) or Survey()
+    found = _batch(sources, found) or (found if found.run else _python(folder, sources, found))
+    quoted = " ".join(re.findall(r"""["' ](?:\./)?(\w+)["'/]""", "\n".join(sources.values())))
+    results = [name for name in _RESULTS if (folder / name).is_dir()]
+    results = results or [name for name in _RESULTS if name in quoted.split()][:1]
+    environments = [f"/{marker.parent.name}/" for marker in sorted(folder.glob("*/pyvenv.cfg"))]
+    products = [name for name in (*found.products, *environments) if name != "/.venv/"]
+    return replace(found, results=tuple(results or ["out"]), products=tuple(products))
+
+
+def _source_names(folder: Path) -> list[str]:
+    paths = [*sorted(folder.glob("*")), *sorted(folder.glob("src/*"))]
+    paths += [path for name in ("scripts", "jobs", "slurm") for path in folder.glob(f"{name}/*")]
+    wanted = (p for p in paths if p.suffix.lower() in (*_SOURCES, "", ".job") and p.is_file())
+    names = (path.relative_to(folder).as_posix() for path in wanted)
+    return [name for name in names if name.isprintable() and name[0] not in ".-"][:_MOST_FILES]
+
+
+def _text(path: Path) -> str:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        data = file.read(200_000)
+        return "" if b"\0" in data else tidy(data.decode(errors="replace"), path.name)
+    return ""
+
+
+def _start(program: str, mpi: bool) -> str:
+    return "$RVCE_LAUNCH " * mpi + program
+
+
+def _cmake(folder: Path) -> Survey | None:
+    top = folder / "CMakeLists.txt"
+    if not top.is_file():
+        return None
+    lists = {path: re.sub("#.*", "", _text(path)) for path in (top, *folder.glob("*/" + top.name))}
+    project = re.search(r"(?i)\bproject\s*\(\s*\"?([\w.+-]+)", lists[top])
+    variables = dict(re.findall(r"(?i)\bset\s*\(\s*(\w+)\s+\"?([\w.+-]+)\"?\s*\)", lists[top]))
+    variables |= dict.fromkeys(
+        ("PROJECT_NAME", "CMAKE_PROJECT_NAME"), project[1] if project else ""
+    )
+    output = re.search(r"RUNTIME_OUTPUT_DIRECTORY\s+\"?\$\{\w+_BINARY_DIR\}/?([\w/]*)", lists[top])
+    mpi = bool(re.search(r"(?i)find_package\s*\(\s*MPI\b", "".join(lists.values())))
+    run = None
+    for path, text in lists.items():
+        if not run and (target := re.search(r"(?i)add_executable\s*\(\s*\"?([\w.+${}-]+)", text)):
+            name = re.sub(r"\$\{(\w+)\}", lambda match: variables.get(match[1], ""), target[1])
+            place = output[1] if output else path.parent.relative_to(folder).as_posix()
+            program = shlex.quote(posixpath.normpath(f"build/{place}/{name}"))
+            run = _start(program, mpi) if name else None
+    build = ("cmake -S . -B build -DCMAKE_BUILD_TYPE=Release", "cmake --build build")
+    return Survey("CMake", build, run, ("/build/", "CMakeFiles/", "CMakeCache.txt"), mpi=mpi)
+
+
+def _make(folder: Path, sources: dict[str, str]) -> Survey | None:
+    names = [name for name in ("GNUmakefile", "makefile", "Makefile") if (folder / name).is_file()]
+    if not names:
+        return None
+    text = re.sub(r"(?m)^#.*", "", _text(folder / names[0]).replace("\\\n", " "))
+    rules = _make_rules(text)
+    phony = {*rules.pop(".PHONY", ([], ""))[0], "all", "clean", "run", "test", "check", "install"}
+    made = [name for name, (_, recipe) in rules.items() if recipe and name not in phony]
+    # make has a rule of its own for a program with one source.
+    stems = {posixpath.splitext(name)[0] for name in sources if not name.endswith((".py", ".sh"))}
+    goal = next(iter(rules), "")
+    goals = rules[goal][0] if goal in phony else [goal]
+    programs = [
+        name
+        for name in goals
+        if re.fullmatch(r"[\w./+-]+", name)
+        and posixpath.splitext(name)[1] in ("", ".x", ".exe", ".out")
+        and name not in phony
+        and (name in stems or re.search(r"-o\b", rules.get(name, ([], ""))[1]) or name not in made)
+    ]
+    mpi = bool(re.search(r"(?i)\bmpi(cc|cxx|c\+\+|fort|f90|fc)\b", text))
+    run = _start(f"./{programs[0]}", mpi) if programs else None
+    if "run" in rules and not (mpi and run):
+        run = "make run"
+    objects = ["*.o", *(["*.mod"] if any(n.lower().endswith(".f90") for n in sources) else [])]
+    targets = [f"/{n}" for n in dict.fromkeys([*programs, *made]) if not n.endswith(".o")]
+    # A folder whose first target is not a build, such as `help` or `test`, only uses make.
+    if not run and not re.search(r"(?i)\bcc\b|\bfc\b|gcc|g\+\+|cxx|fortran|\.o\b", text):
+        return None if any(n.endswith(".py") for n in sources) else Survey("make", run="make")
+    return Survey("make", ("make",), run, (*objects, *targets), mpi=mpi)
+
+
+def _make_rules(text: str) -> dict[str, tuple[list[str], str]]:
+    """Each plain target's prerequisites and recipe, with simple variables put in."""
+    variables = dict(re.findall(r"(?m)^(\w+)[ \t]*[:?]*=[ \t]*([^#\n]*)", text))
+    for _ in range(4):
+        text = re.sub(r"\$[({](\w+)[)}]", lambda m: variables.get(m[1], m[0]).strip(), text)[
+            : 1 << 20
+        ]
+    rules: dict[str, tuple[list[str], str]] = {}
+    pattern = r"(?m)^([^\s:=][^:=\n]*):(?![:=])([^#;\n]*)(?:#.*)?(;?.*(?:\n\t.*)*)"
+    for targets, needs, recipe in re.findall(pattern, text):
+        for name in targets.split():
+            if name == ".PHONY" or re.fullmatch(r"\w[\w./+-]*", name):
+                old = rules.get(name, ([], ""))
+                rules[name] = [*old[0], *needs.split()], old[1] + recipe.strip()
+    return rules
+
+
+def _batch(sources: dict[str, str], built: Survey) -> Survey | None:
+    for name, text in sources.items():
+        if directive := re.search(r"(?m)^#(SBATCH|PBS)\s", text):
+            slurm = directive[1] == "SBATCH"
+            shell = re.match(r"#![ \t]*(\S.*)", text)
+            variable = "SLURM_SUBMIT_DIR" if slurm else "PBS_O_WORKDIR"
+            run = f"{shell[1].strip() if shell else 'bash'} {shlex.quote(name)}"
+            run = f'{variable}="$PWD" {run}' if variable in text else run
+            return replace(built, kind="Slurm" if slurm else "PBS", run=run, script=name, mpi=False)
+    return None
+
+
+def _python(folder: Path, sources: dict[str, str], built: Survey) -> Survey:
+    scripts = [
+        name
+        for name in sources
+        if name.endswith(".py") and not re.fullmatch(_NOT_ENTRY_POINTS, posixpath.basename(name))
+    ]
+    imported = set(re.findall(r"(?m)^\s*(?:from|import)\s+(\w+)", "\n".join(sources.values())))
+    scripts.sort(
+        key=lambda name: (
+            posixpath.basename(name) not in _ENTRY_POINTS,
+            Path(name).stem in imported,
+            "__main__" not in sources[name],
+        )
+    )
+    packages = [*sorted(folder.glob("*/__main__.py")), *sorted(folder.glob("src/*/__main__.py"))]
+    packages = [path.parent for path in packages if path.parent.name.isidentifier()]
+    mpi, prefix = "mpi4py" in imported, ""
+    if packages and packages[0].name != "src" and not set(scripts) & set(_ENTRY_POINTS):
+        program = f"python3 -m {packages[0].name}"
+        prefix = "PYTHONPATH=src " * (packages[0].parent != folder)
+    elif scripts:
+        program = f"python3 {shlex.quote(scripts[0])}"
+    else:
+        return built
+    return replace(
+        built,
+        kind="Python" if built.kind == "plain" else built.kind,
+        run=prefix + _start(program, mpi),
+        mpi=mpi,
+        requirements=(folder / "requirements.txt").is_file(),
+    )

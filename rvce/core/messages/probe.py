@@ -1,0 +1,54 @@
+"""Area 0x07: what the far end is, and how fast the link to it is. Nothing here changes anything."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+
+@dataclass(frozen=True)
+class Probe:
+    CODE: ClassVar[int] = 0x0700
+    dir: str
+    programs: tuple[str, ...]  # to look for
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """A cluster's nodes. Each size is that of the largest node."""
+
+    count: int
+    all_cpus: int
+    cpus: int
+    memory: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The host that rvce logs in to, as a login shell finds it, before any `[setup]`."""
+
+    CODE: ClassVar[int] = 0x0701
+    name: str
+    os: str
+    release: str
+    architecture: str
+    cpus: int
+    memory: int
+    gpus: int
+    free_disk: int
+    python: str
+    compilers: dict[str, str] = field(default_factory=dict)  # "CC": the program and its version
+    programs: dict[str, bool] = field(default_factory=dict)  # whether each was found
+    mpi: str | None = None
+    scheduler: str | None = None
+    nodes: Nodes | None = None
+
+
+@dataclass(frozen=True)
+class Echo:
+    """Answered by an Echo with `wanted` random bytes."""
+
+    CODE: ClassVar[int] = 0x0702
+    wanted: int = 0
+    blob: bytes = b""
