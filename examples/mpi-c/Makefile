@@ -1,0 +1,4 @@
+MPICC ?= mpicc
+
+plate: plate.c
+	$(MPICC) -O2 -o $@ plate.c -lm

@@ -1,0 +1,268 @@
+// Draws the timeline on two canvases: `base` changes with the view, `overlay` with the playhead.
+// Each column of pixels shows the share of its time spent in each way, so nothing is too small to count.
+
+const [AXIS, RIGHT, CHART, MOST_ARROWS] = [24, 116, 58, 900];
+const CHARTS = [
+  { label: "CPUs", field: 1, asked: facts.asked.cpus, text: (cpus) => cpus.toFixed(1) },
+  { label: "memory", field: 2, asked: facts.asked.memory, text: sizeText },
+  { label: "I/O", field: 3, text: (rate) => `${sizeText(rate)}/s` },
+];
+
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+
+function pixelOf(name) {
+  const bytes = colour(name).match(/\w\w/g).map((hex) => parseInt(hex, 16));
+  return new Uint32Array(Uint8Array.of(...bytes, 255).buffer)[0];
+}
+
+function prepareCanvas(canvas, width, height) {
+  const [across, down] = [width, height].map((size) => Math.round(size * devicePixelRatio));
+  if (canvas.width !== across || canvas.height !== down) {
+    Object.assign(canvas, { width: across, height: down });
+    Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  }
+  const pen = canvas.getContext("2d");
+  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  pen.clearRect(0, 0, width, height);
+  pen.font = `11px ${getComputedStyle(document.body).fontFamily}`;
+  pen.textBaseline = "middle";
+  return pen;
+}
+
+function write(pen, text, x, y, ink, align = "left", room = Infinity) {
+  while (text.length > 2 && pen.measureText(text).width > room) text = `${text.slice(0, -2)}…`;
+  Object.assign(pen, { fillStyle: colour(ink), textAlign: align });
+  pen.fillText(text, x, y);
+}
+
+class Timeline {
+  constructor(column) {
+    this.ranks = facts.lanes.map((lane) => new RankRow(lane, column));
+    this.messages = new Messages(facts.messages, column, this.ranks);
+    const lanes = [...this.ranks, ...facts.processes.map((process) => new ProcessRow(process))];
+    const steps = facts.steps.length > 1 || !lanes.length ? facts.steps : [];
+    this.rows = [...steps.map((step) => new StepRow(step)), ...lanes];
+    this.usage = new Series(facts.usage, facts.usage[0]?.[0] ?? 0);
+    this.charts = CHARTS.map((chart) => ({ ...chart, peak: this.usage.peak(chart.field) }));
+    this.charts = this.charts.filter((chart) => chart.peak > 0);
+    this.length = Math.max(facts.length, 1000);
+    [this.from, this.to, this.playhead] = [0, this.length, null];
+    this.showArrows = true;
+    this.arrows = { chosen: [], count: 0 };
+    this.layOut();
+  }
+
+  layOut() {
+    const pitch = clamp(Math.floor(400 / this.rows.length), this.rows.length > 4000 ? 1 : 3, 38);
+    const gap = pitch > 5 ? Math.max(1, Math.round(pitch * 0.3)) : 0;
+    const nodes = new Set(this.rows.map((row) => row.node).filter(Boolean));
+    this.rows.forEach((row, i) => {
+      Object.assign(row, { top: AXIS + 6 + i * pitch, height: pitch - gap });
+      row.middle = row.top + row.height / 2;
+      row.title = nodes.size > 1 && row.node ? `${row.label} · ${row.node.split(".")[0]}` : row.label;
+    });
+    this.labelEvery = Math.ceil(13 / pitch);
+    this.lanesEnd = AXIS + 6 + this.rows.length * pitch;
+    this.charts.forEach((chart, i) => (chart.top = this.lanesEnd + 8 + i * CHART));
+    this.height = this.lanesEnd + 4 + this.charts.length * CHART;
+    this.left = clamp(this.rows.reduce((most, row) => Math.max(most, row.title.length), 0) * 7 + 22, 76, 190);
+  }
+
+  get span() {
+    return this.to - this.from;
+  }
+
+  x(time) {
+    return this.left + ((time - this.from) / this.span) * this.width;
+  }
+
+  time(x) {
+    return this.from + ((x - this.left) / this.width) * this.span;
+  }
+
+  show(from, span) {
+    span = clamp(span, 20, this.length);
+    this.from = clamp(from, 0, this.length - span);
+    this.to = this.from + span;
+  }
+
+  drawBase() {
+    this.width = Math.max(100, byId("plot").clientWidth - this.left - RIGHT);
+    const pen = prepareCanvas(byId("base"), this.left + this.width + RIGHT, this.height);
+    this.drawLanes(pen);
+    this.drawAxis(pen);
+    this.rows.forEach((row, i) => {
+      const slow = row === this.ranks[facts.straggler];
+      if (i % this.labelEvery === 0) write(pen, row.title, this.left - 10, row.middle, slow ? "wait" : "ink", "right", this.left - 12);
+    });
+    for (const chart of this.charts) this.drawChart(pen, chart);
+    this.clipped(pen, () => {
+      for (const row of this.rows) this.drawNames(pen, row);
+      this.drawArrows(pen);
+    });
+  }
+
+  clipped(pen, draw) {
+    pen.save();
+    pen.beginPath();
+    pen.rect(this.left, 0, this.width, this.height);
+    pen.clip();
+    draw();
+    pen.restore();
+  }
+
+  drawAxis(pen) {
+    const rough = (this.span / this.width) * 110;
+    const decade = 10 ** Math.floor(Math.log10(rough));
+    const clockSteps = [60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400].map((seconds) => seconds * TICKS);
+    const step = (rough > 50 * TICKS && clockSteps.find((each) => each >= rough)) ||
+      [1, 2, 5, 10].map((each) => each * decade).find((each) => each >= rough);
+    for (let i = Math.ceil(this.from / step); i * step <= this.to; i++) {
+      const x = Math.round(this.x(i * step));
+      write(pen, timeText(i * step, step), x, 9, "soft", "center");
+      Object.assign(pen, { fillStyle: colour("rule"), globalCompositeOperation: "destination-over" });
+      pen.fillRect(x, AXIS - 5, 1, this.height - AXIS + 1);
+      pen.globalCompositeOperation = "source-over";
+    }
+  }
+
+  drawLanes(pen) {
+    const scale = (size) => Math.round(size * devicePixelRatio);
+    const across = scale(this.width);
+    const image = pen.createImageData(across, scale(this.lanesEnd));
+    const pixels = new Uint32Array(image.data.buffer);
+    const [compute, communicate, wait, blank] = ["compute", "communicate", "wait", "rule"].map(pixelOf);
+    const each = this.span / across;
+    for (const row of this.rows) {
+      const [top, tall] = [scale(row.top), Math.max(1, scale(row.height))];
+      const first = Math.max(0, Math.floor((row.start - this.from) / each));
+      let since = Math.max(row.start, this.from);
+      let before = row.spent?.(since);
+      for (let x = first; x < across && since < row.end; x++) {
+        const until = Math.min(row.end, this.from + (x + 1) * each);
+        const known = since < row.detailEnd && until > since;
+        const after = known ? row.spent(until) : before;
+        const waiting = known ? ((after[1] - before[1]) / (until - since)) * tall : 0;
+        const inside = known ? ((after[0] - before[0]) / (until - since)) * tall + waiting : 0;
+        for (let y = 0.5, at = top * across + x; y < tall; y++, at += across) {
+          pixels[at] = !known ? blank : y < waiting ? wait : y < inside ? communicate : compute;
+        }
+        [since, before] = [until, after];
+      }
+    }
+    pen.putImageData(image, scale(this.left), 0);
+  }
+
+  drawNames(pen, row) {
+    if (row.height < 13) return;
+    const name = (text, from, to) => {
+      const [left, right] = [Math.max(this.x(from), this.left), Math.min(this.x(to), this.left + this.width)];
+      if (right - left > 30 && right - left > pen.measureText(text).width + 10) write(pen, text, (left + right) / 2, row.middle, "ink", "center");
+    };
+    if (row instanceof StepRow) name(row.label, row.start, row.end);
+    if (!(row instanceof RankRow)) return;
+    // Whatever is wide enough for its name lies under one of these points.
+    const calls = new Set();
+    for (let x = 0; x < this.width; x += 40) calls.add(row.callAt(this.time(this.left + x)).index);
+    for (const i of calls) if (i >= 0) name(row.names[row.call[i]], row.began[i], row.ended[i]);
+  }
+
+  // From the edge of one lane to the edge of the other.
+  ends(sender, left, receiver, arrived) {
+    const side = Math.sign(receiver.middle - sender.middle) || 1;
+    const inset = (row) => side * row.height * 0.2;
+    return [this.x(left), sender.middle + inset(sender), this.x(arrived), receiver.middle - inset(receiver)];
+  }
+
+  messageEnds(i) {
+    const { sender, left, receiver, arrived } = this.messages;
+    return this.ends(this.ranks[sender[i]], left[i], this.ranks[receiver[i]], arrived[i]);
+  }
+
+  drawArrows(pen) {
+    this.arrows = this.messages.between(this.from, this.to, this.showArrows ? MOST_ARROWS : 0);
+    const { chosen } = this.arrows;
+    Object.assign(pen, { strokeStyle: colour("ink"), fillStyle: colour("ink") });
+    pen.globalAlpha = clamp(8 / Math.sqrt(chosen.length), 0.3, 0.75);
+    for (const i of chosen) drawArrow(pen, ...this.messageEnds(i));
+    pen.setLineDash([3, 3]);
+    for (const [parent, call, child] of this.showArrows ? facts.spawns : []) {
+      const [from, to] = [this.ranks[parent], this.ranks[child]];
+      drawArrow(pen, ...this.ends(from, from.began[call], to, to.start));
+    }
+  }
+
+  drawChart(pen, chart) {
+    const [tall, bottom] = [CHART - 16, chart.top + CHART - 12];
+    // A request far above the use would flatten the chart; the findings give it in any case.
+    const asked = chart.asked <= chart.peak * 4 ? chart.asked : 0;
+    const y = (value) => bottom - (value / Math.max(chart.peak, asked || 0)) * tall;
+    const line = new Path2D();
+    for (let x = this.left; x <= this.left + this.width; x++) {
+      line.lineTo(x, y(this.usage.peak(chart.field, this.time(x), this.time(x + 1))));
+    }
+    Object.assign(pen, { strokeStyle: colour("accent"), fillStyle: colour("compute"), lineWidth: 1.25 });
+    pen.stroke(line);
+    line.lineTo(this.left + this.width, bottom);
+    line.lineTo(this.left, bottom);
+    pen.globalAlpha = 0.22;
+    pen.fill(line);
+    Object.assign(pen, { globalAlpha: 1, lineWidth: 1 });
+    write(pen, chart.label, this.left - 10, bottom - tall / 2, "ink", "right");
+    if (!asked) return;
+    pen.fillStyle = colour("soft");
+    for (let x = 0; x < this.width; x += 7) pen.fillRect(this.left + x, Math.round(y(asked)), 3, 1);
+    write(pen, `asked for ${chart.text(asked).replace(/\.0$/, "")}`, this.left + 4, y(asked) + 9, "soft");
+  }
+
+  drawOverlay(hovered) {
+    const pen = prepareCanvas(byId("overlay"), this.left + this.width + RIGHT, this.height);
+    const [now, margin] = [this.playhead, this.left + this.width + 10];
+    this.rows.forEach((row, i) => {
+      if (i % this.labelEvery) return;
+      const text = now === null ? row.summary() : now < row.start || now > row.end ? "" : row.doing(now);
+      write(pen, text, margin, row.middle, "soft", "left", RIGHT - 10);
+    });
+    for (const { field, text, peak, top } of this.charts) {
+      const value = now === null ? `peak ${text(peak)}` : text(this.usage.at(now)?.[field] ?? 0);
+      write(pen, value, margin, top + CHART / 2 - 4, "soft");
+    }
+    this.clipped(pen, () => {
+      if (now !== null) this.drawPlayhead(pen, now);
+      Object.assign(pen, { strokeStyle: colour("ink"), fillStyle: colour("ink"), lineWidth: 2 });
+      if (hovered?.message !== undefined) drawArrow(pen, ...this.messageEnds(hovered.message));
+      if (hovered?.box) {
+        const [row, from, to] = hovered.box;
+        const left = Math.max(this.x(from), 0);
+        pen.strokeRect(left, row.top, Math.min(this.x(to), margin) - left, row.height);
+      }
+    });
+  }
+
+  drawPlayhead(pen, now) {
+    const x = clamp(this.x(now), 0, this.left + this.width + 2);
+    Object.assign(pen, { fillStyle: colour("card"), globalAlpha: 0.4 });
+    pen.fillRect(x, AXIS, this.left + this.width - x, this.height);
+    Object.assign(pen, { fillStyle: colour("ink"), globalAlpha: 1 });
+    pen.fillRect(x - 0.75, AXIS - 5, 1.5, this.height - AXIS + 1);
+    const { left, arrived } = this.messages;
+    for (const i of this.messages.between(now, now, this.showArrows ? MOST_ARROWS : 0).chosen) {
+      const [, from, , to] = this.messageEnds(i);
+      pen.beginPath();
+      pen.arc(x, from + (to - from) * ((now - left[i]) / (arrived[i] - left[i] || 1)), 3.5, 0, 7);
+      pen.fill();
+    }
+  }
+}
+
+function drawArrow(pen, x1, y1, x2, y2) {
+  const angle = Math.atan2(y2 - y1, x2 - x1);
+  pen.beginPath();
+  pen.moveTo(x1, y1);
+  pen.lineTo(x2, y2);
+  pen.stroke();
+  pen.beginPath();
+  pen.moveTo(x2, y2);
+  for (const turn of [-0.45, 0.45]) pen.lineTo(x2 - 6 * Math.cos(angle + turn), y2 - 6 * Math.sin(angle + turn));
+  pen.fill();
+}

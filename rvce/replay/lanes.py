@@ -1,0 +1,108 @@
+"""The calls of each rank or task, unpacked into columns. Times are ticks after the run began."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, compress
+from operator import add, sub
+
+from rvce.core import trace
+from rvce.core.errors import FormatError
+from rvce.core.trace import CallTotal, LaneRecord, Role
+
+_MESSAGES = {Role.SENT.value, Role.RECEIVED.value}
+
+
+@dataclass(eq=False)
+class Lane:
+    """`began`, `ended`, `call` and `waited` have an item for each call."""
+
+    record: LaneRecord
+    launch: int  # lanes of one launch can exchange messages
+    label: str
+    events: dict[str, array[int]]
+    call_of_event: list[int]
+    began: list[int]
+    ended: list[int]
+    call: list[int]  # an index into the record's calls
+    start: int
+    end: int
+    waited: list[int] = field(default_factory=list)  # a call waits first, and then communicates
+
+    def total(self, index: int) -> CallTotal:
+        return self.record.calls[self.call[index]]
+
+    def details(self) -> list[tuple[int, int | None, int]]:
+        """For each call: all its bytes, and the peer and tag of its first message."""
+        found: list[tuple[int, int | None, int]] = [(0, None, 0)] * len(self.call)
+        columns = (self.events[name] for name in ("role", "bytes", "peer", "tag"))
+        for call, role, size, peer, tag in zip(self.call_of_event, *columns, strict=True):
+            before, first, first_tag = found[call]
+            if first is None and role in _MESSAGES:
+                found[call] = (before + size, peer, tag)
+            elif size:
+                found[call] = (before + size, first, first_tag)
+        return found
+
+    @property
+    def ready(self) -> int:
+        """When its own work began, after the library's start-up."""
+        starts_up = self.call and self.total(0).name.startswith("MPI_Init")
+        return self.ended[0] if starts_up else self.start
+
+    @property
+    def detail_end(self) -> int:
+        if not self.record.cut_at:
+            return self.end
+        return self.ended[-1] if self.ended else self.start
+
+
+def unpack(records: Sequence[LaneRecord], origin: int) -> list[Lane]:
+    """In the order that they are shown: by launch, then by rank."""
+    seen: Counter[object] = Counter()
+    launches: dict[object, int] = {}
+    numbered = []
+    for record in sorted(records, key=lambda record: record.began):
+        # A step may launch alike many times, so each rank's nth life belongs to the nth launch.
+        alike = (record.model, record.launch, record.size)
+        seen[alike, record.id] += 1
+        launch = launches.setdefault((alike, seen[alike, record.id]), len(launches))
+        numbered.append((launch, record))
+    numbered.sort(key=lambda pair: (pair[0], pair[1].id))
+    return [_lane(record, launch, len(launches) > 1, origin) for launch, record in numbered]
+
+
+def _lane(record: LaneRecord, launch: int, several: bool, origin: int) -> Lane:
+    label = f"rank {record.id}" if record.model == "mpi" else f"{record.program} t{record.id:x}"
+    events = trace.from_planes(record.planes, record.blob, trace.EVENT)
+    calls, start = events["call"], record.began - origin
+    if max(record.inside, max(calls, default=0)) > len(record.calls) or (calls and not calls[0]):
+        raise FormatError(f"the trace of {label} is damaged")
+    durations = list(compress(events["duration"], calls))
+    ended = list(accumulate(map(add, compress(events["gap"], calls), durations), initial=start))[1:]
+    return Lane(
+        record,
+        launch,
+        f"{label} #{launch + 1}" if several else label,
+        events,
+        call_of_event=list(accumulate(map(bool, calls), initial=-1))[1:],
+        began=list(map(sub, ended, durations)),
+        ended=ended,
+        call=[call - 1 for call in calls if call],
+        start=start,
+        end=max([record.ended - origin, start, *ended[-1:]]),
+    )
+
+
+def close(lane: Lane, run_ended: int) -> None:
+    """A lane that never exited lasts until the run's end, inside the call that it had entered."""
+    record = lane.record
+    last = lane.ended[-1] if lane.ended else lane.start
+    lane.end = max(lane.end, last, 0 if record.ended else run_ended)
+    if record.inside and not record.cut_at:
+        lane.began.append(min(lane.end, max(last, lane.start + record.inside_since - record.began)))
+        lane.ended.append(lane.end)
+        lane.call.append(record.inside - 1)

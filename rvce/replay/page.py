@@ -1,0 +1,148 @@
+"""The replay as one HTML file, which loads nothing else.
+
+Small things go in as JSON. Calls and messages go in as columns of byte planes in one compressed
+blob, which the page's script unpacks straight into typed arrays.
+"""
+
+from __future__ import annotations
+
+import base64
+import html
+import json
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from importlib import resources
+from operator import sub
+from string import Template
+
+from rvce.core import trace
+from rvce.core.text import printable
+from rvce.core.trace import Span
+from rvce.replay.analysis import Replay, split
+from rvce.replay.findings import findings, straggler
+from rvce.replay.lanes import Lane
+from rvce.replay.usage import Process
+
+_SCRIPTS = ("data.js", "timeline.js", "pointer.js", "panels.js", "controls.js")
+_Json = dict[str, object]
+
+
+def render(replay: Replay) -> str:
+    columns = _Columns()
+    facts = _facts(replay, columns)
+    assets = resources.files(__package__) / "assets"
+    overview = replay.overview
+    return Template((assets / "page.html").read_text("utf-8")).substitute(
+        title=html.escape(printable(f"{overview.name} · job {overview.job}")),
+        style=(assets / "page.css").read_text("utf-8"),
+        script="".join((assets / name).read_text("utf-8") for name in _SCRIPTS),
+        facts=json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c"),
+        columns=base64.b64encode(zlib.compress(columns.blob, 1)).decode(),
+    )
+
+
+class _Columns:
+    def __init__(self) -> None:
+        self.blob = bytearray()
+
+    def add(self, values: Iterable[int]) -> tuple[int, int, int]:
+        """Store numbers that are not negative. Gives their place, count and planes."""
+        column, start = array("q", values), len(self.blob)
+        planes, data = trace.to_planes(column.tobytes(), {"value": "q"})
+        self.blob += data
+        return start, len(column), planes
+
+
+def _facts(replay: Replay, columns: _Columns) -> _Json:
+    overview = replay.overview
+    index = {lane: number for number, lane in enumerate(replay.lanes)}
+    processes = {(p.record.node, p.record.pid): p for p in replay.processes}
+    peers = {(lane.launch, lane.record.id): number for lane, number in index.items()}
+    slowest = straggler(replay)
+    return {
+        **{name: getattr(overview, name) for name in ("job", "name", "state", "attempt")},
+        "asked": {"cpus": overview.cpus, "memory": overview.memory},
+        "length": replay.length,
+        "findings": findings(replay),
+        "phases": [_span(replay, span) for span in replay.phases],
+        "steps": [_span(replay, span) for span in replay.steps],
+        "lanes": [
+            _lane(lane, peers, columns)
+            | {"process": _process(processes.get((lane.record.node, lane.record.pid)))}
+            for lane in replay.lanes
+        ],
+        "straggler": slowest and index[slowest],
+        "processes": [_process(process) for process in replay.other_processes()],
+        "usage": [(at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in replay.usage],
+        "messages": _messages(replay, index, columns),
+        "spawns": [
+            (index[parent], call, index[child]) for parent, call, child in replay.traffic.spawns
+        ],
+        "flows": [(index[a], index[b], count, size) for a, b, count, size in replay.flows()],
+        "calls": _call_totals(replay),
+    }
+
+
+def _span(replay: Replay, span: Span) -> _Json:
+    start, end = replay.ticks(span.began), replay.ticks(max(span.began, span.ended))
+    return {"label": span.name, "start": start, "end": end, "cpu": span.cpu, "memory": span.memory}
+
+
+def _lane(lane: Lane, peers: dict[tuple[int, int], int], columns: _Columns) -> _Json:
+    details = lane.details()
+    numbers = {ident: peers.get((lane.launch, ident), -1) + 1 for ident in {d[1] for d in details}}
+    return {
+        "label": lane.label,
+        "node": lane.record.node,
+        "start": lane.start,
+        "ready": lane.ready,
+        "end": lane.end,
+        "detailEnd": lane.detail_end,
+        "split": split(lane),
+        "names": [total.name for total in lane.record.calls],
+        "gap": columns.add(map(sub, lane.began, [lane.start, *lane.ended])),
+        "duration": columns.add(map(sub, lane.ended, lane.began)),
+        "waited": columns.add(lane.waited),
+        "call": columns.add(lane.call),
+        "size": columns.add(max(0, size) for size, _, _ in details),
+        "peer": columns.add(numbers[peer] for _, peer, _ in details),
+        "tag": columns.add(max(0, tag) for _, _, tag in details),
+    }
+
+
+def _process(process: Process | None) -> _Json | None:
+    if process is None:
+        return None
+    record = process.record
+    return {
+        "label": process.label,
+        "start": process.start,
+        **{name: getattr(record, name) for name in ("node", "cpu", "memory", "read", "written")},
+        "samples": [
+            (at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in process.samples
+        ],
+    }
+
+
+def _messages(replay: Replay, index: dict[Lane, int], columns: _Columns) -> _Json:
+    messages = sorted(replay.traffic.messages, key=lambda m: m.sender.began[m.send])
+    return {
+        "sender": columns.add(index[m.sender] for m in messages),
+        "receiver": columns.add(index[m.receiver] for m in messages),
+        "send": columns.add(m.send for m in messages),
+        "receive": columns.add(m.receive for m in messages),
+        "size": columns.add(max(0, m.size) for m in messages),
+        "tag": columns.add(max(0, m.tag) for m in messages),
+    }
+
+
+def _call_totals(replay: Replay) -> list[tuple[str, int, int]]:
+    counts: Counter[str] = Counter()
+    ticks: Counter[str] = Counter()
+    for lane in replay.lanes:
+        for total in lane.record.calls:
+            counts[total.name] += total.count
+            ticks[total.name] += total.ticks
+    return [(name, counts[name], spent) for name, spent in ticks.most_common() if counts[name]]

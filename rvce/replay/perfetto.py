@@ -1,0 +1,109 @@
+"""The replay as Chrome trace JSON: a process for each node, a thread for each lane.
+
+Times are microseconds after the earliest thing in it.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from rvce.core.trace import TICKS
+from rvce.replay.analysis import Replay
+from rvce.replay.lanes import Lane
+
+_PER_MICROSECOND = TICKS / 1e6
+_HAIR = 0.001  # keeps a flow's end inside its slice
+
+
+def render(replay: Replay) -> str:
+    events = ",\n".join(_Writer(replay).events())
+    return f'{{"displayTimeUnit":"ms","traceEvents":[\n{events}\n]}}\n'
+
+
+def _event(**fields: object) -> str:
+    return json.dumps(fields, separators=(",", ":"))
+
+
+class _Writer:
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+        starts = [replay.ticks(span.began) for span in replay.phases]
+        self._zero = min([0, *starts, *(each.start for each in (*replay.lanes, *replay.processes))])
+        nodes = {each.record.node for each in (*replay.lanes, *replay.processes)}
+        self._pids = {node: pid for pid, node in enumerate(sorted(nodes), 2)}
+        self._tids = {lane: tid for tid, lane in enumerate(replay.lanes, 1)}
+        self._places = {
+            lane: f'"pid":{self._pids[lane.record.node]},"tid":{tid}'
+            for lane, tid in self._tids.items()
+        }
+
+    def events(self) -> Iterator[str]:
+        for name, pid in {f"job {self._replay.overview.job}": 1, **self._pids}.items():
+            yield _event(ph="M", name="process_name", pid=pid, args={"name": name})
+        yield from self._spans()
+        for lane in self._replay.lanes:
+            yield from self._calls(lane)
+        yield from self._flows()
+        yield from self._counters()
+
+    def _at(self, ticks: int) -> float:
+        return (ticks - self._zero) / _PER_MICROSECOND
+
+    def _spans(self) -> Iterator[str]:
+        replay = self._replay
+        # Phases overlap in one round trip, and steps run side by side, so each has a thread.
+        for tid, span in enumerate([*replay.phases, *replay.steps], len(replay.lanes) + 1):
+            kind = "step" if span.step else "phase"
+            yield _event(
+                ph="M", name="thread_name", pid=1, tid=tid, args={"name": f"{kind} {span.name}"}
+            )
+            yield _event(
+                ph="X",
+                cat=kind,
+                name=span.name,
+                pid=1,
+                tid=tid,
+                ts=self._at(replay.ticks(span.began)),
+                dur=round(max(0, span.ended - span.began) * 1e6, 1),
+                args={"cpu_seconds": span.cpu, "peak_memory": span.memory},
+            )
+
+    def _calls(self, lane: Lane) -> Iterator[str]:
+        pid, tid, place = self._pids[lane.record.node], self._tids[lane], self._places[lane]
+        yield _event(ph="M", name="thread_name", pid=pid, tid=tid, args={"name": lane.label})
+        heads = [
+            f'{{"ph":"X","cat":{json.dumps(lane.record.model)},"name":{json.dumps(total.name)},{place}'
+            for total in lane.record.calls
+        ]
+        for call, (size, peer, tag) in enumerate(lane.details()):
+            began, length = self._slice(lane, call)
+            waited = lane.waited[call] / _PER_MICROSECOND
+            partner = "" if peer is None else f',"peer":{peer},"tag":{tag}'
+            yield (
+                f'{heads[lane.call[call]]},"ts":{began},"dur":{length},'
+                f'"args":{{"bytes":{size}{partner},"wait_us":{waited}}}}}'
+            )
+
+    def _slice(self, lane: Lane, call: int) -> tuple[float, float]:
+        length = (lane.ended[call] - lane.began[call]) / _PER_MICROSECOND
+        return self._at(lane.began[call]), max(length, 2 * _HAIR)
+
+    def _flows(self) -> Iterator[str]:
+        for number, message in enumerate(self._replay.traffic.messages, 1):
+            left = self._at(message.sender.began[message.send])
+            arrived = max(
+                left, round(sum(self._slice(message.receiver, message.receive)) - _HAIR, 3)
+            )
+            shared = f'"cat":"message","name":"message","id":{number}'
+            details = f'"args":{{"bytes":{message.size},"tag":{message.tag}}}'
+            yield f'{{"ph":"s",{shared},{self._places[message.sender]},"ts":{left},{details}}}'
+            yield f'{{"ph":"f","bp":"e",{shared},{self._places[message.receiver]},"ts":{arrived}}}'
+
+    def _counters(self) -> Iterator[str]:
+        for process in self._replay.processes:
+            pid, since = self._pids[process.record.node], process.start
+            for until, cpus, memory, io in [*process.samples, (0, 0, 0, 0)]:
+                used = {"CPUs": round(cpus, 2), "memory": memory, "I/O per second": round(io)}
+                yield _event(ph="C", name=process.label, pid=pid, ts=self._at(since), args=used)
+                since = until

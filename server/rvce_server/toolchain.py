@@ -1,0 +1,99 @@
+"""What lets one description build and start on any machine: compilers, a header, a launcher.
+
+`[setup]` may load modules that change all of these, so the choices are made by shell text that
+runs after it. A job that is neither parallel nor traced starts no process for them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from rvce.core import durable
+from rvce.core.spec import JobSpec
+from rvce_server import parts
+
+_PARALLEL, _TRACING = "rvce_server.parallel", "rvce_server.tracing"
+
+# Cray's wrappers are the only compilers that link its MPI.
+_COMPILERS = """\
+_rvce_pick() { for _rvce in "$@"; do command -v "$_rvce" >/dev/null && return; done; return 1; }
+[ -z "${CRAYPE_VERSION-}" ] || export CXX="${CXX:-CC}" FC="${FC:-ftn}" \
+MPICC="${MPICC:-cc}" MPIFC="${MPIFC:-ftn}"
+""" + "".join(
+    f'[ -n "${{{name}-}}" ] || ! _rvce_pick {programs} || export {name}="$_rvce"\n'
+    for name, programs in (
+        ("CC", "cc gcc clang icx"),
+        ("CXX", "c++ g++ clang++ icpx"),
+        ("FC", "gfortran ifx ifort flang nvfortran"),
+        ("MPICC", "mpicc mpiicx"),
+        ("MPIFC", "mpifort mpif90 mpiifx"),
+    )
+)
+
+
+def parts_needed(spec: JobSpec) -> list[str]:
+    """What a submit must `require`, since the runner cannot fetch."""
+    ranks = max(each.ranks or 1 for each in (spec.resources, *spec.steps))
+    return [_PARALLEL] * bool(spec.parallel or ranks > 1) + [_TRACING] * bool(spec.trace.kinds)
+
+
+def build_prelude(spec: JobSpec) -> str:
+    """Shell for between `[setup]` and `[build]`."""
+    text = _common(spec, "build")
+    if spec.parallel:
+        return text + _ask(f"{_PARALLEL}.prepare", "build", spec.parallel, spec.workspace)
+    write_header(include_folder(spec.workspace))
+    return text
+
+
+def step_prelude(spec: JobSpec, ranks: int, cpus: int) -> str:
+    """Shell for between `[setup]` and a step that has `ranks` ranks of `cpus` CPUs each."""
+    text = _common(spec, "step")
+    if spec.parallel or ranks > 1:
+        return text + _ask(f"{_PARALLEL}.prepare", "step", spec.parallel or "", ranks, cpus)
+    return text + 'export RVCE_LAUNCH="${RVCE_LAUNCH-}"\n'
+
+
+def include_folder(workspace: str) -> Path:
+    return Path(workspace, ".rvce", "include")
+
+
+def write_header(folder: Path, parallel: str = "none") -> None:
+    """An unchanged header keeps its time, so that `make` rebuilds nothing."""
+    system = os.uname()
+    facts = {
+        "OS": system.sysname.lower(),
+        "ARCH": {"amd64": "x86_64", "arm64": "aarch64"}.get(system.machine, system.machine),
+        "BYTE_ORDER": sys.byteorder,
+        "PARALLEL": parallel,
+    }
+    text = "/* Written by rvce for this machine. */\n"
+    for name, value in facts.items():
+        word = "".join(c if c.isalnum() else "_" for c in value.upper())
+        text += f'#define RVCE_{name} "{value}"\n#define RVCE_{name}_{word} 1\n'
+    text += f"#define RVCE_HAS_MPI {int('mpi' in parallel)}\n"
+    text += f"#define RVCE_HAS_PVM {int(parallel == 'pvm')}\n"
+    header = folder / "rvce_platform.h"
+    with contextlib.suppress(OSError):
+        if header.read_bytes() == text.encode():
+            return
+    durable.private_folder(folder)
+    durable.write_file(header, text.encode(), flush=False)
+
+
+def _common(spec: JobSpec, phase: str) -> str:
+    include = shlex.quote(str(include_folder(spec.workspace)))
+    text = f'{_COMPILERS}export CPATH={include}"${{CPATH:+:$CPATH}}"\n'
+    if {"mpi", "pvm"} & set(spec.trace.kinds):
+        text += _ask(f"{_TRACING}.preload", phase, *spec.trace.kinds)
+    return text
+
+
+def _ask(module: str, *arguments: object) -> str:
+    """Run a module in the job's environment, with the shell's pid last, and obey what it prints."""
+    command = shlex.join([*parts.python_command(module), *map(str, arguments)])
+    return f'_rvce=$({command} $$) || exit\neval "$_rvce"\n'
