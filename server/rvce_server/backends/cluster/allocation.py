@@ -1,0 +1,208 @@
+"""The runner's view of what a scheduler granted: its variables, how steps start, why it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from rvce.core import durable, records
+from rvce.core.errors import FormatError
+from rvce.core.text import size_text
+from rvce_server import parts
+from rvce_server.backends.cluster import outputs
+from rvce_server.backends.cluster.scheduler import Scheduler
+from rvce_server.backends.cluster.slurm import Slurm
+from rvce_server.backends.cluster.step import RESTORE, Report, is_restored, signals_file
+from rvce_server.backends.cluster.tickets import last_line
+from rvce_server.runner.allocation import Allocation, Share
+from rvce_server.store.events import Outcome
+from rvce_server.store.job import Job
+from rvce_server.store.ledger import Task
+
+# These describe the node or the allocation, so they outrank the login shell's.
+_GRANTED = re.compile(r"SLURM|PBS_|CUDA_VIS|ROCR_VIS|GPU_DEVICE|(TMPDIR|HOSTNAME|NCPUS)$")
+# What srun would take from the environment, and apply to the single task of a step's shell.
+_SHAPE = re.compile(r"SLURM_(NTASKS_PER|MEM_PER|DISTRIBUTION|GPUS(_PER_TASK)?$|TRES_PER_TASK)")
+
+_OUT_OF_MEMORY = re.compile(r"(?i)out of memory|oom.kill|exceeded (\w+ )?memory limit")
+_STOPPED = re.compile(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (?:DUE TO ([A-Z ]+\w))?")
+_KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
+
+# srun's own messages go to a file, so that a step's standard error is the step's alone.
+_APART = 'log=$1; shift; exec srun --error=/dev/fd/3 --open-mode=append "$@" 3>&2 2>"$log"'
+
+
+def here(scheduler: Scheduler, job: Job, task: Task, log: Path) -> Granted:
+    kind = _SlurmAllocation if isinstance(scheduler.dialect, Slurm) else _PbsAllocation
+    return kind(scheduler, job, task, log)
+
+
+class Granted(Allocation):
+    def __init__(self, scheduler: Scheduler, job: Job, task: Task, log: Path) -> None:
+        login = job.login().env
+        env = {k: v for k, v in os.environ.items() if k not in login or _GRANTED.match(k)}
+        super().__init__(env, os.environ.get("SLURMD_NODENAME", ""))
+        self._scheduler, self._job, self._task, self._log = scheduler, job, task, log
+        self._folder = durable.private_folder(job.attempt_folder(task))
+        self._began = time.monotonic()
+        self.requeued = False  # the scheduler means to start this batch job again
+
+    def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
+        with contextlib.suppress(OSError):
+            outputs.record(self._job, self._task)
+        if outcome.kind in ("success", "timeout", "memory") or self._task.stopping:
+            return outcome
+        return self._explain(outcome, terminated)
+
+    def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
+        raise NotImplementedError
+
+
+class _PbsAllocation(Granted):
+    def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
+        """Steps run on the first node. TORQUE lists a node for each CPU, but MPI wants ranks."""
+        env["PBS_O_WORKDIR"] = str(self._job.run_folder(self._task))
+        with contextlib.suppress(KeyError, OSError):
+            slots = Path(self.env["PBS_NODEFILE"]).read_text().split()
+            if self._scheduler.dialect.name == "TORQUE":
+                slots = slots[:: self._job.spec.resources.cpus or 1]
+            path = self._folder / "nodes"
+            durable.write_file(path, "".join(f"{slot}\n" for slot in slots).encode(), flush=False)
+            env["RVCE_NODEFILE"] = str(path)
+        return argv
+
+    def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
+        if not terminated:
+            return outcome
+        limit = self._job.spec.resources.time
+        # PBS's clock started before this one, with the prologue.
+        if limit and time.monotonic() - self._began > limit - min(60, limit / 4):
+            return Outcome("timeout", "ran past PBS's time limit")
+        return Outcome("cancelled", "stopped by PBS: by qdel, or for passing one of its limits")
+
+
+class _SlurmAllocation(Granted):
+    def __init__(self, scheduler: Scheduler, job: Job, task: Task, log: Path) -> None:
+        super().__init__(scheduler, job, task, log)
+        self._nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+        self._log_start = log.stat().st_size if log.exists() else 0
+        self._steps: dict[int, int] = {}  # those under srun, with their limits on memory
+        self._paused = False
+        # Before 22.05, a step that overlaps still keeps out those that do not.
+        version = re.search(r"(\d+)\.\d", scheduler.run(["srun", "--version"]).out)
+        self._overlap_is_free = not version or int(version[1]) >= 22
+
+    def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
+        """A step's shell is one task. From there, srun and mpirun see the whole allocation."""
+        spec = self._job.spec
+        if spec.script is not None and share.step == 1:
+            return argv  # a batch script calls srun itself
+        named = 1 < share.step <= 1 + len(spec.steps)
+        options = ["--ntasks=1", "--nodes=1", f"--job-name={self._task.id}.{share.step}"]
+        options += ["--export=ALL", "--mpi=none", "--cpu-bind=none"]
+        anywhere = named and share.ranks == 1 and self._nodes > 1
+        if anywhere:
+            options += ["--exact", f"--cpus-per-task={share.cpus}", "--mem=0"]
+        else:
+            options += ["--overlap", "--whole", f"--nodelist={self.host}"]
+        if anywhere or not self._overlap_is_free:
+            env["SLURM_OVERLAP"] = "1"
+        env["RVCE_LAUNCH"] = self._launcher(share, named and "SLURM_OVERLAP" not in env)
+        env[RESTORE] = json.dumps({k: v for k, v in env.items() if is_restored(k)})
+        for name in [*filter(_SHAPE.match, env), "SLURM_OVERLAP"]:
+            env.pop(name, None)
+
+        limit = self._steps[share.step] = share.memory or spec.resources.memory or 0
+        signals_file(self._file(share.step)).touch(0o600)
+        keeper = parts.python_command("rvce_server.backends.cluster.step")
+        command = [*options, *keeper, str(self._file(share.step)), str(limit), *argv]
+        if share.tty:
+            return ["/bin/sh", "-c", 'exec srun --pty -QQ "$@"', "sh", *command]
+        return ["/bin/sh", "-c", _APART, "sh", f"{self._file(share.step)}.log", *command]
+
+    def _launcher(self, share: Share, apart: bool) -> str:
+        """With `apart`, the ranks get CPUs that no other step's ranks have."""
+        asked, ranks = self._job.spec.resources, share.ranks
+        if share.step == 1 and not asked.ranks:
+            ranks = int(self.env.get("SLURM_NTASKS", self._nodes))
+        words = ["srun", f"--ntasks={ranks}", f"--cpus-per-task={share.cpus}"]
+        if share.step != 1 or ranks < self._nodes:
+            words.append(f"--nodes=1-{min(ranks, self._nodes)}")
+        return " ".join(words + (["--exact", "--mem=0"] if apart else ["--overlap"]))
+
+    def signal(self, step: int, number: int) -> bool:
+        wrapped = step in self._steps
+        if number in (signal.SIGSTOP, signal.SIGCONT):
+            # Ranks are steps of their own to Slurm, and no srun can pass a pause on to them.
+            if number == signal.SIGSTOP or self._paused:
+                self._scheduler.run(["scancel", f"--signal={int(number)}", self._own_id()])
+            self._paused = number == signal.SIGSTOP
+        elif wrapped and self._report(step):
+            checkpoint = signal.Signals(number).name == f"SIG{self._job.spec.checkpoint_signal}"
+            with open(signals_file(self._file(step)), "a") as signals:
+                signals.write(
+                    f"{-number if checkpoint and number != signal.SIGTERM else +number}\n"
+                )
+        else:
+            return False
+        return wrapped
+
+    def usage(self, step: int) -> tuple[float, int] | None:
+        report = self._report(step)
+        return (report.cpu_seconds, report.peak_memory) if report else None
+
+    def _own_id(self) -> str:
+        """An array's last member has the number of the whole array."""
+        id, member = self._scheduler.dialect.own_id(os.environ)
+        return id if member is None else self._scheduler.dialect.member(id, member)
+
+    def _file(self, number: int) -> Path:
+        return self._folder / f"srun-{number}"
+
+    def _report(self, number: int) -> Report | None:
+        try:
+            os.listdir(self._folder)  # it may have been written on another node
+            return records.loads(Report, self._file(number).read_bytes())
+        except (OSError, FormatError):
+            return None
+
+    def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
+        """Slurm says in the batch job's output why it is ending it."""
+        for number, limit in self._steps.items():
+            if (report := self._report(number)) and report.over_memory:
+                used = size_text(report.peak_memory)
+                return Outcome(
+                    "memory", f"over the memory limit of {size_text(limit)}, with {used}"
+                )
+        said = self._said()
+        if not _STOPPED.search(said) and (terminated or outcome.exit_code in _KILLED):
+            time.sleep(0.3)  # it may have reached the step first
+            said = self._said()
+        if _OUT_OF_MEMORY.search(said):
+            return Outcome("memory", "ran out of memory")
+        if stopped := _STOPPED.search(said):
+            cause = (stopped[1] or "").lower()
+            if cause == "time limit":
+                return Outcome("timeout", "ran past Slurm's time limit")
+            self.requeued = bool(cause)
+            if cause:
+                return Outcome("lost", f"lost: Slurm ended job {self._own_id()} due to {cause}")
+            return Outcome("cancelled", "cancelled in Slurm")
+        for number in self._steps:
+            if not self._report(number) and (line := last_line(Path(f"{self._file(number)}.log"))):
+                return replace(outcome, reason=f"{outcome.reason} ({line})")
+        return outcome
+
+    def _said(self) -> str:
+        logs = [(Path(f"{self._file(number)}.log"), 0) for number in self._steps]
+        text = b""
+        for path, start in [(self._log, self._log_start), *logs]:
+            with contextlib.suppress(OSError):
+                text += path.read_bytes()[start:]
+        return text.decode(errors="replace")

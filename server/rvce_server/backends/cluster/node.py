@@ -1,0 +1,106 @@
+"""What the scheduler starts on a compute node: a last look at the job's folder, then the runner.
+
+With no client connected this is all of rvce that ever runs, so it also submits the next attempt,
+and pronounces an attempt lost when the scheduler has started it a second time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from rvce.core.errors import RvceError
+from rvce_server.backends.cluster import allocation, dependencies, tickets, verdicts
+from rvce_server.backends.cluster.dialect import number_of
+from rvce_server.backends.cluster.scheduler import Scheduler, dialect_called
+from rvce_server.backends.cluster.submitting import Submitter
+from rvce_server.backends.cluster.tickets import Ticket, Tickets
+from rvce_server.backends.cluster.watch import Watch
+from rvce_server.runner import attempt, notify
+from rvce_server.store.ledger import Task
+from rvce_server.store.store import Store
+
+_NFS_PATIENCE = 75
+_DID_NOT_RUN = 1
+
+
+def main() -> int:
+    for number in (signal.SIGUSR1, signal.SIGUSR2):  # meant for the steps, by `scancel --full`
+        signal.signal(number, lambda *_: None)
+    path = Path(sys.argv[1])
+    deadline = time.monotonic() + _NFS_PATIENCE
+    while path.name not in os.listdir(path.parent) and time.monotonic() < deadline:
+        time.sleep(1)
+    try:
+        return _BatchJob(Store(path.parents[3]), path.parents[1].name, tickets.read(path)).run()
+    except RvceError as error:
+        print(f"rvce: {error}", file=sys.stderr)
+        return _DID_NOT_RUN
+
+
+class _BatchJob:
+    def __init__(self, store: Store, job_id: str, ticket: Ticket) -> None:
+        self._ticket = ticket
+        self._id, member = dialect_called(ticket.dialect).own_id(os.environ)
+        (index,) = (task for task, its in ticket.members.items() if its in (None, member))
+        self._job = job = store.open(job_id, only=index)
+        self._task = job.tasks[index]
+        self._tickets = Tickets(job)
+        self._scheduler = Scheduler(job.spec.backend or "", job.login().env, ticket.dialect)
+        self._submitter = Submitter(self._scheduler, self._tickets)
+
+    def run(self) -> int:
+        job, task, ticket = self._job, self._task, self._ticket
+        if number_of(self._tickets.accept(ticket, self._id)) != number_of(self._id):
+            return _DID_NOT_RUN  # the twin of a submission that had seemed to fail
+        self._succeed_myself()
+        code, requeued = _DID_NOT_RUN, False
+        if self._is_mine(task) and self._may_start():
+            place = allocation.here(self._scheduler, job, task, self._tickets.log(ticket, task))
+            code = attempt.run(job, task, task.attempt, place)
+            requeued = place.requeued
+        # Where nodes may not submit, the ticket stays open for the next poll.
+        with contextlib.suppress(RvceError):
+            job.refresh()
+            self._tickets.refresh()
+            self._submitter.submit([task])
+        if job.spec.notify:
+            notify.see_through(job)
+        if requeued and self._tickets.id_of(task):
+            self._scheduler.suggest("cancel", [self._tickets.id_of(task, ticket) or ""])
+        return code
+
+    def _is_mine(self, task: Task) -> bool:
+        current = self._tickets.of(task)
+        return task.state.waiting and current is not None and current.token == self._ticket.token
+
+    def _succeed_myself(self) -> None:
+        """After a requeue: the earlier attempt is lost, and the next may have this allocation."""
+        job, task, ticket = self._job, self._task, self._ticket
+        job.catch_up(task)
+        current = self._tickets.of(task)
+        if task.state.started and current and current.token == ticket.token:
+            name = f"{ticket.dialect} job {self._tickets.id_of(task)}"
+            job.end(task, task.attempt, verdicts.requeued(name))
+        retry = task.attempt > task.first_attempt and ticket.attempt >= task.first_attempt
+        while retry and task.state.waiting and not self._tickets.of(task):
+            if task.not_before > time.time():
+                return
+            self._tickets.add(replace(ticket, attempt=task.attempt, only=task.index, after=()))
+
+    def _may_start(self) -> bool:
+        """If it is too early, the task goes back into the queue."""
+        job, task = self._job, self._task
+        waits = dependencies.of(job, [task])
+        if waits.unmet:  # perhaps only because nobody has seen that its node died
+            Watch(job.spec.backend or "", job.store).poll()
+            waits = dependencies.of(job, [task])
+        if waits.never or waits.unmet or task.held:
+            self._submitter.issue([task], early=bool(waits.unmet))
+            return False
+        return True

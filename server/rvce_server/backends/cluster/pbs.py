@@ -1,0 +1,287 @@
+"""TORQUE's and OpenPBS's commands and their output.
+
+Both are read through plain `qstat -f`, which they share. OpenPBS's JSON is often malformed, and
+some versions leave jobs out of it, which would pass for their being gone.
+"""
+
+from __future__ import annotations
+
+import abc
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from rvce.core.errors import NotAllowedError
+from rvce.core.queues import HostInfo, QueueInfo
+from rvce.core.spec import Resources
+from rvce_server.backends.cluster import inventory, ranges
+from rvce_server.backends.cluster.dialect import (
+    TOKEN,
+    Command,
+    Dialect,
+    Entry,
+    Phase,
+    Reply,
+    Request,
+    megabytes,
+    number_of,
+)
+from rvce_server.backends.cluster.slurm import iso_time
+
+VERSION_COMMAND = ["qstat", "--version"]
+
+_PHASES = {
+    Phase.WAITING: "QWT",
+    Phase.HELD: "H",
+    Phase.RUNNING: "RB",
+    Phase.SUSPENDED: "SU",
+    Phase.ENDING: "E",
+    Phase.ENDED: "CFX",
+}
+_MEMBER = re.compile(r"\[(\d+)\]")
+_FORGOTTEN = re.compile(r"Unknown Job Id|Job has finished")
+_TIMEOUT = ("timeout", "ran past PBS's time limit")
+_MEMORY = ("memory", "ran out of memory")
+_DELETED = ("cancelled", "deleted in PBS")
+
+
+def dialect_of(version: Reply) -> Pbs:
+    """From the answer to `VERSION_COMMAND`."""
+    text = version.out + version.err
+    if "pbs_version" in text:
+        return OpenPbs()
+    return SlurmWrappers() if "Unknown option: version" in text else Torque()
+
+
+class Pbs(Dialect):
+    array_limit = 10_000
+    host_command = ("pbsnodes", "-a")
+    queue_commands = (("qstat", "-f", "-Q"), ("qstat", "-f", "-B"))
+    name_length: int
+    endings: ClassVar[dict[int, tuple[str, str]]]  # by exit status
+
+    @abc.abstractmethod
+    def _resources(self, asked: Resources) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _array(self, indices: Sequence[int], throttle: str) -> Command: ...
+
+    def _dependency(self, kind: str, id: str) -> str:
+        return f"{kind}:{id}"
+
+    def _begin(self, moment: float) -> str:
+        return time.strftime("%Y%m%d%H%M.%S", time.localtime(math.ceil(moment)))
+
+    def _rerunnable(self, request: Request) -> bool:
+        return request.requeue
+
+    def submit(self, request: Request) -> Command:
+        for word in request.spec.extra:
+            if re.match(r"-[tJIz]", word):
+                raise self.refusal(word, "rvce could no longer follow the job")
+        command = ["qsub", *_words(self._options(request))]
+        if request.array:
+            throttle = f"%{request.throttle}" if request.throttle else ""
+            command += self._array(request.array, throttle)
+        if request.after:
+            waits = ",".join(self._dependency(kind, id) for kind, id in request.after)
+            command += ["-W", f"depend={waits}"]
+        command += ["-h"] * request.hold + ["-r", "y" if self._rerunnable(request) else "n"]
+        # With a real path PBS would copy an empty file back, by scp, after every job.
+        command += ["-S", "/bin/sh", "-j", "oe", "-o", "/dev/null"]
+        return [*command, *request.spec.extra, request.file.name]
+
+    def _options(self, request: Request) -> dict[str, str]:
+        spec, asked = request.spec, request.spec.resources
+        if not -1024 <= (spec.priority or 0) <= 1023:
+            raise self.refusal(f"priority = {spec.priority}", "its range is -1024 to 1023")
+        if asked.disk:
+            raise self.refusal("disk", "each site has its own name for it; use `extra = -l ...`")
+        resources = self._resources(asked)
+        if asked.time:
+            minutes, seconds = divmod(math.ceil(asked.time), 60)
+            resources.append(f"walltime={minutes // 60:02}:{minutes % 60:02}:{seconds:02}")
+        name = re.sub(r"[^A-Za-z0-9_.+-]", "_", spec.name)
+        values = {
+            "-N": (name if name[:1].isalpha() else f"job{name}")[: self.name_length],
+            "-q": spec.queue,
+            "-A": spec.account,
+            "-p": spec.priority,
+            "-a": request.begin and self._begin(request.begin),
+            "-l": ",".join(resources) or None,
+        }
+        return {flag: str(value) for flag, value in values.items() if value is not None}
+
+    def submitted(self, reply: Reply) -> str | None:
+        ids = re.findall(r"(?m)^\d+(?:\[\])?(?:\.[A-Za-z0-9][\w.@-]*)?$", reply.out)
+        return ids[-1] if ids else None
+
+    def list_jobs(self, ids: Sequence[str] | None) -> Sequence[Command]:
+        members = ["-t"] * any("[" in id for id in ids or ())
+        return [["qstat", "-f", *members, *(ids or ())]]
+
+    def entries(self, reply: Reply) -> list[Entry] | None:
+        errors = reply.err.strip().splitlines()
+        if any(line.startswith("qstat:") and not _FORGOTTEN.search(line) for line in errors):
+            return None  # even with exit code 0, as when OpenPBS keeps no history
+        if reply.code not in (0, 153) and not any(map(_FORGOTTEN.search, errors)):
+            return None
+        jobs = inventory.blocks(reply.out).items()
+        entries = [self._entry(id, job) for id, job in jobs if "job_state" in job]
+        return entries if entries or not reply.out.strip() else None
+
+    def _entry(self, id: str, job: Mapping[str, str]) -> Entry:
+        state, member = job["job_state"], _MEMBER.search(id)
+        phase = next((p for p, known in _PHASES.items() if state in tuple(known)), Phase.STRANGE)
+        failure, reason = "lost", job.get("comment", "")
+        if phase is Phase.ENDED:
+            failure, reason = self._ending(job.get("exit_status") or job.get("Exit_status"))
+        elif phase is Phase.STRANGE:
+            reason = state
+        elif phase is Phase.HELD and "depend" in job and job.get("Hold_Types") == "s":
+            phase, reason = Phase.WAITING, "Dependency"
+        arguments = job.get("submit_args") or job.get("Submit_arguments")
+        token = TOKEN.search(arguments or "")
+        return Entry(
+            number=number_of(id),
+            id=_MEMBER.sub("[]", id),
+            phase=phase,
+            token=token[1] if token else "" if arguments else None,
+            members=member[1] if member else "",
+            reason=reason,
+            host=job.get("exec_host", "").partition("/")[0],
+            failure=failure,
+        )
+
+    def _ending(self, status: str | None) -> tuple[str, str]:
+        if status is None or status == "271":  # it never ran, or had qdel's SIGTERM
+            return _DELETED
+        code = int(status) if re.fullmatch(r"-?\d+", status) else 0
+        return self.endings.get(code, ("lost", f"ended in PBS with exit status {status}"))
+
+    def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
+        if verb == "start":
+            raise NotAllowedError("only an operator of PBS may start a job ahead of the queue")
+        if verb == "cancel":
+            return [["qdel", *ids]]
+        return [["qhold" if verb == "hold" else "qrls", "-h", "u", *ids]]
+
+    def alter(self, old: Request, new: Request, id: str) -> Sequence[Command]:
+        before = self._options(old)
+        changes = {k: value for k, value in self._options(new).items() if value != before.get(k)}
+        moves = [["qmove", changes.pop("-q"), id]] if "-q" in changes else []
+        return moves + [["qalter", *_words(changes), id]] * bool(changes)
+
+    def member(self, id: str, index: int) -> str:
+        return id.replace("[]", f"[{index}]")
+
+    def own_id(self, env: Mapping[str, str]) -> tuple[str, int | None]:
+        index = env.get(self.index_variable)
+        return _MEMBER.sub("[]", env["PBS_JOBID"]), int(index) if index else None
+
+    def hosts(self, output: str) -> list[HostInfo]:
+        return inventory.pbs_hosts(output)
+
+    def queues(self, output: str, /, *details: str) -> list[QueueInfo]:
+        return inventory.pbs_queues(output, *details)
+
+
+class Torque(Pbs):
+    name = "TORQUE"
+    index_variable = "PBS_ARRAYID"
+    name_length = 15
+    endings: ClassVar = {-10: _MEMORY, -11: _TIMEOUT, -12: _TIMEOUT}
+
+    def _resources(self, asked: Resources) -> list[str]:
+        if asked.licenses:
+            raise self.refusal("licenses", "it does not count them; with Moab, use `extra`")
+        count, ranks = _chunks(asked)
+        chunk = [f"nodes={count}", f"ppn={ranks * (asked.cpus or 1)}"]
+        chunk += [f"gpus={asked.gpus}"] * bool(asked.gpus)
+        chunk += filter(None, [asked.gpu_type, *asked.needs])
+        wanted = asked.nodes or asked.ranks or asked.cpus or len(chunk) > 2
+        memory = [f"mem={megabytes(asked.memory) * count}mb"] if asked.memory else []
+        return [":".join(chunk)] * bool(wanted) + memory
+
+    def _array(self, indices: Sequence[int], throttle: str) -> Command:
+        return ["-t", ranges.spell(indices, strides=False) + throttle]
+
+    def _dependency(self, kind: str, id: str) -> str:
+        return f"{kind}array:{id}" if "[]" in id else f"{kind}:{id}"
+
+    def takes_array(self, indices: Sequence[int]) -> bool:
+        return len(ranges.spell(indices, strides=False)) < 200
+
+
+class OpenPbs(Pbs):
+    name = "OpenPBS"
+    index_variable = "PBS_ARRAY_INDEX"
+    name_length = 230
+    endings: ClassVar = {-26: _MEMORY, -27: _MEMORY, -28: _TIMEOUT, -29: _TIMEOUT}
+
+    def _resources(self, asked: Resources) -> list[str]:
+        if asked.gpu_type:
+            raise self.refusal("a type of GPU", "each site has its own name for it; use `extra`")
+        count, ranks = _chunks(asked)
+        values = {
+            "ncpus": (asked.cpus or asked.ranks) and ranks * (asked.cpus or 1),
+            "mpiprocs": asked.ranks and ranks,
+            "mem": asked.memory and f"{megabytes(asked.memory)}mb",
+            "ngpus": asked.gpus,
+            **dict.fromkeys(asked.needs, "True"),
+        }
+        chunk = "".join(f":{name}={value}" for name, value in values.items() if value)
+        resources = [f"select={count}{chunk}"] * bool(chunk or asked.nodes)
+        resources += ["place=scatter"] * ((asked.nodes or 1) > 1)
+        return resources + [f"{name}={n}" for name, n in asked.licenses.items()]
+
+    def _options(self, request: Request) -> dict[str, str]:
+        project = request.spec.project
+        return super()._options(request) | ({"-P": project} if project else {})
+
+    def _array(self, indices: Sequence[int], throttle: str) -> Command:
+        return ["-J", ranges.spell(indices) + throttle]
+
+    def _rerunnable(self, request: Request) -> bool:
+        return request.requeue or bool(request.array)  # it takes no other kind of array
+
+    def takes_array(self, indices: Sequence[int]) -> bool:
+        return "," not in ranges.spell(indices)
+
+    def list_jobs(self, ids: Sequence[str] | None) -> Sequence[Command]:
+        (plain,) = super().list_jobs(ids)
+        return [["qstat", "-x", *plain[1:]], plain] if ids else [plain]
+
+    def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
+        if verb in ("hold", "release") and any(map(_MEMBER.search, ids)):
+            raise NotAllowedError(f"OpenPBS can {verb} a whole array, but not one of its tasks")
+        return super().control(verb, ids)
+
+
+class SlurmWrappers(Torque):
+    """The qsub and qstat that come with Slurm. They cannot list an array, so none is made."""
+
+    name = "Slurm's qsub"
+    array_limit = 1
+
+    def _begin(self, moment: float) -> str:
+        return iso_time(moment)
+
+    def own_id(self, env: Mapping[str, str]) -> tuple[str, int | None]:
+        return env["SLURM_JOB_ID"], None
+
+
+def _chunks(asked: Resources) -> tuple[int, int]:
+    """How many equal chunks to ask for, and the ranks in each.
+
+    Without `nodes` each rank may go anywhere, unless something is wanted by the node.
+    """
+    ranks = asked.ranks or 1
+    count = asked.nodes or (1 if asked.memory or asked.gpus else ranks)
+    return count, math.ceil(ranks / count)
+
+
+def _words(options: Mapping[str, str]) -> list[str]:
+    return [word for pair in options.items() for word in pair]

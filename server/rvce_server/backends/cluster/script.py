@@ -1,0 +1,83 @@
+"""Making a job of an existing sbatch or PBS script.
+
+Directives that rvce must act on itself become settings of the job. The script's own scheduler gets
+all the others just as they are written. Any other back end gets the resources that they ask for.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+import signal
+from dataclasses import replace
+
+from rvce.core.spec import JobSpec, Resources, Retry, Tasks
+from rvce_server import parts
+from rvce_server.backends.cluster import directives, ranges
+from rvce_server.backends.cluster.directives import Directive, Directives
+
+_MARK = "# a batch script\n"
+_REQUEUES = 100  # for a script that asks to be requeued, which sets no limit of its own
+
+_TAKEN_OVER = {"job-name", "partition", "account", "array", "hold", "wait", "parsable"}
+_TAKEN_OVER |= {"output", "error", "input", "join", "open-mode", "chdir", "shell"}
+_TAKEN_OVER |= {"requeue", "no-requeue", "rerun"}
+_BATCH_SIGNAL = re.compile(r"R?BR?:(?:SIG)?([A-Z][A-Z0-9]*|\d+)(?:@(\d+))?", re.IGNORECASE)
+
+
+def adopt(spec: JobSpec) -> JobSpec:
+    launcher = shlex.join(parts.python_command("rvce_server.backends.cluster.launcher"))
+    run = f"{_MARK}exec {launcher}\n"
+    if spec.run and spec.run.startswith(_MARK):  # a rerun, which keeps what was altered since
+        return replace(spec, run=run)
+    text = (spec.script or "").removeprefix("\ufeff").replace("\r\n", "\n")
+    spec = replace(spec, script=text, run=run, steps=())
+    script = directives.read(text, spec.backend or "")
+    if not script.family:
+        return spec
+    requeue = script.has("requeue") or script.get("rerun") == "y"
+    spec = replace(
+        spec,
+        name=script.get("job-name") or spec.name,
+        account=script.get("account") or spec.account,
+        hold=script.has("hold") or spec.hold,
+        tasks=_tasks(script) or spec.tasks,
+        retry=Retry(_REQUEUES) if requeue and not spec.retry.count else spec.retry,
+    )
+    spec = _with_signal(spec, script)
+    if spec.backend in ("slurm", "pbs"):
+        spec = replace(spec, queue=script.get("partition") or spec.queue)
+    if script.family != spec.backend:
+        return replace(spec, resources=script.resources())
+    passed_on = [word for each in script.all if _is_passed_on(each) for word in each.words]
+    return replace(spec, resources=Resources(time=script.time()), extra=(*passed_on, *spec.extra))
+
+
+def _tasks(script: Directives) -> Tasks | None:
+    if not script.has("array"):
+        return None
+    indices, _, throttle = script.get("array").partition("%")
+    try:
+        return Tasks(ranges.parse(indices or "?"), throttle=int(throttle or 0) or None)
+    except ValueError:
+        raise script.mistake("array", "an array is like 1-100, 0,3,7-9 or 1-100:2%8") from None
+
+
+def _with_signal(spec: JobSpec, script: Directives) -> JobSpec:
+    """To Slurm the batch shell is rvce's runner, so a signal meant for the script is rvce's job."""
+
+    found = _BATCH_SIGNAL.fullmatch(script.get("signal"))
+    if not found:
+        return spec
+    for known in signal.Signals:
+        if found[1].upper() in (str(known.value), name := known.name.removeprefix("SIG")):
+            return replace(spec, checkpoint_signal=name, checkpoint_before=int(found[2] or 60))
+    raise script.mistake("signal", "there is no such signal")
+
+
+def _is_passed_on(directive: Directive) -> bool:
+    if directive.name == "signal":
+        return not _BATCH_SIGNAL.fullmatch(directive.value)
+    if directive.name == "time":
+        return not Directives("slurm", (directive,)).time()
+    return directive.name not in _TAKEN_OVER

@@ -1,0 +1,126 @@
+"""What srun starts for a step: a keeper that does there what the runner does for its children.
+
+It gives the step the variables of the whole job, passes on the signals that the runner lists in a
+file, holds the step to its memory, ends what the step leaves behind, and reports what it used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from rvce.core import durable, records
+from rvce_server.runner import processes
+
+RESTORE = "RVCE_RESTORE"
+
+_LOOK_EVERY = 0.2
+_GRACE = 3.0  # less than the runner's own
+_FOR_ALL = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM}
+
+
+@dataclass(frozen=True)
+class Report:
+    cpu_seconds: float = 0
+    peak_memory: int = 0
+    over_memory: bool = False
+
+
+def is_restored(name: str) -> bool:
+    """Whether srun, or Python, may have changed the variable for this step alone."""
+    kept = re.match(r"SLURM_(STEP|PROCID|LOCALID|NODEID|TASK_PID|CONF)", name)
+    return name.startswith(("SLURM_", "SRUN_", "LC_CTYPE")) and not kept
+
+
+def signals_file(report: Path) -> Path:
+    """A number a line. With a minus sign, only processes that handle the signal are to get it."""
+    return report.with_suffix(".signals")
+
+
+def main() -> int:
+    report, limit, argv = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+    env = {name: value for name, value in os.environ.items() if not is_restored(name)}
+    env |= json.loads(env.pop(RESTORE))
+    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2"):  # Slurm tells the step as well
+        signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
+    processes.adopt_orphans(True)
+    durable.write_file(report, records.dumps(Report()), flush=False)
+    keeper = _Keeper(subprocess.Popen(argv, env=env).pid, signals_file(report), limit)
+    code = keeper.wait()
+    keeper.end_the_rest()
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak = max(keeper.peak_memory, used.ru_maxrss << 10)
+    final = Report(round(used.ru_utime + used.ru_stime, 3), peak, keeper.over_memory)
+    with contextlib.suppress(OSError):
+        durable.write_file(report, records.dumps(final), flush=False)
+    return code if code >= 0 else 128 - code
+
+
+class _Keeper:
+    def __init__(self, pid: int, signals: Path, limit: int) -> None:
+        self._pid, self._signals, self._limit = pid, signals, limit
+        self._code: int | None = None
+        self._delivered = 0
+        self._weigh_at = 0.0
+        self.peak_memory, self.over_memory = 0, False
+
+    def wait(self) -> int:
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        while self._reap() and self._code is None:
+            signal.sigtimedwait([signal.SIGCHLD], _LOOK_EVERY)
+            self._pass_on_signals()
+            if self._limit and time.monotonic() >= self._weigh_at:
+                self._weigh()
+        return self._code or 0
+
+    def end_the_rest(self) -> None:
+        for number, patience in ((0, _LOOK_EVERY), (signal.SIGTERM, _GRACE), (signal.SIGKILL, 1)):
+            deadline = time.monotonic() + patience
+            if self._reap():
+                processes.send(_members(), number, signal.SIGCONT)
+            while self._reap() and time.monotonic() < deadline:
+                signal.sigtimedwait([signal.SIGCHLD], 0.05)
+
+    def _reap(self) -> bool:
+        """Whether any process is left."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._pid:
+                    self._code = os.waitstatus_to_exitcode(ended[1])
+            return True
+        return False
+
+    def _pass_on_signals(self) -> None:
+        with contextlib.suppress(OSError):
+            for asked in map(int, self._signals.read_text().split("\n")[self._delivered : -1]):
+                self._delivered += 1
+                pids, number = list(_members()), abs(asked)
+                if number not in _FOR_ALL or asked < 0:
+                    catchers = [pid for pid in pids if processes.catches(pid, number)]
+                    pids = catchers if catchers or asked < 0 else pids
+                processes.send(pids, number)
+
+    def _weigh(self) -> None:
+        began, members = time.monotonic(), _members()
+        self.peak_memory = max(self.peak_memory, resident := sum(members.values()))
+        shares = (processes.own_memory(pid, size) for pid, size in members.items())
+        if resident > self._limit and sum(shares) > self._limit:
+            self.over_memory = True
+            processes.send(members, signal.SIGKILL)
+        self._weigh_at = began + 30 * (time.monotonic() - began)
+
+
+def _members() -> dict[int, int]:
+    """The step's processes, with their resident memory."""
+    table, me = processes.table(), os.getpid()
+    return {pid: table[pid].memory for pid in processes.family(table, [me]) - {me}}
