@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support import need, skip
+from tests.support import need, skip, wait_until
 
 SCRIPT = Path(__file__).with_name("slurm-sandbox")
 
@@ -22,7 +22,7 @@ class Sandbox:
         need("slurmctld", "slurmd", "sbatch", "munged")
         if not _host_name_is_loopback():
             skip(f"Slurm needs the line `127.0.0.1 {socket.gethostname()}` first in /etc/hosts")
-        self._nodes = nodes
+        self._nodes, self._dead = nodes, set()
         self._settings = {
             "SLURM_SANDBOX_CONF": conf,
             "SLURM_SANDBOX_REQUEUE_WAIT": str(requeue_wait),
@@ -49,12 +49,22 @@ class Sandbox:
 
     def kill_node(self, name, *, tell=False):
         """Crash a node and all that runs on it. With `tell`, Slurm need not find out by itself."""
+        self._dead.add(name)
         self._script("kill-node", name.removeprefix("n"))
         if tell:
             self.run("scontrol", "update", f"node={name}", "state=down", "reason=crashed")
 
     def start_node(self, name):
+        self._dead.discard(name)
         self._script("start-node", name.removeprefix("n"))
+
+    def reset(self):
+        """Leave no job, and every node idle."""
+        self.run("scancel", "--partition=main")
+        for name in sorted(self._dead):
+            self.start_node(name)
+        wait_until(lambda: not self.run("squeue", "--noheader"))
+        wait_until(lambda: self.run("sinfo", "--noheader", "--format=%t").split() == ["idle"])
 
     def _script(self, verb, *arguments):
         env = os.environ | self._settings
