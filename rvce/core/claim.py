@@ -48,11 +48,15 @@ class Claim:
         self._released.set()
         _remove(self._path / self._name)
 
-    def __enter__(self) -> None:
+    def wait(self) -> None:
+        """Take the claim as soon as it is free."""
         pause = 0.001
         while not self.take():
             time.sleep(pause)
             pause = min(pause * 2, 0.1)
+
+    def __enter__(self) -> None:
+        self.wait()
 
     def __exit__(self, *_: object) -> None:
         self.release()

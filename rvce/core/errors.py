@@ -81,6 +81,10 @@ class WorkspaceBusyError(RvceError):
 
     kind = "workspace-busy"
 
+    def __init__(self, message: str, jobs: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.jobs = jobs
+
 
 class MissingResultError(RvceError):
     """A `[fetch]` entry matched nothing."""
@@ -112,8 +116,16 @@ class PartMissingError(RvceError):
     kind = "part-missing"
 
 
-def error_of_kind(kind: str, message: str) -> RvceError:
+class OrderUnknownError(RvceError):
+    """The far end no longer has the description that a request named by its digest."""
+
+    kind = "order-unknown"
+
+
+def error_of_kind(kind: str, message: str, jobs: tuple[str, ...] = ()) -> RvceError:
     """Rebuild an error that was raised in another process."""
+    if kind == WorkspaceBusyError.kind:
+        return WorkspaceBusyError(message, jobs)
     classes = [RvceError]
     for cls in classes:
         if cls.kind == kind:

@@ -64,7 +64,7 @@ def serve(context: Context) -> None:
                 raise
             except Exception as error:
                 failure = _as_failure(error)
-                channel.send(Failed(failure.kind, str(failure)))
+                channel.send(Failed(failure.kind, str(failure), getattr(failure, "jobs", ())))
                 if isinstance(failure, ProtocolError):
                     return channel.drain()
 

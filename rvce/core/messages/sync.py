@@ -65,7 +65,7 @@ class End:
 
 @dataclass(frozen=True)
 class Held:
-    """The offer cannot be read yet: the receiver has this manifest, and this much of the listing."""
+    """The offer cannot be read yet. The receiver has this manifest, and so much listing."""
 
     CODE: ClassVar[int] = 0x0114
     manifest: bytes = b""

@@ -31,7 +31,7 @@ def read_at(descriptor: int, start: int, size: int) -> bytes:
 
 
 def blocks(descriptor: int, size: int, start: int = 0) -> Iterator[bytes]:
-    """The bytes from `start` to `size`, cut at multiples of BLOCK. An empty block is ZEROS itself."""
+    """The bytes from `start` to `size`, cut at multiples of BLOCK. A hole is ZEROS itself."""
     data_at = 0
     while start < size:
         length = min(BLOCK - start % BLOCK, size - start)

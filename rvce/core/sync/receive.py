@@ -14,7 +14,7 @@ from rvce.core.sync import chunks, commit, content, listing, manifest, plan, sur
 from rvce.core.sync.download import Download
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Progress
-from rvce.core.sync.plan import Plan, Policy
+from rvce.core.sync.plan import Plan, Policy, Step
 from rvce.core.sync.stage import Stage, name_of
 from rvce.core.sync.state import TreeState
 from rvce.core.sync.tree import Tree
@@ -32,7 +32,7 @@ class _Work:
     own: Change  # against the manifest held here
     held_digest: bytes
     plan: Plan
-    wanted: dict[str, plan.Step]  # the first step for each content
+    wanted: dict[str, Step]  # the first step for each content
     download: Download
     lacking: int  # bytes
 
@@ -99,7 +99,7 @@ class Receiver:
             return None
         own = offered if offer.base == held.tag else Change.between(held.rows, offered.target)
         steps = self._plan(offer, own)
-        wanted: dict[str, plan.Step] = {}
+        wanted: dict[str, Step] = {}
         for step in steps.steps:
             if step.needs_content and manifest.size_of(step.row):
                 wanted.setdefault(name_of(step.row), step)
@@ -175,7 +175,7 @@ class Receiver:
                 raise failure from None
         self._progress(min(download.staged, work.lacking), work.lacking)
 
-    def _missing(self, work: _Work) -> list[plan.Step]:
+    def _missing(self, work: _Work) -> list[Step]:
         missing = [step for step in work.wanted.values() if not self._stage.holds(step.row)]
         if not missing:
             return []
@@ -198,7 +198,7 @@ class Receiver:
         finally:
             os.close(descriptor)
 
-    def _ask_for(self, missing: list[plan.Step], work: _Work) -> None:
+    def _ask_for(self, missing: list[Step], work: _Work) -> None:
         refs = work.offered.refs_of(step.path for step in missing)
         unknown, staged = set(work.offer.unknown), []
         runs: list[tuple[int, int]] = []

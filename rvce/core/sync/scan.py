@@ -12,6 +12,7 @@ from rvce.core import durable, limits
 from rvce.core.errors import FileError, LimitError, UsageError
 from rvce.core.spec import PathRule
 from rvce.core.sync import content, manifest, rules
+from rvce.core.sync.chunks import PIECE
 from rvce.core.sync.manifest import Rows, join
 from rvce.core.sync.statcache import StatCache, signature
 from rvce.core.text import printable
@@ -19,6 +20,7 @@ from rvce.core.text import printable
 # Asked of each path met in a walk, relative to the rules' folder, and whether it is a folder.
 Skip = Callable[[bytes, bool], bool]
 _TRIES = 4
+_FILE_AND_FOLDER = {stat.S_IFREG, stat.S_IFDIR}
 
 
 class SourceChangedError(FileError):
@@ -35,6 +37,7 @@ class Source:
     rows: Rows = field(default_factory=dict)
     elsewhere: dict[bytes, bytes] = field(default_factory=dict)  # renamed: where from
     plain: set[bytes] = field(default_factory=set)  # `compress=no`
+    large: dict[bytes, os.stat_result] = field(default_factory=dict)  # as they were when hashed
     hollow: list[bytes] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # required entries that matched nothing
     notes: list[str] = field(default_factory=list)
@@ -254,14 +257,14 @@ class Scanner:
         self._files += 1
         if key != path:
             self.source.elsewhere[path] = key
+        if status.st_size > PIECE:
+            self.source.large[path] = status
         if not compress:
             self.source.plain.add(path)
 
     def _put(self, path: bytes, row: bytes) -> None:
         old = self.source.rows.get(path)
-        if manifest.is_folder(old if manifest.is_file(row) else row) and manifest.is_file(
-            row if manifest.is_file(row) else old
-        ):
+        if old and {stat.S_IFMT(manifest.mode_of(r)) for r in (old, row)} == _FILE_AND_FOLDER:
             raise UsageError(f"a file and a folder would both arrive as {printable(path)}")
         self.source.rows[path] = row
 

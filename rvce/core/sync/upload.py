@@ -41,7 +41,7 @@ class Upload:
         self._source, self._change, self._cache = source, change, cache
         self._prefixes = "zstd" in codecs
         self._packer = Packer(channel, codecs, meter, self._check)
-        self._watched: tuple[bytes, os.stat_result] | None = None
+        self._watched: bytes | None = None
 
     def send(self, wants: Iterable[Want]) -> None:
         for want in wants:
@@ -73,9 +73,8 @@ class Upload:
             except (FileNotFoundError, NotADirectoryError):
                 raise SourceChangedError(self._source.key(want.path)) from None
             stack.callback(os.close, new)
-            self._watched = (want.path, os.fstat(new))
-            if self._watched[1].st_size < size:
-                raise SourceChangedError(self._source.key(want.path))
+            self._watched = want.path
+            self._check()
             base = self._cache.open_large(old) if old else None
             if base is not None:
                 stack.callback(os.close, base)
@@ -86,6 +85,7 @@ class Upload:
                     self._against(want, new, run, base)
                 else:
                     self._whole(want, new, run, size)
+            self._packer.flush()  # while it is still watched
         self._watched = None
 
     def _runs(self, want: Want, new: int, size: int, base: int | None) -> Iterator[Run]:
@@ -131,8 +131,8 @@ class Upload:
             guess += len(data)
 
     def _check(self) -> None:
-        if self._watched:
-            path, before = self._watched
+        if path := self._watched:
+            before = self._source.large[path]
             with contextlib.suppress(OSError):
                 if is_steady(before, os.stat(self._source.locate(path)), self._source.growing):
                     return

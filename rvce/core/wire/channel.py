@@ -33,6 +33,7 @@ class Failed:
     CODE: ClassVar[int] = 0x0100
     kind: str
     message: str
+    jobs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Channel:
             self._changed.notify_all()
         if frame.command == Failed.CODE:
             failure = frame.parse(Failed)
-            raise error_of_kind(failure.kind, printable(failure.message, keep="\n"))
+            raise error_of_kind(failure.kind, printable(failure.message, keep="\n"), failure.jobs)
         return frame
 
     def poll(self, timeout: float | None = 0, quiet: float = 5) -> bool:

@@ -1,0 +1,127 @@
+"""How `run`, `resume`, `sync` and `fetch` end: a line or a document, and an exit code."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Self
+
+import typer
+
+from rvce.cli.common import print_json
+from rvce.cli.terminal import Terminal, say
+from rvce.client.outcome import Outcome
+from rvce.core import durable
+from rvce.core.errors import LinkError, LoginError, RvceError
+from rvce.core.text import duration_text, plural, printable, size_text
+
+if TYPE_CHECKING:
+    from rvce.client.preview import DryRun
+    from rvce.client.running import Run
+
+_MOST_LISTED = 200
+
+
+class _InterruptedError(RvceError):
+    kind = "interrupted"
+    exit_code = 130
+
+
+class _StopError(Exception):
+    """The runs that are left would fail in the same way."""
+
+
+class Report:
+    """Leaving it prints the JSON document, whatever happened, and exits."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.terminal = Terminal(as_json)
+        self._as_json = as_json
+        self._outcomes: list[Outcome] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def dismiss(self) -> None:
+        """The command has printed a document of its own."""
+        self._as_json = False
+
+    def carry_on(self, run: Run, *, detach: bool = False, wait: bool = False) -> None:
+        outcome = run.outcome
+        self._outcomes.append(outcome)
+        try:
+            with self.terminal:
+                run.carry_on(detach=detach, wait=wait, full_status=self._as_json)
+        except KeyboardInterrupt:
+            outcome.error = _InterruptedError(_how_to_go_on(outcome))
+        error = outcome.error
+        if isinstance(error, LinkError | LoginError) and run.resumable:
+            say(f"{error}\nNothing is lost: `rvce resume` carries on.")
+        elif error:
+            say(str(error))
+        if detach and outcome.job and not error:
+            say(f"job {outcome.job.id} is submitted; sent {outcome.sent}. {_follow_with(outcome)}")
+            if not self._as_json:
+                print(outcome.job.id, flush=True)
+        elif not error or error.kind == "missing-result":
+            say(outcome.summary())
+        if isinstance(error, _InterruptedError | LinkError | LoginError):
+            raise _StopError
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, RvceError | OSError) and not isinstance(error, BrokenPipeError):
+            failure = durable.file_error(error) if isinstance(error, OSError) else error
+            say(str(failure))
+            self._outcomes.append(Outcome(error=failure))
+        elif error and not isinstance(error, _StopError):
+            return
+        if self._as_json:
+            print_json(self._document())
+        codes = [outcome.exit_code for outcome in self._outcomes]
+        raise typer.Exit(codes[-1] if error else next(filter(None, codes), 0))
+
+    def _document(self) -> dict[str, object]:
+        total = Outcome()
+        for outcome in self._outcomes:
+            total.job, total.error = outcome.job or total.job, outcome.error or total.error
+            total.sent += outcome.sent
+            total.fetched += outcome.fetched
+            total.link += outcome.link
+        jobs = [outcome.job.to_json() for outcome in self._outcomes if outcome.job]
+        return total.to_json() | ({"jobs": jobs} if len(jobs) > 1 else {})
+
+
+def _follow_with(outcome: Outcome) -> str:
+    assert outcome.job
+    return f"`rvce resume` follows it and fetches; `rvce cancel {outcome.job.id}` ends it."
+
+
+def _how_to_go_on(outcome: Outcome) -> str:
+    if outcome.job and not outcome.job.state.final:
+        return f"detached; job {outcome.job.id} goes on. {_follow_with(outcome)}"
+    return "interrupted. `rvce resume` carries on; `rvce status` shows any job to `rvce cancel`."
+
+
+def show_dry_run(plan: DryRun, as_json: bool) -> None:
+    if as_json:
+        return print_json(Outcome().to_json() | {"plan": dataclasses.asdict(plan)})
+    sends = [f"{printable(name)}  ({size_text(size)})" for name, size in plan.send.items()]
+    _section(f"send {plural(len(sends), 'file')}, {size_text(sum(plan.send.values()))}", sends)
+    if plan.remove:
+        _section(f"remove {plural(len(plan.remove), 'file')}", list(map(printable, plan.remove)))
+    for title, script in (*plan.scripts.items(), ("submit", plan.submission)):
+        if script:
+            _section(printable(title), [printable(line, "\t") for line in script.splitlines()])
+    if plan.fetch:
+        _section("fetch", list(map(printable, plan.fetch)))
+    time = "; `rvce check --remote` measures the link, to tell how long that takes"
+    if plan.seconds is not None:
+        time = f", in about {duration_text(plan.seconds)}"
+    return print(f"About {size_text(plan.link_bytes)} would cross the link{time}.")
+
+
+def _section(title: str, lines: list[str]) -> None:
+    print(title + ":" * bool(lines))
+    for line in lines[:_MOST_LISTED]:
+        print(f"  {line}")
+    if len(lines) > _MOST_LISTED:
+        print(f"  and {len(lines) - _MOST_LISTED:,} more (--json lists them all)")

@@ -1,0 +1,110 @@
+"""Which files of a project are sent: `[send]`, less `[ignore]` and what `[fetch]` brings back."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rvce.client import project
+from rvce.core.errors import DescriptionError
+from rvce.core.messages.cycle import ARCHIVE
+from rvce.core.spec import PathRule
+from rvce.core.sync import manifest
+from rvce.core.sync.rules import Selection
+from rvce.core.sync.scan import Scanner, Skip, Source
+from rvce.core.sync.state import TreeState
+from rvce.core.text import some
+
+if TYPE_CHECKING:
+    from rvce.client.runs import Intent
+    from rvce.desc.model import Description
+
+_CACHE_BYTES = 2 << 30
+_JOB_RESULTS = re.compile(rb"results/\d+(_\d+)?").fullmatch
+_ARCHIVES = re.compile(rb"results/[\d_.]+/" + ARCHIVE.encode()).fullmatch
+
+
+def tree_state(folder: Path) -> TreeState:
+    project.state_folder(folder)
+    return TreeState(folder, _CACHE_BYTES)
+
+
+class Outgoing:
+    """Scans a project for one description. `source` is the latest scan."""
+
+    def __init__(
+        self,
+        state: TreeState,
+        send: tuple[PathRule, ...],
+        ignore: tuple[str, ...],
+        results: tuple[PathRule, ...],
+        snapshot: bool,
+    ) -> None:
+        self.state, self._send = state, send
+        self._ignored = _ignore_test(ignore)
+        self._results = Selection(results, arriving=True) if results else None
+        self._job_results = _JOB_RESULTS if snapshot else _ARCHIVES
+        self._scanner: Scanner | None = None
+
+    @classmethod
+    def of(cls, state: TreeState, intent: Intent) -> Outgoing:
+        return cls(state, intent.send, intent.ignore, intent.results, intent.spec.snapshot)
+
+    @property
+    def source(self) -> Source:
+        return self._scanner.source if self._scanner else self.scan()
+
+    def scan(self) -> Source:
+        source, self._scanner = Source(self.state.root), None
+        with self.state.stats as stats:
+            scanner = Scanner(source, stats, self.skip_under)
+            scanner.add(self._send)
+        if source.missing:
+            raise DescriptionError(f"[send] {some(source.missing)} matches nothing")
+        self._scanner = scanner
+        return source
+
+    def refresh(self, paths: set[bytes]) -> Source:
+        """Take in changes to `paths`, without a whole scan where that is safe."""
+        with self.state.stats:
+            enough = self._scanner and all(map(self._scanner.refresh, sorted(paths)))
+        return self.source if enough else self.scan()
+
+    def skip_under(self, top: bytes) -> Skip:
+        """What covers `top` itself does not apply inside it, since it was named outright."""
+        ignored, job_results = self._ignored, self._job_results
+        start = len(top) + 1 if top and ignored and ignored(top, True) else 0
+        results = None if top and self._results and self._results.covers(top) else self._results
+
+        def skip(path: bytes, is_folder: bool) -> bool:
+            return bool(
+                (ignored and ignored(path[start:], is_folder))
+                or (results and results.covers(path))
+                or (is_folder and job_results(path))
+            )
+
+        return skip
+
+
+def preview(description: Description) -> list[tuple[str, Path]]:
+    """Each file that would be sent: its name at the far end, and where it is here."""
+    job, state = description.job, tree_state(description.folder)
+    source = Outgoing(state, description.send, description.ignore, job.fetch, job.snapshot).source
+    return located(source, source.rows)
+
+
+def located(source: Source, rows: manifest.Rows) -> list[tuple[str, Path]]:
+    files = (path for path, row in rows.items() if manifest.is_file(row))
+    return [(os.fsdecode(path), Path(os.fsdecode(source.locate(path)))) for path in files]
+
+
+def _ignore_test(patterns: tuple[str, ...]) -> Callable[[bytes, bool], bool] | None:
+    if not patterns:
+        return None
+    import pathspec
+
+    spec = pathspec.GitIgnoreSpec.from_lines(patterns)
+    return lambda path, is_folder: spec.match_file(os.fsdecode(path) + "/" * is_folder)

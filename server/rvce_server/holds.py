@@ -1,0 +1,162 @@
+"""Which jobs need a workspace as it is, and so what a later command may not do to it.
+
+A hold is written before its job is submitted and is named for the token, so a crash between the
+two leaves no job unguarded. Change holds only under the workspace's claim.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core import durable, journal, records
+from rvce.core.errors import NotFoundError, ProtocolError, WorkspaceBusyError
+from rvce.core.spec import JobSpec, PathRule
+from rvce.core.sync.rules import Selection
+from rvce.core.text import some
+from rvce_server.jobs import Jobs
+
+_WAYS_ON = (
+    "Use `rvce resume` to see it through and fetch its results, --wait to do that first, "
+    "--replace to cancel it and forget its results, or --force to go ahead anyway. "
+    "With `snapshot = yes` in [job], a job has a copy of its own and holds nothing back."
+)
+
+
+@dataclass(frozen=True)
+class Hold:
+    KIND: ClassVar[str] = "hold"
+    token: str
+    build: str = ""  # a digest of all that decides what the build makes
+    fetch: tuple[PathRule, ...] = ()  # none if its results are in its own snapshot
+    forgotten: bool = False
+
+
+class Holds:
+    """`force` lets everything through, and `replace` cancels what is in the way."""
+
+    def __init__(self, folder: Path, jobs: Jobs, force: bool = False, replace: bool = False):
+        self._folder, self._jobs = folder / "holds", jobs
+        self._force, self._replace = force, replace
+        self.replaced: dict[str, str] = {}  # job by token
+
+    def guard_files(self, disturbed: list[bytes], description: str) -> None:
+        paths = [path for path in disturbed if path != os.fsencode(description)]
+        if paths:
+            holders = [(h, job) for h, job in self._all() if self._jobs.holds_workspace(job)]
+            self._object(holders, f"is unfinished, and this would change {some(paths)} under it")
+
+    def guard_job(self, spec: JobSpec, own: str = "") -> None:
+        """`own` is the job that is being run again."""
+        new = _hold("", spec)
+        others = [(hold, job) for hold, job in self._all() if job != own.partition("_")[0]]
+        builders = [(h, job) for h, job in others if new.build and h.build != new.build]
+        builders = [(h, job) for h, job in builders if self._jobs.holds_workspace(job)]
+        self._object(builders, "is unfinished, and this would run a different build under it")
+        after = {*spec.after, *spec.after_any, *spec.after_fail}
+        rivals = [
+            (hold, job)
+            for hold, job in others
+            if job not in after and hold.token not in self.replaced
+            if _overlap(hold.fetch, new.fetch) and self._owes_results(hold, job)
+        ]
+        self._object(rivals, "is unfinished or unfetched, and this one has the same [fetch] paths")
+
+    def add(self, token: str, spec: JobSpec) -> None:
+        new = _hold(token, spec)
+        # The last job with each set of results is kept: it shows that older ones' are gone.
+        known = {hold.token: (hold, job) for hold, job in self._all()}
+        for path in durable.private_folder(self._folder).iterdir():
+            hold, job = known.get(path.name, (None, ""))
+            if hold is None or not (
+                self._jobs.holds_workspace(job)
+                or (hold.fetch and (hold.fetch != new.fetch or self._owes_results(hold, job)))
+            ):
+                path.unlink()
+        journal.rewrite(self._path(token), new)
+
+    def forget(self, token: str) -> None:
+        """Cancel the job that has this token, and give up its results."""
+        job = self._jobs.find(token)
+        if job is None or not self._exists(job):
+            return
+        for hold in journal.read(self._path(token), [Hold]):
+            journal.rewrite(self._path(token), dataclasses.replace(hold, forgotten=True))
+        if not self._jobs.status(job).state.final:
+            self._jobs.cancel(job, "replaced by a later run")
+            if not self._jobs.await_end(job, 120):
+                raise WorkspaceBusyError(f"job {job} was cancelled but has not ended yet", (job,))
+        self._jobs.mark_fetched(job)
+        self.replaced[token] = job
+
+    def is_forgotten(self, job: str) -> bool:
+        own = [hold.forgotten for hold, other in self._all() if other == job]
+        return bool(own) and all(own)
+
+    def successor(
+        self, job: str, fetch: tuple[PathRule, ...], since: int
+    ) -> tuple[str, int] | None:
+        """The first job to have started after `since` that writes these results, and when."""
+        starts = [
+            (folder.started_ns, other)
+            for hold, other in self._all()
+            if other != job.partition("_")[0] and _overlap(hold.fetch, fetch)
+            for folder in self._jobs.result_folders(other)
+            if folder.started_ns and folder.started_ns > since
+        ]
+        return min(starts)[::-1] if starts else None
+
+    def _owes_results(self, hold: Hold, job: str) -> bool:
+        if hold.forgotten:
+            return False
+        if not self._jobs.status(job).state.final:
+            return True
+        ran = any(folder.started_ns for folder in self._jobs.result_folders(job))
+        return ran and not self._jobs.was_fetched(job)
+
+    def _object(self, holders: list[tuple[Hold, str]], why: str) -> None:
+        if self._replace:
+            for hold, _ in holders:
+                self.forget(hold.token)
+        elif holders and not self._force:
+            jobs = tuple(sorted({job for _, job in holders}, key=int))
+            others = f" (and so {'is job' if len(jobs) == 2 else 'are jobs'} {some(jobs[1:])})"
+            message = f"job {jobs[0]} {why}{others if jobs[1:] else ''}. {_WAYS_ON}"
+            raise WorkspaceBusyError(message, jobs)
+
+    def _all(self) -> list[tuple[Hold, str]]:
+        holds = [hold for path in self._folder.glob("[!.]*") for hold in journal.read(path, [Hold])]
+        found = [(hold, self._jobs.find(hold.token)) for hold in holds]
+        return [(hold, job) for hold, job in found if job and self._exists(job)]
+
+    def _exists(self, job: str) -> bool:
+        try:
+            self._jobs.spec(job)
+        except NotFoundError:
+            return False
+        return True
+
+    def _path(self, token: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]{8,64}", token):
+            raise ProtocolError("the other end sent a malformed token")
+        return self._folder / token
+
+
+def _hold(token: str, spec: JobSpec) -> Hold:
+    build = ""
+    if spec.build:
+        words = set(re.findall(r"\w+", " ".join([spec.setup, spec.build, *spec.env.values()])))
+        params = {name: value for name, value in spec.params.items() if name in words}
+        build = hashlib.sha256(
+            records.dumps([spec.setup, spec.build, spec.env, params])
+        ).hexdigest()
+    return Hold(token, build[:16], () if spec.snapshot else spec.fetch)
+
+
+def _overlap(one: tuple[PathRule, ...], other: tuple[PathRule, ...]) -> bool:
+    return Selection(one).overlaps(Selection(other))
