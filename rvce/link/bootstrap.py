@@ -55,12 +55,15 @@ def _install(
     dialogue: _Dialogue, bundle: Bundle, python: str | None, progressed: Callable[[], None]
 ) -> None:
     import ast
+    import bz2
 
     from rvce.link import minify, packing
 
-    archive = b"\0".join([bundle.archives[packing.BASE], b"start", scripts.START.encode()])
-    packed = {"lzma": _xz(archive), "zlib": zlib.compress(archive, 9)}
-    installer = ast.unparse(minify.minify(Path(__file__).with_name("installer.py").read_bytes()))
+    archive = b"\0".join([bundle.archives()[packing.BASE], b"start", scripts.START.encode()])
+    # On source of this size bzip2 beats xz by about 7%.
+    packed = {"bz2": bz2.compress(archive), "zlib": zlib.compress(archive, 9)}
+    source = Path(__file__).with_name("installer.py").read_bytes()
+    installer = ast.unparse(minify.minify({"-c": source})["-c"]).replace("    ", " ")
     tags = (f"{len(data)}-{zlib.crc32(data):x}" for data in packed.values())
     dialogue.say(scripts.installation(bundle.name, python, installer, tags))
     _, codec, offset = dialogue.hear("send")
@@ -68,13 +71,6 @@ def _install(
     threading.Thread(target=dialogue.say, args=[packed[codec][int(offset) :]], daemon=True).start()
     while dialogue.hear("got", "ready") == ["got"]:
         progressed()
-
-
-def _xz(data: bytes) -> bytes:
-    import lzma
-
-    for_text = {"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 1 << 20, "lc": 2, "pb": 0}
-    return lzma.compress(data, check=lzma.CHECK_CRC32, filters=[for_text])
 
 
 class _Dialogue:

@@ -12,6 +12,7 @@ import hashlib
 import importlib.util
 import json
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,21 +38,38 @@ class Bundle:
         for path, content in sorted(self._sources.items()):
             digest.update(b"%s\0%s\0" % (path.encode(), content))
         self.name = digest.hexdigest()[:16]
+        self._kept = _HERE / "__pycache__" / f"agent-{self.name}.json"
+        self._archives: dict[str, bytes] = {}
+        self._packing = threading.Lock()
 
-    @functools.cached_property
     def archives(self) -> dict[str, bytes]:
         """The base's and each part's, by name."""
-        kept = _HERE / "__pycache__" / f"agent-{self.name}.json"
-        with contextlib.suppress(OSError, ValueError):
-            return {name: text.encode() for name, text in json.loads(kept.read_bytes()).items()}
+        with self._packing:
+            self._archives = self._archives or self._load() or self._pack()
+        return self._archives
+
+    def pack_ahead(self) -> None:
+        """A version that has never been packed is about to be needed: do it during the login."""
+        if not self._archives and not self._kept.exists() and os.access(self._kept.parent, os.W_OK):
+            threading.Thread(target=self.archives, daemon=True).start()
+
+    def _load(self) -> dict[str, bytes]:
+        try:
+            texts = json.loads(self._kept.read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return {name: text.encode() for name, text in texts.items()}
+
+    def _pack(self) -> dict[str, bytes]:
         from rvce.link import packing
 
         archives = packing.pack(self._sources)
         with contextlib.suppress(OSError):  # a read-only installation packs each time
-            for old in kept.parent.glob("agent-*.json"):
-                old.unlink()
+            for old in self._kept.parent.glob("agent-*.json"):
+                old.unlink(missing_ok=True)
             texts = {name: archive.decode() for name, archive in archives.items()}
-            durable.write_file(kept, json.dumps(texts).encode(), flush=False)
+            self._kept.parent.mkdir(exist_ok=True)
+            durable.write_file(self._kept, json.dumps(texts).encode(), flush=False)
         return archives
 
 
@@ -61,9 +79,9 @@ def current() -> Bundle:
 
 
 def part_message(name: str) -> InstallPart:
-    if name not in current().archives:
+    if name not in current().archives():
         raise ProtocolError(f"the agent asked for a part that rvce lacks: {printable(name)}")
-    return InstallPart(name, current().archives[name])
+    return InstallPart(name, current().archives()[name])
 
 
 def _read(folder: Path | str, prefix: str) -> Iterator[tuple[str, bytes]]:

@@ -43,10 +43,10 @@ def write(path: str, content: bytes) -> None:
     os.replace(draft, path)
 
 
-def install(folder: str, lzma_tag: str, zlib_tag: str) -> None:
+def install(folder: str, bz2_tag: str, zlib_tag: str) -> None:
     """A tag is `SIZE-CHECKSUM`."""
     try:
-        codec, tag = __import__("lzma"), lzma_tag
+        codec, tag = __import__("bz2"), bz2_tag
     except ImportError:
         codec, tag = __import__("zlib"), zlib_tag
     path = f"{os.path.dirname(folder)}/.{tag}"

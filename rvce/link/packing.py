@@ -48,10 +48,10 @@ class _Graph:
         self.files: dict[str, dict[str, bytes]] = defaultdict(dict)
         self._mentions: dict[str, set[str]] = defaultdict(set)
         self._imports_at_once: dict[str, set[str]] = defaultdict(set)
+        trees = minify({path: text for path, text in sources.items() if path.endswith(".py")})
         for path, content in sources.items():
             unit = _unit(_module(path))
-            if path.endswith(".py"):
-                tree = minify(content)
+            if tree := trees.get(path):
                 content = ast.unparse(tree).encode()
                 self._mentions[unit] |= _units(ast.walk(tree)) | set(_packages(unit))
                 self._imports_at_once[unit] |= _units(tree.body)

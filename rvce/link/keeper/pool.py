@@ -166,6 +166,7 @@ class Pool:
             with contextlib.suppress(LinkError):  # it has died, or has all the sessions it may
                 return self._start_on(line, settings, progressed)
         self._host = config.resolve(settings.host) if transports.is_ssh(settings) else None
+        self._bundle.pack_ahead()
         line = Line(transports.connect(settings, self._switchboard, self._host))
         self._lines = [line, *(old for old in self._lines if old.agents)]
         return self._start_on(line, settings, progressed)
