@@ -22,7 +22,14 @@ _PARTS = (
     "rvce_server.parallel",
 )
 _REQUESTS = "rvce_server.requests."
-_ALWAYS = {"rvce_server.agent", f"{_REQUESTS}cycle", f"{_REQUESTS}jobs"}
+# What an ordinary run loads by a computed name, which no import shows.
+_ALWAYS = {
+    "rvce_server.agent",
+    "rvce_server.backends.builtin",
+    "rvce_server.requests.cycle",
+    "rvce_server.requests.jobs",
+    "rvce_server.scheduler.scheduler",
+}
 
 
 def pack(sources: Mapping[str, bytes]) -> dict[str, bytes]:
