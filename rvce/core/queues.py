@@ -75,7 +75,11 @@ class HostInfo:
     def to_json(self) -> dict[str, object]:
         counted = ("cpus", "memory", "disk", "gpus", "licenses")
         return {
-            "name": self.name, "state": self.state, "reason": self.reason or None,
-            "load": self.load, **vars(self.has), "labels": list(self.has.labels),
+            "name": self.name,
+            "state": self.state,
+            "reason": self.reason or None,
+            "load": self.load,
+            **vars(self.has),
+            "labels": list(self.has.labels),
             **{f"{key}_used": getattr(self.used, key) for key in counted},
         }

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rvce.core.errors import BackendError, NotAllowedError, UsageError
-from rvce.core.queues import HostInfo, QueueConfig, QueueInfo
+from rvce.core.queues import HostInfo, QueueInfo
 from rvce.core.spec import JobSpec
 from rvce.core.status import JobStatus, State
 from rvce.core.text import plural
@@ -35,21 +35,24 @@ _SHARED_AWAY = "this machine's shared scheduler is not running"
 class Builtin(Backend):
     def __init__(self, name: str, store: Store) -> None:
         super().__init__(name, store)
+        self.under_orders = False  # from a shared machine's admin
         self._why: dict[str, str] = {}
 
     def check(self, spec: JobSpec, notice: Callable[[str], None]) -> JobSpec:
         from rvce_server.scheduler import admission
 
-        config = self._config()
+        terms = self._terms()
+        if terms.role == "viewer":
+            raise NotAllowedError(f"you may only view the queue that {terms.shared_by} shares here")
         if spec.rehearsal:
-            spec = admission.rehearsal(spec, config.resources, notice)
+            spec = admission.rehearsal(spec, terms.config.resources, notice)
         workspace = Path(spec.workspace or self.store.home)
         existing = next(folder for folder in (workspace, *workspace.parents) if folder.exists())
-        return admission.admit(spec, config, shutil.disk_usage(existing).total)
+        return admission.admit(spec, terms.config, shutil.disk_usage(existing).total)
 
     def preview(self, spec: JobSpec) -> str:
         cpus = plural((spec.resources.cpus or 1) * (spec.resources.ranks or 1), "CPU")
-        return f"builtin queue {spec.queue or self._config().default_queue}, with {cpus}"
+        return f"builtin queue {spec.queue}, with {cpus}"
 
     def prepare(self, job: Job) -> None:
         self.submit(job)
@@ -61,6 +64,8 @@ class Builtin(Backend):
         self._tell(job)
 
     def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
+        if request.verb == "start" and not self.under_orders and self._terms().role != "admin":
+            raise NotAllowedError("on a shared machine only an admin may put a job first")
         if request.alteration:
             altered = request.alteration.applied_to(job.spec)
             if self.check(altered, lambda _: None).resources.time != altered.resources.time:
@@ -118,10 +123,10 @@ class Builtin(Backend):
 
         return others.statuses(self.store.home)
 
-    def control_foreign(self, id: str, request: Controlled) -> str:
+    def control_foreign(self, id: str, request: Controlled) -> None:
         from rvce_server.sharing import others
 
-        return others.control(self.store.home, id, request)
+        others.control(self.store.home, id, request)
 
     def _tell(self, job: Job) -> None:
         mailbox.post(job)
@@ -135,18 +140,16 @@ class Builtin(Backend):
             return line.call(protocol.Ask(ids), protocol.View).why
         return dict.fromkeys(ids, _SHARED_AWAY) if shared else {}
 
-    def _config(self) -> QueueConfig:
+    def _terms(self) -> protocol.View:
+        """The configuration that is in force, and this user's role."""
         if not (address := daemon.shared_socket()):
-            return machine.in_force(machine.stored_config(self.store.home))
+            return protocol.View(machine.in_force(machine.stored_config(self.store.home)))
         parts.require("rvce_server.sharing")  # the launcher will need it, to obey an admin
         if not (line := protocol.Line.to(address, self.store.home)):
             raise BackendError(
                 f"{_SHARED_AWAY}: ask the owner of {address} for `rvce server start --shared`"
             )
-        view = line.call(protocol.Ask(), protocol.View)
-        if view.role == "viewer":
-            raise NotAllowedError(f"you may only view the queue that {view.shared_by} shares here")
-        return view.config
+        return line.call(protocol.Ask(), protocol.View)
 
 
 def start(home: Path) -> daemon.Address:

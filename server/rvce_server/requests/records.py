@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 
 from rvce.core.messages import records as messages
-from rvce_server import listing
 from rvce_server.backends import base
 from rvce_server.context import Context, Handlers
+from rvce_server.manage import listing
 from rvce_server.store.store import Store
 from rvce_server.upkeep import chain, report
 

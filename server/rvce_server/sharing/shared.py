@@ -170,8 +170,7 @@ class SharedService(Service):
 
     def _pass_on(self, peer: Peer, order: Order) -> None:
         owner, _, id = order.id.rpartition("/")
-        if f"{owner}/" != peer.prefix:
-            self._need_admin(peer, "control another user's job")
+        self._need_admin(peer, "control another user's job")
         if not (launcher := self.launchers.get(f"{owner}/")):
             raise NotFoundError(f"there is no job {order.id} in the queue")
         ticket = next(self._tickets)

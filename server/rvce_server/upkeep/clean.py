@@ -15,8 +15,9 @@ from rvce.core import journal
 from rvce.core.errors import RvceError
 from rvce.core.messages.queues import Clean, Swept
 from rvce.core.text import plural, size_text
-from rvce_server import audit, control, parts
+from rvce_server import audit, parts, workspace
 from rvce_server.jobs import Jobs
+from rvce_server.manage import control
 from rvce_server.scheduler.daemon import Address
 from rvce_server.store.store import Store
 
@@ -25,7 +26,7 @@ _UPLOAD_LASTS = 86400  # an agent that is half sent may still be resumed
 
 def sweep(home: Path, request: Clean) -> list[Swept]:
     jobs, swept = Jobs(home), []
-    workspaces = {_workspace(request.dir)} if request.dir else set()
+    workspaces = {workspace.resolve(request.dir)} if request.dir else set()
     for job in jobs.store.each(jobs.store.numbers()):
         workspaces.add(Path(job.spec.workspace))
         ended = max(task.ended or 0 for task in job.tasks.values())
@@ -38,7 +39,7 @@ def sweep(home: Path, request: Clean) -> list[Swept]:
                     control.remove(job)
                 swept.append(Swept("job", job.id, size))
     doomed = [("agent", path) for path in _unused_agents(jobs.store)]
-    doomed += [("cache", workspace / ".rvce" / "cache") for workspace in sorted(workspaces)]
+    doomed += [("cache", folder / ".rvce" / "cache") for folder in sorted(workspaces)]
     for kind, path in doomed:
         if (size := _size(path)) and not path.is_symlink():
             swept.append(Swept(kind, str(path), size))
@@ -49,10 +50,6 @@ def sweep(home: Path, request: Clean) -> list[Swept]:
         detail = f"{removed}, {size_text(sum(item.size for item in swept))}"
         audit.record(home, "server clean", "", detail)
     return swept
-
-
-def _workspace(dir: str) -> Path:
-    return Path.home() / os.path.expandvars(os.path.expanduser(dir))
 
 
 def _unused_agents(store: Store) -> Iterator[Path]:
