@@ -27,6 +27,6 @@ def inspect(description: Description, observer: Observer, *, connect: bool = Fal
 
         with Session(description.remote, observer) as session:
             facts = probe.probe(session, description.folder, checking.PROGRAMS)
-    warnings = checking.warnings(description, ((file.name, file.path) for file in files))
-    size = sum(file.size for file in files)
+    warnings = checking.warnings(description, files)
+    size = sum(path.stat().st_size for _, path in files)
     return Inspection(description, len(files), size, facts, (*description.warnings, *warnings))

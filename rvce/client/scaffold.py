@@ -22,7 +22,7 @@ def write_description(path: Path, host: str = "local") -> Survey:
             file.write(text)
     except FileExistsError:
         raise UsageError(
-            f"{path} exists, and is left as it is. Edit it, or name another: `rvce init other.desc`."
+            f"{path} exists, and is left as it is. Edit it, or try `rvce init other.desc`."
         ) from None
     return found
 

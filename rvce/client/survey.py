@@ -12,8 +12,6 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rvce.desc.decode import tidy
-
 _RESULTS = ("out", "output", "outputs", "results")
 _SOURCES = (".c", ".cc", ".cpp", ".f", ".f90", ".py", ".sh", ".sbatch", ".slurm", ".pbs")
 _ENTRY_POINTS = ("main.py", "run.py", "train.py", "__main__.py", "app.py")
@@ -56,7 +54,7 @@ def _source_names(folder: Path) -> list[str]:
 def _text(path: Path) -> str:
     with contextlib.suppress(OSError), path.open("rb") as file:
         data = file.read(200_000)
-        return "" if b"\0" in data else tidy(data.decode(errors="replace"), path.name)
+        return data.decode("utf-8-sig", "replace").replace("\r\n", "\n") * (b"\0" not in data)
     return ""
 
 

@@ -90,5 +90,5 @@ def _one_line(text: str) -> str:
 def pattern(text: str) -> str:
     """A line of `[ignore]` that means exactly `text`."""
     text = text.replace("${", "$${")
-    reads_as_syntax = re.match(r";|\[[^]]*(\]\s|\]?$)", text)
+    reads_as_syntax = re.match(r"[;\ufeff]|\[[^]]*(\]\s|\]?$)", text)
     return _in_quotes(text) if reads_as_syntax else _quoted(text)

@@ -31,6 +31,8 @@ def read_text(path: Path, limit: int) -> str:
             data = file.read(limit + 1)
     except OSError as error:
         raise DescriptionError(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeEncodeError:
+        raise DescriptionError(f"this locale cannot spell {name}; set LC_ALL=C.UTF-8") from None
     if len(data) > limit:
         raise DescriptionError(f"{name} is over the limit of {size_text(limit)}")
     return decode(data, name)
@@ -60,6 +62,8 @@ def tidy(text: str, name: str) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise DescriptionError(f"{name}:{line}: a NUL byte; this is not a text file")
+    if text.startswith("```"):
+        raise DescriptionError(f"{name}:1: remove the ``` lines, which came with the pasted text")
     return text
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from rvce.desc.mistakes import Mistakes, Word, quote
 
 _SEPARATORS = ",;\t|"
+_NUMBER = r"[-+.]?\d"
 _SAMPLE = 200  # rows
 
 
@@ -47,6 +48,8 @@ def read(text: str, mistakes: Mistakes) -> tuple[list[Word], list[tuple[str, ...
     body = [row for row in body if _is_task(row, used, separator, mistakes)]
     values = [tuple(row.cells[index] for index in used) for row in body]
     _warn_of_decimal_commas(body, separator, mistakes)
+    if _is_units(values):
+        mistakes.warn(body[0], "this row is run as a task; if it gives units, remove it")
     line = text.split("\n", header.line)[header.line - 1]
     names = (header.cells[index] for index in used)
     return [Word(name, header.line, max(0, line.find(name)) + 1) for name in names], values
@@ -87,7 +90,7 @@ def _fit(text: str, separator: str) -> tuple[bool, int, int]:
     header = rows[_header_index(rows)]
     width = len(header.cells)
     alike = sum(len(row.cells) == width for row in rows) if width > 1 else 0
-    named = not any(re.match(r"[-+.]?\d", cell) for cell in header.cells)
+    named = not any(re.match(_NUMBER, cell) for cell in header.cells)
     return named and (alike > 1 or width == 1 or len(rows) == 1), alike, header.filled
 
 
@@ -106,8 +109,17 @@ def _header_index(rows: list[_Row]) -> int:
             if above.filled < min(width, row.filled) or not _could_be_header(above, strict=True):
                 return index
             break
+    if _spans_columns(*rows[start : start + 3]):
+        return start + 1
     # Under a lone name, numbers that hold commas are one column, and no header.
     return 0 if start and not _could_be_header(rows[start]) else start
+
+
+def _spans_columns(*rows: _Row) -> bool:
+    """Whether the first row only groups the names in the second, with numbers in the third."""
+    if len(rows) < 3 or not rows[0].cells[0] or rows[0].filled >= rows[1].filled:
+        return False
+    return _could_be_header(rows[1]) and not _could_be_header(rows[2])
 
 
 def _could_be_header(row: _Row, strict: bool = False) -> bool:
@@ -150,6 +162,12 @@ def _is_task(row: _Row, used: list[int], separator: str, mistakes: Mistakes) -> 
     elif row.cells[used[0]].lower().rstrip(":") in ("total", "totals", "grand total"):
         mistakes.warn(row, "this row is run as a task; if it is a total, remove it")
     return True
+
+
+def _is_units(rows: list[tuple[str, ...]]) -> bool:
+    """Whether the first row has no number, though some column has nothing else below it."""
+    numbers = [[bool(re.match(_NUMBER, cell)) for cell in row] for row in rows[:_SAMPLE]]
+    return len(rows) > 2 and not any(numbers[0]) and any(map(all, zip(*numbers[1:], strict=True)))
 
 
 def _warn_of_decimal_commas(body: list[_Row], separator: str, mistakes: Mistakes) -> None:

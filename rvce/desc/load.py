@@ -96,6 +96,8 @@ def _read(path: Path) -> str:
 def _note_syntax(outline: Outline, scope: Scope) -> None:
     for mistake in outline.mistakes:
         scope.mistakes.add(mistake, mistake.text)
+    for warning in outline.warnings:
+        scope.mistakes.warn(warning, warning.text)
 
 
 def _describe(

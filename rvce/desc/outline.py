@@ -42,6 +42,7 @@ class Outline:
     text: str
     sections: tuple[Section, ...] = ()
     mistakes: tuple[Word, ...] = ()  # each one's text is its message
+    warnings: tuple[Word, ...] = ()
 
     def entries(self, kind: str) -> list[Entry]:
         return [entry for part in self.sections if part.kind == kind for entry in part.entries]

@@ -158,10 +158,11 @@ def _check_targets(rules: dict[PathRule, Word], scope: Scope, folder: Path) -> N
 
 def _normal(text: str) -> str:
     path = posixpath.normpath(text.replace(os.sep, "/"))
-    if (
-        len(path.encode(errors="replace")) > limits.PATH_BYTES
-        or path.count("/") >= limits.PATH_DEPTH
-    ):
+    try:
+        length = len(os.fsencode(path))
+    except UnicodeEncodeError:
+        raise BadValue("this locale cannot spell the name; set LC_ALL=C.UTF-8") from None
+    if length > limits.PATH_BYTES or path.count("/") >= limits.PATH_DEPTH:
         raise BadValue(
             f"this path is over the limit of {limits.PATH_BYTES:,} bytes "
             f"or {limits.PATH_DEPTH} levels"

@@ -24,46 +24,54 @@ _INSIDE = {
     "((": re.compile(r"[()]"),
     "(": _CODE,
 }
+_SEMICOLON = "a comment in a shell section starts with `#`, not `;`"
+_UNSEEN = (
+    (r"\s\\[ \t]+$", "spaces follow this `\\`, so it does not continue the line"),
+    (r"\S\xa0", "this line has a no-break space, which the shell takes for part of a word"),
+)
 
 
 class Script(NamedTuple):
     text: str
     end: int  # the index of the line after it
     mistakes: list[Word]
+    warnings: list[Word]
 
 
 def read_script(lines: list[str], start: int, is_title: Callable[[str, bool], bool]) -> Script:
     """The script that begins at `lines[start]`. `is_title` is also told if a quote is open."""
     kept: list[str] = []
-    margins, mistakes = [], []
+    margins, mistakes, warnings = [], [], []
     nesting: list[str] = []
     at = start
     while at < len(lines):
-        line = lines[at]
+        line, number = lines[at], at + 1
         quoted = bool(nesting) and nesting[-1] != "("
         if is_title(line, quoted):
             break
         kept.append(line)
-        at += 1
         if line.strip() and (quoted or not line.lstrip().startswith("#")):
             margins.append(_margin(line))
-        number = at
+            if not quoted and re.match(r"\s*;(?![;&])", line) and lines[at - 1][-1:] != "\\":
+                mistakes.append(Word(_SEMICOLON, number, line.index(";") + 1))
+            warnings += [Word(why, number) for odd, why in _UNSEEN if re.search(odd, line)]
+        at += 1
         for opening in _here_documents(line, nesting):
             tag = re.sub(r"""['"\\]""", "", opening["tag"])
             end = _closing_line(lines, at, tag, None if opening["dash"] else _margin(line))
             if end is None:
                 message = f"this here-document never ends: no later line is {quote(tag)}"
-                return Script("", len(lines), [Word(message, number, opening.start() + 1)])
+                return Script("", len(lines), [Word(message, number, opening.start() + 1)], [])
             margins += [_margin(body) for body in lines[at : end + 1] if body.strip()]
             kept += [*lines[at:end], tag]
             at = end + 1
-        if not quoted and re.match(r"\s*;(?![;&])", line) and lines[number - 2][-1:] != "\\":
-            message = "a comment in a shell section starts with `#`, not `;`"
-            mistakes.append(Word(message, number, line.index(";") + 1))
-    margin = os.path.commonprefix(margins)  # noqa: RUF071 (these are not paths)
-    filled = [index for index, line in enumerate(kept) if line.strip()] or [len(kept)]
-    text = "\n".join(line.removeprefix(margin) for line in kept[filled[0] : filled[-1] + 1])
-    return Script(text, at, mistakes)
+    return Script(_joined(kept, margins), at, mistakes, warnings)
+
+
+def _joined(lines: list[str], margins: list[str]) -> str:
+    shared = os.path.commonprefix(margins)  # noqa: RUF071 (these are not paths)
+    filled = [index for index, line in enumerate(lines) if line.strip()] or [len(lines)]
+    return "\n".join(line.removeprefix(shared) for line in lines[filled[0] : filled[-1] + 1])
 
 
 def _margin(line: str) -> str:

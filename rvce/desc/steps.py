@@ -40,9 +40,7 @@ def read_steps(outline: Outline, scope: Scope, job: JobSpec) -> JobSpec:
         places[name], previous = found.places.get("after", title), (name,)
     _check_order(steps, places, scope)
     if run := steps.pop("run", None):
-        job = dataclasses.replace(job, run=run.script)
-        if run.after:
-            job = dataclasses.replace(job, run_after=run.after)
+        job = dataclasses.replace(job, run=run.script, run_after=run.after)
     return dataclasses.replace(job, steps=tuple(steps.values()))
 
 

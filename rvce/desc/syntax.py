@@ -43,7 +43,10 @@ def parse(text: str) -> Outline:
             script = scripts[title.line].text if title.line in scripts else ""
             title = Word(name if kind == "step" else kind, title.line, title.column)
             sections.append(Section(kind, title, _entries(tree), script))
-    return Outline(rvce.__version__, text, tuple(sections), tuple(mistakes))
+    warnings = [warning for script in scripts.values() for warning in script.warnings]
+    if not sections:
+        warnings.append(Word("there are no sections, so there is nothing to do"))
+    return Outline(rvce.__version__, text, tuple(sections), tuple(mistakes), tuple(warnings))
 
 
 @functools.cache

@@ -37,6 +37,8 @@ def parse(text: str, mistakes: Mistakes) -> Node | None:
         return _Builder(mistakes).document(yaml.parse(text, loader))
     except yaml.MarkedYAMLError as error:
         at = _place(error.problem_mark or error.context_mark)
+        if space := re.search(r"(?m)(?<=:)\xa0|^[ -]*\xa0", text):
+            at = Word("", text.count("\n", 0, space.start()) + 1)
         mistakes.add(at, _why_not_yaml(error, "".join(text.split("\n")[at.line - 1 : at.line])))
     except (yaml.YAMLError, ValueError, OverflowError):
         odd = re.search(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", text)
@@ -92,6 +94,8 @@ def _place(mark: Any, text: str = "") -> Word:
 def _why_not_yaml(error: yaml.MarkedYAMLError, line: str) -> str:
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return "YAML does not allow a tab as indentation; use spaces"
+    if "\xa0" in line:
+        return "this line has a no-break space, as pasted text may; type a plain space"
     if line.lstrip().startswith("*"):
         return "YAML needs quotes around a key that starts with `*`"
     return f"this is not valid YAML: {error.problem or error.context}"

@@ -106,6 +106,12 @@ def test_what_only_looks_like_a_here_document_hides_no_title(read, line):
     assert read(f"[run]\n{line}\n[fetch]\nout").job.fetch == (PathRule("out"),)
 
 
+def test_what_cannot_be_seen_in_a_script_draws_a_warning(read):
+    first, second = read("[run]\nsolve \\ \n  --fast\nmake\xa0all").warnings
+    assert first.startswith("job.desc:2: spaces follow this `\\`")
+    assert second.startswith("job.desc:4: this line has a no-break space")
+
+
 def test_repeated_shell_sections_continue(read):
     job = read("[build]\n  a\n[run]\nb\n[build]\nc\n[step x]\nd\n[step X] cpus=1\ne").job
     assert (job.build, job.steps[0].script, job.steps[0].cpus) == ("a\nc", "d\ne", 1)
@@ -179,12 +185,13 @@ def test_every_mistake_comes_at_once_with_its_line_shown(read):
     ("content", "cause"),
     [
         (b"{\\rtf1\\ansi [run]", "rich text"),
+        (b"```ini\n[run]\n```", "remove the ``` lines"),
         (b"PK\3\4", "Office or zip"),
         (b"[run]\ntrue\0 and much more after it", "2: a NUL byte"),
         ("[run]\necho ü\n".encode() + b"echo \xfc\n", "3: this is not UTF-8"),
         (b"#" * (limits.DESCRIPTION_BYTES + 1), "over the limit of 1.0 MiB"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_files_that_are_no_description(folder, content, cause):
     (folder / "job.desc").write_bytes(content)
