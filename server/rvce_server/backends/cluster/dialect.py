@@ -32,7 +32,7 @@ class Reply:
 
     @property
     def complaint(self) -> str:
-        return " ".join((self.err or self.out).split())[:500] or f"exit code {self.code}"
+        return " ".join(f"{self.err} {self.out[:500]}".split())[:800] or f"exit code {self.code}"
 
 
 @dataclass(frozen=True)

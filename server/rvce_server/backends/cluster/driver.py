@@ -178,14 +178,14 @@ def _view(tickets: Tickets, listing: Listing, task: Task) -> View:
         return View(backend_id=tickets.id_of(task))
     if not (id := tickets.id(ticket)):
         trouble = last_line(tickets.path("unanswered", ticket))
-        return View(reason=f"not yet accepted by {ticket.dialect}" + f": {trouble}" * bool(trouble))
+        return View(reason=trouble and f"not yet accepted by {ticket.dialect}: {trouble}")
     if attempt_key(task) in listing.doubts and task.state.waiting:
         view = View(State.UNKNOWN, f"{ticket.dialect} no longer has it in its queue")
     elif entry := listing.find(ticket, id, task.index):
         view = verdicts.view(entry, task.state)
     reason = view.reason
     if task.state is State.QUEUED and not view.state:
-        reason = reason or f"waiting in {ticket.dialect}'s queue"
+        reason = reason or f"waiting for {ticket.dialect}"
     if listing.error:
         heard = duration_text(time.time() - max(listing.answered, tickets.job.submission.at))
         silence = f"no answer from {ticket.dialect} for {heard}: {listing.error}"

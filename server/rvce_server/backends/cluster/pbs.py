@@ -263,7 +263,7 @@ class OpenPbs(Pbs):
 class SlurmWrappers(Torque):
     """The qsub and qstat that come with Slurm. They cannot list an array, so none is made."""
 
-    name = "Slurm's qsub"
+    name = "PBS on Slurm"
     array_limit = 1
 
     def _begin(self, moment: float) -> str:

@@ -156,7 +156,7 @@ class Submitter:
         elif number_of(tickets.accept(ticket, id)) != number_of(id):
             self._scheduler.suggest("cancel", [id])  # an earlier try got through after all
         else:
-            said = f"submitted to {dialect.name} as {id}" + f": {reply.complaint}" * bool(reply.err)
+            said = "; ".join([f"submitted to {dialect.name} as {id}", *reply.err.splitlines()[:5]])
             job.record(Noticed(task=first.index, attempt=ticket.attempt, reason=said))
             # Whoever asked for these in the meantime had no id to tell the scheduler.
             if all(task.state.final for task in tasks):
