@@ -62,11 +62,16 @@ class Tasks:
     rows: tuple[tuple[str, ...], ...] = ()
     throttle: int | None = None
 
+    def count(self) -> int:
+        """At most this many, since ranges may overlap."""
+        spans = sum((last - first) // stride + 1 for first, last, stride in self.ranges)
+        return spans or (len(self.rows) or 1) * math.prod(map(len, self.axes.values()))
+
     def indexes(self) -> list[int]:
         if self.ranges:
             spans = (range(first, last + 1, stride) for first, last, stride in self.ranges)
             return sorted({index for span in spans for index in span})
-        return list(range(1, (len(self.rows) or 1) * math.prod(map(len, self.axes.values())) + 1))
+        return list(range(1, self.count() + 1))
 
     def params(self, index: int) -> dict[str, str]:
         """A sweep's values for one task; none for an array."""
@@ -111,6 +116,7 @@ class JobSpec:
     setup: str = ""
     build: str = ""
     run: str | None = None
+    run_after: tuple[str, ...] = ()  # the steps that `[run]` waits for
     steps: tuple[StepSpec, ...] = ()
     script: str | None = None  # a batch script's text, which replaces the steps
     script_args: tuple[str, ...] = ()

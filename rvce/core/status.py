@@ -58,7 +58,7 @@ CHANGES = {
     State.CREATED: {State.BUILDING, State.QUEUED, State.HELD} | _ENDINGS,
     State.BUILDING: {State.QUEUED, State.HELD} | _ENDINGS,
     **{state: _WAITING | {State.RUNNING} | _ENDINGS for state in _WAITING},
-    **{state: _STARTED | _ENDINGS for state in _STARTED},
+    **dict.fromkeys(_STARTED, _STARTED | _ENDINGS),
     **{state: {State.CREATED} for state in _FINAL},
 }
 

@@ -11,17 +11,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rvce.core.errors import UsageError
+from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.spec import JobSpec
-from rvce.core.status import State
+from rvce.core.status import JobStatus, State
 
 if TYPE_CHECKING:
+    from rvce.core.queues import HostInfo, QueueInfo
     from rvce_server.store.events import Controlled
     from rvce_server.store.job import Job
     from rvce_server.store.ledger import Task
     from rvce_server.store.store import Store
 
-_MODULES = {"builtin": "builtin", "slurm": "cluster", "pbs": "cluster", "unqueued": "unqueued"}
+_MODULES = {"builtin": "builtin", "slurm": "cluster", "pbs": "cluster"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Backend(abc.ABC):
         """Have a detached process call `runner.build.run(job)`, which ends by calling `submit`."""
         from rvce_server.runner import processes
 
-        processes.detach("rvce_server.runner.build", str(self.store.home), job.id)
+        processes.detach("rvce_server.runner.build", job)
 
     @abc.abstractmethod
     def submit(self, job: Job) -> None:
@@ -75,6 +76,20 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
         """A cancel, hold, release, start or alter has been stored, and `job` shows it."""
+
+    def hosts(self) -> list[HostInfo]:
+        return []
+
+    def queues(self) -> list[QueueInfo]:
+        return []
+
+    def foreign(self) -> list[JobStatus]:
+        """Other people's jobs on a shared scheduler. Their ids have the form `ann/12`."""
+        return []
+
+    def control_foreign(self, id: str, request: Controlled) -> str:
+        """Returns what came of it, in a few words."""
+        raise NotFoundError(f"there is no job {id}: this scheduler is not shared")
 
     def await_results(self, job: Job) -> None:  # noqa: B027
         """Wait, for a bounded time, until this host sees what the job wrote."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rvce_server.store.events import Outcome
@@ -23,7 +22,6 @@ class Share:
 class Allocation:
     env: dict[str, str] = field(default_factory=dict)  # laid over the login shell's variables
     host: str = ""  # the scheduler's name for this node
-    each_node: Sequence[str] = ()  # a prefix that runs a command once on every node
 
     def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
         """The command that starts a step. `env` is the step's own, and may be changed."""
@@ -32,6 +30,10 @@ class Allocation:
     def signal(self, step: int, number: int) -> bool:
         """Deliver a signal to a step, or return False to leave it to the runner."""
         return False
+
+    def usage(self, step: int) -> tuple[float, int] | None:
+        """An ended step's CPU seconds and peak memory, if the runner could not see them."""
+        return None
 
     def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
         """The last word before the exit record. `terminated`: the runner was sent SIGTERM."""

@@ -28,6 +28,7 @@ class Submission:
     actor: str = ""
     prepare: bool = False  # a build or a snapshot comes before the queue
     from_step: str | None = None
+    clock: int | None = None  # the time on the workspace's filesystem, in nanoseconds
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,12 @@ class Login:
     KIND: ClassVar[str] = "login"
     env: dict[str, str]
     functions: str = ""
+    limits: str = ""  # shell that restores its umask and ulimits
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How something ended. `kind` is success, failed, timeout, memory, lost or cancelled."""
+    """`kind` is success, failed, timeout, memory, lost, cancelled, or refused by the back end."""
 
     kind: str
     reason: str = ""
@@ -55,7 +57,7 @@ class Outcome:
 
     @property
     def state(self) -> State:
-        return State.FAILED if self.kind in ("memory", "lost") else State(self.kind)
+        return State.FAILED if self.kind in ("memory", "lost", "refused") else State(self.kind)
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,10 @@ class Job(Ledger):
         prefix = "" if task.index is None else f"task-{task.index}-"
         return self.folder / f"{prefix}attempt-{attempt or task.attempt}"
 
+    def command_folder(self, task: Task, token: str) -> Path:
+        """The input and output of one `rvce exec`."""
+        return self.attempt_folder(task) / f"exec-{token}"
+
     def build_folder(self, round: int | None = None) -> Path:
         return self.folder / f"build-{round or self.round}"
 
@@ -99,20 +103,24 @@ class Job(Ledger):
     def control(self, request: Controlled) -> None:
         """Store a request, and wake the runners that must act on it."""
         self.record(request, flush=True)
-        runners = {t.start.runner for t in self.named(request.tasks) if t.start and t.state.started}
+        self.wake(self.named(request.tasks))
+        self.store.settle(self)
+
+    def wake(self, tasks: list[Task]) -> None:
+        runners = {task.start.runner for task in tasks if task.start and task.state.started}
         if self.builder and not self.build:
             runners.add(self.builder.runner)
         for runner in runners:
             if runner and runner.is_here and not runner.is_dead():
                 with contextlib.suppress(OSError):
                     os.kill(runner.pid, WAKE)
-        self.store.settle(self)
 
     def claim(self, task: Task, attempt: int, host: str = "") -> bool:
         """Make this process the attempt's one runner. False if it has or had another."""
         if not task.state.waiting or attempt != task.attempt:
             return False
         runner, folder = Process.current(), self.attempt_folder(task)
+        host = host or runner.host
         start = events.Started(task=task.index, attempt=attempt, runner=runner, host=host)
         folder.mkdir(mode=0o700, exist_ok=True)
         if not _create(folder / "start", start, flush=task.index is None):
@@ -139,9 +147,15 @@ class Job(Ledger):
         self.adopt(*([ending] if won else journal.read(folder / "exit", [Ended])))
         return won
 
+    def claim_build(self, start: events.Building) -> bool:
+        """Whoever loses copies in the winner's claim, in case the winner died before it could."""
+        path = durable.private_folder(self.build_folder(start.round)) / "start"
+        won = _create(path, start, flush=False)
+        self.adopt(*([start] if won else journal.read(path, [events.Building])))
+        return won
+
     def end_build(self, ending: events.Built) -> bool:
-        folder = durable.private_folder(self.build_folder(ending.round))
-        (folder / "reserve").unlink(missing_ok=True)
+        folder = self.build_folder(ending.round)
         won = _create(folder / "exit", ending, flush=False)
         self.adopt(*([ending] if won else journal.read(folder / "exit", [events.Built])))
         return won

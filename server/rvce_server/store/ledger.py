@@ -42,6 +42,7 @@ class Task:
     steps: dict[int, StepStatus] = field(default_factory=dict)
     commands: dict[str, int] = field(default_factory=dict)  # each `rvce exec` step, by token
     metrics: dict[str, str] = field(default_factory=dict)
+    passed: set[str] = field(default_factory=set)  # steps that succeeded when they last ran
 
     @property
     def index(self) -> int | None:
@@ -142,6 +143,10 @@ class Ledger:
         )
         if event.token:
             task.commands[event.token] = event.step
+        elif event.state is State.SUCCESS:
+            task.passed.add(event.name)
+        else:
+            task.passed.discard(event.name)
 
     def _control(self, request: Controlled) -> None:
         if request.token and request.token in self.tokens:

@@ -76,8 +76,11 @@ class Store:
         if not mine:
             self.discard(number)
         job = self.open(self.find(submission.token) or number)
-        index.add(self.home, job)
+        self.reindex(job)
         return job
+
+    def reindex(self, job: Job) -> index.Row:
+        return index.add(self.home, job)
 
     def claim_token(self, token: str, number: int) -> bool:
         path = self._token_path(token)
@@ -96,7 +99,7 @@ class Store:
         mark = self.home / "active" / job.id
         if job.only is not None or not job.final or not mark.exists():
             return
-        index.add(self.home, job)
+        self.reindex(job)
         if job.spec.notify:
             from rvce_server.runner import notify
 

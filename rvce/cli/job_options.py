@@ -1,0 +1,96 @@
+"""The options by which commands choose jobs, declared once."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from rvce.cli.common import FileOption, HostOption, JsonOption, open_session
+from rvce.client.session import Session
+from rvce.core.errors import UsageError
+from rvce.core.status import Filter, State
+
+T = TypeVar("T")
+
+Ids = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[ID]...", help="Jobs (12), tasks (12_3) or steps (12.2)."),
+]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the history and audit log.")]
+
+
+def _filter(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Filters", show_default=False)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The filters, and which remote to ask."""
+
+    state: Annotated[list[str] | None, _filter(help="Only these states, such as queued,held.")] = (
+        None
+    )
+    project: Annotated[str | None, _filter(help="Only this project's jobs.")] = None
+    tag: Annotated[list[str] | None, _filter(help="Only jobs with this tag.")] = None
+    name: Annotated[str | None, _filter(help="Only jobs with this name, or glob.")] = None
+    queue: Annotated[str | None, _filter(help="Only this queue's jobs.")] = None
+    user: Annotated[str | None, _filter(help="Only this user's jobs.")] = None
+    file: FileOption = None
+    host: HostOption = None
+    as_json: JsonOption = False
+
+    def session(self) -> AbstractContextManager[Session]:
+        return open_session(self.file, self.host, self.as_json)
+
+    def filter(self) -> Filter:
+        states = tuple(map(_state, _split(self.state)))
+        return Filter(states, self.project, _split(self.tag), self.name, self.queue, self.user)
+
+    def targets(self, ids: list[str] | None) -> list[str] | Filter:
+        """For a command that changes something, and so never takes no choice to mean all."""
+        wanted = self.filter()
+        if ids and wanted != Filter():
+            raise UsageError("name jobs by id or by filter, not both")
+        if not ids and wanted == Filter():
+            raise UsageError("say which jobs: give ids, or a filter such as --name or --state")
+        return ids or wanted
+
+
+def choosing(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of Choice, and hands them to it as its first argument."""
+    shared = inspect.signature(Choice, eval_str=True).parameters
+    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def with_choice(**arguments: Any) -> None:
+        command(Choice(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [*own, *shared.values()]
+    vars(with_choice)["__signature__"] = inspect.Signature(parameters)
+    with_choice.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_choice
+
+
+def parsed(option: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    """An option's value, spelt as in a description."""
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
+
+
+def _split(values: list[str] | None) -> tuple[str, ...]:
+    return tuple(word for value in values or () for word in value.replace(",", " ").split())
+
+
+def _state(word: str) -> State:
+    try:
+        return State(word.lower())
+    except ValueError:
+        raise UsageError(f"there is no state {word!r}; there are {', '.join(State)}") from None

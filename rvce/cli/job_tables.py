@@ -1,0 +1,99 @@
+"""Jobs as people read them: a table of many, or one with its steps and tasks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from rvce.cli.table import print_table
+from rvce.core.status import JobStatus, StepStatus
+from rvce.core.text import duration_text, printable, size_text
+
+_TITLES = ("ID", "NAME", "STATE", "TIME", "QUEUE", "PROJECT", "USER", "STAGE", "METRICS", "REASON")
+_MOST_TASKS = 50
+
+
+def print_jobs(jobs: Sequence[JobStatus], steps: bool) -> None:
+    several_users = len({job.user for job in jobs}) > 1
+    print_table(_TITLES, (row for job in jobs for row in _rows(job, steps, several_users)))
+
+
+def print_job(job: JobStatus, every_task: bool) -> None:
+    print(printable(job.summary()))
+    facts = {
+        "name": job.name,
+        "queue": job.queue,
+        "priority": job.priority or None,
+        "project": job.project,
+        "account": job.account,
+        "tags": ", ".join(job.tags),
+        "user": job.user,
+        "host": job.host,
+        f"{job.backend} id": job.backend_id,
+        "submitted": local_time(job.submitted),
+        "started": local_time(job.started),
+        "ended": local_time(job.ended),
+        "params": _pairs(job.params),
+        "metrics": _pairs(job.metrics),
+    }
+    for title, fact in (*facts.items(), *(("note", note) for note in job.notes)):
+        if fact:
+            print(printable(f"  {title:<10} {fact}"))
+    if steps := [step for step in (job.build, *job.steps) if step]:
+        print()
+        titles = ("STEP", "NAME", "STATE", "EXIT", "TIME", "CPU", "MEMORY", "REASON")
+        print_table(titles, map(_step_row, steps))
+    if job.tasks:
+        print()
+        _print_tasks(job, every_task)
+
+
+def local_time(seconds: float | None) -> str | None:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else None
+
+
+def _print_tasks(job: JobStatus, every_task: bool) -> None:
+    """Of a large array, those that need attention."""
+    tasks = list(job.tasks)
+    if not every_task:
+        dull = ("success", "queued", "held")
+        chosen = {task.id for task in sorted(tasks, key=lambda t: t.state in dull)[:_MOST_TASKS]}
+        tasks = [task for task in tasks if task.id in chosen]
+    params = [n for n in tasks[0].params if any(t.params[n] != job.params.get(n) for t in tasks)]
+    metrics = list(dict.fromkeys(name for task in tasks for name in task.metrics))
+    rows = (
+        (
+            *(task.id, task.state, _elapsed(task), *(task.params[name] for name in params)),
+            *(task.stage, *map(task.metrics.get, metrics), task.reason),
+        )
+        for task in tasks
+    )
+    print_table(("TASK", "STATE", "TIME", *params, "STAGE", *metrics, "REASON"), rows)
+    if len(tasks) < len(job.tasks):
+        print(f"and {len(job.tasks) - len(tasks):,} more, which --all shows")
+
+
+def _rows(job: JobStatus, steps: bool, user: bool) -> Iterator[tuple[object, ...]]:
+    reason = "; ".join(filter(None, [job.tally(), job.reason]))
+    yield (
+        *(job.id, job.name, job.state, _elapsed(job), job.queue, job.project),
+        *(job.user if user else None, job.stage, _pairs(job.metrics), reason),
+    )
+    for step in job.steps if steps else ():
+        yield (step.id, step.name, step.state, _elapsed(step), *[None] * 5, step.reason)
+
+
+def _step_row(step: StepStatus) -> tuple[object, ...]:
+    cpu = None if step.cpu_seconds is None else duration_text(step.cpu_seconds)
+    memory = step.peak_memory and size_text(step.peak_memory)
+    return step.id, step.name, step.state, step.exit_code, _elapsed(step), cpu, memory, step.reason
+
+
+def _elapsed(status: JobStatus | StepStatus) -> str | None:
+    if not status.started:
+        return None
+    return duration_text(max(0, (status.ended or time.time()) - status.started))
+
+
+def _pairs(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())

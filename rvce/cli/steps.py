@@ -1,0 +1,190 @@
+"""`rvce alloc` and `rvce exec`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
+from rvce.cli.job_options import parsed
+from rvce.cli.terminal import say
+from rvce.client import project
+from rvce.client.execution import Execution
+from rvce.client.jobs import JobClient, is_id
+from rvce.core.errors import UsageError
+from rvce.core.spec import Command, JobSpec
+from rvce.core.status import JobStatus
+from rvce.desc import values
+
+Cpus = Annotated[int | None, typer.Option(min=1, metavar="N", help="CPUs for each rank.")]
+Ranks = Annotated[int | None, typer.Option(min=1, metavar="N", help="Ranks, for $RVCE_LAUNCH.")]
+Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="A memory limit, such as 2G.")]
+Time = Annotated[str | None, typer.Option(metavar="DURATION", help="A time limit, such as 30m.")]
+Name = Annotated[str, typer.Option(help="Its name in `rvce status`.", show_default=False)]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(alloc)
+    app.command("exec", cls=_KeepsDashes)(execute)
+
+
+def alloc(
+    cpus: Cpus = None,
+    ranks: Ranks = None,
+    nodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Nodes.")] = None,
+    memory: Memory = None,
+    gpus: Annotated[int | None, typer.Option(min=1, metavar="N", help="GPUs a node.")] = None,
+    time: Time = None,
+    queue: Annotated[str | None, typer.Option(help="The queue or partition.")] = None,
+    name: Name = "alloc",
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not wait for them.")] = False,
+    file: FileOption = None,
+    host: HostOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Hold resources for `rvce exec`, and print the job's id. `rvce cancel` gives them back.
+
+    What the options leave out comes from the description, as do its environment and setup.
+    """
+    spec = _described(file)
+    asked: dict[str, Any] = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus}
+    asked["memory"] = parsed("--memory", memory, values.size)
+    asked["time"] = parsed("--time", time, values.positive_duration)
+    resources = replace(spec.resources, **{key: value for key, value in asked.items() if value})
+    spec = replace(spec, name=name, queue=queue or spec.queue, resources=resources)
+    with open_session(file, host, as_json) as session:
+        client = JobClient(session)
+        id = client.allocate(spec)
+        if not as_json:
+            print(id, flush=True)
+        job = client.status([id])[0] if detach else client.wait(id, for_start=True)
+    if as_json:
+        print_json(job.to_json())
+    if job.state.final:
+        say(job.summary())
+        raise typer.Exit(job.exit_status())
+    say(f"{job.summary()}. Use it with `rvce exec {id} -- COMMAND`; end it with `rvce cancel {id}`")
+
+
+class _KeepsDashes(TyperCommand):
+    """The parser drops the first `--`, so a second marks where the command begins."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["rvce.words"] = list(args)
+        at = args.index("--") if "--" in args else None
+        return super().parse_args(ctx, args if at is None else [*args[:at], "--", *args[at:]])
+
+
+def execute(
+    context: typer.Context,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[ID] -- COMMAND...")] = None,
+    tty: Annotated[
+        bool, typer.Option("--tty", "-t", help="Give it a terminal; with no command, a shell.")
+    ] = False,
+    cpus: Cpus = None,
+    ranks: Ranks = None,
+    memory: Memory = None,
+    time: Time = None,
+    name: Name = "",
+    file: FileOption = None,
+    host: HostOption = None,
+) -> None:
+    """Run a command as a further step of a job, or with no ID unqueued in the workspace.
+
+    Inside a job, the ID is that job's.
+    """
+    if "RVCE_RUNNER" in os.environ and not (file or host):
+        own = Path(os.environ["RVCE_RUNNER"]).with_name("bin") / "rvce"
+        os.execv(own, ["rvce", "exec", *context.meta["rvce.words"]])
+    id, argv = _id_and_command(words or [], tty)
+    command = Command(
+        *(argv, name, cpus, ranks),
+        memory=parsed("--memory", memory, values.size),
+        time=parsed("--time", time, values.positive_duration),
+        tty=_terminal_size() if tty else None,
+        has_input=tty or not os.isatty(0),
+        env={"TERM": os.environ.get("TERM", "xterm")} if tty else {},
+    )
+    with open_session(file, host) as session:
+        session.converse(lambda _: None)  # a login may prompt, before the input is taken
+        ending = _attend(Execution(session, command, id), command)
+    if ending.exit_code is None:
+        say(ending.summary() if id else f"{ending.state}: {ending.reason}")
+    raise typer.Exit(ending.exit_status())
+
+
+def _described(file: Path | None) -> JobSpec:
+    """The description's resources and environment, without its work."""
+    path = file or Path(project.DEFAULT_FILE)
+    if not file and not path.exists():
+        return JobSpec()
+    from rvce.desc import load
+
+    job = load.load(path, check_paths=False).job
+    kept = ("env", "params", "setup", "project", "account", "queue", "priority", "resources")
+    return JobSpec(**{key: getattr(job, key) for key in (*kept, "parallel", "extra", "poll")})
+
+
+def _id_and_command(words: list[str], tty: bool) -> tuple[str | None, tuple[str, ...]]:
+    if "--" in words:
+        before, argv = words[: words.index("--")], words[words.index("--") + 1 :]
+    else:
+        named = int(bool(words) and is_id(words[0]))
+        before, argv = words[:named], words[named:]
+    if len(before) > 1 or not all(map(is_id, before)) or not (argv or tty):
+        raise UsageError("write it as `rvce exec [ID] -- COMMAND`, or give --tty for a shell")
+    return before[0] if before else None, tuple(argv) or ("sh", "-c", 'exec "${SHELL:-sh}"')
+
+
+def _attend(execution: Execution, command: Command) -> JobStatus:
+    def pass_input() -> None:
+        with contextlib.suppress(OSError):
+            while data := os.read(0, 1 << 16):
+                execution.write(data)
+        execution.end_input()
+
+    with _raw_terminal(execution) if command.tty else contextlib.nullcontext():
+        if command.has_input:
+            threading.Thread(target=pass_input, daemon=True).start()
+        try:
+            return execution.run()
+        except KeyboardInterrupt:
+            say("stopping the command; Ctrl-C again leaves it running")
+            execution.cancel()
+            raise
+
+
+def _terminal_size() -> tuple[int, int]:
+    try:
+        columns, rows = os.get_terminal_size(1)
+    except OSError:
+        return 24, 80
+    return rows or 24, columns or 80
+
+
+@contextlib.contextmanager
+def _raw_terminal(execution: Execution) -> Iterator[None]:
+    """Keys, Ctrl-C among them, go to the far end as typed."""
+    if sys.platform == "win32" or not os.isatty(0):
+        yield
+        return
+    import termios
+    import tty
+
+    before = termios.tcgetattr(0)
+    signal.signal(signal.SIGWINCH, lambda *_: execution.resize(*_terminal_size()))
+    try:
+        tty.setraw(0, termios.TCSADRAIN)
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, before)

@@ -1,0 +1,1 @@
+"""Listing, reading and controlling jobs. A plain run needs none of it."""

@@ -1,0 +1,69 @@
+"""Requests about jobs: status, logs, waiting, control, history, alloc and exec."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rvce.core.messages import jobs as messages
+from rvce.core.messages.following import Over
+from rvce.core.status import Cursor, Id, JobStatus
+from rvce_server import workspace
+from rvce_server.context import Context, Handlers
+from rvce_server.follow import Stream
+from rvce_server.jobs import Jobs
+from rvce_server.manage import control, execute, history, listing, logs
+from rvce_server.tail import Tail
+
+
+def _await(request: messages.Await, context: Context) -> Over:
+    jobs = Jobs(context.home)
+    job, id = jobs.current(request.id), Id.parse(request.id)
+
+    def over(status: JobStatus) -> bool:
+        return status.state.final or (request.start and status.state.started)
+
+    stream = Stream(jobs, job, context.channel, Tail(lambda: iter(()), Cursor()))
+    stream.run(lambda: jobs.statuses(job).brief(id), over)
+    return Over(jobs.statuses(job).full(id))
+
+
+def _read_log(request: messages.ReadLog, context: Context) -> Over:
+    return logs.serve(Jobs(context.home), request, context.channel)
+
+
+def _list(request: messages.ListJobs, context: Context) -> messages.Page:
+    return listing.serve(Jobs(context.home), request, context.channel)
+
+
+def _control(request: messages.Control, context: Context) -> messages.Effects:
+    return control.serve(Jobs(context.home), request)
+
+
+def _history(request: messages.ReadHistory, context: Context) -> messages.History:
+    jobs = Jobs(context.home)
+    happenings: list[messages.Happening] = []
+    for id in request.ids:
+        jobs.status(id)
+        happenings += history.of(jobs.open(id), Id.parse(id))
+    return messages.History(tuple(happenings))
+
+
+def _allocate(request: messages.Allocate, context: Context) -> messages.Allocated:
+    spec = replace(request.spec, workspace=str(workspace.resolve(request.dir)), alloc=True)
+    return messages.Allocated(Jobs(context.home).submit(spec, request.token, actor=request.actor))
+
+
+def _execute(request: messages.Execute, context: Context) -> None:
+    execute.serve(Jobs(context.home), request, context.channel)
+
+
+HANDLERS: Handlers = {
+    messages.Await: _await,
+    messages.ReadLog: _read_log,
+    messages.ListJobs: _list,
+    messages.Control: _control,
+    messages.ReadHistory: _history,
+    messages.Allocate: _allocate,
+    messages.Execute: _execute,
+    messages.Input: lambda *_: None,  # the rest of an exec that has already failed
+}

@@ -1,0 +1,113 @@
+"""What comes before the queue: the build, then the snapshot. Then the job goes to its back end.
+
+Both happen under one claim on the workspace, so that two builds there never overlap.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from rvce.core import durable
+from rvce.core.claim import Claim
+from rvce.core.errors import RvceError
+from rvce.core.process import Process
+from rvce.core.status import State
+from rvce_server import toolchain
+from rvce_server.runner import shell
+from rvce_server.runner.supervisor import Child, Supervisor
+from rvce_server.store.events import Building, Built, Outcome
+from rvce_server.store.job import Job
+from rvce_server.store.output import STDERR, LogWriter
+from rvce_server.store.store import Store
+
+_LOOK_EVERY = 0.5
+_TRY_EVERY = 0.05
+
+
+def main() -> None:
+    run(Store(Path(sys.argv[1])).open(sys.argv[2]))
+
+
+def run(job: Job) -> None:
+    """For the main thread of a detached process with no other children. A twin does nothing."""
+    from rvce_server.jobs import Jobs
+
+    job.refresh()
+    start = Building(round=job.round, runner=Process.current())
+    if not job.counts[State.CREATED] or not job.claim_build(start):
+        return
+    build = _Build(job)
+    try:
+        outcome = build.run()
+    except (RvceError, OSError) as error:
+        cause = durable.file_error(error) if isinstance(error, OSError) else error
+        outcome = Outcome("failed", str(cause))
+    build.log.publish()
+    usage = (build.child.cpu_seconds, build.child.peak_memory) if build.child else (None, None)
+    ending = Built(round=start.round, outcome=outcome, cpu_seconds=usage[0], peak_memory=usage[1])
+    job.end_build(ending)
+    Jobs(job.store.home).hand_over(job)
+
+
+class _Build:
+    def __init__(self, job: Job) -> None:
+        self._job, self._round = job, job.round
+        self._folder = job.build_folder()
+        self.log = LogWriter(self._folder)
+        self.child: Child | None = None
+
+    def run(self) -> Outcome:
+        job, outcome = self._job, Outcome("success", exit_code=0)
+        with contextlib.ExitStack() as stack:
+            with Supervisor() as supervisor:
+                stack.enter_context(self._turn(supervisor))
+                if job.spec.build.strip() and not self._given_up(supervisor):
+                    outcome = self._build(supervisor)
+            outcome = self._given_up(supervisor) or outcome
+            if job.spec.snapshot and outcome.kind == "success":
+                from rvce_server.runner import snapshot
+
+                snapshot.take(job)
+        return outcome
+
+    @contextlib.contextmanager
+    def _turn(self, supervisor: Supervisor) -> Iterator[None]:
+        claim = Claim(durable.private_folder(Path(self._job.spec.workspace, ".rvce")) / "building")
+        waited = 0.0
+        while not claim.take() and not self._given_up(supervisor):
+            if waited < 1 <= waited + _TRY_EVERY:
+                self._print(STDERR, b"rvce: waiting for another build in this workspace\n")
+            supervisor.wait(_TRY_EVERY)
+            waited += _TRY_EVERY
+        try:
+            yield
+        finally:
+            claim.release()
+
+    def _build(self, supervisor: Supervisor) -> Outcome:
+        job = self._job
+        marks = {"RVCE_STEP_ID": f"{job.id}.0", "RVCE_RUNNER": str(self._folder)}
+        prelude = toolchain.build_prelude(job.spec)
+        argv = shell.command(job, self._folder / "build.sh", job.spec.build, prelude)
+        self.child = supervisor.spawn(argv, shell.environment(job, None, marks), self._print)
+        while not (outcome := self.child.outcome):
+            if self._given_up(supervisor):
+                supervisor.terminate(self.child)
+            supervisor.wait(_LOOK_EVERY)
+        reason = outcome.reason and f"the build failed: {outcome.reason}"
+        return Outcome(outcome.kind, reason, outcome.exit_code)
+
+    def _given_up(self, supervisor: Supervisor) -> Outcome | None:
+        self._job.refresh()
+        if self._job.round != self._round or not self._job.counts[State.BUILDING]:
+            return Outcome("cancelled")
+        if supervisor.terminated:
+            return Outcome("lost", "lost: its build was told to stop, as at a shutdown")
+        return None
+
+    def _print(self, stream: int, data: bytes) -> None:
+        self.log.write(1, stream, data)
+        self._job.store.bells.ring(self._job.id)

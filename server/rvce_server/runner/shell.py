@@ -1,0 +1,101 @@
+"""The environment and the shell in which a build or a step runs.
+
+A section's text goes into a file of its own, untouched, so the shell's line numbers are the
+section's. Params reach it as variables only.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from rvce_server import parts
+from rvce_server.runner import login
+from rvce_server.store.job import Job
+from rvce_server.store.ledger import Task
+
+# Vendors' scripts are not written for -e, so [setup] has a trap in its place. It passes over what
+# fails inside a sourced file, and a `source` that found its file. A function wrapped around
+# `source` would not do, since it would make the file's `declare`s local.
+_BASH_SETUP = r"""_rvce_failed() {
+  [ "${#BASH_SOURCE[@]}" -le "$_rvce_depth" ] || return 0
+  case $2 in "source "* | ". "*)
+    (eval "set -- $2"; [ -e "$2" ] || [ -e "$OLDPWD/$2" ] || type -P -- "$2") &>/dev/null && return
+  esac
+  echo "rvce: [setup] failed with exit code $1 in its line $3"%(hint)s >&2; exit "$1"
+}
+set +e; trap '_rvce_failed $? "$BASH_COMMAND" $LINENO' ERR
+_rvce_depth=$((${#BASH_SOURCE[@]} + 2)); . %(file)s
+trap - ERR; set -e -o pipefail
+"""
+_SH_SETUP = """_rvce_source() { set +e; command . "$1"; set -e; [ -e "$1" ]; }
+alias .=_rvce_source source=_rvce_source
+\\. %(file)s
+unalias . source
+"""
+_CONDA_HINT = (
+    "\nrvce: `conda activate` works only after conda's hook. Put this line before it in [setup]:"
+    '\n    eval "$(conda shell.bash hook)"'
+    "\nIf conda itself is not found, give its path, such as ~/miniconda3/bin/conda."
+)
+
+
+def environment(job: Job, task: Task | None, extra: dict[str, str]) -> dict[str, str]:
+    """For a task's step, or with no task for the build. `extra` wins over the login's variables."""
+    spec = job.spec
+    own = spec.params | {
+        "RVCE_HOME": str(job.store.home),
+        "RVCE_JOB_ID": job.id,
+        "RVCE_ATTEMPT": str(task.attempt if task else job.round),
+        "RVCE_WORKSPACE": str(job.run_folder(task)) if task else spec.workspace,
+    }
+    if task and spec.tasks and task.index is not None:
+        own |= spec.tasks.params(task.index) | {"RVCE_TASK_ID": str(task.index)}
+    env = job.login().env | {"RVCE_CPUS": str(spec.resources.cpus or 1)} | extra | own
+    env["PWD"] = own["RVCE_WORKSPACE"]
+    for name, value in spec.env.items():
+        env[name] = own[name] if name in own else login.expand(value, env)
+    env["PATH"] = f"{env.get('PATH', os.defpath)}:{job.folder / 'bin'}"
+    return env
+
+
+def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = True) -> list[str]:
+    """Write `script` to `file`, and give the command that runs it after `[setup]` and `prelude`."""
+    stored = job.login()
+    program = login.shell(stored.env)
+    is_bash = program.endswith("bash")
+    before = f"{{ {stored.limits}:; }} 2>/dev/null || :\n"
+    if stored.functions:
+        before += f". {_write(file.with_name('login.sh'), stored.functions)} || :\n"
+    if setup and job.spec.setup.strip():
+        text = job.spec.setup
+        needs_hook = "conda activate" in text and "hook" not in text and "conda.sh" not in text
+        before += (_BASH_SETUP if is_bash else _SH_SETUP) % {
+            "file": _write(file.with_name("setup.sh"), f"{text}\n:\n"),
+            "hint": shlex.quote(_CONDA_HINT) if needs_hook else "",
+        }
+    options = ["-e", "-o", "pipefail"] if is_bash else ["-e"]
+    start = f"{before}{prelude}\n. {_write(file, script)}\n"
+    _write(file.with_suffix(".start"), start)
+    return [program, *options, str(file.with_suffix(".start"))]
+
+
+def install_command(job: Job) -> None:
+    """`rvce exec` must work inside a job on a host that has only the agent."""
+    program = shlex.join(parts.python_command("rvce_server.inside"))
+    path = job.folder / "bin" / "rvce"
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        path.write_text(f'#!/bin/sh\nexec {program} "$@"\n')
+        path.chmod(0o700)
+
+
+def _write(path: Path, text: str) -> str:
+    """Returns the path, quoted. The steps of an attempt share some files, which never change."""
+    try:
+        with open(path, "xb") as file:
+            file.write(os.fsencode(text))
+    except FileExistsError:
+        pass
+    return shlex.quote(str(path))
