@@ -60,7 +60,7 @@ class Builtin(Backend):
     def submit(self, job: Job) -> None:
         if job.submission.by.is_here:
             mailbox.pin_agent(job)
-            mailbox.stop_mark(self.store.home).unlink(missing_ok=True)
+            daemon.stop_mark(self.store.home).unlink(missing_ok=True)
         self._tell(job)
 
     def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
@@ -84,7 +84,7 @@ class Builtin(Backend):
         waiting = tuple(
             job.id for job in mine if job.counts[State.QUEUED] + job.counts[State.RETRYING]
         )
-        if mailbox.stop_mark(self.store.home).exists():
+        if daemon.stop_mark(self.store.home).exists():
             self._why = dict.fromkeys(waiting, "the scheduler is stopped until `rvce server start`")
         elif not all(job.final for job in mine):
             with contextlib.suppress(BackendError):  # a failed poll is not a failed job
@@ -130,7 +130,7 @@ class Builtin(Backend):
 
     def _tell(self, job: Job) -> None:
         mailbox.post(job)
-        if job.submission.by.is_here and not mailbox.stop_mark(self.store.home).exists():
+        if job.submission.by.is_here and not daemon.stop_mark(self.store.home).exists():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(start(self.store.home).process.pid, daemon.WAKE)
 
@@ -154,10 +154,8 @@ class Builtin(Backend):
 
 def start(home: Path) -> daemon.Address:
     """See that this host's launcher runs."""
-    launcher, scheduler = Daemon(home, "launcher"), Daemon(home, "scheduler")
-    if not (launcher.find() or daemon.shared_socket() or scheduler.find()):
-        scheduler.spawn()  # the launcher would, but this way they start side by side
-    return launcher.ensure()
+    daemon.warm_up(home)
+    return Daemon(home, "launcher").ensure()
 
 
 backend = Builtin

@@ -31,6 +31,7 @@ WAKE = signal.SIGURG  # ignored by default, so it harms nobody who has inherited
 _SHARED_FOLDERS = ("/run/rvce", "/tmp/rvce-shared")
 _START_WITHIN = 60.0
 _MOST_FAULTS = 5
+_spawned: dict[Path, subprocess.Popen[bytes]] = {}
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,20 @@ def connect(home: Path) -> Line | None:
     return Line.to(address.socket, home) if address else None
 
 
+def warm_up(home: Path) -> None:
+    """Start both daemons side by side, unless they run or were stopped. It does not wait."""
+    launcher, scheduler = Daemon(home, "launcher"), Daemon(home, "scheduler")
+    if not (launcher.find() or stop_mark(home).exists()):
+        launcher.spawn()
+        if not (shared_socket() or scheduler.find()):
+            scheduler.spawn()
+
+
+def stop_mark(home: Path) -> Path:
+    """While it exists, only a new job or `rvce server start` starts the queue."""
+    return host_folder(home) / "stopped"
+
+
 class Daemon:
     def __init__(self, home: Path, name: str, package: str = "rvce_server.scheduler") -> None:
         self.home, self.name = home, name
@@ -75,16 +90,20 @@ class Daemon:
         return found[0] if found and not found[0].process.is_dead() else None
 
     def spawn(self) -> subprocess.Popen[bytes]:
-        with (durable.private_folder(self.folder) / "log").open("ab") as log:
-            return subprocess.Popen(
-                self._command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                env={**os.environ, "RVCE_HOME": str(self.home)},
-                start_new_session=True,
-            )
+        """Without waiting for it. One that this process has started, and that lives, will do."""
+        place = self.folder / self.name
+        if place not in _spawned or _spawned[place].poll() is not None:
+            with (durable.private_folder(self.folder) / "log").open("ab") as log:
+                _spawned[place] = subprocess.Popen(
+                    self._command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    env={**os.environ, "RVCE_HOME": str(self.home)},
+                    start_new_session=True,
+                )
+        return _spawned[place]
 
     def ensure(self) -> Address:
         deadline, child = time.monotonic() + _START_WITHIN, None

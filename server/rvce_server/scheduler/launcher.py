@@ -24,6 +24,7 @@ from rvce_server.store.store import Store
 
 _TICK = 0.5
 _TICKS_A_MEASUREMENT = 20
+_RETIRE_AFTER = 5.0
 _LEAVE_AFTER = 60.0
 
 
@@ -69,7 +70,7 @@ class Launcher:
             roster.measure_disks()
         self._keep_connected()
         self._write_audit()
-        while len(self._idle) > 1:
+        while len(self._idle) > 1 and time.monotonic() - self._idle[0].free_since > _RETIRE_AFTER:
             self._close(self._idle.pop(0))
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -137,6 +138,7 @@ class Launcher:
             if not worker.receive([Answer]):
                 return
             self._idle.append(worker)
+            worker.free_since = time.monotonic()
             died = False
         except EOFError:
             self._idle = [other for other in self._idle if other is not worker]

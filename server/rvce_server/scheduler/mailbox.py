@@ -44,11 +44,6 @@ def collect(home: Path) -> list[int]:
     return [int(name) for name in names]
 
 
-def stop_mark(home: Path) -> Path:
-    """While it exists, only a new job or `rvce server start` starts the queue."""
-    return daemon.host_folder(home) / "stopped"
-
-
 def pin_agent(job: Job) -> None:
     """The job keeps the first agent that calls this, whichever one the launcher comes from."""
     if not any(pin.round == job.round for pin in journal.read(job.folder / "agent", [_Agent])):

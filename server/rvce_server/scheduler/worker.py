@@ -47,6 +47,7 @@ class Worker(Line):
         super().__init__(ours)
         self.command = command
         self.work: Work | None = None
+        self.free_since = 0.0
 
 
 def _become_worker(connection: socket.socket, command: list[str]) -> None:

@@ -14,7 +14,7 @@ from rvce.core.errors import BackendError, NotAllowedError
 from rvce.core.messages.queues import ServerStatus
 from rvce_server import audit
 from rvce_server.backends import builtin
-from rvce_server.scheduler import daemon, mailbox, survey
+from rvce_server.scheduler import daemon, survey
 from rvce_server.scheduler.daemon import Daemon
 from rvce_server.scheduler.protocol import Change, View
 from rvce_server.sharing import shared
@@ -25,7 +25,7 @@ _STOP_WITHIN = 20.0
 
 def status(home: Path) -> ServerStatus:
     view, launcher = survey.view(Store(home)), Daemon(home, "launcher").find()
-    if mailbox.stop_mark(home).exists():
+    if daemon.stop_mark(home).exists():
         state = "stopped"
     elif view.pid:
         state = "running"
@@ -43,7 +43,7 @@ def status(home: Path) -> ServerStatus:
 
 def start(home: Path, share: bool) -> None:
     before = status(home)
-    mailbox.stop_mark(home).unlink(missing_ok=True)
+    daemon.stop_mark(home).unlink(missing_ok=True)
     if share and not shared.shared_daemon(home).find():
         folder = shared.own_folder()
         if before.shared_by:
@@ -66,7 +66,7 @@ def stop(home: Path) -> None:
         )
     if before.state != "stopped" or before.pid:
         durable.private_folder(daemon.host_folder(home))
-        mailbox.stop_mark(home).touch(0o600)
+        daemon.stop_mark(home).touch(0o600)
         audit.record(home, "server stop", "")
     # The launcher goes first, or it would start another scheduler.
     for each in (Daemon(home, "launcher"), Daemon(home, "scheduler"), sharing):
