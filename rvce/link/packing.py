@@ -15,6 +15,7 @@ from rvce.link.minify import minify
 BASE = "base"
 
 _PARTS = (
+    "rvce_server.manage",
     "rvce_server.sharing",
     "rvce_server.scheduler.survey",
     "rvce_server.backends.cluster",
@@ -27,7 +28,6 @@ _ALWAYS = {
     "rvce_server.agent",
     "rvce_server.backends.builtin",
     "rvce_server.requests.cycle",
-    "rvce_server.requests.jobs",
     "rvce_server.scheduler.scheduler",
 }
 

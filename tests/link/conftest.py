@@ -1,12 +1,30 @@
+import os
+import shutil
+
 import pytest
 
-from tests.support.site import Site
+from tests.support.visitor import VisitedRig
+
+
+@pytest.fixture(scope="session")
+def installed_agents(tmp_path_factory):
+    with VisitedRig() as rig:
+        rig.rvce()
+        return shutil.move(rig.far_home / ".rvce" / "agent", tmp_path_factory.mktemp("agents"))
 
 
 @pytest.fixture
-def site():
-    with Site() as site:
+def site(installed_agents):
+    """A far end that already has the agent, which is slow to install."""
+    with VisitedRig() as site:
+        shutil.copytree(installed_agents, site.far_home / ".rvce" / "agent")
         yield site
+
+
+@pytest.fixture
+def bare(site):
+    shutil.rmtree(site.far_home / ".rvce")
+    return site
 
 
 @pytest.fixture(params=["paramiko", "openssh"])
@@ -19,5 +37,8 @@ def either(request, site):
 @pytest.fixture
 def inside(site, monkeypatch):
     """The site, with this process as its user."""
-    with site.in_this_process(monkeypatch):
-        yield site
+    for name in os.environ.keys() - site.env.keys():
+        monkeypatch.delenv(name)
+    for name, value in site.env.items():
+        monkeypatch.setenv(name, value)
+    return site

@@ -13,6 +13,8 @@ from tests.support import need, wait_until
 from tests.support.link import Profile
 
 NOISE = "\x1b[1;31mWelcome to the cluster!\x1b[0m <rvce\n" * 300 + "no final newline"
+pytestmark = pytest.mark.usefixtures("bare")
+
 DIRECT = RemoteSettings(host="far", keep_link=0)
 
 
@@ -53,7 +55,7 @@ def test_noisy_login_shells(either, shell):
     for script in (".tcshrc", ".config/fish/config.fish", "bashrc"):
         either.script(either.far_home / script, "")
         (either.far_home / script).write_text("cat noise; sh -c 'cat noise >&2'; touch read\n")
-    log_in_with(either, "BASH_ENV=bashrc", shell)
+    log_in_with(either, "BASH_ENV=./bashrc", shell)
     either.describe(keep_link="no")
     for _installs_then_finds in range(2):
         cost = either.rvce()
@@ -117,7 +119,7 @@ def test_a_full_home_is_named(site):
 
 def test_the_upload_resumes_across_cuts(site):
     site.describe(retry_for="1s")
-    site.link.cut_every = 24_000
+    site.link.cut_every = 30_000
     cost = site.rvce()
     assert 2 < cost.connections < 8
     assert agent_folder(site).is_dir()  # and nothing unfinished beside it
@@ -143,8 +145,7 @@ def test_an_agent_that_was_partly_purged_is_put_back(site):
 def test_several_clients_install_at_once(site):
     site.describe(keep_link="no")
     site.link.profile = Profile(kbit=500, rtt_ms=50)
-    clients = [site.start("rvce status") for _ in range(3)]
-    assert [(each.communicate()[1], each.returncode)[1] for each in clients] == [0, 0, 0]
+    site.at_once(3)
     assert site.link.up > 3 * 30_000
     assert agent_folder(site).is_dir()
 

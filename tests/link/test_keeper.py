@@ -55,8 +55,7 @@ def test_the_keeper_leaves_when_its_time_is_up(either):
 
 
 def test_commands_that_start_together_share_one_login(site):
-    commands = [site.start("rvce status") for _ in range(4)]
-    assert [(each.communicate()[1], each.returncode)[1] for each in commands] == [0] * 4
+    site.at_once(4)
     assert site.link.connections == len(site.keepers()) == 1
     wait_until(lambda: len(site.agents()) == 1)
 

@@ -154,7 +154,7 @@ def test_a_password_is_asked_for_again_and_stored_nowhere(either):
     attempts = either.ask_for_secrets(PASSWORDS, "hunter-two")
     screen = either.at_terminal(("password:", "wrong"), ("password:", "hunter-two"))
     assert "hunter" not in screen
-    assert attempts.read_text().split() == ["wrong", "hunter-two"]
+    assert attempts.read_text().split() == ["[wrong]", "[hunter-two]"]
     places = [either.home, either.work, either.far_home, either.root / "tmp"]
     assert subprocess.run(["grep", "-rqs", "hunter-two", *places]).returncode
 
@@ -164,10 +164,9 @@ def test_one_code_serves_many_commands_and_none_is_guessed(either):
     either.describe(retry_for="10m")
     assert "no terminal" in either.rvce(code=77).err
     either.at_terminal(("Password:", "123456"))
-    together = [either.start("rvce status") for _ in range(3)]
-    assert [(each.communicate()[1], each.returncode)[1] for each in together] == [0, 0, 0]
+    either.at_once(3)
     assert either.link.connections == 2
-    assert attempts.read_text().split() == ["123456"]
+    assert attempts.read_text().split() == ["[123456]"]
 
 
 def test_a_code_without_a_kept_connection(either):

@@ -207,7 +207,7 @@ def test_the_users_own_master_is_shared_and_left_running(site):
 
 
 @pytest.mark.parametrize("prefix", ["ssh far", "env HOME={far_home}"])
-def test_a_command_prefix_whether_or_not_it_goes_through_a_shell(site, prefix):
+def test_a_command_prefix_whether_or_not_it_goes_through_a_shell(site, bare, prefix):
     site.describe(transport="command", command=prefix.format(far_home=site.far_home))
     site.rvce()
     assert (site.far_home / ".rvce" / "agent").is_dir()
@@ -222,7 +222,7 @@ def test_a_command_prefix_that_fails(site):
     assert "no such pod" in site.rvce(code=75).err
 
 
-def test_a_plug_in(site):
+def test_a_plug_in(site, bare):
     metadata = site.root / "plug" / "folders-1.dist-info"
     metadata.mkdir(parents=True)
     (metadata / "METADATA").write_text("Name: folders\nVersion: 1\n")
