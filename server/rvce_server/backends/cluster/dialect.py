@@ -107,7 +107,7 @@ class Dialect(abc.ABC):
 
     @abc.abstractmethod
     def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
-        """For cancel, hold, release and start."""
+        """For cancel, hold, release, start (lift the hold and the begin time) and top."""
 
     @abc.abstractmethod
     def alter(self, old: Request, new: Request, id: str) -> Sequence[Command]: ...

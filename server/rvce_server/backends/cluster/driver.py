@@ -130,7 +130,11 @@ class Cluster(Backend):
         elif verb in ("hold", "release", "start"):
             ids = self._ids(tickets, [task for task in tasks if task.state.waiting])
             self._watch.board.forget(ids)
-            self._scheduler_of(tickets).tell(verb, ids)
+            scheduler = self._scheduler_of(tickets)
+            scheduler.tell(verb, ids)
+            if verb == "start":  # few sites allow this, which matters only if it was all to do
+                lifted = job.spec.start_at or job.spec.hold
+                (scheduler.suggest if lifted else scheduler.tell)("top", ids)
 
     def _ids(self, tickets: Tickets, tasks: Sequence[Task]) -> list[str]:
         """The fewest ids that name these tasks and no other unfinished one."""

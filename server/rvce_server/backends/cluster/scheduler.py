@@ -79,7 +79,7 @@ class Scheduler:
         return reply.out
 
     def tell(self, verb: str, ids: Sequence[str]) -> None:
-        """Cancel, hold, release or start these jobs. Raises BackendError if that fails."""
+        """Apply one of the dialect's verbs to these jobs. Raises BackendError if that fails."""
         for start in range(0, len(ids), _IDS_AT_ONCE):
             for command in self.dialect.control(verb, ids[start : start + _IDS_AT_ONCE]):
                 self.insist(command)

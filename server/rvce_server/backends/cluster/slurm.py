@@ -134,7 +134,7 @@ class Slurm(Dialect):
             return [["scancel", *ids]]
         if verb == "start":
             now = [["scontrol", "update", f"JobId={id}", "StartTime=now"] for id in ids]
-            return [*self.control("release", ids), *now, ["scontrol", "top", ",".join(ids)]]
+            return [*self.control("release", ids), *now]
         # A plain hold by root is one that only root can lift.
         return [["scontrol", "uhold" if verb == "hold" else verb, ",".join(ids)]]
 

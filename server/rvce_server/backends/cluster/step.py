@@ -25,7 +25,6 @@ RESTORE = "RVCE_RESTORE"
 
 _LOOK_EVERY = 0.2
 _GRACE = 3.0  # less than the runner's own
-_FOR_ALL = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM}
 
 
 @dataclass(frozen=True)
@@ -104,17 +103,12 @@ class _Keeper:
         with contextlib.suppress(OSError):
             for asked in map(int, self._signals.read_text().split("\n")[self._delivered : -1]):
                 self._delivered += 1
-                pids, number = list(_members()), abs(asked)
-                if number not in _FOR_ALL or asked < 0:
-                    catchers = [pid for pid in pids if processes.catches(pid, number)]
-                    pids = catchers if catchers or asked < 0 else pids
-                processes.send(pids, number)
+                processes.deliver(_members(), abs(asked), must_catch=asked < 0)
 
     def _weigh(self) -> None:
         began, members = time.monotonic(), _members()
-        self.peak_memory = max(self.peak_memory, resident := sum(members.values()))
-        shares = (processes.own_memory(pid, size) for pid, size in members.items())
-        if resident > self._limit and sum(shares) > self._limit:
+        self.peak_memory = max(self.peak_memory, sum(members.values()))
+        if processes.over_limit(members, self._limit):
             self.over_memory = True
             processes.send(members, signal.SIGKILL)
         self._weigh_at = began + 30 * (time.monotonic() - began)
