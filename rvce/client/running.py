@@ -115,6 +115,10 @@ class Run:
             if not cycle.job:
                 return self.journal.finish()
         self._warn_of_mistakes()
+        if intent.rerun:
+            from rvce.client import traces
+
+            traces.forget(self.folder, intent.remote, intent.job)
         try:
             self._run_cycle(wait)
         finally:
@@ -139,6 +143,8 @@ class Run:
                 self._cycle.in_doubt = False
                 fruitless = 0 if self._see_through(busy.jobs) else fruitless + 1
                 time.sleep(0.25 * bool(fruitless))
+                if self.journal.intent.send:
+                    self._outgoing.scan()
 
     def _see_through(self, jobs: tuple[str, ...]) -> bool:
         """Wait for these jobs. False if that may not help, as their results are another's."""

@@ -167,10 +167,10 @@ def of_job(folder: Path, remote: RemoteSettings, job: str) -> RunJournal | None:
 
 def latest(folder: Path, remote: RemoteSettings) -> RunJournal | None:
     """The last run from this folder that submitted a job there."""
-    done = (folder / ".rvce" / "journal" / "done").glob(f"{_host_key(remote)}-*")
+    done = (folder / ".rvce" / "journal" / "done").glob(f"{host_key(remote)}-*")
     newest = max(done, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
     runs = [run for run in (newest and RunJournal.load(newest), *unfinished(folder)) if run]
-    runs = [r for r in runs if r.job and _host_key(r.intent.remote) == _host_key(remote)]
+    runs = [r for r in runs if r.job and host_key(r.intent.remote) == host_key(remote)]
     return max(runs, key=lambda run: int(job_number(run.job)), default=None)
 
 
@@ -183,9 +183,9 @@ def job_number(job: str) -> str:
     return job.partition(".")[0].partition("_")[0]
 
 
-def _host_key(remote: RemoteSettings) -> str:
+def host_key(remote: RemoteSettings) -> str:
     return hashlib.sha256(records.dumps([remote.host, remote.command])).hexdigest()[:12]
 
 
 def _finished_name(remote: RemoteSettings, job: str) -> str:
-    return f"{_host_key(remote)}-{job_number(job)}"
+    return f"{host_key(remote)}-{job_number(job)}"

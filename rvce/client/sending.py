@@ -12,9 +12,9 @@ from rvce.client import project
 from rvce.core.errors import DescriptionError
 from rvce.core.messages.cycle import ARCHIVE
 from rvce.core.spec import PathRule
-from rvce.core.sync import manifest
+from rvce.core.sync import manifest, rules
 from rvce.core.sync.rules import Selection
-from rvce.core.sync.scan import Scanner, Skip, Source
+from rvce.core.sync.scan import Scanner, Skip, Source, Walk
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 
@@ -47,7 +47,9 @@ class Outgoing:
         self._ignored = _ignore_test(ignore)
         self._results = Selection(results, arriving=True) if results else None
         self._job_results = _JOB_RESULTS if snapshot else _ARCHIVES
+        self._named = Selection(send)
         self._scanner: Scanner | None = None
+        self._walks: list[Walk] = []
 
     @classmethod
     def of(cls, state: TreeState, intent: Intent) -> Outgoing:
@@ -57,11 +59,17 @@ class Outgoing:
     def source(self) -> Source:
         return self._scanner.source if self._scanner else self.scan()
 
+    @property
+    def scanned(self) -> bool:
+        """False while the last scan failed."""
+        return self._scanner is not None
+
     def scan(self) -> Source:
         source, self._scanner = Source(self.state.root), None
         with self.state.stats as stats:
             scanner = Scanner(source, stats, self.skip_under)
             scanner.add(self._send)
+        self._walks = scanner.walks
         if source.missing:
             raise DescriptionError(f"[send] {some(source.missing)} matches nothing")
         self._scanner = scanner
@@ -69,9 +77,28 @@ class Outgoing:
 
     def refresh(self, paths: set[bytes]) -> Source:
         """Take in changes to `paths`, without a whole scan where that is safe."""
+        scanner, self._scanner = self._scanner, None
         with self.state.stats:
-            enough = self._scanner and all(map(self._scanner.refresh, sorted(paths)))
-        return self.source if enough else self.scan()
+            if scanner and all(map(scanner.refresh, sorted(paths))):
+                self._scanner = scanner
+        return self.source
+
+    def tops(self) -> set[bytes]:
+        """The files and folders under which a change could matter."""
+        root = self.state.root
+        walked = {walk.key for walk in self._walks if not walk.globbed}
+        return walked | {
+            rules.fixed_part(rule) if rules.is_glob(root, rule) else rules.normal(rule.source)
+            for rule in self._send
+        }
+
+    def could_send(self, key: bytes, is_folder: bool) -> bool:
+        """Whether a change to this path could change what is sent. It reads no disk."""
+        walks = [walk for walk in self._walks if manifest.within(key, walk.key)]
+        if walks:
+            return any(walk.meets(key, is_folder) for walk in walks)
+        named = self._named.leads_to(key) and not self.skip_under(b"")(key, is_folder)
+        return named or any(manifest.within(walk.key, key) for walk in self._walks)
 
     def skip_under(self, top: bytes) -> Skip:
         """What covers `top` itself does not apply inside it, since it was named outright."""

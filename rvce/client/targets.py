@@ -26,6 +26,8 @@ def params(overrides: list[str]) -> dict[str, str]:
 def described(file: Path, overrides: list[str], host: str | None = None) -> Description:
     from rvce.desc import load
 
+    if file.is_file():
+        project.state_folder(file.parent)  # where the parser keeps its work for the next command
     return on_host(load.load(file, overrides=params(overrides)), host)
 
 

@@ -51,7 +51,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class _Walk:
+class Walk:
     """One match of one rule."""
 
     key: bytes
@@ -59,6 +59,16 @@ class _Walk:
     path: bytes  # in the manifest
     compress: bool
     skip: Skip
+    globbed: bool
+
+    def meets(self, key: bytes, is_folder: bool) -> bool:
+        """Whether the walk reaches `key`, which lies under its top, or leaves it out."""
+        below = key[len(self.key) :].lstrip(b"/")
+        return not below or not any(
+            rules.ALWAYS_SKIPPED(posixpath.basename(step))
+            or self.skip(join(self.name, step), is_folder or step != below)
+            for step in (below, *manifest.ancestors(below))
+        )
 
 
 class Scanner:
@@ -76,7 +86,7 @@ class Scanner:
     ) -> None:
         self.source = source
         self._stats, self._skip_under, self._own_names = stats, skip_under, own_names
-        self._walks: list[_Walk] = []
+        self.walks: list[Walk] = []
         self._files = 0
 
     def add(self, entries: Iterable[PathRule], folder: bytes = b"", prefix: bytes = b"") -> None:
@@ -98,12 +108,12 @@ class Scanner:
 
     def refresh(self, key: bytes) -> bool:
         """Look again at one file. False if that is not enough, and a whole scan is needed."""
-        walks = [walk for walk in self._walks if manifest.within(key, walk.key)]
+        walks = [walk for walk in self.walks if manifest.within(key, walk.key)]
         rows = self.source.rows
         for walk in walks:
             below = key[len(walk.key) :].lstrip(b"/")
             path, old = join(walk.path, below), rows.get(join(walk.path, below))
-            if below and self._left_out(walk, below):
+            if not walk.meets(key, is_folder=False):
                 continue
             folder = manifest.parent(path)
             if (old and not manifest.is_file(old)) or self.source.key(path) != key:
@@ -126,13 +136,6 @@ class Scanner:
         folder = manifest.parent(path)
         names = os.listdir(os.path.dirname(self.source.locate(path)))
         return sum(manifest.is_file(self.source.rows.get(join(folder, n))) for n in names) > 1
-
-    def _left_out(self, walk: _Walk, below: bytes) -> bool:
-        return any(
-            rules.ALWAYS_SKIPPED(posixpath.basename(step))
-            or walk.skip(join(walk.name, step), step != below)
-            for step in (below, *manifest.ancestors(below))
-        )
 
     def _absent(self, rule: PathRule, prefix: bytes) -> None:
         if not rule.optional:
@@ -162,8 +165,8 @@ class Scanner:
             raise UsageError(f"{printable(path)} {fault}")
         path = join(prefix, path)
         self._add_parents(path, folder, prefix)
-        walk = _Walk(key, match, path, rule.compress, self._skip_under(match))
-        self._walks.append(walk)
+        walk = Walk(key, match, path, rule.compress, self._skip_under(match), glob)
+        self.walks.append(walk)
         before = self._files
         self._add(key, path, status, walk.compress, outright=True)
         if stat.S_ISDIR(status.st_mode):
@@ -202,7 +205,7 @@ class Scanner:
                 mode = os.stat(twin).st_mode if os.path.isdir(twin) else stat.S_IFDIR | 0o755
                 self._put(above, manifest.entry(mode))
 
-    def _walk(self, walk: _Walk) -> None:
+    def _walk(self, walk: Walk) -> None:
         pending = [b""]
         while pending:
             below = pending.pop()

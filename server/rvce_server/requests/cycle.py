@@ -18,6 +18,7 @@ from rvce_server.context import Context, Handlers
 from rvce_server.holds import Holds
 from rvce_server.jobs import Jobs
 from rvce_server.results import Results
+from rvce_server.scheduler import daemon
 from rvce_server.workspace import Workspace, resolve
 
 
@@ -78,6 +79,8 @@ class _Cycle:
             if rerun.same:
                 self._spec = self._jobs.spec(request.job)
         else:
+            if self._spec.backend == "builtin":
+                daemon.warm_up(self._jobs.store.home)  # it starts while the files arrive
             self._jobs.check(self._spec)
         with self._state.claim():
             for token in request.replaces:
