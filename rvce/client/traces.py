@@ -11,14 +11,14 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rvce.client import project
+from rvce.client import project, runs
 from rvce.client.session import Session
 from rvce.core import durable, trace
 from rvce.core.errors import FormatError, ProtocolError
 from rvce.core.messages.traces import TraceFollows, WantTrace
 from rvce.core.remote import RemoteSettings
 from rvce.core.status import Id
-from rvce.core.trace import Span, Trace
+from rvce.core.trace import Overview, Span, Trace
 from rvce.core.wire import frames
 from rvce.core.wire.channel import Channel
 
@@ -49,7 +49,7 @@ def replay(session: Session, folder: Path, job_id: str, *, refresh: bool = False
     if found is None:
         path = collect(session, folder, job_id)
         found = trace.decode(path.read_bytes(), path)
-    return analyse(found, _near_phases(folder, session.settings, found))
+    return analyse(found, _near_phases(folder, session.settings, found.overview))
 
 
 def page(session: Session, folder: Path, job_id: str) -> str:
@@ -103,5 +103,17 @@ def _download(channel: Channel, session: Session, path: Path) -> None:
     return durable.write_file(path, bytes(data))
 
 
-def _near_phases(folder: Path, remote: RemoteSettings, found: Trace) -> list[Span]:
-    return []
+def _near_phases(folder: Path, remote: RemoteSettings, overview: Overview) -> list[Span]:
+    """The send and the fetch, moved onto the far end's clock: a send ends at the submission."""
+    phases = runs.phases(folder, remote, overview.job)
+    sent = next((phase for phase in phases if phase.name == "send"), None)
+    if sent is None:
+        return []
+    over = max((span.ended for span in overview.spans), default=overview.submitted)
+    spans = []
+    for phase in phases:
+        began = phase.began + overview.submitted - sent.ended
+        began = max(began, over) if phase.name == "fetch" else began
+        ended = began + phase.ended - phase.began
+        spans.append(Span(phase.name, began, ended, phase.cpu, phase.memory))
+    return spans

@@ -100,7 +100,7 @@ def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
 
 
 def split(lane: Lane) -> Split:
-    """From the end of its start-up, for as long as there is detail."""
-    inside = sum(lane.ended) - sum(lane.began) - (lane.ready - lane.start)
-    wait = sum(lane.waited)
-    return Split(lane.detail_end - lane.ready - inside, inside - wait, wait)
+    """Between the library's start-up and its shut-down, for as long as there is detail."""
+    overheads = lane.ready - lane.start + max(0, lane.ended[-1] - lane.done if lane.ended else 0)
+    inside, wait = sum(lane.ended) - sum(lane.began) - overheads, sum(lane.waited)
+    return Split(lane.done - lane.ready - inside, inside - wait, wait)

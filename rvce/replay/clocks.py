@@ -96,7 +96,8 @@ def _offsets(orders: list[_Order], reference: str) -> dict[str, int]:
             offsets[node] = (least[node] - most[node]) // 2
         else:
             offsets[node] = max(0, least.get(node, 0)) - max(0, most.get(node, 0))
-    offsets = _raise(offsets, ahead, len(nodes))
+    if least[reference] == 0:  # otherwise the clocks drift, and no offsets suit every message
+        offsets = _raise(offsets, ahead, len(nodes))
     return {node: offset - offsets.get(reference, 0) for node, offset in offsets.items()}
 
 
@@ -107,10 +108,9 @@ def _raise(
     for _ in range(rounds):
         before = dict(offsets)
         for (source, target), by in ahead.items():
-            if source in offsets:
-                offsets[target] = max(
-                    offsets[source] + by, offsets.get(target, offsets[source] + by)
-                )
+            if source in before:
+                least = before[source] + by
+                offsets[target] = max(least, offsets.get(target, least))
         if offsets == before:
             break
     return offsets

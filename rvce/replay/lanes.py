@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, compress
 from operator import add, sub
+from typing import NamedTuple
 
 from rvce.core import trace
 from rvce.core.errors import FormatError
@@ -16,9 +17,18 @@ from rvce.core.trace import CallTotal, LaneRecord, Role
 _MESSAGES = {Role.SENT.value, Role.RECEIVED.value}
 
 
-@dataclass(eq=False)
+class Cargo(NamedTuple):
+    """For each call: its bytes, how many messages they were, and the last one's peer and tag."""
+
+    sizes: list[int]
+    messages: list[int]
+    peers: list[int]
+    tags: list[int]
+
+
+@dataclass(eq=False, repr=False)
 class Lane:
-    """`began`, `ended`, `call` and `waited` have an item for each call."""
+    """`began`, `ended`, `call`, `waited` and `waited_for` have an item for each call."""
 
     record: LaneRecord
     launch: int  # lanes of one launch can exchange messages
@@ -31,27 +41,33 @@ class Lane:
     start: int
     end: int
     waited: list[int] = field(default_factory=list)  # a call waits first, and then communicates
+    waited_for: list[Lane | None] = field(default_factory=list)
 
     def total(self, index: int) -> CallTotal:
         return self.record.calls[self.call[index]]
 
-    def details(self) -> list[tuple[int, int | None, int]]:
-        """For each call: all its bytes, and the peer and tag of its first message."""
-        found: list[tuple[int, int | None, int]] = [(0, None, 0)] * len(self.call)
+    def cargo(self) -> Cargo:
+        cargo = Cargo(*([0] * len(self.call) for _ in Cargo._fields))
+        sizes, messages, peers, tags = cargo
         columns = (self.events[name] for name in ("role", "bytes", "peer", "tag"))
         for call, role, size, peer, tag in zip(self.call_of_event, *columns, strict=True):
-            before, first, first_tag = found[call]
-            if first is None and role in _MESSAGES:
-                found[call] = (before + size, peer, tag)
-            elif size:
-                found[call] = (before + size, first, first_tag)
-        return found
+            sizes[call] += size
+            if role in _MESSAGES:
+                messages[call] += 1
+                peers[call], tags[call] = peer, tag
+        return cargo
 
     @property
     def ready(self) -> int:
         """When its own work began, after the library's start-up."""
         starts_up = self.call and self.total(0).name.startswith("MPI_Init")
         return self.ended[0] if starts_up else self.start
+
+    @property
+    def done(self) -> int:
+        """When its own work, or the detail of it, ended. Waiting for the others is part of it."""
+        shuts_down = self.call and self.total(-1).name == "MPI_Finalize"
+        return self.began[-1] + self.waited[-1] if shuts_down else self.detail_end
 
     @property
     def detail_end(self) -> int:

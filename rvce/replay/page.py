@@ -23,9 +23,10 @@ from rvce.core.trace import Span
 from rvce.replay.analysis import Replay, split
 from rvce.replay.findings import findings, straggler
 from rvce.replay.lanes import Lane
+from rvce.replay.matching import by_launch
 from rvce.replay.usage import Process
 
-_SCRIPTS = ("data.js", "timeline.js", "pointer.js", "panels.js", "controls.js")
+_SCRIPTS = ("data.js", "canvas.js", "timeline.js", "pointer.js", "panels.js", "controls.js")
 _Json = dict[str, object]
 
 
@@ -59,7 +60,7 @@ def _facts(replay: Replay, columns: _Columns) -> _Json:
     overview = replay.overview
     index = {lane: number for number, lane in enumerate(replay.lanes)}
     processes = {(p.record.node, p.record.pid): p for p in replay.processes}
-    peers = {(lane.launch, lane.record.id): number for lane, number in index.items()}
+    launches = by_launch(replay.lanes)
     slowest = straggler(replay)
     return {
         **{name: getattr(overview, name) for name in ("job", "name", "state", "attempt")},
@@ -69,7 +70,7 @@ def _facts(replay: Replay, columns: _Columns) -> _Json:
         "phases": [_span(replay, span) for span in replay.phases],
         "steps": [_span(replay, span) for span in replay.steps],
         "lanes": [
-            _lane(lane, peers, columns)
+            _lane(lane, index, launches[lane.launch], columns)
             | {"process": _process(processes.get((lane.record.node, lane.record.pid)))}
             for lane in replay.lanes
         ],
@@ -90,14 +91,16 @@ def _span(replay: Replay, span: Span) -> _Json:
     return {"label": span.name, "start": start, "end": end, "cpu": span.cpu, "memory": span.memory}
 
 
-def _lane(lane: Lane, peers: dict[tuple[int, int], int], columns: _Columns) -> _Json:
-    details = lane.details()
-    numbers = {ident: peers.get((lane.launch, ident), -1) + 1 for ident in {d[1] for d in details}}
+def _lane(lane: Lane, index: dict[Lane, int], peers: dict[int, Lane], columns: _Columns) -> _Json:
+    """Columns name a lane by its place plus one, so that 0 is none."""
+    cargo = lane.cargo()
+    numbers = {peer: index[peers[peer]] + 1 if peer in peers else 0 for peer in set(cargo.peers)}
     return {
         "label": lane.label,
         "node": lane.record.node,
         "start": lane.start,
         "ready": lane.ready,
+        "done": lane.done,
         "end": lane.end,
         "detailEnd": lane.detail_end,
         "split": split(lane),
@@ -106,9 +109,11 @@ def _lane(lane: Lane, peers: dict[tuple[int, int], int], columns: _Columns) -> _
         "duration": columns.add(map(sub, lane.ended, lane.began)),
         "waited": columns.add(lane.waited),
         "call": columns.add(lane.call),
-        "size": columns.add(max(0, size) for size, _, _ in details),
-        "peer": columns.add(numbers[peer] for _, peer, _ in details),
-        "tag": columns.add(max(0, tag) for _, _, tag in details),
+        "cause": columns.add(index[cause] + 1 if cause else 0 for cause in lane.waited_for),
+        "size": columns.add(cargo.sizes),
+        "messages": columns.add(cargo.messages),
+        "peer": columns.add(map(numbers.__getitem__, cargo.peers)),
+        "tag": columns.add(cargo.tags),
     }
 
 
@@ -133,8 +138,8 @@ def _messages(replay: Replay, index: dict[Lane, int], columns: _Columns) -> _Jso
         "receiver": columns.add(index[m.receiver] for m in messages),
         "send": columns.add(m.send for m in messages),
         "receive": columns.add(m.receive for m in messages),
-        "size": columns.add(max(0, m.size) for m in messages),
-        "tag": columns.add(max(0, m.tag) for m in messages),
+        "size": columns.add(m.size for m in messages),
+        "tag": columns.add(m.tag for m in messages),
     }
 
 

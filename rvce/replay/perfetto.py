@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from rvce.core.trace import TICKS
 from rvce.replay.analysis import Replay
 from rvce.replay.lanes import Lane
+from rvce.replay.usage import Process
 
 _PER_MICROSECOND = TICKS / 1e6
 _HAIR = 0.001  # keeps a flow's end inside its slice
@@ -28,9 +29,10 @@ def _event(**fields: object) -> str:
 class _Writer:
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
+        rows: list[Lane | Process] = [*replay.lanes, *replay.processes]
         starts = [replay.ticks(span.began) for span in replay.phases]
-        self._zero = min([0, *starts, *(each.start for each in (*replay.lanes, *replay.processes))])
-        nodes = {each.record.node for each in (*replay.lanes, *replay.processes)}
+        self._zero = min([0, *starts, *(each.start for each in rows)])
+        nodes = {each.record.node for each in rows}
         self._pids = {node: pid for pid, node in enumerate(sorted(nodes), 2)}
         self._tids = {lane: tid for tid, lane in enumerate(replay.lanes, 1)}
         self._places = {
@@ -76,10 +78,10 @@ class _Writer:
             f'{{"ph":"X","cat":{json.dumps(lane.record.model)},"name":{json.dumps(total.name)},{place}'
             for total in lane.record.calls
         ]
-        for call, (size, peer, tag) in enumerate(lane.details()):
+        for call, (size, messages, peer, tag) in enumerate(zip(*lane.cargo(), strict=True)):
             began, length = self._slice(lane, call)
             waited = lane.waited[call] / _PER_MICROSECOND
-            partner = "" if peer is None else f',"peer":{peer},"tag":{tag}'
+            partner = f',"peer":{peer},"tag":{tag}' if messages == 1 else ""
             yield (
                 f'{heads[lane.call[call]]},"ts":{began},"dur":{length},'
                 f'"args":{{"bytes":{size}{partner},"wait_us":{waited}}}}}'

@@ -13,7 +13,7 @@ from rvce.replay.findings import findings, seconds_text
 from rvce.replay.lanes import Lane
 from rvce.replay.usage import Process
 
-_COMPUTE, _COMMUNICATE, _WAIT, _UNKNOWN = "#=.?"
+_COMPUTE, _COMMUNICATE, _WAIT, _OTHER = "#=.-"
 _MOST_ROWS = 32
 
 
@@ -64,15 +64,16 @@ def _timeline(replay: Replay, width: int) -> Iterator[str]:
             yield f"{row.label[:margin]:{margin}} |{''.join(_lane_cells(row, edges))}| {share}"
     if len(rows) > len(shown):
         yield f"and {len(rows) - len(shown):,} more"
-    yield f"{'':{margin}}  {_COMPUTE} compute  {_COMMUNICATE} communicate  {_WAIT} wait"
+    other = f"  {_OTHER} start-up, shut-down or no detail" if replay.lanes else ""
+    yield f"{_COMPUTE} compute  {_COMMUNICATE} communicate  {_WAIT} wait{other}"
 
 
 def _lane_cells(lane: Lane, edges: list[int]) -> Iterator[str]:
     """Each cell shows what took most of its time."""
     for left, right in pairwise(edges):
         left, right = max(left, lane.start), min(right, lane.end)
-        if left >= right or left >= lane.detail_end:
-            yield " " if left >= right else _UNKNOWN
+        if left >= right or left >= lane.done or right <= lane.ready:
+            yield " " if left >= right else _OTHER
             continue
         inside = waiting = 0
         for call in range(bisect_left(lane.ended, left), bisect_left(lane.began, right)):

@@ -18,13 +18,12 @@ from rvce.replay.lanes import Lane
 from rvce.replay.matching import Traffic
 
 _LONGEST = 20_000  # the waits that blame is drawn from
-_Causes = dict[Lane, list[Lane | None]]
 
 
 def find_waits(lanes: list[Lane], traffic: Traffic) -> Counter[Lane]:
-    """Fill in each lane's `waited`, and give the ticks of others' waiting that each caused."""
-    causes: _Causes = {lane: [None] * len(lane.call) for lane in lanes}
+    """Fill in the lanes' waits, and give the ticks of others' waiting that each lane caused."""
     for lane in lanes:
+        lane.waited_for = [None] * len(lane.call)
         waiting = [total.kind is Kind.WAITING for total in lane.record.calls]
         spans = zip(lane.call, lane.began, lane.ended, strict=True)
         lane.waited = [ended - began if waiting[call] else 0 for call, began, ended in spans]
@@ -33,8 +32,8 @@ def find_waits(lanes: list[Lane], traffic: Traffic) -> Counter[Lane]:
 
     def wait(lane: Lane, call: int, partner: Lane, until: int) -> None:
         ticks = until - lane.began[call]
-        if causes[lane][call] is None or ticks > lane.waited[call]:
-            causes[lane][call], lane.waited[call] = partner, ticks if ticks > 0 else 0
+        if lane.waited_for[call] is None or ticks > lane.waited[call]:
+            lane.waited_for[call], lane.waited[call] = partner, ticks if ticks > 0 else 0
 
     for sender, send, receiver, posted, receive, _, _ in traffic.messages:
         wait(receiver, receive, sender, sender.began[send])
@@ -46,10 +45,10 @@ def find_waits(lanes: list[Lane], traffic: Traffic) -> Counter[Lane]:
         for lane, call in members:
             until, last = arrivals[bisect_right(times, lane.ended[call]) - 1]
             wait(lane, call, last, until)
-    return _blame(lanes, causes)
+    return _blame(lanes)
 
 
-def _blame(lanes: list[Lane], causes: _Causes) -> Counter[Lane]:
+def _blame(lanes: list[Lane]) -> Counter[Lane]:
     """A lane is not blamed for the time in which it was itself waiting for another."""
     sums = {lane: list(accumulate(lane.waited, initial=0)) for lane in lanes}
 
@@ -63,7 +62,7 @@ def _blame(lanes: list[Lane], causes: _Causes) -> Counter[Lane]:
     for lane in lanes:
         calls = range(len(lane.call))
         for call in heapq.nlargest(_LONGEST // len(lanes) + 20, calls, key=lane.waited.__getitem__):
-            if (cause := causes[lane][call]) and cause is not lane:
+            if (cause := lane.waited_for[call]) and cause is not lane:
                 began, until = lane.began[call], lane.began[call] + lane.waited[call]
                 began = min(until, max(began, cause.ready))  # starting late is not being slow
                 blame[cause] += until - began - (waited_by(cause, until) - waited_by(cause, began))

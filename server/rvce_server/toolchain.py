@@ -37,7 +37,7 @@ MPICC="${MPICC:-cc}" MPIFC="${MPIFC:-ftn}"
 
 def parts_needed(spec: JobSpec) -> list[str]:
     """What a submit must `require`, since the runner cannot fetch."""
-    ranks = max(each.ranks or 1 for each in (spec.resources, *spec.steps))
+    ranks = max([spec.resources.ranks or 1, *(step.ranks or 1 for step in spec.steps)])
     return [_PARALLEL] * bool(spec.parallel or ranks > 1) + [_TRACING] * bool(spec.trace.kinds)
 
 

@@ -15,6 +15,7 @@ class Controls {
       this.redraw(true);
     };
     byId("arrow-choice").hidden = !timeline.messages.left.length;
+    byId("other-key").hidden = !timeline.ranks.length;
     this.followPointer(byId("overlay"));
     addEventListener("keydown", (event) => this.press(event));
     addEventListener("resize", () => this.redraw(true));
@@ -22,13 +23,18 @@ class Controls {
 
   followPointer(canvas) {
     const { timeline } = this;
-    canvas.addEventListener("wheel", (event) => {
-      if (event.offsetX < timeline.left || event.offsetX > timeline.left + timeline.width) return;
-      event.preventDefault();
-      const unit = event.deltaMode ? 30 : 1;
-      if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan((event.deltaX * unit) / timeline.width);
-      else this.zoom(Math.exp((event.deltaY * unit) / 300), timeline.time(event.offsetX));
-    }, { passive: false });
+    canvas.addEventListener(
+      "wheel",
+      (event) => {
+        if (event.offsetX < timeline.left || event.offsetX > timeline.left + timeline.width) return;
+        event.preventDefault();
+        const unit = event.deltaMode ? 30 : 1;
+        if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
+          this.pan((event.deltaX * unit) / timeline.width);
+        else this.zoom(Math.exp((event.deltaY * unit) / 300), timeline.time(event.offsetX));
+      },
+      { passive: false },
+    );
     canvas.onpointerdown = (event) => {
       canvas.setPointerCapture(event.pointerId);
       this.drag = { x: event.offsetX, scrubs: event.offsetY < AXIS, moved: false };
@@ -58,8 +64,16 @@ class Controls {
       ArrowLeft: () => this.pan(-0.2),
       ArrowRight: () => this.pan(0.2),
     }[event.key];
-    const ownKey = event.key === " " ? "button, #arrows" : event.key.startsWith("Arrow") && "#scrub";
-    if (!action || event.ctrlKey || event.metaKey || event.altKey || (ownKey && event.target.matches(ownKey))) return;
+    const ownKey =
+      event.key === " " ? "button, #arrows" : event.key.startsWith("Arrow") && "#scrub";
+    if (
+      !action ||
+      event.ctrlKey ||
+      event.metaKey ||
+      event.altKey ||
+      (ownKey && event.target.matches(ownKey))
+    )
+      return;
     event.preventDefault();
     action();
   }
@@ -121,7 +135,9 @@ class Controls {
     this.frame = null;
     if (this.playing) {
       const now = performance.now();
-      this.seek(timeline.playhead + (Math.min(now - this.playedAt, 200) / CROSSING) * timeline.span);
+      this.seek(
+        timeline.playhead + (Math.min(now - this.playedAt, 200) / CROSSING) * timeline.span,
+      );
       this.playedAt = now;
       if (timeline.playhead >= timeline.length) this.play(false);
     }
@@ -133,14 +149,19 @@ class Controls {
 
   report() {
     const { from, span, length, playhead, arrows, showArrows } = this.timeline;
-    Object.assign(byId("window").style, { left: `${(from / length) * 100}%`, width: `${(span / length) * 100}%` });
+    Object.assign(byId("window").style, {
+      left: `${(from / length) * 100}%`,
+      width: `${(span / length) * 100}%`,
+    });
     byId("scrub").value = (playhead ?? from) / length;
-    byId("clock").textContent = playhead === null
-      ? (span < length ? `${timeText(span)} of ` : "") + timeText(length)
-      : `${timeText(playhead, span / 200)} / ${timeText(length)}`;
+    byId("clock").textContent =
+      playhead === null
+        ? (span < length ? `${timeText(span)} of ` : "") + timeText(length)
+        : `${timeText(playhead, span / 200)} / ${timeText(length)}`;
     const crowded = showArrows && arrows.count > arrows.chosen.length;
     byId("arrow-note").textContent =
-      `${countText(arrows.count)} message${arrows.count === 1 ? "" : "s"} in view` + (crowded ? ": zoom in to see their arrows" : "");
+      `${countText(arrows.count)} message${arrows.count === 1 ? "" : "s"} in view` +
+      (crowded ? ": zoom in to see their arrows" : "");
   }
 }
 

@@ -50,7 +50,8 @@ class Series {
   peak(field, from = -Infinity, to = Infinity) {
     let peak = 0;
     const last = Math.min(countUpTo(this.times, to), this.samples.length - 1);
-    for (let i = countUpTo(this.times, from); i <= last; i++) peak = Math.max(peak, this.samples[i][field]);
+    for (let i = countUpTo(this.times, from); i <= last; i++)
+      peak = Math.max(peak, this.samples[i][field]);
     return peak;
   }
 }
@@ -59,7 +60,8 @@ class Series {
 class RankRow {
   constructor(lane, column) {
     Object.assign(this, lane);
-    for (const name of ["waited", "call", "size", "peer", "tag"]) this[name] = column(lane[name]);
+    for (const name of ["waited", "cause", "call", "size", "messages", "peer", "tag"])
+      this[name] = column(lane[name]);
     this.began = column(lane.gap);
     this.ended = column(lane.duration);
     this.insideBefore = new Float64Array(this.began.length);
@@ -105,7 +107,8 @@ class RankRow {
 class ProcessRow {
   constructor(process) {
     Object.assign(this, process, { process, series: new Series(process.samples, process.start) });
-    this.end = this.detailEnd = this.series.end;
+    this.ready = this.start;
+    this.end = this.done = this.series.end;
     let [since, idle] = [this.start, 0];
     this.idleUntil = process.samples.map(([until, cpus]) => {
       idle += (until - since) * (1 - Math.min(1, cpus));
@@ -181,8 +184,18 @@ function timeText(ticks, step) {
   if (!ticks) return "0";
   if (seconds >= 120 && !(step < TICKS)) {
     const whole = Math.round(seconds);
-    const parts = [[Math.floor(whole / 3600), "h"], [Math.floor(whole / 60) % 60, "m"], [whole % 60, "s"]];
-    return sign + parts.filter(([count]) => count).map((part) => part.join("")).join(" ");
+    const parts = [
+      [Math.floor(whole / 3600), "h"],
+      [Math.floor(whole / 60) % 60, "m"],
+      [whole % 60, "s"],
+    ];
+    return (
+      sign +
+      parts
+        .filter(([count]) => count)
+        .map((part) => part.join(""))
+        .join(" ")
+    );
   }
   const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-3 ? [1e3, "ms"] : [1e6, "µs"];
   if (!step) return `${sign}${+(seconds * scale).toPrecision(3)} ${unit}`;

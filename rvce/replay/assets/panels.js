@@ -1,14 +1,18 @@
 // Everything around the timeline: the heading, the findings, the tables and the matrix.
 
 function element(parent, tag, text = "", className = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
+  return parent.appendChild(
+    Object.assign(document.createElement(tag), { textContent: text, className }),
+  );
 }
 
 function fillHeading() {
   byId("name").textContent = facts.name;
-  byId("job").textContent = `job ${facts.job}` + (facts.attempt > 1 ? `, attempt ${facts.attempt}` : "");
+  byId("job").textContent =
+    `job ${facts.job}` + (facts.attempt > 1 ? `, attempt ${facts.attempt}` : "");
   Object.assign(byId("state"), { textContent: facts.state, className: facts.state });
-  for (const [text, caution] of facts.findings) element(byId("findings"), "li", text, caution ? "caution" : "");
+  for (const [text, caution] of facts.findings)
+    element(byId("findings"), "li", text, caution ? "caution" : "");
 }
 
 // A cell is text, or a bar's [start, length] as shares of its width.
@@ -19,7 +23,11 @@ function fillTable(table, titles, rows) {
     const row = element(table, "tr", "", className);
     for (const cell of cells) {
       if (!Array.isArray(cell)) element(row, "td", cell);
-      else Object.assign(element(element(row, "td", "", "bar"), "div").style, { marginLeft: `${cell[0] * 98}%`, width: `${cell[1] * 98}%` });
+      else
+        Object.assign(element(element(row, "td", "", "bar"), "div").style, {
+          marginLeft: `${cell[0] * 98}%`,
+          width: `${cell[1] * 98}%`,
+        });
     }
   }
 }
@@ -27,9 +35,13 @@ function fillTable(table, titles, rows) {
 function fillTables() {
   byId("calls-panel").hidden = !facts.calls.length;
   const longest = facts.calls[0]?.[2] || 1;
-  fillTable(byId("calls"), ["call", "", "count", "time"], facts.calls.map(([name, count, ticks]) => (
-    { cells: [name, [0, ticks / longest], countText(count), timeText(ticks)] }
-  )));
+  fillTable(
+    byId("calls"),
+    ["call", "", "count", "time"],
+    facts.calls.map(([name, count, ticks]) => ({
+      cells: [name, [0, ticks / longest], countText(count), timeText(ticks)],
+    })),
+  );
   const start = Math.min(...facts.phases.map((phase) => phase.start));
   const whole = Math.max(...facts.phases.map((phase) => phase.end)) - start || 1;
   const row = (className) => (span) => ({
@@ -43,7 +55,10 @@ function fillTables() {
     ],
   });
   const steps = facts.steps.length > 1 ? facts.steps.map(row("step")) : [];
-  const rows = facts.phases.flatMap((phase) => [row("")(phase), ...(phase.label === "run" ? steps : [])]);
+  const rows = facts.phases.flatMap((phase) => [
+    row("")(phase),
+    ...(phase.label === "run" ? steps : []),
+  ]);
   fillTable(byId("phases"), ["phase", "", "time", "CPU", "memory"], rows);
 }
 
@@ -57,7 +72,8 @@ class Matrix {
     this.flows = new Map(facts.flows.map((flow) => [flow[0] * this.count + flow[1], flow]));
     this.byBytes = true;
     byId("matrix-panel").hidden = !facts.flows.length;
-    byId("matrix").onpointermove = (event) => showTip(event, this.describe(event.offsetX, event.offsetY));
+    byId("matrix").onpointermove = (event) =>
+      showTip(event, this.describe(event.offsetX, event.offsetY));
     byId("matrix").onpointerleave = (event) => showTip(event, null);
     byId("by-bytes").onclick = () => this.choose(true);
     byId("by-count").onclick = () => this.choose(false);
@@ -104,7 +120,9 @@ class Matrix {
     const flow = this.flows.get(from * this.count + to);
     return [
       `${facts.lanes[from].label} → ${facts.lanes[to].label}`,
-      flow ? `${countText(flow[2])} message${flow[2] === 1 ? "" : "s"}, ${sizeText(flow[3])}` : "nothing",
+      flow
+        ? `${countText(flow[2])} message${flow[2] === 1 ? "" : "s"}, ${sizeText(flow[3])}`
+        : "nothing",
     ];
   }
 }

@@ -14,7 +14,9 @@ function underPointer(timeline, x, y) {
   if (x < timeline.left || x > timeline.left + timeline.width) return null;
   const time = timeline.time(x);
   const moment = `at ${timeText(time, timeline.span / 1000)}`;
-  const message = timeline.arrows.chosen.find((i) => distance(x, y, ...timeline.messageEnds(i)) < 2.5);
+  const message = timeline.arrows.chosen.find(
+    (i) => distance(x, y, ...timeline.messageEnds(i)) < 2.5,
+  );
   if (message !== undefined) return { message, lines: describeMessage(timeline, message) };
   if (y > timeline.lanesEnd) {
     const sample = timeline.usage.at(time);
@@ -43,20 +45,26 @@ function describeMessage({ messages, ranks }, i) {
 }
 
 function describeCall({ ranks }, row, time) {
-  if (time > row.detailEnd) return { lines: [row.title, "The size cap ended the detail before this."] };
+  if (time > row.detailEnd)
+    return { lines: [row.title, "The size cap ended the detail before this."] };
   const { index, inside } = row.callAt(time);
   if (!inside) {
     const [from, to] = [row.ended[index] ?? row.start, row.began[index + 1] ?? row.detailEnd];
     return { box: [row, from, to], lines: [`compute · ${row.title}`, timeText(to - from)] };
   }
-  const [from, to, waited, size] = [row.began, row.ended, row.waited, row.size].map((column) => column[index]);
-  const peer = ranks[row.peer[index] - 1];
+  const [from, to, waited, size] = [row.began, row.ended, row.waited, row.size].map(
+    (column) => column[index],
+  );
+  const [peer, cause] = [row.peer, row.cause].map((column) => ranks[column[index] - 1]);
+  const count = row.messages[index];
+  const waiting = `, of which ${timeText(waited)} waiting${cause ? ` for ${cause.label}` : ""}`;
+  const partner = count === 1 && peer ? ` with ${peer.label}, tag ${row.tag[index]}` : "";
   return {
     box: [row, from, to],
     lines: [
       `${row.names[row.call[index]]} · ${row.title}`,
-      timeText(to - from) + (waited ? `, of which ${timeText(waited)} waiting` : ""),
-      peer ? `${sizeText(size)}, with ${peer.label}, tag ${row.tag[index]}` : size && sizeText(size),
+      timeText(to - from) + (waited ? waiting : ""),
+      (size || count) && sizeText(size) + (count > 1 ? ` in ${count} messages` : partner),
     ],
   };
 }
@@ -68,7 +76,10 @@ function describeWhole(row) {
     row.memory && `peak memory ${sizeText(row.memory)}`,
   ];
   const moved = row.process && `read ${sizeText(row.read)}, wrote ${sizeText(row.written)}`;
-  return { box: [row, row.start, row.end], lines: [row.title, totals.filter(Boolean).join(", "), moved] };
+  return {
+    box: [row, row.start, row.end],
+    lines: [row.title, totals.filter(Boolean).join(", "), moved],
+  };
 }
 
 function describeSample(sample) {

@@ -8,33 +8,6 @@ const CHARTS = [
   { label: "I/O", field: 3, text: (rate) => `${sizeText(rate)}/s` },
 ];
 
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-
-function pixelOf(name) {
-  const bytes = colour(name).match(/\w\w/g).map((hex) => parseInt(hex, 16));
-  return new Uint32Array(Uint8Array.of(...bytes, 255).buffer)[0];
-}
-
-function prepareCanvas(canvas, width, height) {
-  const [across, down] = [width, height].map((size) => Math.round(size * devicePixelRatio));
-  if (canvas.width !== across || canvas.height !== down) {
-    Object.assign(canvas, { width: across, height: down });
-    Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-  }
-  const pen = canvas.getContext("2d");
-  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  pen.clearRect(0, 0, width, height);
-  pen.font = `11px ${getComputedStyle(document.body).fontFamily}`;
-  pen.textBaseline = "middle";
-  return pen;
-}
-
-function write(pen, text, x, y, ink, align = "left", room = Infinity) {
-  while (text.length > 2 && pen.measureText(text).width > room) text = `${text.slice(0, -2)}…`;
-  Object.assign(pen, { fillStyle: colour(ink), textAlign: align });
-  pen.fillText(text, x, y);
-}
-
 class Timeline {
   constructor(column) {
     this.ranks = facts.lanes.map((lane) => new RankRow(lane, column));
@@ -53,19 +26,24 @@ class Timeline {
   }
 
   layOut() {
-    const pitch = clamp(Math.floor(400 / this.rows.length), this.rows.length > 4000 ? 1 : 3, 38);
-    const gap = pitch > 5 ? Math.max(1, Math.round(pitch * 0.3)) : 0;
+    const pitch = clamp(Math.floor(400 / this.rows.length), this.rows.length > 4000 ? 1 : 3, 50);
+    const gap = pitch > 5 ? Math.max(1, Math.round(pitch * 0.36)) : 0;
     const nodes = new Set(this.rows.map((row) => row.node).filter(Boolean));
     this.rows.forEach((row, i) => {
       Object.assign(row, { top: AXIS + 6 + i * pitch, height: pitch - gap });
       row.middle = row.top + row.height / 2;
-      row.title = nodes.size > 1 && row.node ? `${row.label} · ${row.node.split(".")[0]}` : row.label;
+      row.title =
+        nodes.size > 1 && row.node ? `${row.label} · ${row.node.split(".")[0]}` : row.label;
     });
     this.labelEvery = Math.ceil(13 / pitch);
     this.lanesEnd = AXIS + 6 + this.rows.length * pitch;
     this.charts.forEach((chart, i) => (chart.top = this.lanesEnd + 8 + i * CHART));
     this.height = this.lanesEnd + 4 + this.charts.length * CHART;
-    this.left = clamp(this.rows.reduce((most, row) => Math.max(most, row.title.length), 0) * 7 + 22, 76, 190);
+    this.left = clamp(
+      this.rows.reduce((most, row) => Math.max(most, row.title.length), 0) * 7 + 22,
+      76,
+      190,
+    );
   }
 
   get span() {
@@ -93,7 +71,16 @@ class Timeline {
     this.drawAxis(pen);
     this.rows.forEach((row, i) => {
       const slow = row === this.ranks[facts.straggler];
-      if (i % this.labelEvery === 0) write(pen, row.title, this.left - 10, row.middle, slow ? "wait" : "ink", "right", this.left - 12);
+      if (i % this.labelEvery === 0)
+        write(
+          pen,
+          row.title,
+          this.left - 10,
+          row.middle,
+          slow ? "bad" : "ink",
+          "right",
+          this.left - 12,
+        );
     });
     for (const chart of this.charts) this.drawChart(pen, chart);
     this.clipped(pen, () => {
@@ -114,13 +101,19 @@ class Timeline {
   drawAxis(pen) {
     const rough = (this.span / this.width) * 110;
     const decade = 10 ** Math.floor(Math.log10(rough));
-    const clockSteps = [60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400].map((seconds) => seconds * TICKS);
-    const step = (rough > 50 * TICKS && clockSteps.find((each) => each >= rough)) ||
+    const clockSteps = [60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400].map(
+      (seconds) => seconds * TICKS,
+    );
+    const step =
+      (rough > 50 * TICKS && clockSteps.find((each) => each >= rough)) ||
       [1, 2, 5, 10].map((each) => each * decade).find((each) => each >= rough);
     for (let i = Math.ceil(this.from / step); i * step <= this.to; i++) {
       const x = Math.round(this.x(i * step));
       write(pen, timeText(i * step, step), x, 9, "soft", "center");
-      Object.assign(pen, { fillStyle: colour("rule"), globalCompositeOperation: "destination-over" });
+      Object.assign(pen, {
+        fillStyle: colour("rule"),
+        globalCompositeOperation: "destination-over",
+      });
       pen.fillRect(x, AXIS - 5, 1, this.height - AXIS + 1);
       pen.globalCompositeOperation = "source-over";
     }
@@ -131,21 +124,24 @@ class Timeline {
     const across = scale(this.width);
     const image = pen.createImageData(across, scale(this.lanesEnd));
     const pixels = new Uint32Array(image.data.buffer);
-    const [compute, communicate, wait, blank] = ["compute", "communicate", "wait", "rule"].map(pixelOf);
+    const [compute, communicate, wait, other] = ["compute", "communicate", "wait", "other"].map(
+      pixelOf,
+    );
     const each = this.span / across;
     for (const row of this.rows) {
       const [top, tall] = [scale(row.top), Math.max(1, scale(row.height))];
       const first = Math.max(0, Math.floor((row.start - this.from) / each));
       let since = Math.max(row.start, this.from);
+      const plain = row instanceof StepRow ? compute : other;
       let before = row.spent?.(since);
       for (let x = first; x < across && since < row.end; x++) {
         const until = Math.min(row.end, this.from + (x + 1) * each);
-        const known = since < row.detailEnd && until > since;
-        const after = known ? row.spent(until) : before;
+        const known = since < row.done && until > row.ready && until > since;
+        const after = row.spent?.(until);
         const waiting = known ? ((after[1] - before[1]) / (until - since)) * tall : 0;
         const inside = known ? ((after[0] - before[0]) / (until - since)) * tall + waiting : 0;
         for (let y = 0.5, at = top * across + x; y < tall; y++, at += across) {
-          pixels[at] = !known ? blank : y < waiting ? wait : y < inside ? communicate : compute;
+          pixels[at] = !known ? plain : y < waiting ? wait : y < inside ? communicate : compute;
         }
         [since, before] = [until, after];
       }
@@ -156,8 +152,12 @@ class Timeline {
   drawNames(pen, row) {
     if (row.height < 13) return;
     const name = (text, from, to) => {
-      const [left, right] = [Math.max(this.x(from), this.left), Math.min(this.x(to), this.left + this.width)];
-      if (right - left > 30 && right - left > pen.measureText(text).width + 10) write(pen, text, (left + right) / 2, row.middle, "ink", "center");
+      const [left, right] = [
+        Math.max(this.x(from), this.left),
+        Math.min(this.x(to), this.left + this.width),
+      ];
+      if (right - left > 30 && right - left > pen.measureText(text).width + 10)
+        write(pen, text, (left + right) / 2, row.middle, "ink", "center");
     };
     if (row instanceof StepRow) name(row.label, row.start, row.end);
     if (!(row instanceof RankRow)) return;
@@ -170,8 +170,13 @@ class Timeline {
   // From the edge of one lane to the edge of the other.
   ends(sender, left, receiver, arrived) {
     const side = Math.sign(receiver.middle - sender.middle) || 1;
-    const inset = (row) => side * row.height * 0.2;
-    return [this.x(left), sender.middle + inset(sender), this.x(arrived), receiver.middle - inset(receiver)];
+    const inset = (row) => side * row.height * 0.3;
+    return [
+      this.x(left),
+      sender.middle + inset(sender),
+      this.x(arrived),
+      receiver.middle - inset(receiver),
+    ];
   }
 
   messageEnds(i) {
@@ -201,7 +206,11 @@ class Timeline {
     for (let x = this.left; x <= this.left + this.width; x++) {
       line.lineTo(x, y(this.usage.peak(chart.field, this.time(x), this.time(x + 1))));
     }
-    Object.assign(pen, { strokeStyle: colour("accent"), fillStyle: colour("compute"), lineWidth: 1.25 });
+    Object.assign(pen, {
+      strokeStyle: colour("accent"),
+      fillStyle: colour("compute"),
+      lineWidth: 1.25,
+    });
     pen.stroke(line);
     line.lineTo(this.left + this.width, bottom);
     line.lineTo(this.left, bottom);
@@ -212,7 +221,13 @@ class Timeline {
     if (!asked) return;
     pen.fillStyle = colour("soft");
     for (let x = 0; x < this.width; x += 7) pen.fillRect(this.left + x, Math.round(y(asked)), 3, 1);
-    write(pen, `asked for ${chart.text(asked).replace(/\.0$/, "")}`, this.left + 4, y(asked) + 9, "soft");
+    write(
+      pen,
+      `asked for ${chart.text(asked).replace(/\.0$/, "")}`,
+      this.left + 4,
+      y(asked) + 9,
+      "soft",
+    );
   }
 
   drawOverlay(hovered) {
@@ -220,7 +235,8 @@ class Timeline {
     const [now, margin] = [this.playhead, this.left + this.width + 10];
     this.rows.forEach((row, i) => {
       if (i % this.labelEvery) return;
-      const text = now === null ? row.summary() : now < row.start || now > row.end ? "" : row.doing(now);
+      const text =
+        now === null ? row.summary() : now < row.start || now > row.end ? "" : row.doing(now);
       write(pen, text, margin, row.middle, "soft", "left", RIGHT - 10);
     });
     for (const { field, text, peak, top } of this.charts) {
@@ -253,16 +269,4 @@ class Timeline {
       pen.fill();
     }
   }
-}
-
-function drawArrow(pen, x1, y1, x2, y2) {
-  const angle = Math.atan2(y2 - y1, x2 - x1);
-  pen.beginPath();
-  pen.moveTo(x1, y1);
-  pen.lineTo(x2, y2);
-  pen.stroke();
-  pen.beginPath();
-  pen.moveTo(x2, y2);
-  for (const turn of [-0.45, 0.45]) pen.lineTo(x2 - 6 * Math.cos(angle + turn), y2 - 6 * Math.sin(angle + turn));
-  pen.fill();
 }

@@ -87,7 +87,7 @@ def _sample(folder: Path, node: str, interval: float, room: int) -> None:
 
 
 def read_processes(folder: Path) -> list[ProcessRecord]:
-    found = []
+    found: list[ProcessRecord] = []
     for path in sorted(folder.glob("samples.*")):
         node = path.name.partition(".")[2]
         detailed = _read_node(node, journal.read(path, [_Round]))

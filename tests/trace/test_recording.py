@@ -1,0 +1,126 @@
+"""`rvce trace` after real jobs: sound, slow and killed ones, and ones that record too much."""
+
+import json
+import shutil
+
+from tests.support import wait_until
+
+RING = "$MPICC ring.c -o ring"
+
+
+def test_phases_and_steps_are_always_recorded(box):
+    box.write("input", "x")
+    box.describe(
+        "[send]\ninput\n[build]\ntrue\n[run]\npython3 -c 'bytearray(b\"x\") * (80 << 20)'\n"
+        "[step tidy]\ncp input output\n[fetch]\noutput\n"
+    )
+    box.rvce("run")
+    document = json.loads(box.rvce("trace", 1, "--format", "perfetto", "--output", "-").stdout)
+    spans = [event for event in document["traceEvents"] if event["ph"] == "X"]
+    assert [span["name"] for span in spans] == [
+        *["send", "build", "queue", "run", "fetch"],
+        "run",
+        "tidy",
+    ]
+    assert spans[5]["args"]["peak_memory"] > 80 << 20
+    assert spans[5]["args"]["cpu_seconds"] > 0
+
+
+def test_the_page_is_written_where_no_sync_will_send_it_and_is_opened(box):
+    box.describe("[run]\ntrue\n")
+    box.rvce("run")
+    opener = box.write("opener", '#!/bin/sh\necho "$1" > opened\n')
+    opener.chmod(0o755)
+    box.rvce("trace", 1, env=box.env | {"BROWSER": str(opener)})
+    page = box.work / ".rvce" / "trace-1.html"
+    assert page.read_text().startswith("<!doctype html>")
+    assert (box.work / "opened").read_text().strip() == page.as_uri()
+    assert "no job 9" in box.rvce("trace", 9, code=125).stderr
+    assert "not an id" in box.rvce("trace", "../x", code=2).stderr
+
+
+def test_each_process_is_sampled_and_the_trace_needs_no_far_end(lab):
+    lab.box.write("hog.py", HOG)
+    lab.box.describe(
+        "[send]\nhog.py\n[job]\ncpus = 1\nmemory = 1G\n[run]\nenv -i $(command -v python3) hog.py\n"
+        "[trace]\nprocesses\ninterval = 0.1s\n"
+    )
+    lab.box.rvce("run")
+    hog = max((process.record for process in lab.replay().processes), key=lambda p: p.memory)
+    assert hog.memory > 100 << 20
+    assert hog.written >= 5 << 20
+    assert hog.cpu >= 0.3
+    shutil.rmtree(lab.box.home / ".rvce" / "jobs")
+    assert "Memory: asked for 1.0 GiB, used 1" in lab.text()
+    lab.box.rvce("trace", 1, "--refresh", code=125)
+
+
+HOG = """import glob, os, time
+held = b"x" * (100 << 20)
+open("written", "wb").write(held[: 5 << 20])
+while time.process_time() < 0.4:
+    pass
+# Stay until the sampler has been round twice more.
+(samples,) = glob.glob("../../.rvce/jobs/**/samples.*", recursive=True)
+for _ in range(2):
+    size = os.path.getsize(samples)
+    while os.path.getsize(samples) == size:
+        time.sleep(0.02)
+"""
+
+
+def test_the_slow_rank_is_named(lab):
+    lab.describe("openmpi", RING, "$RVCE_LAUNCH ./ring 10 2 finish", ranks=4)
+    lab.run()
+    assert "The others wait for rank 2," in lab.text()
+
+
+def test_a_rank_that_is_killed_leaves_its_trace(lab):
+    lab.describe("mpich", RING, "$RVCE_LAUNCH ./ring 5 -1 crash")
+    assert lab.run(code=None).returncode != 0
+    assert len(lab.replay().traffic.messages) == 15
+
+
+def test_a_deadlock_shows_while_it_lasts_and_after_the_cancel(lab):
+    lab.describe("openmpi", RING, "$RVCE_LAUNCH ./ring 1 -1 hang", ranks=2)
+    lab.run("--detach")
+    wait_until(lambda: "Now in MPI_Recv: rank 0, rank 1." in lab.text())
+    lab.box.rvce("cancel", 1)
+    lab.box.rvce("wait", 1, code=125)
+    assert "Never returned from MPI_Recv: rank 0, rank 1." in lab.text()
+
+
+def test_the_size_cap_ends_the_detail_but_not_the_totals(lab):
+    lab.describe("openmpi", RING, "$RVCE_LAUNCH ./ring 3000 -1 finish", 2, "max-size = 64K")
+    lab.run()
+    replay = lab.replay()
+    assert 500 < sum(len(lane.events["call"]) for lane in replay.lanes) <= 65536 // 40
+    assert [(flow.messages, flow.size) for flow in replay.flows()] == [(3000, 12000)] * 2
+    assert replay.lanes[0].record.calls[1].count == 3000
+    assert "reached its max-size of 64.0 KiB" in lab.text()
+    assert "never received" not in lab.text()
+
+
+def test_a_job_runs_though_its_tracer_cannot_be_built(box):
+    for name in ("cc", "gcc"):
+        box.write(f"broken/{name}", "#!/bin/sh\necho 'no licence' >&2; exit 1\n").chmod(0o755)
+    box.describe("[send]\nbroken\n[setup]\nPATH=$PWD/broken:$PATH\n[run]\necho ran\n[trace]\nmpi\n")
+    done = box.rvce("run")
+    assert done.stdout == "ran\n"
+    for told in (done.stderr, box.rvce("trace", 1, "--format", "text").stdout):
+        assert "MPI calls are not traced: cc could not build the tracer (no licence)" in told
+
+
+def test_an_array_shows_its_tasks_and_each_task_has_a_trace(box):
+    box.describe("[job]\narray = 1-2\n[run]\ntrue\n[trace]\nprocesses\n")
+    box.rvce("run")
+    assert "`rvce trace 1_1`" in box.rvce("trace", 1, "--format", "text").stdout
+    assert "job 1_2 " in box.rvce("trace", "1_2", "--format", "text").stdout
+
+
+def test_a_rerun_replaces_the_stored_trace(box):
+    box.describe("[run]\ntrue\n")
+    box.rvce("run")
+    assert "attempt" not in box.rvce("trace", 1, "--format", "text").stdout
+    box.rvce("job", "rerun", 1)
+    assert "attempt 2" in box.rvce("trace", 1, "--format", "text").stdout
