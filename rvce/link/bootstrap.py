@@ -10,6 +10,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -24,6 +25,8 @@ _FIRST_PATIENCE, _MOST_PATIENCE = 20.0, 160.0
 _ONE_SLOW_PACKET = 30.0  # what a full SSH packet takes at 9.6 kbit/s
 _ANSWER = re.compile(rb"<rvce ([-\w ]{1,40})>\n")
 _NOISE_KEPT = 4000
+_CAUTIOUS_WINDOW = 16_000
+_cut_uploads: set[str] = set()  # by host
 _patience: dict[str, float] = {}  # by host; silence may have been only a slow login script
 
 
@@ -66,17 +69,36 @@ def _install(
     installer = ast.unparse(minify.minify({"-c": source})["-c"]).replace("    ", " ")
     tags = (f"{len(data)}-{zlib.crc32(data):x}" for data in packed.values())
     dialogue.say(scripts.installation(bundle.name, python, installer, tags))
-    _, codec, offset = dialogue.hear("send")
+    _, codec, held = dialogue.hear("send")
     dialogue.patience += _ONE_SLOW_PACKET
-    threading.Thread(target=dialogue.say, args=[packed[codec][int(offset) :]], daemon=True).start()
-    while dialogue.hear("got", "ready") == ["got"]:
-        progressed()
+    _upload(dialogue, packed[codec], int(held), progressed)
+
+
+def _upload(dialogue: _Dialogue, data: bytes, held: int, progressed: Callable[[], None]) -> None:
+    """All at once, unless that was cut before: sshd drops what it holds when a connection ends."""
+    window = _CAUTIOUS_WINDOW if dialogue.host in _cut_uploads else len(data)
+    _cut_uploads.add(dialogue.host)
+    sent = held
+    with ThreadPoolExecutor(1) as writer:  # so that silence is still noticed
+        try:
+            while held < len(data):
+                if sent < len(data) and sent - held <= window // 2:
+                    writer.submit(dialogue.say, data[sent : held + window])
+                    sent = held + window
+                held = int(dialogue.hear("got")[1])
+                progressed()
+        except BaseException:
+            dialogue.pipe.close()
+            raise
+    _cut_uploads.discard(dialogue.host)
+    dialogue.hear("ready")
 
 
 class _Dialogue:
     """Lines to a new far shell and its answers. Closes the shell unless all goes well."""
 
     def __init__(self, connection: Connection, settings: RemoteSettings) -> None:
+        self.host = settings.host
         self.patience = _patience.get(settings.host, _FIRST_PATIENCE)
         self._connection, self._settings = connection, settings
         self._unread = self._noise = b""
@@ -131,7 +153,7 @@ class _Dialogue:
 
     def _raise_if_silent(self) -> None:
         if self._silent:
-            _patience[self._settings.host] = min(2 * self.patience, _MOST_PATIENCE)
+            _patience[self.host] = min(2 * self.patience, _MOST_PATIENCE)
             raise LinkError(f"no answer for {self.patience:.0f} s while starting") from None
 
     def _ending(self) -> RvceError:
@@ -141,7 +163,7 @@ class _Dialogue:
             return LinkError(f"the link closed ({last_words})" if last_words else "the link closed")
         said = "\n".join(filter(None, (shown(self._noise + self._unread), shown(stderr))))
         return _NoStartError(
-            f"{self._settings.host}: the shell there ended with status {status} before rvce's "
+            f"{self.host}: the shell there ended with status {status} before rvce's "
             "agent had started. The account must be able to run `sh` without a terminal."
             + (f" It printed:\n{said}" if said else "")
         )

@@ -29,7 +29,7 @@ def receive(path: str, size: int, codec: str) -> bytes:
             file.write(piece)
             file.flush()
             data += piece
-            say("got")
+            say(f"got {len(data)}")
     return data
 
 

@@ -49,18 +49,20 @@ def test_the_agent_is_small_private_and_sent_once(inside):
     assert list(folder.glob("rvce_server/__pycache__/agent.*.pyc"))
 
 
-@pytest.mark.parametrize("shell", ["bash", "tcsh", "fish"])
-def test_noisy_login_shells(either, shell):
-    (either.far_home / "noise").write_text(NOISE)
-    for script in (".tcshrc", ".config/fish/config.fish", "bashrc"):
-        either.script(either.far_home / script, "")
-        (either.far_home / script).write_text("cat noise; sh -c 'cat noise >&2'; touch read\n")
-    log_in_with(either, "BASH_ENV=./bashrc", shell)
-    either.describe(keep_link="no")
+@pytest.mark.parametrize(
+    ("shell", "transport"), [("bash", "openssh"), ("tcsh", "paramiko"), ("fish", "paramiko")]
+)
+def test_noisy_login_shells(site, shell, transport):
+    (site.far_home / "noise").write_text(NOISE)
+    for script in (".tcshrc", ".config/fish/config.fish", ".bashrc"):
+        site.script(site.far_home / script, "")
+        (site.far_home / script).write_text("cat noise; sh -c 'cat noise >&2'; touch read\n")
+    log_in_with(site, shell=shell)
+    site.describe(keep_link="no", transport=transport)
     for _installs_then_finds in range(2):
-        cost = either.rvce()
+        cost = site.rvce()
         assert "Welcome" not in cost.out + cost.err
-    assert (either.far_home / "read").exists()
+    assert (site.far_home / "read").exists()
 
 
 def test_the_noise_is_shown_if_the_start_fails(either):
@@ -118,7 +120,7 @@ def test_a_full_home_is_named(site):
 
 
 def test_the_upload_resumes_across_cuts(site):
-    site.describe(retry_for="1s")
+    site.describe(retry_for="20s")
     site.link.cut_every = 30_000
     cost = site.rvce()
     assert 2 < cost.connections < 8

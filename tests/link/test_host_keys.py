@@ -10,7 +10,7 @@ def host_key(site):
 
 
 def test_an_unknown_key_is_asked_about_on_a_terminal_and_refused_elsewhere(either):
-    either.known_hosts.write_text("# no final newline")
+    either.known_hosts.unlink()
     either.configure("HashKnownHosts yes")
     either.describe(retry_for="10m")
     assert either.rvce(code=77).connections == 1
@@ -26,10 +26,10 @@ def test_an_unknown_key_is_asked_about_on_a_terminal_and_refused_elsewhere(eithe
 
 @pytest.mark.parametrize(("policy", "code"), [("accept-new", 0), ("yes", 77)])
 def test_the_users_policy_for_unknown_keys(site, policy, code):
-    site.known_hosts.unlink()
+    site.known_hosts.write_text("# no final newline")
     site.configure(f"StrictHostKeyChecking {policy}")
     site.at_terminal(code=code)
-    assert site.known_hosts.exists() == (code == 0)
+    assert ("newline\n" in site.known_hosts.read_text()) == (code == 0)
 
 
 def test_a_changed_key_is_refused_whatever_the_configuration(either):

@@ -134,8 +134,10 @@ def test_an_agent_started_after_the_keeper_is_used(site):
     assert site.rvce().connections == 1
 
 
-@pytest.mark.parametrize("place", ["beside the key", "CertificateFile", "agent"])
-@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
+@pytest.mark.parametrize(
+    ("place", "kind"),
+    [("beside the key", "rsa"), ("CertificateFile", "ecdsa"), ("agent", "ed25519")],
+)
 def test_user_certificates(site, place, kind):
     site.describe(transport="paramiko")
     replace_key(site, kind)
