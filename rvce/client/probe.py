@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, ClassVar
 from rvce.client import project
 from rvce.core import journal
 from rvce.core.errors import FormatError
-from rvce.core.messages.probe import Echo, Machine, Probe
+from rvce.core.messages.probe import Echo, Machine, Probe, discard
 from rvce.core.remote import RemoteSettings
+from rvce.core.wire.channel import Channel, Done
 
 if TYPE_CHECKING:
     from rvce.client.session import Session
-    from rvce.core.wire.channel import Channel
 
 _LONG_ENOUGH = 0.5  # seconds of transfer, beyond the round trip, that give a fair rate
-_SMALLEST, _LARGEST = 4 << 10, 2 << 20
+_SMALLEST, _LARGEST = 4 << 10, 4 << 20
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,14 @@ def _file_name(remote: RemoteSettings) -> str:
 
 def _timed(session: Session, up: int, down: int) -> float:
     """Only the try that succeeds is timed, so a reconnection does not count."""
-    request = Echo(down, os.urandom(up))
+    noise = os.urandom(up)  # which no transport can compress
 
     def exchange(channel: Channel) -> float:
         began = time.perf_counter()
-        channel.send(request)
-        channel.receive(Echo)
+        channel.send(Echo(up, down), more=True)
+        channel.send_data(noise)
+        discard(channel, down)
+        channel.receive(Done)
         return time.perf_counter() - began
 
     return session.converse(exchange)
@@ -72,9 +74,10 @@ def _timed(session: Session, up: int, down: int) -> float:
 
 def _rate(session: Session, round_trip: float, upwards: bool) -> float:
     """Send ever more, so that a slow link is asked for little and a fast one is still filled."""
+    enough = max(_LONG_ENOUGH, 2.5 * round_trip)  # a window takes round trips to open
     size = _SMALLEST
     while True:
         spent = _timed(session, size * upwards, size * (not upwards)) - round_trip
-        if spent >= max(_LONG_ENOUGH, round_trip / 2) or size >= _LARGEST:
+        if spent >= enough or size >= _LARGEST:
             return size / max(spent, 1e-4)
-        size = min(size * (4 if spent < _LONG_ENOUGH / 3 else 2), _LARGEST)
+        size = min(size * (8 if spent < enough / 8 else 3), _LARGEST)

@@ -47,7 +47,8 @@ def _job_ids(text: str) -> tuple[str, ...]:
 
 
 def _array(text: str) -> Tasks:
-    indices, percent, throttle = "".join(re.split(r"\s*([,:%-])\s*", text)).partition("%")
+    tight = re.sub(r" ?([,:%-]) ?", r"\1", " ".join(text.split()))
+    indices, percent, throttle = tight.partition("%")
     ranges = []
     for item in indices.split(",") if indices else ():
         match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?", item)

@@ -25,7 +25,9 @@ def load(
     path: Path, *, overrides: Mapping[str, str] | None = None, check_paths: bool = True
 ) -> Description:
     """With `check_paths`, a `[send]` entry that matches nothing is a mistake."""
-    return _describe(_read(path), _absolute(path), str(path), overrides or {}, check_paths)
+    text = _read(path)
+    scope = Scope(Mistakes(str(path), text))
+    return _describe(text, _absolute(path), scope, overrides or {}, check_paths)
 
 
 def load_text(
@@ -35,16 +37,21 @@ def load_text(
     *,
     overrides: Mapping[str, str] | None = None,
     check_paths: bool = True,
+    confined: bool = False,
 ) -> Description:
-    """As if `text` were the file `name` in `folder`."""
+    """As if `text` were the file `name` in `folder`.
+
+    A `confined` description is somebody else's: it has no `[remote]`, and reads only `folder`.
+    """
     try:
         if len(text.encode()) > limits.DESCRIPTION_BYTES:
             limit = size_text(limits.DESCRIPTION_BYTES)
             raise DescriptionError(f"{name} is over the limit of {limit}")
     except UnicodeEncodeError:
         raise DescriptionError(f"{name} holds a character that is not valid Unicode") from None
-    text = decode.tidy(text, name)
-    return _describe(text, _absolute(folder / name), name, overrides or {}, check_paths)
+    text, path = decode.tidy(text, name), _absolute(folder / name)
+    scope = Scope(Mistakes(name, text), fence=path.parent if confined else None)
+    return _describe(text, path, scope, overrides or {}, check_paths)
 
 
 def load_remote(path: Path) -> RemoteSettings:
@@ -101,9 +108,9 @@ def _note_syntax(outline: Outline, scope: Scope) -> None:
 
 
 def _describe(
-    text: str, path: Path, shown: str, overrides: Mapping[str, str], check_paths: bool
+    text: str, path: Path, scope: Scope, overrides: Mapping[str, str], check_paths: bool
 ) -> Description:
-    outline, scope, folder = outline_of(text, path), Scope(Mistakes(shown, text)), path.parent
+    outline, folder = outline_of(text, path), path.parent
     entries = outline.entries
     scope.homes = dict.fromkeys(job.PARSERS, "[job]") | dict.fromkeys(remote.PARSERS, "[remote]")
     _note_syntax(outline, scope)

@@ -61,7 +61,8 @@ def read_send(
             scope.mistakes.add(entry.head, "to leave a path out, list it under [ignore]")
             continue
         for given in _cases(entry, tasks):
-            if rule := _rule(entry, scope, given, folder):
+            rule = _rule(entry, scope, given, folder)
+            if rule and _within_fence(rule, entry.head, scope):
                 rules.setdefault(rule, entry.head)
     if check:
         _check_matches(rules, scope, folder)
@@ -142,6 +143,20 @@ def _renamed(rule: PathRule, word: Word, scope: Scope, given: dict[str, str]) ->
     if re.search(r"[*?]", word.text) and not word.text.startswith('"'):
         scope.mistakes.add(word, "a target cannot be a pattern; name the folder for the matches")
     return dataclasses.replace(rule, target=target + "/" * text.endswith("/"))
+
+
+def _within_fence(rule: PathRule, at: Word, scope: Scope) -> bool:
+    """An entry that is a link sends what it points to, so each match counts."""
+    if scope.fence is None:
+        return True
+    if not scope.may_read(rule.source, at):
+        return False
+    try:
+        matches = expand(os.fsencode(scope.fence), rule)
+    except OSError as error:
+        scope.mistakes.add(at, f"cannot look for this: {error.strerror}")
+        return False
+    return all(scope.may_read(os.fsdecode(match), at) for match in matches)
 
 
 def _check_targets(rules: dict[PathRule, Word], scope: Scope, folder: Path) -> None:

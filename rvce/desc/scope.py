@@ -5,10 +5,13 @@ A param is put in after a line has been split into its parts, so its value is ne
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+from rvce.core import limits
 from rvce.desc import values
 from rvce.desc.mistakes import Mistakes, Word, nearest, quote, unknown
 from rvce.desc.outline import Entry
@@ -51,12 +54,15 @@ class Settings:
 
 
 class Scope:
-    def __init__(self, mistakes: Mistakes) -> None:
+    def __init__(self, mistakes: Mistakes, fence: Path | None = None) -> None:
+        """With a `fence`, nothing outside that folder may be named."""
         self.mistakes = mistakes
+        self.fence = fence
         self.params: dict[str, str] = {}
         self.swept: set[str] = set()
         self.homes: dict[str, str] = {}  # the section that each key belongs in
         self.incomplete = False  # the sweep's file is unreadable, so any name may be a column
+        self._put_in = 0
 
     def fill(
         self, word: Word, given: Mapping[str, str] | None = None, *, remote: bool = False
@@ -72,9 +78,9 @@ class Scope:
             if match[1]:
                 return match[0][1:]
             if given and name in given:
-                return given[name]
+                return self._counted(given[name], word)
             if name in self.params and name not in self.swept:
-                return self.params[name]
+                return self._counted(self.params[name], word)
             if name in self.swept or not remote:
                 missing.append(match)
             return match[0]
@@ -131,10 +137,27 @@ class Scope:
                 found[name] = entry.value
         return found
 
+    def may_read(self, path: str | Path, at: Word) -> bool:
+        if self.fence is None:
+            return True
+        real = Path(os.path.realpath(self.fence / os.path.expanduser(path)))
+        if real.is_relative_to(self.fence) and not real.is_relative_to(self.fence / ".rvce"):
+            return True
+        self.mistakes.add(at, "this leads outside the project's folder, which is not allowed here")
+        return False
+
     def first_time(self, name: str, at: Word, seen: dict[str, Word]) -> bool:
         if name in seen:
             self.mistakes.add(at, f"{quote(name)} is set twice; first on line {seen[name].line}")
         return seen.setdefault(name, at) is at
+
+    def _counted(self, value: str, at: Word) -> str:
+        """Params that use params can grow without end."""
+        self._put_in += len(value)
+        if self._put_in > limits.FRAME_BYTES:
+            self.mistakes.add(at, "with its params put in, the description is too large")
+            self.mistakes.raise_any()
+        return value
 
     def _why_not(self, name: str) -> str:
         if name in self.swept:

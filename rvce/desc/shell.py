@@ -65,6 +65,8 @@ def read_script(lines: list[str], start: int, is_title: Callable[[str, bool], bo
             margins += [_margin(body) for body in lines[at : end + 1] if body.strip()]
             kept += [*lines[at:end], tag]
             at = end + 1
+    if nesting and nesting[-1][-1] in "'\"":
+        warnings.append(Word("a quote in this script is never closed", start))
     return Script(_joined(kept, margins), at, mistakes, warnings)
 
 

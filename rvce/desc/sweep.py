@@ -71,7 +71,7 @@ def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path)
     scope.incomplete, name = True, scope.fill(word)
     if name == "":
         scope.mistakes.add(word, "`from` needs a CSV, TSV, YAML or JSON file")
-    if not name:
+    if not name or not scope.may_read(name, word):
         return Tasks()
     try:
         table, warnings = tables.read(folder / os.path.expanduser(name), name, scope.params)

@@ -68,7 +68,7 @@ def settings(node: Node | None, parsers: Parsers, mistakes: Mistakes, what: str)
             mistakes.add(name, f"{quote(key)} is set twice")
         elif (word := _flat(value)) is None:
             mistakes.add(value, f"{quote(key)} takes a plain value")
-        elif word.text:
+        elif word.text not in ("", "null"):
             before, parsed = len(mistakes), mistakes.parse(word, parsers[key])
             if len(mistakes) == before:
                 found[key] = parsed

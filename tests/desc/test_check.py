@@ -1,6 +1,7 @@
 """`rvce check`, the probe, and the warnings that rest on it."""
 
 import dataclasses
+import json
 import os
 import struct
 
@@ -9,7 +10,10 @@ import pytest
 from rvce.client import checking, probe
 from rvce.core.messages.probe import Machine, Nodes
 from rvce.core.remote import RemoteSettings
-from tests.support import need
+from tests.support import cluster, need
+from tests.support.link import Profile
+from tests.support.rig import HOST, Rig
+from tests.support.slurm import Sandbox
 
 BARE = Machine("far", "Linux", "", "x86_64", 4, 8 << 30, 0, 1 << 30, "3.9.0")
 BARE = dataclasses.replace(BARE, programs=dict.fromkeys(checking.PROGRAMS, False) | {"make": True})
@@ -69,7 +73,7 @@ def test_what_the_far_end_lacks(warn, machine, text, expected):
     ],
 )
 def test_no_false_alarms(warn, machine, text):
-    assert warn(machine, text, ours=elf(62), script=b"#!/bin/sh\necho\r\n", text=b"MZ") == []
+    assert warn(machine, text, ours=elf(62), script=b"#!/bin/sh\necho\r\n", notes=b"MZ") == []
 
 
 def test_files_that_cannot_run_there(warn):
@@ -117,3 +121,28 @@ def test_the_probe_is_remembered_for_checks_offline(box):
     facts = probe.remembered(box.work, RemoteSettings())
     assert facts.round_trip > 0 and facts.rate > 0 and facts.rate_down > 0
     assert probe.remembered(box.work, RemoteSettings(host="another")) is None
+
+
+def test_the_probe_over_ssh_times_the_link():
+    with Rig() as rig:
+        (rig.work / "job.desc").write_text(f"[remote]\nhost = {HOST}\nbackend = builtin\n")
+        assert rig.measure("rvce check --remote").code == 0
+        rig.link.profile = Profile(kbit=256, rtt_ms=200)
+        cost = rig.measure("rvce check --remote --json")
+    found = json.loads(cost.out)["probe"]
+    # The margins are wide because a busy machine blurs the timing.
+    assert 3_200 < found["rate_up"] < 320_000 and 3_200 < found["rate_down"] < 320_000
+    assert found["round_trip"] >= 0.2
+    assert cost.bytes < 250_000
+    assert found["cpus"] == len(os.sched_getaffinity(0))
+
+
+def test_on_slurm_a_job_is_held_against_the_nodes(box):
+    box.describe("[remote]\nbackend = slurm\n[job]\nranks = 8\nmemory = 5G\n")
+    with Sandbox(nodes=2) as slurm, cluster.joined(box, slurm):
+        document = box.json("check", "--remote")
+    nodes = {"count": 2, "all_cpus": 8, "cpus": 4, "memory": 4000 << 20, "gpus": 0}
+    assert (document["probe"]["scheduler"], document["probe"]["nodes"]) == ("slurm", nodes)
+    assert document["warnings"] == [
+        "the job asks for 5.0 GiB of memory, but the largest node of local has 3.9 GiB"
+    ]

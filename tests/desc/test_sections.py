@@ -274,6 +274,7 @@ def test_metrics_and_trace(read):
         ("[sweep]\nn = 1\n[fetch]\na -> ${n}", "differs from task to task"),
         ("[sweep]\nn =", "needs values"),
         ("[sweep]\n" + "".join(f"{n} = 1,2,3,4,5,6,7\n" for n in "abcdef"), "117,649 tasks"),
+        ("[params]\na = " + "x" * 9999 + "\nb = " + "${a}" * 9999, "too large"),
         ("[send]\n../heat", "add `-> heat`"),
         ("[send]\nsrc/../../heat", "outside the folder"),
         ("[send]\nsrc -> ../x", "outside the tree"),
@@ -356,3 +357,26 @@ def test_a_mapping_of_sections_meets_the_same_checks(read, mistakes):
         compose({"params": {"a": "1\n[run]\nx"}})
     with pytest.raises(DescriptionError, match="another title"):
         compose({"run": "x\n[remote]\nhost = y"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[remote]\nhost = elsewhere",
+        "[send]\n../private.csv -> x",
+        "[send]\n../absent -> x",
+        "[send]\n~ -> x",
+        "[send]\nlink.csv",
+        "[send]\n*.csv",
+        "[send]\n../*.csv -> x",
+        "[sweep]\nfrom = ../private.csv",
+        "[sweep]\nfrom = link.csv",
+    ],
+)
+def test_a_confined_description_learns_nothing_of_what_lies_outside(folder, text):
+    (folder.parent / "private.csv").write_text("hush,hush\n")
+    (folder / "link.csv").symlink_to("../private.csv")
+    with pytest.raises(DescriptionError, match=r"not allowed here|may not choose") as caught:
+        load.load_text(text, folder, confined=True)
+    assert len(caught.value.mistakes) == 1 and "hush" not in str(caught.value)
+    assert load.load_text("[send]\n.\ndata/*", folder, confined=True).send

@@ -112,6 +112,12 @@ def test_what_cannot_be_seen_in_a_script_draws_a_warning(read):
     assert second.startswith("job.desc:4: this line has a no-break space")
 
 
+def test_an_open_quote_draws_a_warning_and_hides_no_section(read):
+    description = read("[run]\necho it's done\n[fetch]\nout")
+    assert description.warnings == ("job.desc:1: a quote in this script is never closed",)
+    assert description.job.fetch == (PathRule("out"),)
+
+
 def test_repeated_shell_sections_continue(read):
     job = read("[build]\n  a\n[run]\nb\n[build]\nc\n[step x]\nd\n[step X] cpus=1\ne").job
     assert (job.build, job.steps[0].script, job.steps[0].cpus) == ("a\nc", "d\ne", 1)

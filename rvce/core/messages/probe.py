@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
+
+from rvce.core.errors import ProtocolError
+from rvce.core.wire import frames
+
+if TYPE_CHECKING:
+    from rvce.core.wire.channel import Channel
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,16 @@ class Machine:
 
 @dataclass(frozen=True)
 class Echo:
-    """Answered by an Echo with `wanted` random bytes."""
+    """Followed by `sent` bytes of data, and answered by `wanted` bytes of data and `Done`."""
 
     CODE: ClassVar[int] = 0x0702
+    sent: int = 0
     wanted: int = 0
-    blob: bytes = b""
+
+
+def discard(channel: Channel, size: int) -> None:
+    while size > 0:
+        frame = channel.receive_frame()
+        if frame.command != frames.DATA or not frame.payload:
+            raise ProtocolError("the other end sent less data than it said")
+        size -= len(frame.payload)

@@ -11,8 +11,9 @@ import subprocess
 from pathlib import Path
 
 from rvce.core import limits
-from rvce.core.messages.probe import Echo, Machine, Nodes, Probe
+from rvce.core.messages.probe import Echo, Machine, Nodes, Probe, discard
 from rvce.core.spec import JobSpec
+from rvce.core.wire.channel import Done
 from rvce_server import toolchain
 from rvce_server.context import Context, Handlers
 from rvce_server.runner import login
@@ -106,8 +107,10 @@ def _slurm_nodes(env: dict[str, str]) -> Nodes | None:
     )
 
 
-def _echo(request: Echo, context: Context) -> Echo:
-    return Echo(blob=os.urandom(max(0, min(request.wanted, limits.FRAME_BYTES // 2))))
+def _echo(request: Echo, context: Context) -> Done:
+    discard(context.channel, request.sent)
+    context.channel.send_data(os.urandom(max(0, min(request.wanted, limits.FRAME_BYTES))))
+    return Done()
 
 
 HANDLERS: Handlers = {Probe: _probe, Echo: _echo}
