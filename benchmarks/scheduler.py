@@ -1,0 +1,161 @@
+"""The builtin scheduler's speed: small tasks, starting, control, and a long queue and history.
+
+Times of commands are those of the whole `rvce` process, with `host = local`.
+"""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from rvce.core import journal
+from rvce_server.jobs import Jobs
+from rvce_server.scheduler.daemon import stop_mark
+from rvce_server.store import index
+from rvce_server.store.events import Description, Login, Submission
+from tests.support import wait_until
+from tests.support.box import Box
+
+TASKS, QUEUED, HISTORY = 10_000, 10_000, 100_000
+REMOTE = "[remote]\nhost = local\nbackend = builtin\n"
+Row = tuple[str, str, str]
+
+
+def timed(action: Callable[[], object]) -> float:
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def small_tasks(box: Box) -> Iterator[Row]:
+    script = f"seq {TASKS} | xargs -P2 -n1 bash -c true"
+    alone = timed(lambda: subprocess.run(script, shell=True, check=True, env=box.env))
+    box.rvce("queue", "apply", box.write("queues.yaml", "resources: {cpus: 2}"))
+    box.describe(f"{REMOTE}[job]\narray = 1-{TASKS}\n[run]\ntrue\n")
+    queued = timed(lambda: box.rvce("run"))
+    figure = f"{queued / alone:.1f}x ({queued:.1f} s against {alone:.1f} s)"
+    yield f"{TASKS:,} trivial tasks, against `xargs -P2 bash -c`", figure, "5x"
+
+
+def starting(box: Box) -> Iterator[Row]:
+    """From the server's taking the job to the first command of its script."""
+    box.describe(f"{REMOTE}[run]\necho $EPOCHREALTIME\n")
+
+    def delay() -> float:
+        began = float(box.rvce("run").stdout.replace(",", "."))
+        jobs = Jobs(box.home / ".rvce")
+        return began - jobs.store.open(jobs.store.numbers()[-1]).submission.at
+
+    def cold() -> float:
+        box.rvce("server", "stop")
+        stop_mark(box.home / ".rvce").unlink()  # as if they had left by themselves
+        return delay()
+
+    delay()
+    for name, measure in (("a job starts", delay), ("the same, if the daemons must start", cold)):
+        delays = [measure() * 1000 for _ in range(9)]
+        yield name, f"{statistics.median(delays):.0f} ms (worst {max(delays):.0f})", "100 ms"
+
+
+def control(box: Box, when: str) -> Iterator[Row]:
+    """From typing the command until the job's own process shows the effect."""
+    script = "echo $$ > pid; trap 'touch heard' USR1; while :; do sleep 0.02; done"
+    box.describe(f"{REMOTE}[job]\nhold = yes\nqueue = open\n[run]\n{script}\n")
+    id = box.rvce("run", "--detach").stdout.strip()
+    pid, heard = box.workspace / "pid", box.workspace / "heard"
+
+    def state() -> str:
+        try:
+            return Path(f"/proc/{int(pid.read_text())}/stat").read_text().split()[2]
+        except (OSError, ValueError):
+            return ""
+
+    def act(effect: Callable[[], object], *command: str) -> float:
+        process = box.start(*command, id)
+        seconds = timed(lambda: wait_until(effect))
+        process.communicate()
+        return seconds
+
+    slowest = max(
+        act(state, "job", "release"),
+        act(lambda: state() == "T", "job", "pause"),
+        act(lambda: state() != "T", "job", "unpause"),
+        act(heard.exists, "job", "signal", "--signal", "USR1"),
+        act(lambda: not state(), "cancel"),
+    )
+    heard.unlink()
+    pid.unlink()
+    yield (
+        f"the slowest of release, pause, unpause, signal and cancel, {when}",
+        f"{slowest:.2f} s",
+        "1 s",
+    )
+
+
+def copy_job(home: Path, number: int, copies: range) -> None:
+    """Real folders and index rows, written directly since submitting this many takes too long."""
+    jobs = Jobs(home)
+    job = jobs.store.open(number)
+    events = {path.name: path.read_bytes() for path in (job.folder / "events").iterdir()}
+    rest = (Description(job.description()), Login({"PATH": os.defpath}))
+    tail, row = b"".join(map(journal.encode, rest)), index.row_of(job)
+    head = journal.HEADER
+    for copy in copies:
+        folder = f"{home}/jobs/{copy}"
+        os.makedirs(f"{folder}/events")
+        first: Submission = replace(job.first, token=f"copy-{copy}")
+        files = {f"{folder}/events/{name}": data for name, data in events.items()}
+        files[f"{folder}/round-1"] = head + journal.encode(first) + tail
+        files[f"{home}/tokens/copy-{copy}"] = b"%d" % copy
+        files |= {} if job.final else {f"{home}/active/{copy}": b""}
+        for path, data in files.items():
+            with open(path, "wb") as file:
+                file.write(data)
+        segment = f"{copy // index.JOBS_A_FILE}.{job.first.by.host}"
+        journal.append(home / "index" / segment, replace(row, job=copy), flush=False)
+    (home / "last-job").write_text(str(copies[-1]))
+
+
+def crowded(box: Box) -> Iterator[Row]:
+    home = box.home / ".rvce"
+    box.rvce("queue", "apply", box.write("queues.yaml", "queues: {closed: {}, open: {}}"))
+    yield from control(box, "on an idle machine")
+    box.describe(f"{REMOTE}[run]\ntrue\n")
+    box.rvce("run")
+    box.rvce("queue", "stop", "closed")
+    box.rvce("run", "--detach")
+    box.rvce("server", "stop")
+    copy_job(home, 2, range(4, 4 + HISTORY))
+    copy_job(home, 3, range(4 + HISTORY, 3 + HISTORY + QUEUED))
+    box.rvce("server", "start")
+    wait_until(lambda: box.json("server", "status")["waiting"] == QUEUED)
+    when = f"with {QUEUED:,} queued and {HISTORY:,} in the history"
+    for command in (
+        ("status",),
+        ("status", "--json"),
+        ("status", "5000"),
+        ("status", "--state", "failed"),
+    ):
+        seconds = statistics.median(timed(lambda c=command: box.rvce(*c)) for _ in range(3))
+        yield f"`{' '.join(command)}` {when}", f"{seconds:.2f} s", "1 s"
+    yield from control(box, when)
+
+
+def main() -> None:
+    print("| Measure | Figure | Target |\n|---|---|---|")
+    for part in (small_tasks, starting, crowded):
+        box = Box()
+        try:
+            for row in part(box):
+                print(f"| {' | '.join(row)} |", flush=True)
+        finally:
+            box.close()
+
+
+if __name__ == "__main__":
+    main()
