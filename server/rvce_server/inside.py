@@ -73,7 +73,7 @@ def _size(text: str) -> int:
     found = re.fullmatch(r"(\d*\.?\d+) ?([kmgt])i?b?", text.lower())
     if not found:
         raise argparse.ArgumentTypeError("write a size like 512M or 1.5G")
-    return round(float(found[1]) * 1024 ** " kmgt".index(found[2]))
+    return round(float(found[1]) * (1 << 10 * " kmgt".index(found[2])))
 
 
 def _duration(text: str) -> float:

@@ -113,7 +113,7 @@ class Statuses:
         """Step 0 is the runner. A step that the job never came to ends with it."""
         state, reason = self._shown(task)
         code = task.outcome.exit_code if task.outcome and state.final else None
-        began = task.start and task.start.at
+        began = task.start.at if task.start else None
         steps = {0: StepStatus(f"{task.id}.0", "runner", state, code, reason, began, task.ended)}
         idle = State.CANCELLED if state.final else State.QUEUED
         for step in plan.declared(self._job.spec):

@@ -32,11 +32,12 @@ Logs = Callable[[], Iterator[Log]]
 
 
 def build_log(job: Job) -> Log:
+    round = job.round
+
     def length() -> int | None:
         building = job.counts[State.CREATED] or job.counts[State.BUILDING]
         return None if job.round == round and building else 0
 
-    round = job.round
     return Log(job.build_folder(), length)
 
 
@@ -54,6 +55,9 @@ def attempt_logs(job: Job, task: Task, first: int, step: int | None = None) -> I
 
 
 class Tail:
+    reader: LogReader
+    _short_since: float
+
     def __init__(self, logs: Logs, cursor: Cursor) -> None:
         known = bool(cursor.log) and any(log.folder.name == cursor.log for log in logs())
         self._logs = itertools.dropwhile(

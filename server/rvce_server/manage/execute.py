@@ -65,13 +65,14 @@ def _take_input(step: commands.Added, channel: Channel) -> None:
 def _unqueued(main: Jobs, request: Execute) -> tuple[Jobs, str]:
     jobs = Jobs(main.store.home / "unqueued")
     jobs.backends["unqueued"] = _Unqueued("unqueued", jobs.store)
-    if not jobs.store.find(request.token):
+    token = f"job-{request.token}"
+    if not jobs.store.find(token):
         main.audit("exec", "unqueued", commands.words(request.command), actor=request.actor)
         for old in jobs.store.each(jobs.store.numbers()[-50:]):
             if old.final and old.first.at < time.time() - _KEEP_FOR:
                 jobs.store.discard(old.number)
     spec = JobSpec(backend="unqueued", workspace=str(workspace.resolve(request.dir)), alloc=True)
-    id = jobs.submit(spec, request.token, actor=request.actor)
+    id = jobs.submit(spec, token, actor=request.actor)
     try:
         jobs.open(id)
     except NotFoundError:

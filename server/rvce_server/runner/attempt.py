@@ -94,7 +94,7 @@ class _Attempt:
             return self._run_steps(env)
         from rvce_server.tracing.recorder import record
 
-        with record(job.spec.trace, self._folder / "trace") as tracing:
+        with record(job.spec, self._folder / "trace") as tracing:
             return self._run_steps(env | tracing)
 
     def finish(self, outcome: Outcome) -> Outcome:

@@ -80,7 +80,7 @@ class Steps:
                 live.child.cpu_seconds, live.child.peak_memory = usage
             if live.console:
                 live.console.close()
-        self.announce(step, outcome, live and live.child)
+        self.announce(step, outcome, live.child if live else None)
 
     def announce(
         self, step: Step, outcome: Outcome | None = None, child: Child | None = None

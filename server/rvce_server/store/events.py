@@ -63,7 +63,11 @@ class Outcome:
 @dataclass(frozen=True)
 class Event:
     KIND: ClassVar[str]
-    at: float = field(default_factory=lambda: round(time.time(), 3))
+    at: float = 0  # now, unless it is given
+
+    def __post_init__(self) -> None:
+        if not self.at:
+            object.__setattr__(self, "at", round(time.time(), 6))
 
 
 @dataclass(frozen=True)

@@ -199,7 +199,9 @@ class Job(Ledger):
                 data = data[: data.rfind(b"\n") + 1]  # the rest may still be being written
                 offsets[name] = offsets.get(name, 0) + len(data)
                 if data and self.only is not None:
-                    data = b"".join(filter(self._concerns_me, data.splitlines(keepends=True)))
+                    data = b"".join(
+                        [line for line in data.splitlines(True) if self._concerns_me(line)]
+                    )
                 if data:
                     segments.append(journal.decode(data, events.EVENTS, f"job {self.id}"))
         return list(heapq.merge(*segments, key=lambda event: event.at))

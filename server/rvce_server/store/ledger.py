@@ -136,7 +136,7 @@ class Ledger:
         running = event.state is State.RUNNING
         task.steps[event.step] = StepStatus(
             *(f"{task.id}.{event.step}", event.name, event.state, event.exit_code, event.reason),
-            started=event.at if running else known and known.started,
+            started=event.at if running else (known.started if known else None),
             ended=event.at if event.state.final else None,
             cpu_seconds=event.cpu_seconds,
             peak_memory=event.peak_memory,
