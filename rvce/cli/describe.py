@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rvce.client.inspection import Inspection
     from rvce.client.probe import Facts
 
-_File = Annotated[Path, typer.Argument(metavar="[FILE]", help="The description.")]
+_File = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
 
 
 def register(app: typer.Typer) -> None:

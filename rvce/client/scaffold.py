@@ -14,7 +14,9 @@ from rvce.desc import compose, decode, load
 def write_description(path: Path, host: str = "local") -> Survey:
     """Returns what the folder was found to hold."""
     folder = path.absolute().parent
-    load.remote_for_host(host, folder)
+    if not folder.is_dir():
+        raise UsageError(f"there is no folder {path.parent} to describe")
+    load.remote_for_host(host, folder)  # refuses what is no host
     found = survey(folder)
     text = _text(found, host, _git_patterns(folder))
     try:

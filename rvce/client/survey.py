@@ -21,7 +21,7 @@ _MOST_FILES = 200
 
 @dataclass(frozen=True)
 class Survey:
-    kind: str = "plain"  # "make", "CMake", "Python", "Slurm" or "PBS"
+    kind: str = "plain"  # "make", "CMake", "C", "Fortran", "Python", "Slurm" or "PBS"
     build: tuple[str, ...] = ()
     run: str | None = None
     products: tuple[str, ...] = ()  # gitignore patterns for what the build makes
@@ -33,7 +33,7 @@ class Survey:
 
 def survey(folder: Path) -> Survey:
     sources = {name: _text(folder / name) for name in _source_names(folder)}
-    found = _cmake(folder) or _make(folder, sources) or Survey()
+    found = _cmake(folder) or _make(folder, sources) or _one_source(sources) or Survey()
     found = _batch(sources, found) or (found if found.run else _python(folder, sources, found))
     quoted = " ".join(re.findall(r"""["' ](?:\./)?(\w+)["'/]""", "\n".join(sources.values())))
     results = [name for name in _RESULTS if (folder / name).is_dir()]
@@ -132,6 +132,20 @@ def _make_rules(text: str) -> dict[str, tuple[list[str], str]]:
                 old = rules.get(name, ([], ""))
                 rules[name] = [*old[0], *needs.split()], old[1] + recipe.strip()
     return rules
+
+
+def _one_source(sources: dict[str, str]) -> Survey | None:
+    names = [name for name in sources if name.lower().endswith((".c", ".f", ".f90"))]
+    if len(names) != 1 or not re.search(r"(?im)\bmain\s*\(|^\s*program\s", sources[names[0]]):
+        return None
+    name, text, program = names[0], sources[names[0]], Path(names[0]).stem
+    if "pvm3.h" in text or not re.fullmatch(r"[\w./+-]+", name):
+        return None
+    mpi, in_c = bool(re.search(r"(?i)\bmpi_init\b", text)), name.endswith(".c")
+    compiler = f"${'MPI' * mpi}{'CC' if in_c else 'FC'}"
+    build = f"{compiler} -O2 -o {program} {name}{' -lm' * in_c}"
+    kind = "C" if in_c else "Fortran"
+    return Survey(kind, (build,), _start(f"./{program}", mpi), (f"/{program}",), mpi=mpi)
 
 
 def _batch(sources: dict[str, str], built: Survey) -> Survey | None:

@@ -25,6 +25,7 @@ PROJECTS = {
         "src/main.c": MAIN_C,
         "build/CMakeCache.txt": "CMAKE_HOME_DIRECTORY:INTERNAL=/elsewhere",
     },
+    "cc": {"heat.c": MAIN_C},
     "python3": {"my study.py": MAIN_PY, "lib.py": "ANSWER = '42'", "requirements.txt": ""},
     "bash": {
         "job.sbatch": '#!/bin/bash\n#SBATCH -t 5\ncd "${SLURM_SUBMIT_DIR:?}"\n'
@@ -74,6 +75,7 @@ def test_the_patterns_of_gitignore_keep_their_meaning(folder):
         ({"src/tool/__main__.py": "", "setup.py": ""}, "PYTHONPATH=src python3 -m tool"),
         ({"a.py": "from mpi4py import MPI"}, "$RVCE_LAUNCH python3 a.py"),
         ({"go.pbs": "#!/bin/sh\n#PBS -N a\n"}, "/bin/sh go.pbs"),
+        ({"pi.f90": "program pi\ncall MPI_Init(e)\n"}, "$RVCE_LAUNCH ./pi"),
         ({}, None),
     ],
 )
