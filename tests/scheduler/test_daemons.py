@@ -16,6 +16,8 @@ from rvce.core import journal
 from rvce.core.errors import FormatError
 from rvce_server.scheduler.daemon import Daemon
 from rvce_server.scheduler.protocol import Ask, Line, View
+from rvce_server.store.events import Controlled
+from rvce_server.store.store import Store
 from tests.support import kill_marked, need, skip, wait_until
 
 
@@ -75,6 +77,13 @@ def test_after_everything_is_killed_a_status_starts_the_queue_again(site):
     kill_marked(site.box.mark)
     site.until("1", "failed", "lost")
     site.until("2", "success")
+
+
+def test_a_release_that_the_launcher_was_never_told_of_is_found(site):
+    site.submit("hold = yes", "echo ran > mark")
+    wait_until(lambda: site.json("server", "status")["waiting"])
+    Store(site.box.home / ".rvce").open(1).control(Controlled(verb="release", token="cut-short"))
+    wait_until(lambda: site.lines("mark"))
 
 
 def test_stopping_the_server_spares_running_jobs_and_keeps_waiting_ones(site):

@@ -123,10 +123,10 @@ class Builtin(Backend):
 
         return others.statuses(self.store.home)
 
-    def control_foreign(self, id: str, request: Controlled) -> None:
+    def control_foreign(self, id: str, request: Controlled) -> str:
         from rvce_server.sharing import others
 
-        others.control(self.store.home, id, request)
+        return others.control(self.store.home, id, request)
 
     def _tell(self, job: Job) -> None:
         mailbox.post(job)

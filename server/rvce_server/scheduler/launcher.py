@@ -7,12 +7,13 @@ it connects it declares all that it has, and it starts a private scheduler that 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import selectors
 import signal
 import time
 
-from rvce.core.errors import RvceError
+from rvce.core.errors import BackendError, RvceError
 from rvce_server import audit
 from rvce_server.context import rvce_home
 from rvce_server.scheduler import daemon, mailbox
@@ -23,7 +24,7 @@ from rvce_server.scheduler.worker import Worker
 from rvce_server.store.store import Store
 
 _TICK = 0.5
-_TICKS_A_MEASUREMENT = 20
+_TICKS_A_PATROL = 10
 _RETIRE_AFTER = 5.0
 _LEAVE_AFTER = 60.0
 
@@ -66,8 +67,8 @@ class Launcher:
         self._ticks += 1
         roster.stale.update(mailbox.collect(self._home))
         roster.look_around()
-        if self._ticks % _TICKS_A_MEASUREMENT == 0:
-            roster.measure_disks()
+        if self._ticks % _TICKS_A_PATROL == 0:
+            roster.patrol()
         self._keep_connected()
         self._write_audit()
         while len(self._idle) > 1 and time.monotonic() - self._idle[0].free_since > _RETIRE_AFTER:
@@ -160,12 +161,19 @@ class Launcher:
                 for hold in message.holds:
                     self._roster.hold(hold)
             elif isinstance(message, Order):
-                from rvce_server.sharing import orders
-
-                line.send(orders.obey(message, self._home))
+                line.send(self._obey(message))
             else:
                 print(f"{time.ctime()}: the scheduler says: {message.text}", flush=True)
         return None
+
+    def _obey(self, order: Order) -> Answer:
+        importlib.invalidate_caches()
+        try:
+            from rvce_server.sharing import orders
+        except ImportError:
+            text = "its owner has not used rvce since this machine was shared"
+            return Answer(text, BackendError.kind, order.ticket)
+        return orders.obey(order, self._home)
 
     def _disconnect(self) -> None:
         if self._scheduler:

@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from rvce.core import journal, limits
+from rvce.core import journal
 from rvce.core.errors import BackendError, error_of_kind
 from rvce.core.queues import QueueConfig
 from rvce_server.scheduler.model import Grant, Hold, Request, Start
 
 R = TypeVar("R", bound=journal.Record)
 
+LONGEST_MESSAGE = 256 << 20  # a launcher's first report lists every task that waits
 _PATIENCE = 30.0
 
 
@@ -141,7 +142,7 @@ class Line:
             data = self.socket.recv(1 << 16)
         except OSError:
             data = b""
-        if not data or len(self._received) > limits.FRAME_BYTES:
+        if not data or len(self._received) > LONGEST_MESSAGE:
             raise EOFError
         self._received += data
         if b"\n" not in data:

@@ -45,7 +45,8 @@ def impossible(ledger: Ledger, request: Request, amounts: Amounts) -> str:
 
 
 def too_early(request: Request) -> str:
-    return time.strftime("waits until %Y-%m-%d %H:%M:%S UTC", time.gmtime(request.not_before))
+    when = time.gmtime(min(request.not_before, 2**37))  # a doubled delay can outgrow the calendar
+    return time.strftime("waits until %Y-%m-%d %H:%M:%S UTC", when)
 
 
 def failing(request: Request, count: int, outcome: str) -> str:

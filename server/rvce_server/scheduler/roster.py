@@ -31,6 +31,7 @@ from rvce_server.store.store import Store
 
 ACTOR = "scheduler"
 _FALSE_STARTS = 3
+_JOBS_A_PATROL = 500
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Roster:
         self._building: set[int] = set()
         self._dependency: dict[int, str] = {}  # why each waits for another
         self._dependents: dict[int, set[int]] = {}
+        self._versions: dict[int, object] = {}  # as last read
+        self._unvisited: list[int] = []
         self._false_starts: Counter[Work] = Counter()
         self._running: list[Grant] = []
         self._ended: dict[Id, str] = {}
@@ -109,9 +112,9 @@ class Roster:
         if job := self.jobs.get(work.job):
             with self._guard(work.job):
                 job.refresh()
-                if work.attempt:
+                if work in self._granted[work.job].values():
                     self._settle(job, work, suspect=died)
-                elif not (job.builder or job.final) and self._gives_up(work):
+                elif not (work.attempt or job.builder or job.final) and self._gives_up(work):
                     self._control(job, "cancel", "its build could not be started")
 
     def look_around(self) -> None:
@@ -122,8 +125,19 @@ class Roster:
         for number in self._dependents.keys() - self.jobs.keys():
             self._wake_dependents(number)
 
-    def measure_disks(self) -> None:
-        self.stale.update(number for number, job in self.jobs.items() if job.spec.resources.disk)
+    def patrol(self) -> None:
+        """Measure disks again, and find the changes of an agent that died before it could tell."""
+        active = set(self.store.active())
+        self._versions = {n: seen for n, seen in self._versions.items() if n in active}
+        self.stale.update(active - self._versions.keys())
+        self._unvisited = self._unvisited or list(self.jobs)
+        for number in self._unvisited[-_JOBS_A_PATROL:]:
+            if job := self.jobs.get(number):
+                with self._guard(number):
+                    job.refresh()
+                if job.spec.resources.disk or _version(job) != self._versions.get(number):
+                    self.stale.add(number)
+        del self._unvisited[-_JOBS_A_PATROL:]
 
     @contextlib.contextmanager
     def _guard(self, number: int) -> Iterator[None]:
@@ -134,12 +148,14 @@ class Roster:
             if not isinstance(error, NotFoundError):
                 print(f"{time.ctime()}: job {number}: {error}", flush=True)
             self._forget(number)
+            self._versions.pop(number, None)  # the next patrol tries again
 
     def _read(self, number: int) -> None:
         if job := self.jobs.get(number):
             job.refresh()
         else:
             job = self.store.open(number)
+        self._versions[number] = _version(job)
         mine = job.submission.by.is_here and job.spec.backend in (None, "builtin")
         if not self._granted.get(number) and (job.final or not mine):
             return self._forget(number)
@@ -246,6 +262,11 @@ class Roster:
         except (RvceError, OSError):
             rows = index.latest(index.thousand(self.store.home, id.job // index.JOBS_A_FILE))
             return rows[id.job].state if id.job in rows else None
+
+
+def _version(job: Job) -> object:
+    """It changes with each request, rerun and build, but not as tasks run."""
+    return len(job.tokens), job.build is None, job.final
 
 
 def _outcome(task: Task) -> str:

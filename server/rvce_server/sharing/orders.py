@@ -35,9 +35,8 @@ def obey(order: Order, home: Path) -> Answer:
         job = jobs.open(order.id)
         if job.spec.backend != "builtin" or not job.submission.by.is_here:
             raise NotAllowedError(f"job {order.id} is not in this machine's queue")
-        control.apply(jobs, order.id, request)
+        return Answer(control.apply(jobs, order.id, request).text, ticket=order.ticket)
     except RvceError as error:
         return Answer(str(error), error.kind, order.ticket)
     except OSError as error:
         return Answer(f"its owner's files: {error.strerror}", RvceError.kind, order.ticket)
-    return Answer(ticket=order.ticket)

@@ -55,8 +55,8 @@ def _status(id: str, running: list[Grant], waiting: list[Request], view: View) -
     return replace(status, counts=tally) if is_array else status
 
 
-def control(home: Path, id: str, request: Controlled) -> None:
+def control(home: Path, id: str, request: Controlled) -> str:
     """Have the job's own launcher act, if the scheduler finds that the caller is an admin."""
     if not (daemon.shared_socket() and (line := daemon.connect(home))):
         raise NotFoundError(f"there is no job {id}: no shared scheduler runs on this machine")
-    line.call(Order(id, records.dumps(request).decode()), Answer)
+    return line.call(Order(id, records.dumps(request).decode()), Answer).text

@@ -20,13 +20,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rvce.core import journal, limits
+from rvce.core import journal
 from rvce.core.errors import NotAllowedError, NotFoundError, ProtocolError
 from rvce_server import audit
 from rvce_server.context import rvce_home
 from rvce_server.scheduler import daemon, ledger, model
 from rvce_server.scheduler.daemon import Daemon
-from rvce_server.scheduler.protocol import Answer, Ask, Change, Hello, Order, Report, View
+from rvce_server.scheduler.protocol import (
+    LONGEST_MESSAGE,
+    Answer,
+    Ask,
+    Change,
+    Hello,
+    Order,
+    Report,
+    View,
+)
 from rvce_server.scheduler.scheduler import Peer, Service
 
 _AWAY_FOR = 15.0  # how long a launcher that has gone is waited for, with its grants standing
@@ -103,7 +112,7 @@ class SharedService(Service):
     def answer(self, peer: Peer, message: Any) -> None:
         if isinstance(message, Hello) and not peer.prefix:
             self._greet(peer, message.home)
-        elif isinstance(message, Hello) or not peer.prefix or len(peer.unsent) > limits.FRAME_BYTES:
+        elif isinstance(message, Hello) or not peer.prefix or len(peer.unsent) > LONGEST_MESSAGE:
             raise ProtocolError("the scheduler was sent a message out of turn")
         elif isinstance(message, Report):
             self._take_report(peer, message)
