@@ -39,7 +39,7 @@ def upload(channel: Channel) -> None:
 
 def rows(rig: Rig) -> Iterator[tuple[str, str, str]]:
     _, installing = measure(rig, borrow)
-    connect.disconnect(REMOTE)
+    connect.disconnect(HOST)
     rig.link.profile = PROFILES["satellite"]
     seconds, cold = measure(rig, borrow)
     yield "the agent, once for each version", f"{installing - cold:,} B", "80,000 B"

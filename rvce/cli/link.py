@@ -25,6 +25,6 @@ def disconnect(
     ] = False,
 ) -> None:
     """Close the kept connection. Jobs carry on, and the next command logs in again."""
-    remote = None if everywhere else project.choose_remote(Path.cwd(), file, host)
-    hosts = connect.disconnect(remote)
+    chosen = None if everywhere else host or project.choose_remote(Path.cwd(), file).host
+    hosts = connect.disconnect(chosen)
     say(f"disconnected from {', '.join(hosts)}" if hosts else "no connection was open")

@@ -13,7 +13,7 @@ import importlib.util
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rvce.core import durable
@@ -26,18 +26,10 @@ _RECIPE = ("minify.py", "packing.py", "installer.py", "scripts.py")
 
 
 class Bundle:
-    """The sources as they were when it was made."""
+    """The far end's sources, by relative path, under their digest."""
 
-    def __init__(self) -> None:
-        server = importlib.util.find_spec("rvce_server")
-        assert server and server.origin
-        self._sources = {"rvce/__init__.py": b""}
-        self._sources.update(_read(_HERE.parent / "core", "rvce/core"))
-        self._sources.update(_read(Path(server.origin).parent, "rvce_server"))
-        digest = hashlib.sha256(b"".join((_HERE / name).read_bytes() for name in _RECIPE))
-        for path, content in sorted(self._sources.items()):
-            digest.update(b"%s\0%s\0" % (path.encode(), content))
-        self.name = digest.hexdigest()[:16]
+    def __init__(self, name: str, sources: Mapping[str, bytes]) -> None:
+        self.name, self.sources = name, sources
         self._kept = _HERE / "__pycache__" / f"agent-{self.name}.json"
         self._archives: dict[str, bytes] = {}
         self._packing = threading.Lock()
@@ -63,7 +55,7 @@ class Bundle:
     def _pack(self) -> dict[str, bytes]:
         from rvce.link import packing
 
-        archives = packing.pack(self._sources)
+        archives = packing.pack(self.sources)
         with contextlib.suppress(OSError):  # a read-only installation packs each time
             for old in self._kept.parent.glob("agent-*.json"):
                 old.unlink(missing_ok=True)
@@ -75,7 +67,16 @@ class Bundle:
 
 @functools.cache
 def current() -> Bundle:
-    return Bundle()
+    """As the sources were when first asked for, so that an upgrade cannot split a command."""
+    server = importlib.util.find_spec("rvce_server")
+    assert server and server.origin
+    sources = {"rvce/__init__.py": b""}
+    sources.update(_read(_HERE.parent / "core", "rvce/core"))
+    sources.update(_read(Path(server.origin).parent, "rvce_server"))
+    digest = hashlib.sha256(b"".join((_HERE / name).read_bytes() for name in _RECIPE))
+    for path, content in sorted(sources.items()):
+        digest.update(b"%s\0%s\0" % (path.encode(), content))
+    return Bundle(digest.hexdigest()[:16], sources)
 
 
 def part_message(name: str) -> InstallPart:

@@ -32,13 +32,13 @@ def open_agent(
     return _open_directly(settings, user, progressed)
 
 
-def disconnect(settings: RemoteSettings | None) -> list[str]:
-    """Close this remote's kept connection, or every one. Returns the hosts that had one."""
+def disconnect(host: str | None) -> list[str]:
+    """Close this host's kept connection, or every one. Returns the hosts that had one."""
     if not _CAN_KEEP:
         return []
     from rvce.link.keeper import client
 
-    return client.disconnect(settings)
+    return client.disconnect(host)
 
 
 def _open_directly(settings: RemoteSettings, user: User, progressed: Callable[[], None]) -> Stream:

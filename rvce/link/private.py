@@ -9,7 +9,7 @@ import stat
 import sys
 from pathlib import Path
 
-_LONGEST_BASE = 52  # a socket's whole path must fit in 104 bytes
+_LONGEST_BASE = 50  # a socket's whole path must fit in 104 bytes
 
 
 def folder() -> Path:

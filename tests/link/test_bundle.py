@@ -96,7 +96,7 @@ def test_shortening_names_changes_no_instruction_in_the_whole_agent(monkeypatch)
 
     def compiled():
         files = {}
-        for archive in packing.pack(bundle.current()._sources).values():
+        for archive in packing.pack(bundle.current().sources).values():
             files |= files_in(archive)
         codes = {
             name: compile(text, name, "exec")

@@ -15,6 +15,7 @@ import time
 
 from rvce.core import durable
 from rvce.core.errors import LinkError, RvceError
+from rvce.link.bundle import Bundle
 from rvce.link.keeper import messages
 from rvce.link.keeper.messages import Control
 from rvce.link.keeper.pool import Agent, Pool
@@ -37,6 +38,13 @@ class _Borrower:
         answer: messages.Answer | None = self._control.receive(messages.Answer)
         return answer.text if answer else None
 
+    def bundle(self, name: str) -> Bundle:
+        self._control.send(messages.WhichAgent())
+        sources: messages.Sources | None = self._control.receive(messages.Sources)
+        if sources is None:
+            raise LinkError("the command has gone")
+        return Bundle(name, sources.files)
+
     def progressed(self) -> None:
         self._control.send(messages.Progress())
 
@@ -53,6 +61,7 @@ class Keeper:
 
     def run(self) -> None:
         path = self._listener.getsockname()
+        mine = os.stat(path)
         threading.Thread(target=self._accept, daemon=True).start()
         try:
             with self._changed:
@@ -61,7 +70,8 @@ class Keeper:
                     self._changed.wait(60 if self._commands else min(60, self._time_left))
         finally:
             with contextlib.suppress(OSError):
-                os.unlink(path)
+                if os.path.samestat(mine, os.stat(path)):  # else a cleaner took it, and it is new
+                    os.unlink(path)
             self._pool.close()
 
     @property
@@ -102,7 +112,9 @@ class Keeper:
             os.chdir("/")  # or the project's disk could not be unmounted
         borrower = _Borrower(control)
         try:
-            agent = self._pool.lend(request, borrower, borrower.progressed, data)
+            known = self._pool.bundle
+            bundle = known if known.name == request.agent else borrower.bundle(request.agent)
+            agent = self._pool.lend(request, bundle, borrower, borrower.progressed, data)
         except Exception as error:
             failure = _as_failure(error)
             control.send(messages.Refused(failure.kind, str(failure)))

@@ -42,11 +42,10 @@ def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None])
     raise ChildProcessError("its process keeps ending")
 
 
-def disconnect(settings: RemoteSettings | None) -> list[str]:
-    """End this remote's keeper, or all of them. Returns the hosts that were connected."""
-    everyone = private.folder().glob(f"{_owner()}-*")
+def disconnect(host: str | None) -> list[str]:
+    """End this host's keepers, or every host's. Returns the hosts that were connected."""
     hosts = []
-    for path in [_socket_path(settings)] if settings else sorted(everyone):
+    for path in sorted(private.folder().glob(f"{_prefix(host)}*")):
         if end := _reach(path):
             with end, contextlib.suppress(OSError):
                 end.settimeout(20)
@@ -61,7 +60,9 @@ def disconnect(settings: RemoteSettings | None) -> list[str]:
 def _await_agent(control: Control, user: User, progressed: Callable[[], None]) -> bool:
     expected = (messages.Notice, messages.Question, messages.Progress, messages.Refused)
     while True:
-        match control.receive(messages.Ready, *expected):
+        match control.receive(messages.Ready, messages.WhichAgent, *expected):
+            case messages.WhichAgent():
+                control.send(messages.Sources(dict(bundle.current().sources)))
             case messages.Notice(text):
                 user.tell(text)
             case messages.Question(prompt, secret):
@@ -109,12 +110,13 @@ def _socket_path(settings: RemoteSettings) -> Path:
     """Named by all that decides where a connection leads and which code keeps it."""
     # A command prefix may name a program, or a project, relative to this folder.
     command = settings.transport == "command" and (settings.command, os.getcwd())
-    key = (settings.host, settings.transport, command, settings.python, rvce.__version__, __file__)
-    return private.folder() / f"{_owner()}-{_digest(key)[:16]}"
+    key = (settings.transport, command, settings.python, rvce.__version__, __file__)
+    return private.folder() / f"{_prefix(settings.host)}{_digest(key)[:8]}"
 
 
-def _owner() -> str:
-    return _digest(os.path.expanduser("~"))[:8]
+def _prefix(host: str | None) -> str:
+    home = _digest(os.path.expanduser("~"))[:8]
+    return f"{home}-{_digest(host)[:12] if host else ''}"
 
 
 def _digest(value: object) -> str:

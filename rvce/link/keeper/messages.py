@@ -17,11 +17,21 @@ from rvce.core.remote import RemoteSettings
 
 @dataclass(frozen=True)
 class Borrow:
-    """Answered by any number of `Notice`, `Question` and `Progress`, then `Ready` or `Refused`."""
+    """Answered, after any questions and news, by `Ready` or `Refused`."""
 
     settings: RemoteSettings
     agent: str
     environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class WhichAgent:
+    """The keeper does not know this version. The files on disk may be of yet another."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    files: dict[str, bytes]
 
 
 @dataclass(frozen=True)

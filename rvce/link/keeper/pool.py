@@ -64,13 +64,14 @@ class Line:
         self.connection = connection
         self.agents: set[Agent] = set()
         self.retired = False
+        self._closing = threading.Lock()  # taken once, for good
 
     def retire(self) -> None:
         self.retired = True
         self.close_if_done()
 
     def close_if_done(self) -> None:
-        if self.retired and not self.agents:
+        if self.retired and not self.agents and self._closing.acquire(blocking=False):
             self.connection.close()
 
     def drop(self) -> None:
@@ -98,7 +99,7 @@ class Pool:
         self._spares: list[Agent] = []
         self._lines: list[Line] = []
         self._switchboard = _Switchboard()
-        self._bundle = Bundle()
+        self.bundle = Bundle("", {})  # the last borrower's
         self._ssh_config = config.user_config()
         self._host: config.Host | None = None
 
@@ -107,11 +108,16 @@ class Pool:
         return self._line is not None
 
     def lend(
-        self, request: Borrow, user: User, progressed: Callable[[], None], borrower: socket.socket
+        self,
+        request: Borrow,
+        bundle: Bundle,
+        user: User,
+        progressed: Callable[[], None],
+        borrower: socket.socket,
     ) -> Agent:
         with self._starting:
             self._catch_up(request)
-            self._switchboard.user = user
+            self.bundle, self._switchboard.user = bundle, user
             try:
                 agent = self._take_spare() or self._start(request.settings, progressed)
             finally:
@@ -141,13 +147,11 @@ class Pool:
         return next((line for line in self._lines if not line.retired), None)
 
     def _catch_up(self, request: Borrow) -> None:
-        """Follow what has changed since the last command: its ssh-agent, rvce, or the alias."""
+        """Follow what has changed since the last command: its ssh-agent, or the alias."""
         if os.environ != request.environment:
             for name in os.environ.keys() - request.environment.keys():
                 del os.environ[name]
             os.environ.update(request.environment)
-        if request.agent != self._bundle.name:
-            self._bundle = Bundle()
         if (text := config.user_config()) != self._ssh_config:
             if self._host and self._line and self._host != config.resolve(request.settings.host):
                 self._line.retire()
@@ -156,7 +160,7 @@ class Pool:
     def _take_spare(self) -> Agent | None:
         while self._spares:
             agent = self._spares.pop()
-            if not (agent.ended or agent.line.retired) and agent.version == self._bundle.name:
+            if not (agent.ended or agent.line.retired) and agent.version == self.bundle.name:
                 return agent
             agent.end()
         return None
@@ -166,7 +170,7 @@ class Pool:
             with contextlib.suppress(LinkError):  # it has died, or has all the sessions it may
                 return self._start_on(line, settings, progressed)
         self._host = config.resolve(settings.host) if transports.is_ssh(settings) else None
-        self._bundle.pack_ahead()
+        self.bundle.pack_ahead()
         line = Line(transports.connect(settings, self._switchboard, self._host))
         self._lines = [line, *(old for old in self._lines if old.agents)]
         return self._start_on(line, settings, progressed)
@@ -175,11 +179,11 @@ class Pool:
         self, line: Line, settings: RemoteSettings, progressed: Callable[[], None]
     ) -> Agent:
         try:
-            pipe = bootstrap.start_agent(line.connection, settings, self._bundle, progressed)
+            pipe = bootstrap.start_agent(line.connection, settings, self.bundle, progressed)
         except LinkError:
             line.retire()
             raise
-        return Agent(pipe, line, self._bundle.name)
+        return Agent(pipe, line, self.bundle.name)
 
     def _ready_spare(self, settings: RemoteSettings) -> None:
         with self._starting, contextlib.suppress(RvceError, OSError):
