@@ -150,6 +150,7 @@ def main() -> None:
     print("| Measure | Figure | Target |\n|---|---|---|")
     for part in (small_tasks, starting, crowded):
         box = Box()
+        box.describe(REMOTE)
         try:
             for row in part(box):
                 print(f"| {' | '.join(row)} |", flush=True)

@@ -45,7 +45,9 @@ class Builtin(Backend):
         if terms.role == "viewer":
             raise NotAllowedError(f"you may only view the queue that {terms.shared_by} shares here")
         if spec.rehearsal:
-            spec = admission.rehearsal(spec, terms.config.resources, notice)
+            from rvce_server.scheduler import rehearsal
+
+            spec = rehearsal.cut_down(spec, terms.config.resources, notice)
         workspace = Path(spec.workspace or self.store.home)
         existing = next(folder for folder in (workspace, *workspace.parents) if folder.exists())
         return admission.admit(spec, terms.config, shutil.disk_usage(existing).total)
