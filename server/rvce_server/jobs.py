@@ -39,6 +39,7 @@ from rvce_server.store.store import Store
 Notice = Callable[[str], None]
 
 _BUILDER_DUE = 5.0  # seconds after which a build that has not begun is started again
+_BUILDER_TRIES = 12
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Jobs:
     def __init__(self, home: Path) -> None:
         self.store = Store(home)
         self.backends: dict[str, base.Backend] = {}
+        self._urged: dict[tuple[int, int], tuple[int, float]] = {}
         self._latest: Job | None = None  # a request looks at one job again and again
 
     def backend(self, name: str | None) -> base.Backend:
@@ -143,9 +145,7 @@ class Jobs:
         except PartMissingError:
             raise
         except RvceError as refusal:
-            for task in job.tasks.values():
-                if not task.state.final and not task.state.started:
-                    job.end(task, task.attempt, Outcome("refused", str(refusal)))
+            _refuse(job, str(refusal))
 
     def check_rerun(
         self, id: str, spec: JobSpec | None, *, from_step: str | None = None, failed: bool = False
@@ -190,9 +190,8 @@ class Jobs:
         by_backend: dict[str | None, list[Job]] = {}
         for job in jobs:
             lost.check_build(job)
-            stalled = job.counts[State.CREATED] and job.submission.by.is_here
-            if stalled and time.time() > job.submission.at + _BUILDER_DUE:
-                self.hand_over(job)
+            if job.counts[State.CREATED] and job.submission.by.is_here:
+                self._urge_build(job)
             if not job.final:
                 by_backend.setdefault(job.spec.backend, []).append(job)
         for name, unfinished in by_backend.items():
@@ -285,6 +284,20 @@ class Jobs:
     ) -> None:
         audit.record(self.store.home, action, id, detail, reason, actor or None)
 
+    def _urge_build(self, job: Job) -> None:
+        """Start again a build that has not begun, and in the end give up with what is known."""
+        key = (job.number, job.round)
+        tries, last = self._urged.get(key, (0, job.submission.at))
+        if time.time() < last + _BUILDER_DUE:
+            return None
+        self._urged[key] = (tries + 1, time.time())
+        if tries < _BUILDER_TRIES:
+            return self.hand_over(job)
+        errors = job.folder / "runner-errors"
+        lines = errors.read_text(errors="replace").splitlines() if errors.exists() else []
+        cause = lines[-1] if lines else "see `rvce server status`"
+        return _refuse(job, f"its build could not be started: {cause}")
+
     def _begin_round(
         self, job: Job, submission: Submission, text: Description, tasks: list[Task], reason: str
     ) -> None:
@@ -301,6 +314,12 @@ class Jobs:
         job.record(again, flush=True)
         self.store.activate(job.number)
         self.store.reindex(job)
+
+
+def _refuse(job: Job, reason: str) -> None:
+    for task in job.tasks.values():
+        if not task.state.final and not task.state.started:
+            job.end(task, task.attempt, Outcome("refused", reason))
 
 
 def _submission(spec: JobSpec, token: str, actor: str) -> Submission:

@@ -10,6 +10,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rvce.core.errors import NotFoundError, RvceError
 from rvce.core.messages.following import Over
@@ -31,13 +32,15 @@ _KEEP_FOR = 86400  # an unqueued command's output, if nobody came back for it
 
 
 def serve(jobs: Jobs, request: Execute, channel: Channel) -> None:
-    id = request.id
+    id, command = request.id, request.command
     if id is None:
         jobs, id = _unqueued(jobs, request)
+        if command.tty and not command.time:  # no job will end a shell that is abandoned
+            command = replace(command, time=_KEEP_FOR)
     job = jobs.current(id)
     task = job.task(Id.parse(id))
     step = commands.Added(job, task, request.token)
-    step.ask(request.command, request.actor)
+    step.ask(command, request.actor)
     if request.cancel:
         step.cancel()
     channel.send(InputWanted(step.input_size()), more=not request.command.has_input)

@@ -5,14 +5,17 @@ The marks and the index only suggest candidates; each one's folder has the last 
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import itertools
 import json
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
+from rvce.core import journal
 from rvce.core.errors import NotFoundError
 from rvce.core.messages.jobs import ListJobs, Page, TaskBatch
 from rvce.core.status import Filter, Id, JobStatus, State
@@ -24,8 +27,26 @@ from rvce_server.store.store import Store
 
 _POLL_BATCH = 200
 _TASK_BATCH = 2000
+_LARGE_ARRAY = 100
 _WATCH_EVERY = (0.5, 2.0)
 _NUMBER = re.compile(rb'\{"job":(\d+),')
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """A large finished array's status, which holds for as long as its events do not grow."""
+
+    KIND: ClassVar[str] = "summary"
+    events: int
+    status: JobStatus
+
+
+def _summary(store: Store, number: int) -> JobStatus | None:
+    folder = store.home / "jobs" / str(number)
+    for kept in journal.read(folder / "summary", [_Summary]):
+        if kept.events == sum(segment.stat().st_size for segment in folder.glob("events/*")):
+            return kept.status
+    return None
 
 
 def rows(store: Store) -> Iterator[index.Row]:
@@ -107,16 +128,24 @@ class Lister:
         return self._kept[number]
 
     def _statuses(self, numbers: list[int], request: ListJobs) -> Iterator[JobStatus]:
+        found: dict[int, JobStatus] = {}
         opened = []
         for number in numbers:
-            try:
-                opened.append(self._open(number))
-            except NotFoundError:
-                continue
+            with contextlib.suppress(NotFoundError):
+                if not request.tasks and (summary := _summary(self._store, number)):
+                    found[number] = summary
+                else:
+                    opened.append(self._open(number))
         self._jobs.poll(opened)
         for job in opened:
             statuses = self._jobs.statuses(job)
-            yield statuses.full(Id(job.number), steps=request.steps, tasks=request.tasks)
+            status = statuses.full(Id(job.number), steps=request.steps, tasks=request.tasks)
+            found[job.number] = status
+            if job.final and len(job.tasks) > _LARGE_ARRAY:
+                with contextlib.suppress(OSError):
+                    kept = _Summary(job.bytes_read, replace(status, tasks=()))
+                    journal.rewrite(job.folder / "summary", kept, flush=False)
+        return (found[number] for number in numbers if number in found)
 
     def _candidates(self, request: ListJobs) -> Iterator[int]:
         wanted, store = request.filter, self._store

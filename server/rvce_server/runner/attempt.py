@@ -14,14 +14,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from rvce.core import durable
-from rvce.core.errors import RvceError
 from rvce.core.status import State
 from rvce_server.runner import plan, shell
 from rvce_server.runner.allocation import Allocation
 from rvce_server.runner.metrics import Metrics
 from rvce_server.runner.steps import Steps, out_of_time
-from rvce_server.runner.supervisor import Supervisor
+from rvce_server.runner.supervisor import Supervisor, failure
 from rvce_server.store.events import Controlled, Measured, Noticed, Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.ledger import Task, cancellation
@@ -43,9 +41,8 @@ def run(job: Job, task: Task, attempt: int, allocation: Allocation | None = None
         running = _Attempt(job, task, allocation, supervisor)
         try:
             outcome = running.run()
-        except (RvceError, OSError) as error:
-            cause = durable.file_error(error) if isinstance(error, OSError) else error
-            outcome = Outcome("failed", str(cause))
+        except Exception as error:
+            outcome = failure(error)
     outcome = allocation.conclude(running.finish(outcome), supervisor.terminated)
     job.end(task, attempt, outcome, running.steps.log.size)
     if job.spec.notify and allocation.host:

@@ -12,12 +12,11 @@ from pathlib import Path
 
 from rvce.core import durable
 from rvce.core.claim import Claim
-from rvce.core.errors import RvceError
 from rvce.core.process import Process
 from rvce.core.status import State
 from rvce_server import toolchain
 from rvce_server.runner import shell
-from rvce_server.runner.supervisor import Child, Supervisor
+from rvce_server.runner.supervisor import Child, Supervisor, failure
 from rvce_server.store.events import Building, Built, Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.output import STDERR, LogWriter
@@ -42,9 +41,8 @@ def run(job: Job) -> None:
     build = _Build(job)
     try:
         outcome = build.run()
-    except (RvceError, OSError) as error:
-        cause = durable.file_error(error) if isinstance(error, OSError) else error
-        outcome = Outcome("failed", str(cause))
+    except Exception as error:
+        outcome = failure(error)
     build.log.publish()
     usage = (build.child.cpu_seconds, build.child.peak_memory) if build.child else (None, None)
     ending = Built(round=start.round, outcome=outcome, cpu_seconds=usage[0], peak_memory=usage[1])

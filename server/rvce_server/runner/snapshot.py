@@ -6,6 +6,7 @@ room. A copy is made under another name and then renamed, so one that exists is 
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import stat
@@ -71,22 +72,25 @@ def _copy_whole(source: Path, target: Path, shared: set[str], results: set[str])
 def _copy(source: Path, target: Path, shared: set[str], results: set[str]) -> None:
     """A folder that `[fetch]` names arrives empty, since the job may expect to find it."""
     target.mkdir(exist_ok=True)
-    for entry in os.scandir(source):
-        copy = target / entry.name
-        if entry.name == ".rvce":
-            continue
-        if entry.path in shared or (entry.is_symlink() and entry.path not in results):
-            if copy.is_symlink() or not copy.is_dir():
-                copy.unlink(missing_ok=True)
-                copy.symlink_to(entry.path if entry.path in shared else os.readlink(entry.path))
-        elif entry.is_dir(follow_symlinks=False):
-            if copy.is_symlink() or copy.is_file():
-                copy.unlink()
-            if entry.path in results:
-                copy.mkdir(exist_ok=True)
-            else:
-                _copy(Path(entry.path), copy, shared, results)
-                copy.chmod(stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
-        elif entry.is_file() and entry.path not in results:
+    for entry in list(os.scandir(source)):
+        if entry.name != ".rvce":
+            with contextlib.suppress(FileNotFoundError):  # another job removed it just now
+                _copy_entry(entry, target / entry.name, shared, results)
+
+
+def _copy_entry(entry: os.DirEntry[str], copy: Path, shared: set[str], results: set[str]) -> None:
+    if entry.path in shared or (entry.is_symlink() and entry.path not in results):
+        if copy.is_symlink() or not copy.is_dir():
             copy.unlink(missing_ok=True)
-            shutil.copy2(entry.path, copy)
+            copy.symlink_to(entry.path if entry.path in shared else os.readlink(entry.path))
+    elif entry.is_dir(follow_symlinks=False):
+        if copy.is_symlink() or copy.is_file():
+            copy.unlink()
+        if entry.path in results:
+            copy.mkdir(exist_ok=True)
+        else:
+            _copy(Path(entry.path), copy, shared, results)
+            copy.chmod(stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
+    elif entry.is_file() and entry.path not in results:
+        copy.unlink(missing_ok=True)
+        shutil.copy2(entry.path, copy)

@@ -18,6 +18,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from rvce.core import durable
+from rvce.core.errors import RvceError
 from rvce_server.runner import processes
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import WAKE
@@ -216,6 +218,14 @@ class Supervisor:
                 warned = True
             self.wait(0.05)
         self._drain()
+
+
+def failure(error: Exception) -> Outcome:
+    """A runner's own trouble ends the job with its cause, where a crash would only lose it."""
+    if isinstance(error, OSError):
+        error = durable.file_error(error)
+    known = isinstance(error, RvceError)
+    return Outcome("failed", str(error) if known else f"a fault in rvce's runner: {error!r}")
 
 
 def _outcome(code: int) -> Outcome:

@@ -47,6 +47,10 @@ class Job(Ledger):
         super().__init__(number, self.submission_of)
         self.refresh()
 
+    @property
+    def bytes_read(self) -> int:
+        return sum(self._offsets.values())
+
     def submission_of(self, round: int) -> Submission:
         return self._round_record(round, Submission)
 
@@ -124,9 +128,10 @@ class Job(Ledger):
         start = events.Started(task=task.index, attempt=attempt, runner=runner, host=host)
         folder.mkdir(mode=0o700, exist_ok=True)
         if not _create(folder / "start", start, flush=task.index is None):
+            self.catch_up(task)
             return False
         self.store.mark_started(self)
-        self.record(start)
+        self._adopt(start)
         return task.state.started and attempt == task.attempt
 
     def end(self, task: Task, attempt: int, outcome: Outcome, output: int = 0) -> bool:
@@ -143,37 +148,37 @@ class Job(Ledger):
         folder = self.attempt_folder(task, attempt)
         folder.mkdir(mode=0o700, exist_ok=True)
         (folder / "reserve").unlink(missing_ok=True)  # makes room on a full disk
-        won = _create(folder / "exit", ending, flush=task.index is None)
-        self.adopt(*([ending] if won else journal.read(folder / "exit", [Ended])))
-        return won
+        return self._compete(folder / "exit", ending, flush=task.index is None)
 
     def claim_build(self, start: events.Building) -> bool:
-        """Whoever loses copies in the winner's claim, in case the winner died before it could."""
-        path = durable.private_folder(self.build_folder(start.round)) / "start"
-        won = _create(path, start, flush=False)
-        self.adopt(*([start] if won else journal.read(path, [events.Building])))
-        return won
+        folder = durable.private_folder(self.build_folder(start.round))
+        return self._compete(folder / "start", start, flush=False)
 
     def end_build(self, ending: events.Built) -> bool:
-        folder = self.build_folder(ending.round)
-        won = _create(folder / "exit", ending, flush=False)
-        self.adopt(*([ending] if won else journal.read(folder / "exit", [events.Built])))
-        return won
+        return self._compete(self.build_folder(ending.round) / "exit", ending, flush=False)
 
     def catch_up(self, task: Task) -> None:
         """Copy in the claims of a runner that died, or met a full disk, before it could."""
-        if task.state.final:
-            return
-        folder = self.attempt_folder(task)
-        found: list[Event] = []
-        if not task.start:
-            found += journal.read(folder / "start", [events.Started])
+        folder, attempt = self.attempt_folder(task), task.attempt
+        unseen = not task.start and (folder / "start").exists()
+        found: list[Event] = [*journal.read(folder / "start", [events.Started])] if unseen else []
         found += journal.read(folder / "exit", [Ended])
-        if found:
+        if found or unseen:
             self.refresh()
-            self.adopt(*found)
+        if task.state.final or task.attempt != attempt:
+            return
+        if found:
+            self._adopt(*found)
+        elif unseen and not task.start:  # only a power cut leaves a claim without its content
+            self.end(task, attempt, Outcome("lost", "lost: its host went down as it started"))
 
-    def adopt(self, *claims: Event) -> None:
+    def _compete(self, path: Path, claim: Event, flush: bool) -> bool:
+        """Whoever loses copies in the winner's claim, in case the winner died before it could."""
+        won = _create(path, claim, flush)
+        self._adopt(*([] if won else journal.read(path, [type(claim)])) or [claim])
+        return won
+
+    def _adopt(self, *claims: Event) -> None:
         """Record what a claim has already made true, so it holds even if the disk is full."""
         try:
             self.record(*claims)
