@@ -10,7 +10,7 @@ from unittest import mock
 from rvce.client.session import Session
 from rvce.core.messages.probe import Echo
 from rvce.core.remote import RemoteSettings
-from rvce.core.wire.channel import Channel
+from rvce.core.wire.channel import Channel, Done
 from rvce.link import connect
 from tests.support.link import PROFILES
 from tests.support.rig import HOST, Rig
@@ -31,10 +31,10 @@ def borrow() -> None:
 
 def upload(channel: Channel) -> None:
     block = os.urandom(1 << 20)
+    channel.send(Echo(sent=BULK))
     for _ in range(BULK // len(block)):
-        channel.send_data(block)  # the agent drops data that belongs to no request
-    channel.send(Echo())
-    channel.receive(Echo)
+        channel.send_data(block)
+    channel.receive(Done)
 
 
 def rows(rig: Rig) -> Iterator[tuple[str, str, str]]:
@@ -61,7 +61,7 @@ def rows(rig: Rig) -> Iterator[tuple[str, str, str]]:
 
     rig.link.profile = PROFILES["open"]
     with Session(REMOTE) as session:
-        session.call(Echo(), Echo)
+        session.call(Echo(), Done)
         seconds, carried = measure(rig, lambda: session.converse(upload))
     figure = f"{BULK / seconds / 1e6:.0f} MB/s, {carried / BULK - 1:.3%} overhead"
     yield "512 MiB upwards, open link", figure, "80 MB/s, 0.2%"

@@ -133,7 +133,7 @@ def test_what_only_a_part_needs_travels_with_it():
 def test_python_39_serves_and_imports_every_part(python39, inside):
     archives = bundle.current().archives()
     with Session(RemoteSettings("local", python=python39)) as session:
-        assert session.call(Echo(wanted=3), Echo).blob  # which is in a part
+        session.call(Echo(), Done)  # which is in a part
         (folder,) = (inside.home / ".rvce" / "agent").iterdir()
         assert not (folder / "rvce_server" / "tracing").exists()
         for name in archives.keys() - {packing.BASE}:

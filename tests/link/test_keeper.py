@@ -8,8 +8,9 @@ import threading
 import pytest
 
 from rvce.client.session import Session
-from rvce.core.messages.probe import Echo
+from rvce.core.messages.probe import Echo, discard
 from rvce.core.remote import RemoteSettings
+from rvce.core.wire.channel import Done
 from rvce.link import connect
 from tests.support import wait_until
 from tests.support.rig import Rig
@@ -101,7 +102,8 @@ def test_an_agent_is_lent_again_only_after_a_clean_goodbye(inside):
     stream.close()
     wait_until(lambda: inside.agents() and not inside.agents() & used)
     with Session(RemoteSettings("far")) as session:
-        assert len(session.call(Echo(wanted=5), Echo).blob) == 5
+        session.call(Echo(), Done)
+        assert session.reconnects == 0
     assert inside.link.connections == 1
 
 
@@ -109,22 +111,23 @@ def test_a_host_that_allows_one_session_a_connection(inside):
     inside.restart_sshd("MaxSessions 1")
     with Session(RemoteSettings("far")) as first, Session(RemoteSettings("far")) as second:
         for session in (first, second, first, second):
-            session.call(Echo(), Echo)
+            session.call(Echo(), Done)
         assert first.reconnects == second.reconnects == 0
 
 
 def test_bulk_data_passes_whole_with_little_overhead(inside):
     with Session(RemoteSettings("far")) as session:
-        assert len(session.call(Echo(wanted=1 << 20), Echo).blob) == 1 << 20
+        session.call(Echo(), Done)
 
-        def upload(channel):
-            channel.send_data(bytes(64 << 20))
-            channel.send(Echo())
-            channel.receive(Echo)
+        def exchange(channel):
+            channel.send(Echo(sent=32 << 20, wanted=1 << 20))
+            channel.send_data(bytes(32 << 20))
+            discard(channel, 1 << 20)
+            channel.receive(Done)
 
         before = inside.link.total
-        session.converse(upload)
-    assert 1 < (inside.link.total - before) / (64 << 20) < 1.003
+        session.converse(exchange)
+    assert 1 < (inside.link.total - before) / (33 << 20) < 1.003
 
 
 def test_an_alias_that_now_means_another_host_is_followed(site):

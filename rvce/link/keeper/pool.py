@@ -17,7 +17,6 @@ from rvce.core.errors import LinkError, RvceError
 from rvce.link import bootstrap, transports
 from rvce.link.bundle import Bundle
 from rvce.link.keeper.messages import Borrow
-from rvce.link.programs import hang_up
 from rvce.link.ssh import config
 from rvce.link.transport import Connection, Pipe, RemoteSettings, User
 
@@ -46,7 +45,8 @@ class Agent:
         self.ended = True
         self.pipe.close()
         if borrower := self.borrower:
-            hang_up(borrower)
+            with contextlib.suppress(OSError):
+                borrower.shutdown(socket.SHUT_RDWR)
         self.line.agents.discard(self)
         self.line.close_if_done()
 
