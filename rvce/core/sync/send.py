@@ -75,7 +75,8 @@ class Sender:
         unknown = [want for want in wants if not self._has_base(change, want)]
         large = [w.ref for w in unknown if manifest.size_of(source.rows[w.path]) > PIECE]
         if (
-            self.memory.in_doubt
+            not before
+            or self.memory.in_doubt
             or not self.memory.codecs()
             or any(change.origin(change.changed[ref]) in change.base for ref in large)
             or _size(source, unknown) > _WORTH_ASKING
@@ -168,7 +169,8 @@ class Sender:
             start = staged.get(ref, 0)
             if not 0 <= start < manifest.size_of(source.rows[path]):
                 raise ProtocolError("the other end asked for bytes outside a file")
-            if tries[ref] >= 2 + bool(start):
+            # A delta, the rest of what that left staged, and then the whole file.
+            if tries[ref] == 3:
                 raise SourceChangedError(source.key(path))
             # A file that did not change has gone from the receiver, so it has no old version.
             delta = not tries[ref] and path in change.puts

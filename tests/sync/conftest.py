@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.pair import Pair
+
+
+@pytest.fixture
+def pair(tmp_path):
+    return Pair(tmp_path)
