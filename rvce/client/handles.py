@@ -1,0 +1,253 @@
+"""The Python API's objects: a remote, and a job there.
+
+They hold names and no connection. Each call borrows the kept link, so they need no closing and
+any thread may use them.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import dataclasses
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from rvce.client import fetching
+from rvce.client.jobs import JobClient, is_id, raise_refusals
+from rvce.client.observer import Observer
+from rvce.client.outcome import Outcome
+from rvce.client.running import Run
+from rvce.client.session import Session
+from rvce.core import durable
+from rvce.core.errors import LinkError, MissingResultError, RvceError, UsageError
+from rvce.core.messages.cycle import Rerun
+from rvce.core.messages.jobs import ListJobs
+from rvce.core.remote import RemoteSettings
+from rvce.core.status import Filter, JobStatus, State
+from rvce.core.text import printable
+
+
+class WaitTimeoutError(RvceError, TimeoutError):
+    """A wait's own time ran out. The job goes on."""
+
+    kind = "wait-timeout"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A far end, as seen from a project's folder. `rvce.connect` makes one."""
+
+    folder: Path
+    settings: RemoteSettings
+
+    def job(self, id: str | int) -> Job:
+        """A job `12`, a task `12_3` or a step `12.2`. Whether it exists is found out on use."""
+        if not is_id(str(id)):
+            raise UsageError(f"{id!r} is not an id. A job is 12, a task 12_3, and a step 12.2.")
+        return Job(self, str(id))
+
+    def jobs(
+        self,
+        *,
+        states: Iterable[State | str] = (),
+        project: str | None = None,
+        tags: Iterable[str] = (),
+        name: str | None = None,
+        queue: str | None = None,
+        user: str | None = None,
+        limit: int | None = 100,
+    ) -> list[JobStatus]:
+        """The jobs that match every filter given, newest first. `name` may be a glob."""
+        try:
+            wanted = tuple(map(State, _several(states)))
+        except ValueError as error:
+            raise UsageError(f"{error}: use {', '.join(State)}") from None
+        request = ListJobs(filter=Filter(wanted, project, _several(tags), name, queue, user))
+        with Session(self.settings) as session:
+            client = JobClient(session)
+            if limit is None or limit > request.limit:
+                return list(islice(client.every(request), limit))
+            return list(client.page(dataclasses.replace(request, limit=max(limit, 1))).jobs)[::-1]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job, task or step. Every call outlasts a cut link, and acts only once."""
+
+    remote: Remote = dataclasses.field(repr=False)
+    id: str
+
+    def status(self) -> JobStatus:
+        """With its steps, and the tasks of an array or sweep."""
+        with Session(self.remote.settings) as session:
+            return JobClient(session).status([self.id])[0]
+
+    def wait(self, timeout: float | None = None, *, observer: Observer | None = None) -> JobStatus:
+        """Until it ends, or WaitTimeoutError. The observer hears of each change of status."""
+        with Session(self.remote.settings, observer) as session:
+            client = JobClient(session)
+            if timeout is not None and (status := client.status([self.id])[0]).state.final:
+                return status
+            with time_limit(session, timeout, f"job {self.id}"):
+                status = client.wait(self.id)
+        return self.status() if status.counts else status
+
+    def follow(self, *, observer: Observer | None = None) -> JobStatus:
+        """Give its output to the observer, from the start and until it ends."""
+        with Session(self.remote.settings, observer or Printer()) as session:
+            client = JobClient(session)
+            client.logs(self.id, follow=True)
+            return client.status([self.id])[0]
+
+    def logs(self, *, tail: int | None = None, grep: str | None = None, build: bool = False) -> str:
+        """Its output so far. `tail` and `grep` cut it down at the far end."""
+        collector = _Collector()
+        with Session(self.remote.settings, collector) as session:
+            JobClient(session).logs(self.id, tail=tail, grep=grep, build=build)
+        return collector.data.decode(errors="replace")
+
+    def fetch(
+        self, *paths: str, archive: bool = False, observer: Observer | None = None
+    ) -> Outcome:
+        """Bring its results, or these paths. `archive` also brings logs, description and trace."""
+        folder, total = self.remote.folder, Outcome()
+        with file_errors():
+            wanted = fetching.fetches(folder, self.remote.settings, self.id, paths, archive=archive)
+            for intent in wanted:
+                outcome = carried(Run.begin(folder, intent, observer or Printer()))
+                total.fetched += outcome.fetched
+                total.link += outcome.link
+        return total
+
+    def rerun(
+        self,
+        *,
+        same: bool = False,
+        from_step: str | None = None,
+        failed: bool = False,
+        reason: str = "",
+        observer: Observer | None = None,
+    ) -> None:
+        """Submit a new attempt with the current files and description, or with `same` the old."""
+        folder, how = self.remote.folder, Rerun(same, from_step, failed, reason)
+        with file_errors():
+            intent = fetching.rerun(folder, self.remote.settings, self.id, how, {})
+            carried(Run.begin(folder, intent, observer or Printer()), detach=True)
+
+    def cancel(self, reason: str = "") -> None:
+        """End it, if it has not ended."""
+        self._control("cancel", reason)
+
+    def hold(self, reason: str = "") -> None:
+        """Keep it from starting."""
+        self._control("hold", reason)
+
+    def release(self, reason: str = "") -> None:
+        """Undo `hold`."""
+        self._control("release", reason)
+
+    def pause(self, reason: str = "") -> None:
+        """Stop its processes where they are."""
+        self._control("pause", reason)
+
+    def unpause(self, reason: str = "") -> None:
+        """Undo `pause`."""
+        self._control("unpause", reason)
+
+    def signal(self, name: str, reason: str = "") -> None:
+        """Send its steps a signal, such as "USR1"."""
+        self._control("signal", reason, name)
+
+    def checkpoint(self, reason: str = "") -> None:
+        """Send the signal that its description names under `checkpoint`."""
+        self._control("checkpoint", reason)
+
+    def note(self, text: str) -> None:
+        """Add a note, which its status and history show."""
+        self._control("note", "", text)
+
+    def remove(self, *, force: bool = False) -> None:
+        """Delete a finished job's logs and snapshot. Unfetched results need `force`."""
+        self._control("remove", "", force=force)
+
+    def _control(self, verb: str, reason: str, text: str = "", force: bool = False) -> None:
+        with Session(self.remote.settings) as session:
+            client = JobClient(session)
+            raise_refusals(client.control(verb, [self.id], reason=reason, text=text, force=force))
+
+
+class Printer(Observer):
+    """The default observer. It writes text to `sys.stdout`, since a notebook's takes no bytes."""
+
+    def __init__(self) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {stream: decoder("replace") for stream in ("stdout", "stderr")}
+
+    def on_notice(self, text: str) -> None:
+        print(f"rvce: {printable(text, keep=chr(10))}", file=sys.stderr, flush=True)
+
+    def on_warning(self, text: str) -> None:
+        self.on_notice(f"warning: {text}")
+
+    def on_output(self, stream: str, data: bytes) -> None:
+        print(self._decoders[stream].decode(data), end="", file=getattr(sys, stream), flush=True)
+
+
+class _Collector(Observer):
+    def __init__(self) -> None:
+        self.data = bytearray()
+
+    def on_output(self, stream: str, data: bytes) -> None:
+        self.data += data
+
+
+def carried(run: Run, *, detach: bool = False, wait: bool = False) -> Outcome:
+    """Carry a run on, and raise its error. A job's own failure outranks a missing result."""
+    outcome = run.carry_on(detach=detach, wait=wait, full_status=not detach)
+    failed = outcome.job and outcome.job.state.final and outcome.job.state is not State.SUCCESS
+    if outcome.error and not (failed and isinstance(outcome.error, MissingResultError)):
+        raise outcome.error
+    return outcome
+
+
+@contextlib.contextmanager
+def time_limit(session: Session, seconds: float | None, what: str) -> Iterator[None]:
+    """Break off the session's conversation after `seconds`. The session is then of no more use."""
+    if seconds is None:
+        yield
+        return
+    expired = threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        session.interrupt()
+
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), expire)
+    timer.daemon = True
+    try:
+        if seconds > 0:
+            timer.start()
+            yield
+            return
+    except LinkError:
+        if not expired.is_set():
+            raise
+    finally:
+        timer.cancel()
+    raise WaitTimeoutError(f"{what} has not ended after {seconds:g} s") from None
+
+
+@contextlib.contextmanager
+def file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise durable.file_error(error) from error
+
+
+def _several(words: Iterable[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(words)

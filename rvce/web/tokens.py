@@ -1,0 +1,117 @@
+"""Bearer tokens. Each is one file in the project's `.rvce/tokens/`, which holds only its hash.
+
+A token is 256 random bits, so a plain hash is enough. The files are read at every request, so a
+token that is created or revoked counts at once.
+"""
+
+from __future__ import annotations
+
+import enum
+import hashlib
+import hmac
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.client import project
+from rvce.core import durable, journal
+from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.status import iso_time
+
+ACTOR_PREFIX = "token:"
+_OWNER = "dashboard"
+_NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII).fullmatch
+
+
+class Role(enum.StrEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    USER = "user"
+    ADMIN = "admin"
+
+    def covers(self, other: Role) -> bool:
+        return list(Role).index(self) >= list(Role).index(other)
+
+
+@dataclass(frozen=True)
+class Token:
+    KIND: ClassVar[str] = "token"
+    name: str
+    role: Role
+    created: float
+    digest: str
+
+    @property
+    def actor(self) -> str:
+        """Its name in the audit log."""
+        return ACTOR_PREFIX + self.name
+
+    def to_json(self) -> dict[str, object]:
+        return {"name": self.name, "role": self.role.value, "created": iso_time(self.created)}
+
+
+def create(folder: Path, role: Role, name: str | None = None) -> tuple[Token, str]:
+    """Returns the secret too, which cannot be had again."""
+    name = f"{role}-{secrets.token_hex(3)}" if name is None else name
+    if not _NAME(name):
+        raise UsageError(
+            f"{name!r} cannot name a token: use up to 64 letters, digits, `.`, `-`, `_` and `@`"
+        )
+    token, secret = _mint(name, role)
+    path = durable.private_folder(project.state_folder(folder) / "tokens") / name
+    if name == _OWNER or not durable.create_file(path, journal.HEADER + journal.encode(token)):
+        raise UsageError(f"the name {name} is taken. Choose another.")
+    return token, secret
+
+
+def stored(folder: Path) -> list[Token]:
+    """Oldest first."""
+    paths = (folder / ".rvce" / "tokens").glob("[!.]*")
+    found = (token for path in paths for token in journal.read(path, [Token]))
+    return sorted(found, key=lambda token: token.created)
+
+
+def revoke(folder: Path, name_or_secret: str) -> Token:
+    for token in stored(folder):
+        if name_or_secret == token.name or _digest(name_or_secret) == token.digest:
+            path = folder / ".rvce" / "tokens" / token.name
+            path.unlink(missing_ok=True)
+            durable.flush_folder(path.parent)
+            return token
+    raise NotFoundError("this folder has no such token. `rvce token list` shows their names.")
+
+
+class Keyring:
+    """The stored tokens, and two for whoever started `rvce ui`, which end with it.
+
+    The `ticket` is for the browser's command line, which other accounts can read. So it works
+    once, to be exchanged for the `owner` secret.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        owner, self.owner = _mint(_OWNER, Role.ADMIN)
+        ticket, self.ticket = _mint(_OWNER, Role.ADMIN)
+        self._passing = {self.owner: owner, self.ticket: ticket}
+
+    def find(self, secret: str) -> Token | None:
+        digest, tokens = _digest(secret), (*self._passing.values(), *stored(self._folder))
+        return next((each for each in tokens if hmac.compare_digest(each.digest, digest)), None)
+
+    def exchange(self, secret: str) -> str:
+        """The secret to use from now on."""
+        is_ticket = secret == self.ticket and self._passing.pop(secret, None)
+        return self.owner if is_ticket else secret
+
+
+def _mint(name: str, role: Role) -> tuple[Token, str]:
+    secret = f"rvce_{secrets.token_urlsafe(32)}"
+    return Token(name, role, time.time(), _digest(secret)), secret
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
