@@ -47,11 +47,16 @@ def simple_verb(verb: str) -> Callable[..., None]:
     return choosing(command)
 
 
+def _words(metavar: str, what: str) -> Any:
+    return typer.Argument(metavar=f"ID|{metavar}", help=f"The ids, then {what}.")
+
+
 def signal(
     choice: Choice,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[ID]... [SIGNAL]")] = None,
+    words: Annotated[list[str] | None, _words("SIGNAL", "the signal's name")] = None,
     which: Annotated[
-        str | None, typer.Option("--signal", "-s", help="A name such as USR1, or a number.")
+        str | None,
+        typer.Option("--signal", "-s", metavar="SIGNAL", help="A name such as USR1, or a number."),
     ] = None,
     reason: Reason = "",
 ) -> None:
@@ -65,11 +70,11 @@ def signal(
 
 def alter(
     choice: Choice,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[ID]... [KEY=VALUE]...")] = None,
-    priority: Annotated[str | None, typer.Option(help="Short for priority=VALUE.")] = None,
-    time: Annotated[str | None, typer.Option(help="Short for time=VALUE.")] = None,
-    cpus: Annotated[str | None, typer.Option(help="Short for cpus=VALUE.")] = None,
-    memory: Annotated[str | None, typer.Option(help="Short for memory=VALUE.")] = None,
+    words: Annotated[list[str] | None, _words("KEY=VALUE", "the settings to change")] = None,
+    priority: Annotated[str | None, typer.Option(metavar="V", help="Short for priority=V.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="V", help="Short for time=V.")] = None,
+    cpus: Annotated[str | None, typer.Option(metavar="V", help="Short for cpus=V.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="V", help="Short for memory=V.")] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting to change.")
     ] = None,
@@ -88,7 +93,7 @@ def alter(
 
 def note(
     choice: Choice,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[ID]... TEXT")] = None,
+    words: Annotated[list[str] | None, _words("TEXT", "the note")] = None,
     reason: Reason = "",
 ) -> None:
     """Add a note to jobs, which `status` and `history` show."""

@@ -20,27 +20,25 @@ T = TypeVar("T")
 
 Ids = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[ID]...", help="Jobs (12), tasks (12_3) or steps (12.2)."),
+    typer.Argument(metavar="ID", help="Jobs (12), tasks (12_3) or steps (12.2)."),
 ]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the history and audit log.")]
 
 
-def _filter(*names: str, help: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Filters", show_default=False)
+def _only(metavar: str, what: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"Only {what}.", rich_help_panel="Filters")
 
 
 @dataclass(frozen=True)
 class Choice:
     """The filters, and which remote to ask."""
 
-    state: Annotated[list[str] | None, _filter(help="Only these states, such as queued,held.")] = (
-        None
-    )
-    project: Annotated[str | None, _filter(help="Only this project's jobs.")] = None
-    tag: Annotated[list[str] | None, _filter(help="Only jobs with this tag.")] = None
-    name: Annotated[str | None, _filter(help="Only jobs with this name, or glob.")] = None
-    queue: Annotated[str | None, _filter(help="Only this queue's jobs.")] = None
-    user: Annotated[str | None, _filter(help="Only this user's jobs.")] = None
+    state: Annotated[list[str] | None, _only("STATES", "these, such as queued,held")] = None
+    project: Annotated[str | None, _only("NAME", "this project's jobs")] = None
+    tag: Annotated[list[str] | None, _only("TAGS", "jobs with all these tags")] = None
+    name: Annotated[str | None, _only("GLOB", "jobs with this name")] = None
+    queue: Annotated[str | None, _only("NAME", "this queue's jobs")] = None
+    user: Annotated[str | None, _only("NAME", "this user's jobs")] = None
     file: FileOption = None
     host: HostOption = None
     as_json: JsonOption = False

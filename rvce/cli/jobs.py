@@ -105,7 +105,7 @@ def logs(
 
 
 def wait(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Jobs, tasks or steps.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="Jobs, tasks or steps.")],
     file: FileOption = None,
     host: HostOption = None,
     as_json: JsonOption = False,

@@ -87,7 +87,10 @@ class _KeepsDashes(TyperCommand):
 
 def execute(
     context: typer.Context,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[ID] -- COMMAND...")] = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="WORDS", help="[ID] -- COMMAND: the job, and what to run."),
+    ] = None,
     tty: Annotated[
         bool, typer.Option("--tty", "-t", help="Give it a terminal; with no command, a shell.")
     ] = False,

@@ -30,8 +30,8 @@ def words(command: Command) -> str:
 def log_of(job: Job, task: Task, token: str) -> Log:
     def length() -> int | None:
         step = _step(task, token)
-        over = task.attempt != attempt or task.state.final or (step and step.state.final)
-        return 0 if over else None
+        over = step.state.final if step else _withdrawn(task, token)
+        return 0 if over or task.attempt != attempt or task.state.final else None
 
     attempt = task.attempt
     return Log(job.command_folder(task, token), length)
@@ -75,7 +75,7 @@ class Added:
             return JobStatus(step.id, state, step.reason, step.exit_code)
         if task.state.final or not any(each.token == self._token for each in task.requests):
             return JobStatus(job.id, State.CANCELLED, "its job ended")
-        if any(each.text == self._token for each in task.requests):
+        if _withdrawn(task, self._token):
             return JobStatus(job.id, State.CANCELLED, "interrupted")
         return job
 
@@ -97,6 +97,10 @@ class Added:
         if last:
             (self._folder / "input-ended").touch()
         self._job.wake([self._task])
+
+
+def _withdrawn(task: Task, token: str) -> bool:
+    return any(each.verb == "withdraw" and each.text == token for each in task.requests)
 
 
 def _step(task: Task, token: str) -> StepStatus | None:

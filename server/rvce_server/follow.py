@@ -24,6 +24,7 @@ _QUIET_START = 1.0
 _STATE_EVERY = 0.5
 _DETAIL_EVERY = (1.0, 15.0)
 _LINGER = 0.05  # a little output waits this long for more, or for the job's end
+_FIRST_LINGER = 6  # times as long
 _SMALL = 4096
 _MOST_LAG = 2.0
 _ARRAY_EVERY = 0.05
@@ -97,10 +98,17 @@ class Stream:
                     return now
                 pause = min(pause, self._tell(now), poll_at - time.monotonic())
                 if pause > 0:
-                    self._channel.wait_for_room(0)  # lets what is held leave
-                    bell.wait(pause)
+                    bell.wait(min(pause, self._flush()))
                     if len(job.tasks) > 10:  # take events in batches, and leave the CPU to tasks
                         time.sleep(_ARRAY_EVERY)
+
+    def _flush(self) -> float:
+        """Let what is held leave, or say when to. A short job's whole story fits one packet."""
+        left = self._began + _FIRST_LINGER * self._linger - time.monotonic()
+        if left > 0:
+            return left
+        self._channel.wait_for_room(0)
+        return _POLL_EVERY
 
     def _send_output(self, ended: bool) -> float:
         """Send one portion, and say how long the next can wait."""

@@ -126,7 +126,7 @@ class Jobs:
         submission = _submission(self.check(spec, notice), token, actor)
         job = self.store.create(submission, Description(description_text), login.capture())
         self._latest = job
-        if job.first == submission:
+        if job.first.at == submission.at:
             self.audit("submit", job.id, spec.name, actor=actor)
         self.hand_over(job)
         return job.id

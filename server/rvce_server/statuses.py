@@ -28,6 +28,7 @@ class Statuses:
             step = self.step(id)
             return JobStatus(step.id, step.state, step.reason, step.exit_code)
         state, reason = self._shown(task)
+        reason = reason and mask_text(reason)
         metrics = mask_values(task.metrics)
         exit_code = task.outcome.exit_code if task.outcome and state.final else None
         stage = metrics.pop("stage", None)

@@ -1,8 +1,14 @@
 """What a job's shells see, and how `[setup]` treats what it sources."""
 
+import subprocess
+from types import SimpleNamespace
+
 import pytest
 
-from rvce_server.runner.login import expand
+from rvce.core.spec import JobSpec
+from rvce_server.runner import login, shell
+from rvce_server.store.events import Login
+from tests.support import need
 
 
 def test_login_functions_and_variables_reach_setup_and_no_job_sees_anothers(local):
@@ -19,10 +25,23 @@ def test_sourcing_fails_only_if_the_file_is_missing(local):
     (local.box.home / "vendor.sh").write_text(vendor)
     text = "[setup]\nsource ~/vendor.sh v2\n{}\n[run]\necho $TOOL; false; echo went on"
     assert local.run(text.format(". ~/vendor.sh v3"), code=1).stdout == "v3\n"
-    for line in (". ~/gone.sh", "false"):
+    assert local.run(text.format("if then"), code=2).stdout == ""
+    for line in (". ~/gone.sh", "false", "g() { false; true; }; g"):
         failed = local.run(text.format(line), code=1)
         assert failed.stdout == ""
         assert "[setup] failed" in failed.stderr and "line 2" in failed.stderr
+
+
+def test_setup_works_where_there_is_no_bash(tmp_path, monkeypatch):
+    monkeypatch.setattr(login, "shell", lambda _: need("dash"))
+    (tmp_path / "vendor.sh").write_text("false\nTOOL=yes\nfalse\n")
+    for name, printed in (("vendor", "yes\n"), ("gone", "")):
+        spec = JobSpec(setup=f"source {tmp_path}/{name}.sh")
+        job = SimpleNamespace(spec=spec, login=lambda: Login({}))
+        (tmp_path / name).mkdir()
+        argv = shell.command(job, tmp_path / name / "step.sh", "echo $TOOL; false; echo on", "")
+        result = subprocess.run(argv, capture_output=True, text=True)
+        assert (result.stdout, result.returncode) == (printed, 1)
 
 
 def test_conda_activate_without_its_hook_is_explained(local):
@@ -76,4 +95,4 @@ def test_a_signal_gives_128_plus_its_number(local):
     ],
 )
 def test_expanding_is_one_pass(text, expected):
-    assert expand(text, {"A": "$B", "B": "no", "HOME": "/h"}) == expected
+    assert login.expand(text, {"A": "$B", "B": "no", "HOME": "/h"}) == expected

@@ -79,7 +79,11 @@ def test_exec_with_no_job_runs_unqueued_in_the_workspace_with_its_input(local):
 
 
 def test_interrupting_exec_stops_the_command(local):
-    process = local.box.start("exec", "--", "sh", "-c", "touch ~/up; exec sleep 9302")
+    def hear_interrupts():  # a background shell hands them down ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    script = "touch ~/up; exec sleep 9302"
+    process = local.box.start("exec", "--", "sh", "-c", script, preexec_fn=hear_interrupts)
     local.await_file("up")
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)

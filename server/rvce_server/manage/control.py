@@ -172,10 +172,9 @@ def _text(order: Controlled) -> str:
 
 
 def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
-    folder = jobs.store.home / "jobs" / str(id.job)
     if id != Id(id.job):
         raise UsageError(f"a job is removed as a whole: name {id.job}")
-    if folder.is_dir() and not (folder / "round-1").exists():
+    if (jobs.store.home / "jobs" / str(id)).is_dir() and not jobs.store.has(id.job):
         return Effect(str(id), "already removed; nothing to do")
     job = jobs.current(str(id))
     if not job.final:

@@ -82,7 +82,8 @@ class Lister:
     def page(self, request: ListJobs) -> Page:
         if request.ids:
             return Page(tuple(self._named(id, request) for id in request.ids))
-        running = list(self._statuses(self._store.started(), request))  # notices the lost ones
+        started = self._store.started()
+        self._jobs.poll(self._opened(started))  # a lost job must not pass for a running one
         found: dict[str, JobStatus] = {}
         before = None
         for status in self.search(request):
@@ -91,6 +92,7 @@ class Lister:
                 break
             found[status.id] = status
         if request.finished is not None:  # an overview, which must show what is running
+            running = self._statuses([n for n in started if str(n) not in found], request)
             found |= {job.id: job for job in running if matches(job, request.filter)}
         listed = sorted(found.values(), key=lambda status: int(status.id))
         if request.before is None:
@@ -119,7 +121,7 @@ class Lister:
 
     def _open(self, number: int) -> Job:
         job = self._kept.get(number)
-        if job and (job.folder / "round-1").exists():
+        if job and self._store.has(number):
             job.refresh()
             return job
         if len(self._kept) > 10 * _POLL_BATCH:
@@ -127,15 +129,17 @@ class Lister:
         self._kept[number] = self._store.open(number)
         return self._kept[number]
 
-    def _statuses(self, numbers: list[int], request: ListJobs) -> Iterator[JobStatus]:
-        found: dict[int, JobStatus] = {}
+    def _opened(self, numbers: list[int]) -> list[Job]:
         opened = []
         for number in numbers:
             with contextlib.suppress(NotFoundError):
-                if not request.tasks and (summary := _summary(self._store, number)):
-                    found[number] = summary
-                else:
-                    opened.append(self._open(number))
+                opened.append(self._open(number))
+        return opened
+
+    def _statuses(self, numbers: list[int], request: ListJobs) -> Iterator[JobStatus]:
+        summaries = () if request.tasks else (_summary(self._store, n) for n in numbers)
+        found = {int(status.id): status for status in summaries if status}
+        opened = self._opened([number for number in numbers if number not in found])
         self._jobs.poll(opened)
         for job in opened:
             statuses = self._jobs.statuses(job)
@@ -164,7 +168,7 @@ class Lister:
             for number in some:
                 if number in unfinished:
                     yield number
-                elif number not in active and left != 0:
+                elif number not in active and left != 0 and store.has(number):
                     left = left and left - 1
                     yield number
 

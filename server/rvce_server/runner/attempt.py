@@ -151,7 +151,7 @@ class _Attempt:
             event = Measured(task=self._task.index, attempt=self._number, metrics=changed)
             self.steps.news.append(event)
             # A long job reports less often, so that its events stay quick to read.
-            self._measure_at = self._clock() + min(self._clock() / 120, 60)
+            self._measure_at = self._clock() + min(self._clock() / 120, 10)
 
     def _obey(self) -> None:
         task = self._task
@@ -201,7 +201,7 @@ class _Attempt:
         if limit := spec.resources.time:
             if spec.checkpoint_signal and spec.checkpoint_before and not self._checkpointed:
                 soonest = limit - spec.checkpoint_before - clock
-                if soonest <= 0 and self.steps.live:
+                if soonest <= 0:
                     self._checkpointed = True
                     self._checkpoint()
             if clock >= limit:

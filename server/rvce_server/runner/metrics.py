@@ -37,7 +37,7 @@ class Metrics:
         """A report that this attempt has not touched is most likely an earlier job's."""
         for path, before in self._stamps.items():
             self._stamps[path] = _stamp(path)
-            if unchanged_too or self._stamps[path] != before:
+            if (unchanged_too or self._stamps[path] != before) and os.path.isfile(path):
                 with contextlib.suppress(OSError), open(path, "rb") as report:
                     report.seek(max(0, report.seek(0, os.SEEK_END) - _REPORT_BYTES))
                     self._match(path, report.read())

@@ -10,24 +10,25 @@ import os
 import shlex
 from pathlib import Path
 
+from rvce.core import durable
 from rvce_server import parts
 from rvce_server.runner import login
 from rvce_server.store.job import Job
 from rvce_server.store.ledger import Task
 
 # Vendors' scripts are not written for -e, so [setup] has a trap in its place. It passes over what
-# fails inside a sourced file, and a `source` that found its file. A function wrapped around
-# `source` would not do, since it would make the file's `declare`s local.
+# fails in other files, and a `source` that found its file. A function wrapped around `source`
+# would not do, since it would make the file's `declare`s local.
 _BASH_SETUP = r"""_rvce_failed() {
-  [ "${#BASH_SOURCE[@]}" -le "$_rvce_depth" ] || return 0
+  [[ ${BASH_SOURCE[1]} = %(file)s && $BASH_SUBSHELL = 0 ]] || return 0
   case $2 in "source "* | ". "*)
     (eval "set -- $2"; [ -e "$2" ] || [ -e "$OLDPWD/$2" ] || type -P -- "$2") &>/dev/null && return
   esac
   echo "rvce: [setup] failed with exit code $1 in its line $3"%(hint)s >&2; exit "$1"
 }
-set +e; trap '_rvce_failed $? "$BASH_COMMAND" $LINENO' ERR
-_rvce_depth=$((${#BASH_SOURCE[@]} + 2)); . %(file)s
-trap - ERR; set -e -o pipefail
+set +e -E; trap '_rvce_failed $? "$BASH_COMMAND" $LINENO' ERR
+. %(file)s
+_rvce=$?; trap - ERR; set +E -e -o pipefail; [ $_rvce = 0 ] || exit $_rvce
 """
 _SH_SETUP = """_rvce_source() { set +e; command . "$1"; set -e; [ -e "$1" ]; }
 alias .=_rvce_source source=_rvce_source
@@ -84,10 +85,10 @@ def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = Tr
 def install_command(job: Job) -> None:
     """`rvce exec` must work inside a job on a host that has only the agent."""
     program = shlex.join(parts.python_command("rvce_server.inside"))
-    path = job.folder / "bin" / "rvce"
-    if not path.exists():
+    path, text = job.folder / "bin" / "rvce", os.fsencode(f'#!/bin/sh\nexec {program} "$@"\n')
+    if not os.access(path, os.X_OK) or path.read_bytes() != text:
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        path.write_text(f'#!/bin/sh\nexec {program} "$@"\n')
+        durable.write_file(path, text, flush=False)
         path.chmod(0o700)
 
 
@@ -98,4 +99,7 @@ def _write(path: Path, text: str) -> str:
             file.write(os.fsencode(text))
     except FileExistsError:
         pass
+    except OSError:
+        path.unlink(missing_ok=True)  # or the next step would take a part for the whole
+        raise
     return shlex.quote(str(path))

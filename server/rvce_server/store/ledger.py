@@ -170,7 +170,8 @@ class Ledger:
                 again = task.attempt > task.first_attempt
                 self._enqueue(task, State.RETRYING if again else State.QUEUED, task.queued)
         elif request.verb != "cancel" or request.step:
-            task.requests.append(request)
+            if task.state.started or request.verb not in ("signal", "checkpoint"):
+                task.requests.append(request)
         elif task.state.started:
             task.stopping = task.stopping or request
         else:

@@ -35,6 +35,9 @@ class Store:
             raise NotFoundError(f"there is no job {job.id}: its submission was cut short")
         return job
 
+    def has(self, number: int) -> bool:
+        return os.path.exists(f"{self.home}/jobs/{number}/round-1")
+
     def each(self, numbers: list[int]) -> Iterator[Job]:
         """Those of the jobs that exist."""
         for number in numbers:
@@ -99,14 +102,17 @@ class Store:
         mark = self.home / "active" / job.id
         if job.only is not None or not job.final or not mark.exists():
             return
+        # A rerun marks the job, writes its round, and marks it again.
+        rerun = job.folder / f"round-{job.round + 1}"
+        if rerun.exists():
+            return
         self.reindex(job)
         if job.spec.notify:
             from rvce_server.runner import notify
 
             notify.start(job)
         self._unmark(job.number)
-        # A rerun marks the job, writes its round, and marks it again.
-        if (job.folder / f"round-{job.round + 1}").exists():
+        if rerun.exists():
             self.activate(job.number)
 
     def discard(self, number: int) -> None:
