@@ -1,5 +1,6 @@
 /* Heat spreading through a square plate, with one strip of rows on each rank.
- * A band of the plate reacts and gives off heat, which costs more to compute: `rvce trace` shows it.
+ * A band of the plate reacts and gives off heat, which costs more to compute: `rvce trace` shows
+ * it.
  *
  * usage: plate SIZE STEPS
  */
@@ -29,7 +30,8 @@ static double advance(const double *old, double *new, int first, int rows, int s
         double place = (first + row - 0.5) / size;
         int reacts = place > 0.55 && place < 0.7;
         for (int at = row * size + 1; at < (row + 1) * size - 1; at++) {
-            double t = 0.2 * (old[at] + old[at - 1] + old[at + 1] + old[at - size] + old[at + size]);
+            double t =
+                0.2 * (old[at] + old[at - 1] + old[at + 1] + old[at - size] + old[at + size]);
             new[at] = reacts ? t + exp(-t / 100) : t;
             if (new[at] > hottest) hottest = new[at];
         }
@@ -44,12 +46,14 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     int size = argc == 3 ? atoi(argv[1]) : 0, steps = argc == 3 ? atoi(argv[2]) : 0;
     if (size < ranks || steps < 1) {
-        if (rank == 0) fprintf(stderr, "usage: plate SIZE STEPS, with a row or more for each rank\n");
+        if (rank == 0)
+            fprintf(stderr, "usage: plate SIZE STEPS, with a row or more for each rank\n");
         MPI_Finalize();
         return 2;
     }
     int first = rank * size / ranks, rows = (rank + 1) * size / ranks - first;
-    int above = rank > 0 ? rank - 1 : MPI_PROC_NULL, below = rank + 1 < ranks ? rank + 1 : MPI_PROC_NULL;
+    int above = rank > 0 ? rank - 1 : MPI_PROC_NULL,
+        below = rank + 1 < ranks ? rank + 1 : MPI_PROC_NULL;
     double *old = calloc((size_t)(rows + 2) * size, sizeof *old);
     double *new = calloc((size_t)(rows + 2) * size, sizeof *new);
     if (!old || !new) MPI_Abort(MPI_COMM_WORLD, 1);

@@ -14,7 +14,7 @@ static char shade(double x0, double y0) {
     for (int turn = 0; turn < DEPTH; turn++) {
         double next = x * x - y * y + x0;
         y = 2 * x * y + y0, x = next;
-        if (x * x + y * y > 4) return 255 - 255 * 8 / (turn + 8);
+        if (x * x + y * y > 4) return 255 - 255 * 8 / (turn + 9);
     }
     return 0;
 }
@@ -24,7 +24,8 @@ static void work(int parent) {
     char pixels[WIDTH];
     while (pvm_bufinfo(pvm_recv(parent, -1), &bytes, &tag, &sender) >= 0 && tag == ROW) {
         pvm_upkint(&row, 1, 1);
-        for (int i = 0; i < WIDTH; i++) pixels[i] = shade(3.0 * i / WIDTH - 2, 2.0 * row / HEIGHT - 1);
+        for (int i = 0; i < WIDTH; i++)
+            pixels[i] = shade(3.0 * i / WIDTH - 2, 2.0 * row / HEIGHT - 1);
         pvm_initsend(PvmDataDefault);
         pvm_pkint(&row, 1, 1);
         pvm_pkbyte(pixels, WIDTH, 1);
@@ -41,7 +42,8 @@ static void deal(int worker, int row) {
 static int lead(int count) {
     static char picture[HEIGHT][WIDTH];
     int workers[MOST_WORKERS], dealt = 0, bytes, tag, worker, row;
-    if (count < 1 || count > MOST_WORKERS || pvm_spawn("mandel", NULL, PvmTaskDefault, "", count, workers) != count) {
+    if (count < 1 || count > MOST_WORKERS ||
+        pvm_spawn("mandel", NULL, PvmTaskDefault, "", count, workers) != count) {
         fprintf(stderr, "mandel: cannot start %d workers\n", count);
         return 1;
     }

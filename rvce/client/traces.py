@@ -60,10 +60,8 @@ def page(session: Session, folder: Path, job_id: str) -> str:
 
 
 def _stored(folder: Path, remote: RemoteSettings, job_id: str) -> Path:
-    reach = hashlib.sha256(repr((remote.host, remote.command)).encode()).hexdigest()[:8]
-    host = re.sub(r"[^\w.-]", "_", remote.host)[:60]
     owner = Id.parse(job_id)._replace(step=None)
-    return folder / ".rvce" / "traces" / f"{host}-{reach}" / f"{owner}.trace"
+    return folder / ".rvce" / "traces" / runs.host_key(remote) / f"{owner}.trace"
 
 
 def _read_if_final(path: Path) -> Trace | None:

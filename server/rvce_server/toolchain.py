@@ -43,19 +43,19 @@ def parts_needed(spec: JobSpec) -> list[str]:
 
 def build_prelude(spec: JobSpec) -> str:
     """Shell for between `[setup]` and `[build]`."""
-    text = _common(spec, "build")
+    text = _common(spec, building=True)
     if spec.parallel:
-        return text + _ask(f"{_PARALLEL}.prepare", "build", spec.parallel, spec.workspace)
+        return text + _prepare("build", spec.parallel, spec.workspace)
     write_header(include_folder(spec.workspace))
     return text
 
 
 def step_prelude(spec: JobSpec, ranks: int, cpus: int) -> str:
     """Shell for between `[setup]` and a step that has `ranks` ranks of `cpus` CPUs each."""
-    text = _common(spec, "step")
+    text = _common(spec, building=False)
     if spec.parallel or ranks > 1:
-        return text + _ask(f"{_PARALLEL}.prepare", "step", spec.parallel or "", ranks, cpus)
-    return text + 'export RVCE_LAUNCH="${RVCE_LAUNCH-}"\n'
+        return text + _prepare("step", spec.parallel or "", ranks, cpus)
+    return text if spec.backend == "slurm" else f"{text}export RVCE_LAUNCH=\n"  # Slurm sets it
 
 
 def include_folder(workspace: str) -> Path:
@@ -85,15 +85,17 @@ def write_header(folder: Path, parallel: str = "none") -> None:
     durable.write_file(header, text.encode(), flush=False)
 
 
-def _common(spec: JobSpec, phase: str) -> str:
+def _common(spec: JobSpec, *, building: bool) -> str:
     include = shlex.quote(str(include_folder(spec.workspace)))
     text = f'{_COMPILERS}export CPATH={include}"${{CPATH:+:$CPATH}}"\n'
-    if {"mpi", "pvm"} & set(spec.trace.kinds):
-        text += _ask(f"{_TRACING}.preload", phase, *spec.trace.kinds)
+    for kind in sorted({"mpi", "pvm"}.intersection(spec.trace.kinds)):
+        from rvce_server.tracing import preload
+
+        text += preload.prelude(kind, building=building)
     return text
 
 
-def _ask(module: str, *arguments: object) -> str:
-    """Run a module in the job's environment, with the shell's pid last, and obey what it prints."""
-    command = shlex.join([*parts.python_command(module), *map(str, arguments)])
+def _prepare(*arguments: object) -> str:
+    """Run the parallel part in the job's own environment, and obey the shell that it prints."""
+    command = shlex.join([*parts.python_command(f"{_PARALLEL}.prepare"), *map(str, arguments)])
     return f'_rvce=$({command} $$) || exit\neval "$_rvce"\n'

@@ -1,10 +1,8 @@
-"""Settings that let MPI jobs run as root, on few cores, and over loopback or shared memory only."""
+"""Settings that let MPI jobs run on few cores, and over loopback or shared memory only."""
 
 from tests.support import need
 
 _QUIET = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",

@@ -59,7 +59,7 @@ int main(void) {
 
 def test_ranks_without_a_library_are_copies_and_one_failure_fails_the_job(lab):
     rank = "sh -c 'echo $RVCE_RANK/$RVCE_RANKS; [ $RVCE_RANK != 1 ] || exit 7'"
-    lab.box.describe(f"[job]\nranks = 3\n[run]\n$RVCE_LAUNCH {rank}\n")
+    lab.box.describe(f"[job]\nranks = 3\n[run]\nexec $RVCE_LAUNCH {rank}\n")
     assert sorted(lab.run(code=7).stdout.split()) == ["0/3", "1/3", "2/3"]
 
 
@@ -80,7 +80,8 @@ def test_a_missing_mpi_says_what_to_do(box):
     ],
 )
 def test_the_launcher_suits_the_library_and_the_scheduler(flavour, environment, expected):
-    assert " ".join(launcher(Library(flavour, "mpiexec"), 4, 1, environment)) == expected
+    words = launcher(Library(flavour, "mpiexec"), 4, 1, environment)
+    assert [word for word in words if word != "--allow-run-as-root"] == expected.split()
 
 
 @pytest.mark.parametrize("library", ["openmpi", "mpich"])
@@ -90,7 +91,8 @@ def test_the_c_example_gives_what_one_rank_gives(lab, library):
     heading, *rows = (lab.box.work / "hottest.csv").read_text().splitlines()
     assert heading.startswith(f"# 2 ranks of {library} on linux")
     alone = [f"mpiexec.{library}", "-n", "1", lab.box.workspace / "plate", "60", "20"]
-    assert rows == subprocess.check_output(alone, env=lab.box.env, text=True).splitlines()[1:]
+    env = lab.box.env | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    assert rows == subprocess.check_output(alone, env=env, text=True).splitlines()[1:]
     assert len(lab.replay().traffic.messages) == 40
 
 

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support import wait_until
 
 RING = "$MPICC ring.c -o ring"
@@ -42,8 +44,8 @@ def test_the_page_is_written_where_no_sync_will_send_it_and_is_opened(box):
 def test_each_process_is_sampled_and_the_trace_needs_no_far_end(lab):
     lab.box.write("hog.py", HOG)
     lab.box.describe(
-        "[send]\nhog.py\n[job]\ncpus = 1\nmemory = 1G\n[run]\nenv -i $(command -v python3) hog.py\n"
-        "[trace]\nprocesses\ninterval = 0.1s\n"
+        "[send]\nhog.py\n[job]\ncpus = 1\nmemory = 1G\n[run]\ntrue\n"
+        "[step hog]\nenv -i $(command -v python3) hog.py\n[trace]\nprocesses\ninterval = 0.1s\n"
     )
     lab.box.rvce("run")
     hog = max((process.record for process in lab.replay().processes), key=lambda p: p.memory)
@@ -124,3 +126,18 @@ def test_a_rerun_replaces_the_stored_trace(box):
     assert "attempt" not in box.rvce("trace", 1, "--format", "text").stdout
     box.rvce("job", "rerun", 1)
     assert "attempt 2" in box.rvce("trace", 1, "--format", "text").stdout
+
+
+@pytest.mark.parametrize(
+    ("library", "build", "run", "messages"),
+    [
+        ("openmpi", RING, "$RVCE_LAUNCH ./ring 2 -1 finish", 6),
+        ("pvm", "$CC tasks.c -o tasks -lgpvm3 -lpvm3", "./tasks", 12),
+    ],
+)
+def test_a_home_and_workspace_with_spaces_and_quotes(lab, library, build, run, messages):
+    home = lab.box.home / "it's my rvce"
+    lab.box.env["RVCE_HOME"] = str((lab.box.home / ".rvce").rename(home))
+    lab.describe(library, build, run, more='[remote]\ndir = "my runs/it\'s here"\n')
+    lab.run()
+    assert len(lab.replay().traffic.messages) == messages

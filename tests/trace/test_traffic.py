@@ -78,8 +78,8 @@ def test_fortran_is_counted_through_each_of_its_bindings(lab, library):
 
 def test_one_tracer_serves_both_libraries_whoever_starts_the_ranks(lab):
     build = "mpicc.openmpi ring.c -o a && mpicc.mpich ring.c -o b"
-    run = "mpiexec.openmpi --oversubscribe -n 2 ./a 3 -1 finish; mpiexec.mpich -n 2 ./b 4 -1 finish"
-    lab.describe("mpich", build, run)
+    run = "$RVCE_LAUNCH ./a 3 -1 finish; mpiexec.mpich -n 2 ./b 4 -1 finish"
+    lab.describe("openmpi", build, run, ranks=2)
     lab.run()
     assert [flow.messages for flow in lab.replay().flows()] == [3, 3, 4, 4]
 

@@ -52,6 +52,8 @@ def launcher(library: Library, ranks: int, cpus: int, environment: Mapping[str, 
     hosts = environment.get("RVCE_NODEFILE")
     if library.flavour != "openmpi":
         return [*command, "-f", hosts] if hosts and library.flavour == "mpich" else command
+    if os.geteuid() == 0:  # as in most containers
+        command.append("--allow-run-as-root")
     if hosts:
         names = [n for n in environment if n in _EXPORTED or n.startswith("RVCE_")]
         command += ["--hostfile", hosts, *(word for name in names for word in ("-x", name))]

@@ -5,26 +5,32 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+import zlib
 
+from rvce.core import durable
 from rvce.core.errors import RvceError
 from rvce_server import toolchain
+from rvce_server.context import rvce_home
 from rvce_server.parallel import mpi
 
 # Ranks that use no library are plain copies, which know their place from two variables.
-_COPIES = """\
-rvce_ranks() (
-  export RVCE_RANKS=$1 RVCE_RANK=0; shift; started= status=0
-  while [ "$RVCE_RANK" -lt "$RVCE_RANKS" ]; do
-    "$@" & started="$started $!"; RVCE_RANK=$((RVCE_RANK + 1))
-  done
-  for rank in $started; do wait "$rank" || { failed=$?; [ $status != 0 ] || status=$failed; }; done
-  exit $status
-)
-[ -z "${BASH_VERSION-}" ] || export -f rvce_ranks
+_COPIES = b"""#!/bin/sh
+RVCE_RANKS=$1 RVCE_RANK=0 started= status=0
+export RVCE_RANKS RVCE_RANK
+shift
+while [ "$RVCE_RANK" -lt "$RVCE_RANKS" ]; do
+  "$@" &
+  started="$started $!" RVCE_RANK=$((RVCE_RANK + 1))
+done
+for rank in $started; do
+  wait "$rank" || { failed=$?; [ $status != 0 ] || status=$failed; }
+done
+exit $status
 """
 
 
 def main() -> int:
+    """The arguments are those of `_write_header` or `_step`, after `build` or `step`."""
     try:
         if sys.argv[1] == "build":
             _write_header(*sys.argv[2:4])
@@ -42,7 +48,7 @@ def _write_header(parallel: str, workspace: str) -> None:
 
 
 def _step(parallel: str, ranks: int, cpus: int, shell: int) -> str:
-    settings, text = {"RVCE_RANKS": str(ranks)}, ""
+    settings = {"RVCE_RANKS": str(ranks)}
     if parallel == "mpi":
         command = mpi.launcher(mpi.find_library(os.environ), ranks, cpus, os.environ)
         settings["RVCE_LAUNCH"] = " ".join(command)
@@ -51,5 +57,16 @@ def _step(parallel: str, ranks: int, cpus: int, shell: int) -> str:
 
         settings |= pvm.start(shell) | {"RVCE_LAUNCH": ""}  # a PVM program spawns its own tasks
     elif not os.environ.get("RVCE_LAUNCH", "").startswith("srun "):
-        settings["RVCE_LAUNCH"], text = f"rvce_ranks {ranks}", _COPIES
-    return text + "".join(f"export {name}={shlex.quote(v)}\n" for name, v in settings.items())
+        settings |= _copies(ranks)
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())
+
+
+def _copies(ranks: int) -> dict[str, str]:
+    """The launcher is found on PATH, because `$RVCE_LAUNCH` cannot hold a path with spaces."""
+    program = rvce_home() / "launchers" / f"{zlib.crc32(_COPIES):08x}" / "rvce-ranks"
+    if not os.access(program, os.X_OK):
+        durable.private_folder(program.parent)
+        durable.create_file(program, _COPIES)
+        program.chmod(0o700)
+    path = f"{os.environ.get('PATH', os.defpath)}:{program.parent}"
+    return {"RVCE_LAUNCH": f"{program.name} {ranks}", "PATH": path}

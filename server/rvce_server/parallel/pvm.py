@@ -18,11 +18,15 @@ from rvce.core.text import printable
 from rvce_server import parts
 
 _ROOTS = ("/usr/lib/pvm3", "/usr/share/pvm3")
+_PREFIX = "rvce-pvm-"
 _PATIENCE = 60.0
 
 
 def start(shell: int) -> dict[str, str]:
     """Start pvmd, and give the environment that reaches it."""
+    inherited = Path(os.environ.get("PVM_TMP", ""))
+    if inherited.name.startswith(_PREFIX) and _listening(inherited):
+        return {}  # a step that was started from inside another joins its virtual machine
     root = os.environ.get("PVM_ROOT") or next(filter(os.path.isdir, _ROOTS), "")
     pvmd = shutil.which("pvmd") or shutil.which(f"{root}/lib/pvmd")
     if not pvmd:
@@ -32,7 +36,7 @@ def start(shell: int) -> dict[str, str]:
         )
     # It holds a socket, so its name must be short.
     short = len(tempfile.gettempdir()) < 60
-    folder = Path(tempfile.mkdtemp(prefix="rvce-pvm-", dir=None if short else "/tmp"))
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=None if short else "/tmp"))
     settings = {"PVM_TMP": str(folder), "PVM_ALLOW_ROOT": "1"} | (
         {"PVM_ROOT": root} if root else {}
     )

@@ -29,7 +29,7 @@ struct event {
     int64_t gap, duration, bytes;
     int32_t peer, tag;
     uint32_t context;
-    uint16_t age; /* how many events ago this receive was posted */
+    uint16_t age;       /* how many events ago this receive was posted */
     uint8_t role, call; /* call 0 continues the event before it */
 };
 
@@ -38,8 +38,13 @@ struct header {
     int64_t began, ended, cut_at, inside_since, events;
     int32_t id, size, pid, inside, calls, peers;
     char node[64], program[32], launch[128];
-    struct call_total { char name[32]; int64_t kind, count, ticks; } call[MAX_CALLS];
-    struct peer_total { int64_t id, count, bytes; } peer[];
+    struct call_total {
+        char name[32];
+        int64_t kind, count, ticks;
+    } call[MAX_CALLS];
+    struct peer_total {
+        int64_t id, count, bytes;
+    } peer[];
 };
 
 /* One wrapped function. */
@@ -74,7 +79,10 @@ static uint32_t mix(uint32_t hash, uint32_t value) {
     return hash ^ hash >> 15;
 }
 
-struct search { const char *name; void *found; };
+struct search {
+    const char *name;
+    void *found;
+};
 
 static int search_library(struct dl_phdr_info *library, size_t size, void *data) {
     struct search *search = data;
@@ -82,10 +90,10 @@ static int search_library(struct dl_phdr_info *library, size_t size, void *data)
     void *handle = *library->dlpi_name ? dlopen(library->dlpi_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     void *symbol = handle ? dlsym(handle, search->name) : NULL;
     (void)size;
-    if (symbol && dladdr(symbol, &there) && dladdr(&lane, &here) && here.dli_fbase != there.dli_fbase)
+    if (symbol && dladdr(symbol, &there) && dladdr(&lane, &here) &&
+        here.dli_fbase != there.dli_fbase)
         search->found = symbol;
-    else if (handle)
-        dlclose(handle);
+    else if (handle) dlclose(handle);
     return search->found != NULL;
 }
 
@@ -101,7 +109,8 @@ static const char *setting(const char *name) {
     return value ? value : "";
 }
 
-/* The job's processes share one cap: each appends a byte to one file for each unit that it takes. */
+/* The job's processes share one cap: each appends a byte to one file for each unit that it takes.
+ */
 static int take_room(int64_t bytes) {
     static const char marks[LARGEST_GROWTH / UNIT];
     int file = open(room_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -116,7 +125,8 @@ static int grow(void) {
     int64_t more = (reserved / 4 / UNIT + 1) * UNIT;
     int saved = errno;
     if (more > LARGEST_GROWTH) more = LARGEST_GROWTH;
-    int grown = reserved + more <= budget && take_room(more) && !posix_fallocate(lane_file, start, more);
+    int grown =
+        reserved + more <= budget && take_room(more) && !posix_fallocate(lane_file, start, more);
     if (grown) reserved += more;
     madvise(lane, start, MADV_DONTNEED); /* what is written need not count as the job's memory */
     errno = saved;
@@ -136,7 +146,8 @@ static void open_lane(const char *model, int id, int size, const char *launch, i
     snprintf(room_path, sizeof room_path, "%s/room", folder);
     snprintf(path, sizeof path, "%s/%s.XXXXXX", folder, model);
     if ((lane_file = mkostemp(path, O_CLOEXEC)) < 0 || posix_fallocate(lane_file, 0, head)) return;
-    struct header *mapped = mmap(NULL, head + budget, PROT_READ | PROT_WRITE, MAP_SHARED, lane_file, 0);
+    struct header *mapped =
+        mmap(NULL, head + budget, PROT_READ | PROT_WRITE, MAP_SHARED, lane_file, 0);
     if (mapped == MAP_FAILED) return;
     mapped->id = id, mapped->size = size, mapped->pid = getpid(), mapped->peers = peers;
     mapped->began = last_end = began;
@@ -200,14 +211,17 @@ static void leave(struct site *site, int64_t began) {
     lock();
     if (began < last_end) began = last_end;
     if (ended < began) ended = began;
-    current = (struct event){.gap = began - last_end, .duration = ended - began, .call = site->index};
+    current =
+        (struct event){.gap = began - last_end, .duration = ended - began, .call = site->index};
     last_end = ended;
-    if (site->index) lane->call[site->index - 1].count++, lane->call[site->index - 1].ticks += ended - began;
+    if (site->index)
+        lane->call[site->index - 1].count++, lane->call[site->index - 1].ticks += ended - began;
     lane->inside = 0;
 }
 
 /* `posted` is the event at which a receive was asked for, or -1 for this one. */
-static void note(enum role role, int peer, int tag, uint32_t context, int64_t bytes, int64_t posted) {
+static void note(enum role role, int peer, int tag, uint32_t context, int64_t bytes,
+                 int64_t posted) {
     int64_t age = posted < 0 ? 0 : lane->events - posted;
     current.role = role, current.peer = peer, current.tag = tag, current.context = context;
     current.bytes = bytes, current.age = age < UINT16_MAX ? age : UINT16_MAX;

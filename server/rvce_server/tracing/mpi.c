@@ -14,14 +14,14 @@ static int started(struct site *site, int failure, int64_t began) {
     return failure;
 }
 
-#define INIT(name, parameters, arguments)                                                           \
-    EXPORT int PMPI_##name parameters {                                                             \
-        static struct site site = {"MPI_" #name, TRANSFER, NULL, 0};                                \
-        int64_t began = now();                                                                      \
-        depth++;                                                                                    \
-        int failure = ((int(*) parameters)resolve(&site))arguments;                                 \
-        return --depth ? failure : started(&site, failure, began);                                  \
-    }                                                                                               \
+#define INIT(name, parameters, arguments) \
+    EXPORT int PMPI_##name parameters { \
+        static struct site site = {"MPI_" #name, TRANSFER, NULL, 0}; \
+        int64_t began = now(); \
+        depth++; \
+        int failure = ((int(*) parameters)resolve(&site))arguments; \
+        return --depth ? failure : started(&site, failure, began); \
+    } \
     EXPORT int MPI_##name parameters __attribute__((alias("PMPI_" #name)));
 
 INIT(Init, (int *argc, char ***argv), (argc, argv))
@@ -29,13 +29,13 @@ INIT(Init_thread, (int *argc, char ***argv, int wanted, int *given), (argc, argv
 WRAP(Finalize, COLLECTIVE, (void), (), note(JOINED, 0, 0, 0, 0, -1))
 
 #define COUNT int64_t
-#define COUNTED(name, kind, parameters, arguments, before, after)                                   \
+#define COUNTED(name, kind, parameters, arguments, before, after) \
     WRAP_FULLY(name##_c, kind, parameters, arguments, before, after, )
 #include "mpi_counted.h"
 #undef COUNT
 #undef COUNTED
 #define COUNT int
-#define COUNTED(name, kind, parameters, arguments, before, after)                                   \
+#define COUNTED(name, kind, parameters, arguments, before, after) \
     WRAP_FULLY(name, kind, parameters, arguments, before, after, )
 #include "mpi_counted.h"
 
@@ -56,24 +56,34 @@ static int64_t own_block(const int *counts, handle type, handle comm) {
 WRAP(Barrier, COLLECTIVE, (handle comm), (comm), note_collective(comm, 0))
 WRAP(Ibarrier, TRANSFER, (handle comm, void *request), (comm, request), )
 BOTH(Gatherv, Igatherv,
-     (void *out, int count, handle type, void *in, int *counts, int *at, handle in_type, int root, handle comm),
+     (void *out, int count, handle type, void *in, int *counts, int *at, handle in_type, int root,
+      handle comm),
      (out, count, type, in, counts, at, in_type, root, comm),
-     root < 0 ? 0 : out == abi.in_place ? own_block(counts, in_type, comm) : bytes_of(count, type))
+     root < 0              ? 0
+     : out == abi.in_place ? own_block(counts, in_type, comm)
+                           : bytes_of(count, type))
 BOTH(Scatterv, Iscatterv,
-     (void *out, int *counts, int *at, handle type, void *in, int room, handle in_type, int root, handle comm),
+     (void *out, int *counts, int *at, handle type, void *in, int room, handle in_type, int root,
+      handle comm),
      (out, counts, at, type, in, room, in_type, root, comm),
-     root < 0 ? 0 : in == abi.in_place ? own_block(counts, type, comm) : bytes_of(room, in_type))
+     root < 0             ? 0
+     : in == abi.in_place ? own_block(counts, type, comm)
+                          : bytes_of(room, in_type))
 BOTH(Allgatherv, Iallgatherv,
-     (void *out, int count, handle type, void *in, int *counts, int *at, handle in_type, handle comm),
+     (void *out, int count, handle type, void *in, int *counts, int *at, handle in_type,
+      handle comm),
      (out, count, type, in, counts, at, in_type, comm),
      out == abi.in_place ? own_block(counts, in_type, comm) : bytes_of(count, type))
 BOTH(Alltoallv, Ialltoallv,
-     (void *out, int *counts, int *at, handle type, void *in, int *rooms, int *in_at, handle in_type, handle comm),
+     (void *out, int *counts, int *at, handle type, void *in, int *rooms, int *in_at,
+      handle in_type, handle comm),
      (out, counts, at, type, in, rooms, in_at, in_type, comm), sum_of(rooms, in_type, comm))
 BOTH(Alltoallw, Ialltoallw,
-     (void *out, int *counts, int *at, void *types, void *in, int *rooms, int *in_at, void *in_types, handle comm),
+     (void *out, int *counts, int *at, void *types, void *in, int *rooms, int *in_at,
+      void *in_types, handle comm),
      (out, counts, at, types, in, rooms, in_at, in_types, comm), 0)
-BOTH(Reduce_scatter, Ireduce_scatter, (void *out, void *in, int *counts, handle type, handle op, handle comm),
+BOTH(Reduce_scatter, Ireduce_scatter,
+     (void *out, void *in, int *counts, handle type, handle op, handle comm),
      (out, in, counts, type, op, comm), own_block(counts, type, comm))
 
 /* Probing. */
@@ -103,25 +113,29 @@ static void *prepare(struct batch *batch, int count, const void *requests, void 
     size_t each = count > 0 ? count : 0, size = (each + 1) * (sizeof(handle) + sizeof(any_status));
     batch->requests = size <= sizeof batch->small ? (char *)batch->small : allocate(size);
     if (requests) memcpy(batch->requests, requests, each * abi.handle_size);
-    return batch->statuses = statuses == abi.ignore ? batch->requests + each * sizeof(handle) : statuses;
+    return batch->statuses =
+               statuses == abi.ignore ? batch->requests + each * sizeof(handle) : statuses;
 }
 
 /* `which` lists the requests that finished, or is null if all did. */
 static void complete(const struct batch *batch, int finished, const int *which) {
     for (int i = 0; i < finished; i++)
         if (!which || which[i] >= 0)
-            complete_request(handle_at(batch->requests, which ? which[i] : i), batch->statuses + i * abi.status_size);
+            complete_request(handle_at(batch->requests, which ? which[i] : i),
+                             batch->statuses + i * abi.status_size);
 }
 
-#define COMPLETING(name, parameters, arguments, count, done, finished, which)                       \
-    WRAP_FULLY(name, WAITING, parameters, arguments,                                                \
-               struct batch batch; statuses = prepare(&batch, count, requests, statuses),           \
-               if (done) complete(&batch, finished, which); else note_poll(),                       \
+#define COMPLETING(name, parameters, arguments, count, done, finished, which) \
+    WRAP_FULLY(name, WAITING, parameters, arguments, \
+               struct batch batch; statuses = prepare(&batch, count, requests, statuses), \
+               if (done) complete(&batch, finished, which); else note_poll(), \
                if (batch.requests != (char *)batch.small) free(batch.requests))
 
 COMPLETING(Wait, (void *requests, void *statuses), (requests, statuses), 1, 1, 1, NULL)
-COMPLETING(Test, (void *requests, int *done, void *statuses), (requests, done, statuses), 1, *done, 1, NULL)
-COMPLETING(Waitall, (int count, void *requests, void *statuses), (count, requests, statuses), count, 1, count, NULL)
+COMPLETING(Test, (void *requests, int *done, void *statuses), (requests, done, statuses), 1, *done,
+           1, NULL)
+COMPLETING(Waitall, (int count, void *requests, void *statuses), (count, requests, statuses), count,
+           1, count, NULL)
 COMPLETING(Testall, (int count, void *requests, int *done, void *statuses),
            (count, requests, done, statuses), count, *done, count, NULL)
 COMPLETING(Waitany, (int count, void *requests, int *index, void *statuses),
@@ -136,7 +150,8 @@ COMPLETING(Testsome, (int count, void *requests, int *finished, int *which, void
 WRAP(Start, TRANSFER, (void *request), (request), start_request(handle_at(request, 0)))
 WRAP(Startall, TRANSFER, (int count, void *requests), (count, requests),
      for (int i = 0; i < count; i++) start_request(handle_at(requests, i)))
-COUNTED(Request_free, TRANSFER, (void *request), (request), handle key = handle_at(request, 0), drop(REQUEST, key))
+COUNTED(Request_free, TRANSFER, (void *request), (request), handle key = handle_at(request, 0),
+        drop(REQUEST, key))
 
 /* Communicators. A rank that is left out of a new one gets the null handle. */
 
@@ -145,8 +160,8 @@ static void made(const void *comm) {
     if (key != abi.no_communicator) learn(key, 1);
 }
 
-#define MAKING(name, parameters, arguments)                                                         \
-    WRAP(name, COLLECTIVE, (handle comm, SPREAD parameters), (comm, SPREAD arguments),              \
+#define MAKING(name, parameters, arguments) \
+    WRAP(name, COLLECTIVE, (handle comm, SPREAD parameters), (comm, SPREAD arguments), \
          note_collective(comm, 0); made(new))
 
 MAKING(Comm_dup, (void *new), (new))
@@ -154,8 +169,12 @@ MAKING(Comm_dup_with_info, (handle info, void *new), (info, new))
 MAKING(Comm_create, (handle group, void *new), (group, new))
 MAKING(Comm_split, (int colour, int key, void *new), (colour, key, new))
 MAKING(Comm_split_type, (int type, int key, handle info, void *new), (type, key, info, new))
-MAKING(Cart_create, (int count, int *sizes, int *wraps, int reorder, void *new), (count, sizes, wraps, reorder, new))
+MAKING(Cart_create, (int count, int *sizes, int *wraps, int reorder, void *new),
+       (count, sizes, wraps, reorder, new))
 MAKING(Cart_sub, (int *kept, void *new), (kept, new))
-WRAP(Comm_create_group, TRANSFER, (handle comm, handle group, int tag, void *new), (comm, group, tag, new), made(new))
-COUNTED(Comm_free, TRANSFER, (void *comm), (comm), handle key = handle_at(comm, 0), drop(COMMUNICATOR, key))
-COUNTED(Comm_disconnect, TRANSFER, (void *comm), (comm), handle key = handle_at(comm, 0), drop(COMMUNICATOR, key))
+WRAP(Comm_create_group, TRANSFER, (handle comm, handle group, int tag, void *new),
+     (comm, group, tag, new), made(new))
+COUNTED(Comm_free, TRANSFER, (void *comm), (comm), handle key = handle_at(comm, 0),
+        drop(COMMUNICATOR, key))
+COUNTED(Comm_disconnect, TRANSFER, (void *comm), (comm), handle key = handle_at(comm, 0),
+        drop(COMMUNICATOR, key))

@@ -1,24 +1,36 @@
 /* The MPI calls that take a count. Included twice: MPI 4 gives each a twin with a wide count. */
 
-#define SEND(name)                                                                                  \
-    COUNTED(name, TRANSFER, (void *data, COUNT count, handle type, int to, int tag, handle comm),   \
-            (data, count, type, to, tag, comm), ,                                                   \
+#define SEND(name) \
+    COUNTED(name, TRANSFER, (void *data, COUNT count, handle type, int to, int tag, handle comm), \
+            (data, count, type, to, tag, comm), , \
             note_send(communicator(comm), to, tag, bytes_of(count, type)))
-#define REQUESTING(name, after)                                                                     \
-    COUNTED(name, TRANSFER,                                                                         \
-            (void *data, COUNT count, handle type, int peer, int tag, handle comm, void *request),  \
+#define REQUESTING(name, after) \
+    COUNTED(name, TRANSFER, \
+            (void *data, COUNT count, handle type, int peer, int tag, handle comm, void *request), \
             (data, count, type, peer, tag, comm, request), , after)
-#define ISEND(name) REQUESTING(name, note_send(communicator(comm), peer, tag, bytes_of(count, type)))
-#define SEND_INIT(name)                                                                             \
-    REQUESTING(name, struct entry *made = track(request, communicator(comm), SENT);                 \
-               made->persistent = 1; made->peer = peer; made->tag = tag;                            \
+#define ISEND(name) \
+    REQUESTING(name, note_send(communicator(comm), peer, tag, bytes_of(count, type)))
+#define SEND_INIT(name) \
+    REQUESTING(name, struct entry *made = track(request, communicator(comm), SENT); \
+               made->persistent = 1; made->peer = peer; made->tag = tag; \
                made->bytes = bytes_of(count, type))
 
-SEND(Send) SEND(Ssend) SEND(Bsend) SEND(Rsend)
-ISEND(Isend) ISEND(Issend) ISEND(Ibsend) ISEND(Irsend)
-SEND_INIT(Send_init) SEND_INIT(Ssend_init) SEND_INIT(Bsend_init) SEND_INIT(Rsend_init)
-REQUESTING(Irecv, if (peer != abi.no_process) post_receive(track(request, communicator(comm), RECEIVED)))
-REQUESTING(Recv_init, if (peer != abi.no_process) track(request, communicator(comm), RECEIVED)->persistent = 1)
+SEND(Send)
+SEND(Ssend)
+SEND(Bsend)
+SEND(Rsend)
+ISEND(Isend)
+ISEND(Issend)
+ISEND(Ibsend)
+ISEND(Irsend)
+SEND_INIT(Send_init)
+SEND_INIT(Ssend_init)
+SEND_INIT(Bsend_init)
+SEND_INIT(Rsend_init)
+REQUESTING(Irecv,
+           if (peer != abi.no_process) post_receive(track(request, communicator(comm), RECEIVED)))
+REQUESTING(Recv_init,
+           if (peer != abi.no_process) track(request, communicator(comm), RECEIVED)->persistent = 1)
 
 COUNTED(Recv, WAITING,
         (void *data, COUNT count, handle type, int from, int tag, handle comm, void *status),
@@ -40,33 +52,31 @@ COUNTED(Sendrecv_replace, TRANSFER,
         note_receive(communicator(comm), status, -1))
 
 COUNTED(Mrecv, TRANSFER, (void *data, COUNT count, handle type, void *message, void *status),
-        (data, count, type, message, status), KEEP_STATUS; handle key = handle_at(message, 0),
-        struct entry *probed = *slot_of(MESSAGE, key);
-        if (probed) note_receive(probed, status, probed->posted);
-        drop(MESSAGE, key))
+        (data, count, type, message, status), KEEP_STATUS;
+        handle key = handle_at(message, 0), struct entry *probed = *slot_of(MESSAGE, key);
+        if (probed) note_receive(probed, status, probed->posted); drop(MESSAGE, key))
 
 COUNTED(Imrecv, TRANSFER, (void *data, COUNT count, handle type, void *message, void *request),
         (data, count, type, message, request), handle key = handle_at(message, 0),
         struct entry *probed = *slot_of(MESSAGE, key);
-        if (probed) track(request, probed, RECEIVED)->posted = probed->posted;
-        drop(MESSAGE, key))
+        if (probed) track(request, probed, RECEIVED)->posted = probed->posted; drop(MESSAGE, key))
 
 /* Each collective has a twin that does not block. `bytes` is the size of this rank's own block. */
-#define BOTH(name, twin, parameters, arguments, bytes)                                        \
-    COUNTED(name, COLLECTIVE, parameters, arguments, , note_collective(comm, bytes))                      \
-    COUNTED(twin, TRANSFER, (SPREAD parameters, void *request), (SPREAD arguments, request), ,      \
+#define BOTH(name, twin, parameters, arguments, bytes) \
+    COUNTED(name, COLLECTIVE, parameters, arguments, , note_collective(comm, bytes)) \
+    COUNTED(twin, TRANSFER, (SPREAD parameters, void *request), (SPREAD arguments, request), , \
             note(PLAIN, 0, 0, 0, bytes, -1))
-#define REDUCING(name, twin)                                                                        \
+#define REDUCING(name, twin) \
     BOTH(name, twin, (void *out, void *in, COUNT count, handle type, handle op, handle comm), \
          (out, in, count, type, op, comm), bytes_of(count, type))
-#define EXCHANGING(name, twin)                                                                      \
-    BOTH(name, twin,                                                                          \
-         (void *out, COUNT count, handle type, void *in, COUNT room, handle in_type, handle comm),  \
+#define EXCHANGING(name, twin) \
+    BOTH(name, twin, \
+         (void *out, COUNT count, handle type, void *in, COUNT room, handle in_type, handle comm), \
          (out, count, type, in, room, in_type, comm), bytes_of(room, in_type))
-#define ROOTED(name, twin, bytes)                                                                   \
-    BOTH(name, twin,                                                                    \
-         (void *out, COUNT count, handle type, void *in, COUNT room, handle in_type, int root,      \
-          handle comm),                                                                             \
+#define ROOTED(name, twin, bytes) \
+    BOTH(name, twin, \
+         (void *out, COUNT count, handle type, void *in, COUNT room, handle in_type, int root, \
+          handle comm), \
          (out, count, type, in, room, in_type, root, comm), root < 0 ? 0 : bytes)
 
 REDUCING(Allreduce, Iallreduce)

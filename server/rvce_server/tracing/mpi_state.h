@@ -6,7 +6,9 @@
 #include "lane.h"
 
 typedef uintptr_t handle;
-typedef struct { int64_t room[4]; } any_status;
+typedef struct {
+    int64_t room[4];
+} any_status;
 
 static struct {
     size_t handle_size, status_size, source_at; /* the tag follows the source */
@@ -49,7 +51,8 @@ static int recognise_library(void) {
 }
 
 static handle handle_at(const void *handles, int index) {
-    return abi.handle_size == 4 ? ((const uint32_t *)handles)[index] : ((const handle *)handles)[index];
+    return abi.handle_size == 4 ? ((const uint32_t *)handles)[index]
+                                : ((const handle *)handles)[index];
 }
 
 /* The world rank of each member. Groups are never freed, and equal ones are shared. */
@@ -110,7 +113,8 @@ static struct group *members(int (*group_of)(handle, void *), handle comm) {
     struct group *group = allocate(sizeof *group + size * sizeof(int));
     int *ranks = allocate(size * sizeof(int));
     for (int rank = 0; rank < size; rank++) ranks[rank] = rank;
-    mpi.Group_translate_ranks(handle_at(&own, 0), size, ranks, handle_at(&world, 0), group->world_rank);
+    mpi.Group_translate_ranks(handle_at(&own, 0), size, ranks, handle_at(&world, 0),
+                              group->world_rank);
     mpi.Group_free(&own), mpi.Group_free(&world), free(ranks);
     group->hash = group->size = size;
     for (int rank = 0; rank < size; rank++) group->hash = mix(group->hash, group->world_rank[rank]);
@@ -174,7 +178,8 @@ static struct entry *track(const void *request, const struct entry *on, enum rol
 
 static void start_request(handle key) {
     struct entry *request = *slot_of(REQUEST, key);
-    if (request && request->role == SENT) note_send(request, request->peer, request->tag, request->bytes);
+    if (request && request->role == SENT)
+        note_send(request, request->peer, request->tag, request->bytes);
     if (request && request->role == RECEIVED) post_receive(request);
 }
 
@@ -202,23 +207,23 @@ static void *resolve(struct site *site) {
 
 /* Fortran's bindings call PMPI_X, so that is what is defined, and MPI_X is its alias. `before` may
  * swap arguments, `after` runs on success with the lane locked, and `always` runs last. */
-#define WRAP_FULLY(name, kind, parameters, arguments, before, after, always)                        \
-    EXPORT int PMPI_##name parameters {                                                             \
-        static struct site site = {"MPI_" #name, kind, NULL, 0};                                    \
-        int(*real) parameters = (int(*) parameters)(site.real ? site.real : resolve(&site));        \
-        if (!recording()) return real arguments;                                                    \
-        before;                                                                                     \
-        int64_t began = enter(&site);                                                               \
-        int failure = real arguments;                                                               \
-        leave(&site, began);                                                                        \
-        if (!failure) { after; }                                                                    \
-        finish();                                                                                   \
-        always;                                                                                     \
-        return failure;                                                                             \
-    }                                                                                               \
+#define WRAP_FULLY(name, kind, parameters, arguments, before, after, always) \
+    EXPORT int PMPI_##name parameters { \
+        static struct site site = {"MPI_" #name, kind, NULL, 0}; \
+        int(*real) parameters = (int(*) parameters)(site.real ? site.real : resolve(&site)); \
+        if (!recording()) return real arguments; \
+        before; \
+        int64_t began = enter(&site); \
+        int failure = real arguments; \
+        leave(&site, began); \
+        if (!failure) { after; } \
+        finish(); \
+        always; \
+        return failure; \
+    } \
     EXPORT int MPI_##name parameters __attribute__((alias("PMPI_" #name)));
 
-#define WRAP(name, kind, parameters, arguments, after)                                              \
+#define WRAP(name, kind, parameters, arguments, after) \
     WRAP_FULLY(name, kind, parameters, arguments, , after, )
 
 #define KEEP_STATUS any_status own; if (status == abi.ignore) status = &own

@@ -1,4 +1,4 @@
-"""Run inside a step, after `[setup]`: builds the tracers if need be, and prints shell to load them.
+"""Loads the tracers into a step, building them on first use, after `[setup]` has had its say.
 
 A built tracer is cached under the digest of its source and of the kind of machine.
 """
@@ -15,42 +15,47 @@ from pathlib import Path
 
 from rvce.core import durable
 from rvce.core.text import printable
+from rvce_server import parts
 from rvce_server.context import rvce_home
 from rvce_server.tracing import notes
 
 _SOURCES = Path(__file__).parent
-_FLAGS = ["-std=gnu99", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]
+_FLAGS = ["-std=gnu99", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]
 
 
 class _UnbuiltError(Exception):
     pass
 
 
-def main() -> None:
-    """The arguments are `build` or `step`, then the kinds of trace."""
-    phase, *kinds = sys.argv[1:]
-    for kind in sorted({"mpi", "pvm"}.intersection(kinds)):
-        try:
-            library = _library(kind)
-        except (_UnbuiltError, OSError) as error:
-            if phase == "step":  # the build only warms the cache, for nodes without a compiler
-                _warn(f"{kind.upper()} calls are not traced: {error}")
-        else:
-            if phase == "step":
-                print(_loading(library))
-
-
-def _warn(text: str) -> None:
-    print(f"rvce: warning: {text}", file=sys.stderr)
-    if folder := os.environ.get("RVCE_TRACE"):
-        notes.warn(Path(folder), text)
-
-
-def _loading(library: Path) -> str:
+def prelude(kind: str, *, building: bool) -> str:
+    """Shell for a step. The build only fills the cache, for nodes that have no compiler."""
+    library = _library(kind)
+    command = shlex.join([*parts.python_command(__name__), kind, str(library)])
+    built = f"[ -e {shlex.quote(str(library))} ]"
+    if building:
+        return f"{built} || {command} 2>/dev/null || :\n"
     # LD_PRELOAD splits at spaces, so such a path is found through the search path instead.
-    if " " not in str(library):
-        return _prepend("LD_PRELOAD", library)
-    return f"{_prepend('LD_LIBRARY_PATH', library.parent)}\n{_prepend('LD_PRELOAD', library.name)}"
+    loading = _prepend("LD_PRELOAD", library)
+    if " " in str(library):
+        search = _prepend("LD_LIBRARY_PATH", library.parent)
+        loading = f"{search}; {_prepend('LD_PRELOAD', library.name)}"
+    return f"if {built} || {command}; then {loading}; fi\n"
+
+
+def main() -> int:
+    """The arguments are the kind of tracer, and where it belongs."""
+    kind = sys.argv[1]
+    try:
+        if sys.platform != "linux":
+            raise _UnbuiltError("the tracer needs Linux")
+        _build(_SOURCES / f"{kind}.c", Path(sys.argv[2]))
+    except (_UnbuiltError, OSError) as error:
+        warning = f"{kind.upper()} calls are not traced: {error}"
+        print(f"rvce: warning: {warning}", file=sys.stderr)
+        if folder := os.environ.get("RVCE_TRACE"):
+            notes.warn(Path(folder), warning)
+        return 1
+    return 0
 
 
 def _prepend(name: str, value: object) -> str:
@@ -58,17 +63,12 @@ def _prepend(name: str, value: object) -> str:
 
 
 def _library(kind: str) -> Path:
-    if sys.platform != "linux":
-        raise _UnbuiltError("the tracer needs Linux")
     digest = hashlib.sha256(os.uname().machine.encode())
     with contextlib.suppress(ValueError, OSError):
         digest.update(str(os.confstr("CS_GNU_LIBC_VERSION")).encode())
     for source in sorted(_SOURCES.glob("*.[ch]")):
         digest.update(source.read_bytes())
-    library = rvce_home() / "tracers" / digest.hexdigest()[:16] / f"librvce-{kind}.so"
-    if not library.exists():
-        _build(_SOURCES / f"{kind}.c", library)
-    return library
+    return rvce_home() / "tracers" / digest.hexdigest()[:16] / f"librvce-{kind}.so"
 
 
 def _build(source: Path, library: Path) -> None:

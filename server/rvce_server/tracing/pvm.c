@@ -67,29 +67,31 @@ static void keep_members(const int *tids, int count) {
     if (broadcast) memcpy(broadcast, tids, count * sizeof *tids);
 }
 
-#define WRAP_FULLY(name, kind, parameters, arguments, before, after)                                \
-    EXPORT int pvm_##name parameters {                                                              \
-        static struct site site = {"pvm_" #name, kind, NULL, 0};                                    \
-        if (!site.real && !(site.real = find("pvm_" #name))) return -24; /* PvmNotImpl */              \
-        int(*real) parameters = (int(*) parameters)site.real;                                       \
-        before;                                                                                     \
-        if (!traced()) return real arguments;                                                       \
-        int64_t began = enter(&site);                                                               \
-        int result = real arguments;                                                                \
-        leave(&site, began);                                                                        \
-        if (result >= 0) { after; }                                                                 \
-        finish();                                                                                   \
-        return result;                                                                              \
+#define WRAP_FULLY(name, kind, parameters, arguments, before, after) \
+    EXPORT int pvm_##name parameters { \
+        static struct site site = {"pvm_" #name, kind, NULL, 0}; \
+        if (!site.real && !(site.real = find("pvm_" #name))) return -24; /* PvmNotImpl */ \
+        int(*real) parameters = (int(*) parameters)site.real; \
+        before; \
+        if (!traced()) return real arguments; \
+        int64_t began = enter(&site); \
+        int result = real arguments; \
+        leave(&site, began); \
+        if (result >= 0) { after; } \
+        finish(); \
+        return result; \
     }
-#define WRAP(name, kind, parameters, arguments, after) WRAP_FULLY(name, kind, parameters, arguments, , after)
+#define WRAP(name, kind, parameters, arguments, after) \
+    WRAP_FULLY(name, kind, parameters, arguments, , after)
 #define OWN(name) int own_##name; if (!name) name = &own_##name
 
 WRAP_FULLY(spawn, TRANSFER, (char *task, char **argv, int flags, char *where, int count, int *tids),
-           (task, argv, flags, where, count, tids), int own[count > 0 ? count : 1]; if (!tids) tids = own,
+           (task, argv, flags, where, count, tids), int own[count > 0 ? count : 1];
+           tids = tids ? tids : own,
            for (int i = 0; i < result; i++) note(SPAWNED, tids[i], 0, 0, 0, -1))
 WRAP(send, TRANSFER, (int tid, int tag), (tid, tag), note(SENT, tid, tag, 0, packed_bytes(), -1))
-WRAP(psend, TRANSFER, (int tid, int tag, void *data, int count, int type), (tid, tag, data, count, type),
-     note(SENT, tid, tag, 0, bytes_of(data, count, type), -1))
+WRAP(psend, TRANSFER, (int tid, int tag, void *data, int count, int type),
+     (tid, tag, data, count, type), note(SENT, tid, tag, 0, bytes_of(data, count, type), -1))
 WRAP_FULLY(mcast, TRANSFER, (int *tids, int count, int tag), (tids, count, tag),
            if (depth) keep_members(tids, count), note_multicast(tids, count, tag))
 WRAP_FULLY(bcast, TRANSFER, (char *group, int tag), (group, tag), broadcast_count = 0,
@@ -97,14 +99,17 @@ WRAP_FULLY(bcast, TRANSFER, (char *group, int tag), (group, tag), broadcast_coun
 WRAP(recv, WAITING, (int tid, int tag), (tid, tag), note_receive(result))
 WRAP(nrecv, WAITING, (int tid, int tag), (tid, tag), note_receive(result))
 WRAP(trecv, WAITING, (int tid, int tag, void *timeout), (tid, tag, timeout), note_receive(result))
-WRAP_FULLY(precv, WAITING, (int tid, int tag, void *data, int room, int type, int *from, int *in_tag, int *bytes),
-           (tid, tag, data, room, type, from, in_tag, bytes), OWN(from); OWN(in_tag); OWN(bytes),
-           note(RECEIVED, *from, *in_tag, 0, *bytes, -1))
+WRAP_FULLY(precv, WAITING,
+           (int tid, int tag, void *data, int room, int type, int *from, int *in_tag, int *bytes),
+           (tid, tag, data, room, type, from, in_tag, bytes),
+           OWN(from); OWN(in_tag); OWN(bytes), note(RECEIVED, *from, *in_tag, 0, *bytes, -1))
 WRAP(joingroup, TRANSFER, (char *group), (group), )
 WRAP(barrier, COLLECTIVE, (char *group, int count), (group, count), note_group(group, 0))
-WRAP(reduce, COLLECTIVE, (void *how, void *data, int count, int type, int tag, char *group, int root),
+WRAP(reduce, COLLECTIVE,
+     (void *how, void *data, int count, int type, int tag, char *group, int root),
      (how, data, count, type, tag, group, root), note_group(group, bytes_of("", count, type)))
 WRAP(gather, COLLECTIVE, (void *in, void *out, int count, int type, int tag, char *group, int root),
      (in, out, count, type, tag, group, root), note_group(group, bytes_of("", count, type)))
-WRAP(scatter, COLLECTIVE, (void *in, void *out, int count, int type, int tag, char *group, int root),
+WRAP(scatter, COLLECTIVE,
+     (void *in, void *out, int count, int type, int tag, char *group, int root),
      (in, out, count, type, tag, group, root), note_group(group, bytes_of("", count, type)))

@@ -20,7 +20,9 @@ int main(int argc, char **argv) {
 
     for (int i = 0; i < 5; i++) { /* tag 1: wildcards, into a buffer that is too large */
         if (rank) MPI_Send(out, 1, MPI_DOUBLE, 0, 1, WORLD);
-        else for (int j = 0; j < 2; j++) MPI_Recv(in, 64, MPI_DOUBLE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
+        else
+            for (int j = 0; j < 2; j++)
+                MPI_Recv(in, 64, MPI_DOUBLE, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
     }
     MPI_Barrier(WORLD);
 
@@ -28,7 +30,8 @@ int main(int argc, char **argv) {
     MPI_Isend(out, 2, MPI_DOUBLE, next, 2, WORLD, &r[1]);
     MPI_Waitall(2, r, MPI_STATUSES_IGNORE);
 
-    MPI_Sendrecv(out, 3, MPI_DOUBLE, next, 3, in, 64, MPI_DOUBLE, before, 3, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(out, 3, MPI_DOUBLE, next, 3, in, 64, MPI_DOUBLE, before, 3, WORLD,
+                 MPI_STATUS_IGNORE);
 
     MPI_Irecv(in, 64, MPI_DOUBLE, before, 4, WORLD, &r[0]);
     MPI_Ssend(out, 4, MPI_DOUBLE, next, 4, WORLD);
@@ -79,13 +82,15 @@ int main(int argc, char **argv) {
     MPI_Type_free(&spaced);
 
     /* None of these is a message. */
-    MPI_Sendrecv(out, 1, MPI_DOUBLE, MPI_PROC_NULL, 11, in, 1, MPI_DOUBLE, MPI_PROC_NULL, 11, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(out, 1, MPI_DOUBLE, MPI_PROC_NULL, 11, in, 1, MPI_DOUBLE, MPI_PROC_NULL, 11, WORLD,
+                 MPI_STATUS_IGNORE);
     MPI_Irecv(in, 1, MPI_DOUBLE, before, 12, WORLD, &r[0]);
     MPI_Cancel(&r[0]);
     MPI_Wait(&r[0], MPI_STATUS_IGNORE);
 
     MPI_Allreduce(MPI_IN_PLACE, out, 2, MPI_DOUBLE, MPI_SUM, WORLD);
-    MPI_Gather(rank ? out : MPI_IN_PLACE, rank ? 3 : 0, rank ? MPI_DOUBLE : MPI_DATATYPE_NULL, in, 3, MPI_DOUBLE, 0, WORLD);
+    MPI_Gather(rank ? out : MPI_IN_PLACE, rank ? 3 : 0, rank ? MPI_DOUBLE : MPI_DATATYPE_NULL, in,
+               3, MPI_DOUBLE, 0, WORLD);
     MPI_Iallreduce(out, in, 5, MPI_DOUBLE, MPI_SUM, WORLD, &r[0]);
     MPI_Wait(&r[0], MPI_STATUS_IGNORE);
     if (argc > 1 && !strcmp(argv[1], "linger")) sleep(2);
