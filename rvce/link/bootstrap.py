@@ -18,7 +18,7 @@ from rvce.core.errors import DiskFullError, LinkError, RvceError
 from rvce.core.remote import RemoteSettings
 from rvce.link import scripts
 from rvce.link.bundle import Bundle
-from rvce.link.programs import last_line, shown
+from rvce.link.programs import last_words, shown
 from rvce.link.transport import Connection, Pipe
 
 _FIRST_PATIENCE, _MOST_PATIENCE = 20.0, 160.0
@@ -159,8 +159,8 @@ class _Dialogue:
     def _ending(self) -> RvceError:
         status, stderr = self.pipe.ending()
         if status is None:
-            last_words = last_line(stderr)
-            return LinkError(f"the link closed ({last_words})" if last_words else "the link closed")
+            why = last_words(stderr)
+            return LinkError(f"the link closed ({why})" if why else "the link closed")
         said = "\n".join(filter(None, (shown(self._noise + self._unread), shown(stderr))))
         return _NoStartError(
             f"{self.host}: the shell there ended with status {status} before rvce's "

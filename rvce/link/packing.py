@@ -17,6 +17,7 @@ BASE = "base"
 _PARTS = (
     "rvce_server.manage",
     "rvce_server.sharing",
+    "rvce_server.scheduler.rehearsal",
     "rvce_server.scheduler.survey",
     "rvce_server.backends.cluster",
     "rvce_server.tracing",

@@ -65,6 +65,11 @@ class ProgramPipe:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     @property
+    def is_open(self) -> bool:
+        """Whether there is anything left for `kill` to end."""
+        return self.is_running or self.socket.fileno() >= 0
+
+    @property
     def is_running(self) -> bool:
         return self._process.poll() is None
 
@@ -113,7 +118,7 @@ class Command:
 
     def open_shell(self) -> Pipe:
         pipe = _CommandPipe(self._argv)
-        self._pipes = [*(old for old in self._pipes if old.is_running), pipe]
+        self._pipes = [*(old for old in self._pipes if old.is_open), pipe]
         return pipe
 
     def close(self) -> None:
@@ -133,8 +138,9 @@ def shown(output: bytes) -> str:
     return printable(_COLOUR.sub(b"", output)[-_SHOWN:].strip(), keep="\n")
 
 
-def last_line(output: bytes) -> str:
-    return shown(output).rpartition("\n")[2]
+def last_words(output: bytes) -> str:
+    """In one line. A proxy's complaint is often followed by a vaguer one."""
+    return "; ".join(shown(output).splitlines()[-3:])
 
 
 def hang_up(end: socket.socket) -> None:

@@ -72,6 +72,8 @@ def test_what_has_died_is_replaced(either, victim):
         for pid in getattr(either, victim)():
             os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not either.agents())
+    if victim == "keepers":
+        wait_until(lambda: not either.processes())
     assert either.rvce().connections == (victim != "agents")
     assert (either.keepers() == keepers) == (victim != "keepers")
 

@@ -191,7 +191,7 @@ def test_auto_is_paramiko_unless_the_server_needs_more(site):
     assert "`openssh`" in site.rvce(code=77).err
 
 
-def test_a_server_without_gcm_that_rekeys_often(site):
+def test_a_server_without_gcm_that_rekeys_often(site, bare):
     site.restart_sshd("Ciphers aes256-ctr\nMACs hmac-sha2-512\nRekeyLimit 16K\nLogLevel DEBUG")
     site.describe(transport="paramiko")
     assert site.rvce().connections == 1

@@ -3,11 +3,17 @@
 import fcntl
 import os
 import select
+import signal
 import subprocess
 import termios
 
 from tests.support import need, skip, wait_until
 from tests.support.rig import HOST, Rig
+
+
+def _take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it for background commands
 
 
 class VisitedRig(Rig):
@@ -46,7 +52,7 @@ class VisitedRig(Rig):
         process = subprocess.Popen(
             ["rvce", "status"], cwd=self.work, env=self.env,
             stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=_take_terminal,
         )  # fmt: skip
         screen = bytearray()
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rvce.link.programs import ProgramPipe, last_line
+from rvce.link.programs import ProgramPipe, last_words
 from rvce.link.ssh import config, dial
 from rvce.link.ssh.config import Host, NeedsOpenSSHError
 from rvce.link.ssh.known_hosts import KnownHosts
@@ -121,7 +121,7 @@ class Paramiko:
         self._proxy.kill()
         status, stderr = self._proxy.ending()
         if status in (126, 127):
-            return LoginError(f"cannot run the ProxyCommand: {last_line(stderr)}")
+            return LoginError(f"cannot run the ProxyCommand: {last_words(stderr)}")
         return failure("the ProxyCommand", stderr) if stderr else error
 
 

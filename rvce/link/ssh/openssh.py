@@ -10,17 +10,17 @@ import contextlib
 import os
 import re
 import select
-import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from rvce.core.text import printable
 from rvce.link import private
-from rvce.link.programs import ProgramPipe, hang_up, last_line, shown
+from rvce.link.programs import ProgramPipe, hang_up, last_words, shown
 from rvce.link.prompts import no_terminal
 from rvce.link.ssh import dial
 from rvce.link.ssh.config import Host
@@ -32,6 +32,8 @@ _REFUSAL = re.compile(
     rb"|Unable to negotiate|open failed: administratively prohibited|REVOKED HOST KEY"
 )
 _OPTIONS = ("RemoteCommand=none", "ClearAllForwardings=yes", "Compression=no", "ForwardX11=no")
+# Runs a program that is killed, with all that it started, once its input is closed.
+_TIED_TO_INPUT = ("/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill -9 0) >&- 2>&- & exec "$@"', "sh")
 _LOGIN_STEPS = 3  # a whole login is given this many times the patience for one step
 _SHARES = sys.platform != "win32"  # where ssh has no ControlMaster and prompts on the console
 _dropped_masters: set[str] = set()  # users' own, which are not rvce's to end when they go silent
@@ -50,11 +52,12 @@ class OpenSSH:
         if _SHARES:
             self._listen_for_prompts()
             self._control = None if self._user_has_master() else self._stem
-        # The master outlives its last shell only briefly, should rvce be killed.
-        first = self._start("ControlMaster=yes", "ControlPersist=30")
-        self._first: ProgramPipe | None = first
+        self._first: ProgramPipe | None = None
         try:
-            self._await_login(first)
+            if self._control:
+                self._start_master(self._control)
+            else:
+                self._first = self._start_and_greet()
         except BaseException:
             self.close()
             raise
@@ -62,66 +65,68 @@ class OpenSSH:
     def open_shell(self) -> Pipe:
         first, self._first = self._first, None
         # Without its master, ssh would quietly log in again.
-        return first or self._start("ControlMaster=no", "ProxyCommand=false")
+        through_master = ["-oControlMaster=no", "-oProxyCommand=false"] if self._control else []
+        return first or self._start(["ssh", *through_master], "sh")
 
     def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.kill()
         if self._control:
-            if master := re.search(rb"pid=(\d+)", self._check_master("-S", str(self._control))):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(int(master[1]), signal.SIGKILL)  # asked nicely, it waits on the link
             self._control.unlink(missing_ok=True)
         elif path := self._host.get("controlpath"):
             _dropped_masters.add(path)
-        for pipe in self._pipes:
-            pipe.kill()
         if self._asks:
             hang_up(self._asks)
             self._stem.with_suffix(".ask").unlink(missing_ok=True)
 
-    def _start(self, *sharing: str) -> ProgramPipe:
+    def _start_master(self, control: Path) -> None:
+        # Not ControlPersist, which would hide a jump host's refusal and outlive a killed rvce.
+        master = self._start([*_TIED_TO_INPUT, "ssh", "-NM", "-oControlPersist=no"])
+        self._await_login(master, control.exists)
+
+    def _start_and_greet(self) -> ProgramPipe:
+        pipe = self._start(["ssh"], "sh")
+        with contextlib.suppress(OSError):
+            pipe.write(b"echo\n")
+        self._await_login(pipe, lambda: _has_output(pipe.socket))
+        return pipe
+
+    def _start(self, program: list[str], *command: str) -> ProgramPipe:
         options = [*_OPTIONS, f"ConnectTimeout={dial.patience(self._host):.0f}"]
         if not self._host.get("stricthostkeychecking"):  # `no` would let a changed key through
             options.append("StrictHostKeyChecking=accept-new")
         if self._control:
-            options += [*sharing, f'ControlPath="{self._control}"']
-        flags = [f"-o{option}" for option in options]
-        pipe = _SshPipe(["ssh", "-T", *flags, *self._host.address.arguments, "sh"], self._env)
-        self._pipes = [*(old for old in self._pipes if old.is_running), pipe]
+            options.append(f'ControlPath="{self._control}"')
+        argv = [*program, "-T", *(f"-o{option}" for option in options)]
+        pipe = _SshPipe([*argv, *self._host.address.arguments, *command], self._env)
+        self._pipes = [*(old for old in self._pipes if old.is_open), pipe]
         return pipe
 
-    def _await_login(self, pipe: ProgramPipe) -> None:
-        """A master's socket appears once it has logged in; otherwise the shell must show it."""
+    def _await_login(self, pipe: ProgramPipe, logged_in: Callable[[], bool]) -> None:
         patience = _LOGIN_STEPS * dial.patience(self._host)
-        if not self._control:
-            with contextlib.suppress(OSError):
-                pipe.write(b"echo\n")
-        while not select.select([pipe.socket], [], [], 0.02)[0]:
-            if self._unanswered:
-                raise self._unanswered
-            if self._control and self._control.exists():
-                return
+        while not logged_in():
+            if not pipe.is_running:
+                status, stderr = pipe.ending()
+                if status is not None and not self._control:
+                    return  # the far shell ended, which is the bootstrap's to explain
+                raise self._unanswered or failure(f"ssh {self._host.address.alias}", stderr)
             if (since := self._busy_at) and time.monotonic() - since > patience:
                 raise LinkError(f"no answer for {patience:.0f} s while logging in")
-        with contextlib.suppress(OSError):
-            if pipe.socket.recv(1, socket.MSG_PEEK):
-                return
-        status, stderr = pipe.ending()
-        if status is None:
-            raise self._unanswered or failure(f"ssh {self._host.address.alias}", stderr)
+            time.sleep(0.01)
 
     def _user_has_master(self) -> bool:
         path = self._host.get("controlpath")
         if not path or path in _dropped_masters:
             return False
         starts_one = self._host.get("controlmaster") and self._host.get("controlpersist")
-        return bool(starts_one) or b"pid=" in self._check_master()
+        return bool(starts_one) or self._master_is_running()
 
-    def _check_master(self, *flags: str) -> bytes:
-        argv = ["ssh", "-O", "check", *flags, *self._host.address.arguments]
+    def _master_is_running(self) -> bool:
+        argv = ["ssh", "-O", "check", *self._host.address.arguments]
         with contextlib.suppress(subprocess.TimeoutExpired):
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
-            return done.stderr
-        return b""
+            return done.returncode == 0
+        return False
 
     def _listen_for_prompts(self) -> None:
         path = str(self._stem.with_suffix(".ask"))
@@ -170,4 +175,10 @@ def failure(program: str, stderr: bytes) -> LinkError | LoginError:
     """ssh has one exit status for every failure, so only its words tell a refusal."""
     if _REFUSAL.search(stderr):
         return LoginError(f"{program} could not log in:\n{shown(stderr)}")
-    return LinkError(last_line(stderr) or "the link closed")
+    return LinkError(last_words(stderr) or "the link closed")
+
+
+def _has_output(end: socket.socket) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(select.select([end], [], [], 0)[0] and end.recv(1, socket.MSG_PEEK))
+    return False
