@@ -28,6 +28,7 @@ _FIRST_LINGER = 6  # times as long
 _SMALL = 4096
 _MOST_LAG = 2.0
 _ARRAY_EVERY = 0.05
+_MOST_TASKS_LISTED = 200
 
 
 def follow(
@@ -54,7 +55,9 @@ def follow(
         return jobs.statuses(job).brief(parsed)
 
     ending = Stream(jobs, job, channel, Tail(logs, cursor), may_skip=may_skip).run(status)
-    told = jobs.statuses(job).full(parsed, tasks=False) if full else replace(ending, id="")
+    told = replace(ending, id="")
+    if full:
+        told = jobs.statuses(job).full(parsed, tasks=len(job.tasks) <= _MOST_TASKS_LISTED)
     channel.send(Over(told), more=True)
     return ending
 

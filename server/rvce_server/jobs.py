@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rvce.core import durable, journal, limits
+from rvce.core import durable, limits
 from rvce.core.claim import Claim
 from rvce.core.errors import (
     LimitError,
@@ -31,9 +31,8 @@ from rvce_server import audit, parts, toolchain
 from rvce_server.backends import base
 from rvce_server.runner import login, lost, plan, shell
 from rvce_server.statuses import Statuses
-from rvce_server.store.events import Controlled, Description, Outcome, Reran, Submission
+from rvce_server.store.events import Controlled, Description, Outcome, Submission
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
 from rvce_server.store.store import Store
 
 Notice = Callable[[str], None]
@@ -149,13 +148,11 @@ class Jobs:
 
     def check_rerun(
         self, id: str, spec: JobSpec | None, *, from_step: str | None = None, failed: bool = False
-    ) -> tuple[JobSpec, list[Task]]:
-        """Raise what a rerun would, with no effect. Returns what it would run."""
+    ) -> None:
+        """Raise what a rerun would, with no effect."""
         from rvce_server.manage import rerun
 
-        job = self.current(id)
-        spec = self.check(spec or replace(job.spec, hold=False))
-        return spec, rerun.choose(job, Id.parse(id), spec, from_step, failed)
+        rerun.plan_for(self, id, spec, from_step, failed)
 
     def rerun(
         self,
@@ -170,16 +167,14 @@ class Jobs:
         reason: str = "",
     ) -> str:
         """A new attempt under the same id. With no `spec`, it is the same as the last."""
+        from rvce_server.manage import rerun
+
         job = self.open(id)
         with Claim(job.folder / "rerunning"):
             if token not in self.open(id).tokens:
-                checked, tasks = self.check_rerun(id, spec, from_step=from_step, failed=failed)
+                checked, tasks = rerun.plan_for(self, id, spec, from_step, failed)
                 submission = replace(_submission(checked, token, actor), from_step=from_step)
-                built = not job.submission.prepare or (job.build and not job.build.outcome.reason)
-                if spec is None and built and job.run_folder().exists():
-                    submission = replace(submission, prepare=False)
-                text = description_text if spec else job.description()
-                self._begin_round(job, submission, Description(text), tasks, reason)
+                rerun.begin(job, submission, description_text if spec else None, tasks, reason)
                 self.audit("rerun", id, from_step or "", reason, actor)
         self.store.claim_token(token, job.number)
         self.hand_over(job)
@@ -210,9 +205,9 @@ class Jobs:
         known_here = job.final and job.spec.backend == "builtin"
         return Statuses(job, {} if known_here else self.backend(job.spec.backend).views(job))
 
-    def status(self, id: str) -> JobStatus:
-        """With its steps; for an array, with a count of its tasks by state."""
-        return self.statuses(self.current(id)).full(Id.parse(id))
+    def status(self, id: str, *, tasks: bool = False) -> JobStatus:
+        """With its steps; for an array, with a count by state, and with `tasks` each of them."""
+        return self.statuses(self.current(id)).full(Id.parse(id), tasks=tasks)
 
     def spec(self, id: str) -> JobSpec:
         return self.open(id).spec
@@ -297,23 +292,6 @@ class Jobs:
         lines = errors.read_text(errors="replace").splitlines() if errors.exists() else []
         cause = lines[-1] if lines else "see `rvce server status`"
         return _refuse(job, f"its build could not be started: {cause}")
-
-    def _begin_round(
-        self, job: Job, submission: Submission, text: Description, tasks: list[Task], reason: str
-    ) -> None:
-        self.store.activate(job.number)
-        journal.rewrite(job.folder / f"round-{job.round + 1}", submission, text, login.capture())
-        again = Reran(
-            round=job.round + 1,
-            tasks=tuple(task.index for task in tasks if task.index is not None),
-            attempts=tuple(task.attempt + 1 for task in tasks),
-            token=submission.token,
-            actor=submission.actor,
-            reason=reason,
-        )
-        job.record(again, flush=True)
-        self.store.activate(job.number)
-        self.store.reindex(job)
 
 
 def _refuse(job: Job, reason: str) -> None:

@@ -78,10 +78,36 @@ def test_exec_with_no_job_runs_unqueued_in_the_workspace_with_its_input(local):
     assert local.json("status") == []
 
 
-def test_interrupting_exec_stops_the_command(local):
-    def hear_interrupts():  # a background shell hands them down ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+def test_exec_outlives_its_agent_and_runs_once(local):
+    script = "echo once >> ~/runs; read -r a; echo $a; touch ~/up; read -r b; echo $b"
+    process = local.box.start("exec", "--", "sh", "-c", script, stdin=subprocess.PIPE)
+    print("before", file=process.stdin, flush=True)
+    local.await_file("up")
+    (agent,) = local.alive("rvce_server.agent")
+    os.kill(agent, signal.SIGKILL)
+    out, err = process.communicate("after\n", timeout=60)
+    assert (process.returncode, out) == (0, "before\nafter\n")
+    assert "reconnecting" in err
+    assert (local.box.home / "runs").read_text() == "once\n"
 
+
+def hear_interrupts():  # a background shell hands them down ignored
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def test_an_exec_that_is_given_up_while_its_job_waits_never_runs(local):
+    id = local.submit("[job]\nhold = yes\n[run]\nsleep 0.5")
+    process = local.box.start("exec", id, "--", "touch", "ran", preexec_fn=hear_interrupts)
+    assert "held" in process.stderr.readline()
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    local.rvce("job", "release", id)
+    local.rvce("wait", id)
+    assert local.steps(id) == {"run": "success", "touch": "cancelled"}
+    assert not (local.workspace / "ran").exists()
+
+
+def test_interrupting_exec_stops_the_command(local):
     script = "touch ~/up; exec sleep 9302"
     process = local.box.start("exec", "--", "sh", "-c", script, preexec_fn=hear_interrupts)
     local.await_file("up")
@@ -111,6 +137,8 @@ def test_a_snapshot_is_taken_after_the_build_links_what_is_shared_and_leaves_out
     for name in ("data/big", "out/stale"):
         (local.workspace / name).parent.mkdir(parents=True)
         (local.workspace / name).write_text("old")
+    (local.workspace.parent / "beside").touch()
+    (local.workspace / "outward").symlink_to("../beside")
     local.box.write("source", "one")
     text = """
         [send]
@@ -121,7 +149,8 @@ def test_a_snapshot_is_taken_after_the_build_links_what_is_shared_and_leaves_out
         [build]
         cp source built
         [run]
-        touch ~/up; GATE; test -L data; test ! -e out/stale; cat built data/big > out/answer
+        touch ~/up; GATE; test -L data; test ! -e out/stale
+        cat built data/big outward > out/answer
         [fetch]
         out
         """

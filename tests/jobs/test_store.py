@@ -2,10 +2,13 @@
 
 import dataclasses
 import errno
+import itertools
 import os
 import re
 import socket
+import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -16,6 +19,7 @@ from rvce.core.errors import NotFoundError
 from rvce.core.process import Process
 from rvce.core.spec import JobSpec, Retry, Tasks
 from rvce.core.status import CHANGES, State
+from rvce_server.jobs import Jobs
 from rvce_server.runner import lost
 from rvce_server.store import events
 from rvce_server.store.events import Controlled, Outcome, Submission
@@ -131,6 +135,20 @@ def test_an_ending_holds_even_if_the_events_cannot_be_written(tmp_path, monkeypa
     assert reader.state is State.RUNNING
     lost.check(reader)
     assert reader.state is State.SUCCESS
+
+
+def test_a_build_that_cannot_be_started_ends_the_job(tmp_path, monkeypatch):
+    job = Store(tmp_path).create(
+        dataclasses.replace(submission(), prepare=True), events.Description(""), events.Login({})
+    )
+    (job.folder / "runner-errors").write_text("Traceback\nMemoryError\n")
+    jobs, backend, clock = Jobs(tmp_path), mock.Mock(), itertools.count(100, 10)
+    jobs.backends["builtin"] = backend
+    monkeypatch.setattr(time, "time", lambda: next(clock))
+    while not job.final:
+        jobs.poll([job])
+    assert backend.prepare.call_count > 1
+    assert job.tasks[None].reason == "its build could not be started: MemoryError"
 
 
 def test_hosts_whose_clocks_differ_agree_on_the_end(tmp_path):

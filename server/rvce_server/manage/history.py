@@ -64,6 +64,8 @@ def _of_attempt(job: Job, event: events.AttemptEvent) -> Iterator[Happening]:
 
 def archive(jobs: Jobs, id: str) -> dict[str, Path]:
     """The description is masked, like everything else that is shown."""
+    from rvce_server.packed_trace import pack
+
     job, parsed = jobs.current(id), Id.parse(id)._replace(step=None)
     lines = (
         "  ".join(filter(None, [iso_time(it.at), it.id, it.action, it.actor, it.detail, it.reason]))
@@ -84,7 +86,6 @@ def archive(jobs: Jobs, id: str) -> dict[str, Path]:
         paths[f"logs/{log.parent.name}.log"] = log
     for log in job.folder.glob(f"{mine}attempt-*/exec-*/output"):
         paths[f"logs/{log.parent.parent.name}-{log.parent.name}.log"] = log
-    for file in job.folder.glob(f"{mine}attempt-*/trace/**/*"):
-        if file.is_file():
-            paths[f"trace/{file.relative_to(job.folder)}".replace("/trace/", "/", 1)] = file
+    paths[f"{parsed}.trace"] = folder / "trace"
+    durable.write_file(folder / "trace", pack(jobs, str(parsed)), flush=False)
     return paths

@@ -25,23 +25,24 @@ def take(job: Job) -> None:
     workspace, base = Path(job.spec.workspace), job.run_folder()
     shared = _matches(workspace, [PathRule(path) for path in job.spec.share])
     results = _matches(workspace, [rule for rule in job.spec.fetch if not rule.exclude])
-    tasks = [task for task in job.tasks.values() if task.state is State.BUILDING]
-    earlier = [job.run_folder(task) for task in tasks] if job.round > 1 else []
-    for folder in filter(Path.exists, earlier):
-        if job.submission.from_step:
-            _copy(workspace, folder, shared, results)
-        else:
-            remove(folder)
-    if job.spec.tasks or job.round == 1:
-        remove(base)
-    _copy_whole(workspace, base, shared, results)
-    if job.round == 1 and job.spec.tasks:  # another home may have used these numbers here
-        for stale in base.parent.glob(f"{job.id}_*"):
+    source = _Source(workspace, shared, results)
+    if job.round == 1:  # another home may have used this number here
+        for stale in (base, *base.parent.glob(f"{job.id}_*")):
             remove(stale)
+    else:
+        again = (job.run_folder(t) for t in job.tasks.values() if t.state is State.BUILDING)
+        for folder in filter(Path.exists, again):
+            if job.submission.from_step:
+                source.copy_over(workspace, folder)
+            else:
+                remove(folder)
+        if job.spec.tasks:
+            remove(base)
+    source.copy_if_missing(base)
 
 
 def copy_for(job: Job, task: Task) -> None:
-    _copy_whole(job.run_folder(), job.run_folder(task), set(), set())
+    _Source(job.run_folder(), set(), set()).copy_if_missing(job.run_folder(task))
 
 
 def remove(folder: Path) -> None:
@@ -61,36 +62,46 @@ def _matches(workspace: Path, entries: list[PathRule]) -> set[str]:
     return {str(workspace / path) for path in found}
 
 
-def _copy_whole(source: Path, target: Path, shared: set[str], results: set[str]) -> None:
-    if not target.exists():
-        draft = durable.private_folder(target.parent) / f".{target.name}"
-        remove(draft)
-        _copy(source, draft, shared, results)
-        os.rename(draft, target)
+class _Source:
+    def __init__(self, root: Path, shared: set[str], results: set[str]) -> None:
+        self._root, self._shared, self._results = root, shared, results
 
+    def copy_if_missing(self, target: Path) -> None:
+        if not target.exists():
+            draft = durable.private_folder(target.parent) / f".{target.name}"
+            remove(draft)
+            self.copy_over(self._root, draft)
+            os.rename(draft, target)
 
-def _copy(source: Path, target: Path, shared: set[str], results: set[str]) -> None:
-    """A folder that `[fetch]` names arrives empty, since the job may expect to find it."""
-    target.mkdir(exist_ok=True)
-    for entry in list(os.scandir(source)):
-        if entry.name != ".rvce":
-            with contextlib.suppress(FileNotFoundError):  # another job removed it just now
-                _copy_entry(entry, target / entry.name, shared, results)
+    def copy_over(self, folder: Path, target: Path) -> None:
+        target.mkdir(exist_ok=True)
+        for entry in list(os.scandir(folder)):
+            if entry.name != ".rvce":
+                with contextlib.suppress(FileNotFoundError):  # another job removed it just now
+                    self._copy(entry, target / entry.name)
 
-
-def _copy_entry(entry: os.DirEntry[str], copy: Path, shared: set[str], results: set[str]) -> None:
-    if entry.path in shared or (entry.is_symlink() and entry.path not in results):
-        if copy.is_symlink() or not copy.is_dir():
-            copy.unlink(missing_ok=True)
-            copy.symlink_to(entry.path if entry.path in shared else os.readlink(entry.path))
-    elif entry.is_dir(follow_symlinks=False):
-        if copy.is_symlink() or copy.is_file():
-            copy.unlink()
-        if entry.path in results:
+    def _copy(self, entry: os.DirEntry[str], copy: Path) -> None:
+        """A folder that `[fetch]` names arrives empty, since the job may expect to find it."""
+        is_result = entry.path in self._results
+        if entry.path in self._shared or (entry.is_symlink() and not is_result):
+            if copy.is_symlink() or not copy.is_dir():
+                copy.unlink(missing_ok=True)
+                copy.symlink_to(self._link_for(entry.path))
+        elif entry.is_dir(follow_symlinks=False):
+            if copy.is_symlink() or copy.is_file():
+                copy.unlink()
             copy.mkdir(exist_ok=True)
-        else:
-            _copy(Path(entry.path), copy, shared, results)
-            copy.chmod(stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
-    elif entry.is_file() and entry.path not in results:
-        copy.unlink(missing_ok=True)
-        shutil.copy2(entry.path, copy)
+            if not is_result:
+                self.copy_over(Path(entry.path), copy)
+                copy.chmod(stat.S_IMODE(entry.stat().st_mode) | stat.S_IRWXU)
+        elif entry.is_file() and not is_result:
+            copy.unlink(missing_ok=True)
+            shutil.copy2(entry.path, copy)
+
+    def _link_for(self, path: str) -> str:
+        """The copy lies deeper, so a relative link that leaves the workspace must be rewritten."""
+        if path in self._shared:
+            return path
+        text = os.readlink(path)
+        reached = os.path.join(os.path.dirname(path), text)
+        return text if Path(os.path.normpath(reached)).is_relative_to(self._root) else reached
