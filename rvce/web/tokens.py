@@ -104,8 +104,10 @@ class Keyring:
 
     def exchange(self, secret: str) -> str:
         """The secret to use from now on."""
-        is_ticket = secret == self.ticket and self._passing.pop(secret, None)
-        return self.owner if is_ticket else secret
+        if secret != self.ticket:
+            return secret
+        self._passing.pop(secret, None)
+        return self.owner
 
 
 def _mint(name: str, role: Role) -> tuple[Token, str]:

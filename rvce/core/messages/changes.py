@@ -1,0 +1,98 @@
+"""What the dashboard asks: to be told of each change at the far end, and of nothing else.
+
+A row is a job, or a task of a job that is being looked at. It is sent whole once, and after that
+only its changed fields are. After a cut, the near end names the rows that it has by checksum.
+"""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from rvce.core import records
+from rvce.core.queues import HostInfo, QueueInfo
+from rvce.core.spec import PathRule
+from rvce.core.status import JobStatus
+
+_BLANK = vars(JobStatus())
+
+
+@dataclass(frozen=True)
+class Subscribe:
+    """Answered by `Changes` for as long as the link lasts."""
+
+    CODE: ClassVar[int] = 0x0900
+    backend: str | None = None
+    unfinished: dict[str, int] = field(default_factory=dict)  # checksums, by id
+    finished: dict[str, int] = field(default_factory=dict)
+    focus: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Focus:
+    """From now on, these ids are wanted with their steps and tasks."""
+
+    CODE: ClassVar[int] = 0x0901
+    ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`job` has the id and the changed fields; `reset` names those now back at their default."""
+
+    job: JobStatus
+    reset: tuple[str, ...] = ()
+
+    @classmethod
+    def between(cls, old: JobStatus | None, new: JobStatus) -> Patch:
+        before = vars(old) if old else _BLANK
+        changed = {key: value for key, value in vars(new).items() if value != before[key]}
+        reset = tuple(key for key, value in changed.items() if value == _BLANK[key])
+        return cls(replace(JobStatus(new.id), **changed), reset)
+
+    def applied_to(self, old: JobStatus | None) -> JobStatus:
+        changed: dict[str, Any] = {
+            key: value
+            for key, value in vars(self.job).items()
+            if value != _BLANK[key] or key in self.reset
+        }
+        return replace(old or JobStatus(), **changed)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`gone` is applied before `patches`. None means no change."""
+
+    CODE: ClassVar[int] = 0x0902
+    patches: tuple[Patch, ...] = ()
+    gone: tuple[str, ...] = ()
+    hosts: tuple[HostInfo, ...] = ()
+    host_names: tuple[str, ...] | None = None
+    queues: tuple[QueueInfo, ...] | None = None
+    focus: tuple[str, ...] | None = None  # what is known of these has now all been sent
+    clock: float | None = None  # the far end's, once the near end has caught up
+
+
+@dataclass(frozen=True)
+class ListResults:
+    CODE: ClassVar[int] = 0x0903
+    id: str
+    limit: int
+
+
+@dataclass(frozen=True)
+class ResultList:
+    """What a fetch of the job's results would bring: the first files' sizes, by arriving name."""
+
+    CODE: ClassVar[int] = 0x0904
+    rules: tuple[PathRule, ...] = ()
+    files: dict[str, int] = field(default_factory=dict)
+    count: int = 0
+    size: int = 0
+    notes: tuple[str, ...] = ()
+    fetched: bool = False
+
+
+def checksum(row: JobStatus) -> int:
+    return zlib.crc32(records.dumps(row))

@@ -1,0 +1,68 @@
+"""A job as one download: its logs, description, trace and results.
+
+They are fetched into a cache inside `.rvce`, so the project's own files are not touched, a cut
+download resumes, and a repeat costs only what has changed.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from rvce.client import intents, project, runs, sending
+from rvce.client.cycle import NearCycle
+from rvce.client.runs import Intent
+from rvce.client.session import Session
+from rvce.core import durable
+from rvce.core.claim import Claim
+from rvce.core.errors import LimitError
+from rvce.core.messages.changes import ListResults, ResultList
+from rvce.core.messages.cycle import ARCHIVE
+from rvce.core.spec import JobSpec
+from rvce.core.status import Id
+
+_KEPT = 3
+_MOST_FILES = 100_000
+
+
+def pack(session: Session, folder: Path, id: str, with_results: bool) -> IO[bytes]:
+    """An open, temporary tar.gz, whose members are all under `job-<id>/`."""
+    listed = session.call(ListResults(id, _MOST_FILES * with_results), ResultList)
+    if with_results and listed.count > _MOST_FILES:
+        raise LimitError(f"job {id} has over {_MOST_FILES:,} results: use `rvce fetch {id}`")
+    id = str(Id.parse(id)._replace(step=None))
+    caches = durable.private_folder(project.state_folder(folder) / "ui" / "archives")
+    with Claim(caches.with_suffix(".claim")):
+        cache = durable.private_folder(caches / f"{runs.host_key(session.settings)}-{id}")
+        os.utime(cache)
+        for old in sorted(caches.iterdir(), key=os.path.getmtime)[:-_KEPT]:
+            shutil.rmtree(old, ignore_errors=True)
+        known = Intent(session.settings, JobSpec(fetch=listed.rules))
+        _fetch(session, cache, intents.to_fetch(known, id, "archive"))
+        if listed.files:  # as "paths", so that the far end does not count them as collected
+            _fetch(session, cache, Intent(known.remote, known.spec, job=id, fetch="paths"))
+        return _tar(cache, id, listed)
+
+
+def _fetch(session: Session, cache: Path, intent: Intent) -> None:
+    outgoing = sending.Outgoing.of(sending.tree_state(cache), intent)
+    NearCycle(session, cache, intent, outgoing).run()
+
+
+def _tar(cache: Path, id: str, listed: ResultList) -> IO[bytes]:
+    records = f"results/{id}/{ARCHIVE}/"
+    file = tempfile.TemporaryFile(dir=cache / ".rvce")  # noqa: SIM115
+    with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
+        for place, _, leaves in sorted(os.walk(cache)):  # it follows no link
+            for path in sorted(Path(place, leaf) for leaf in leaves):
+                name = path.relative_to(cache).as_posix()
+                if name.startswith(records):
+                    tar.add(path, f"job-{id}/{name.removeprefix(records)}")
+                elif name in listed.files and not path.is_symlink():
+                    tar.add(path, f"job-{id}/files/{name}")
+    file.seek(0)
+    return file

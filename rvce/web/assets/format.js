@@ -1,0 +1,45 @@
+// Numbers and times, in the spelling of the command line. Times are seconds since the epoch.
+
+export const seconds = (iso) => (iso ? Date.parse(iso) / 1000 : null);
+
+export const count = (number) => number.toLocaleString("en");
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);
+
+export function duration(length) {
+  if (length == null) return "–";
+  if (length > 0 && length < 0.95) return `${length.toFixed(1)}s`;
+  let left = Math.max(0, Math.round(length));
+  const parts = [];
+  for (const [unit, size] of Object.entries({ d: 86400, h: 3600, m: 60, s: 1 })) {
+    const whole = Math.floor(left / size);
+    left -= whole * size;
+    if (whole || parts.length) parts.push(whole ? whole + unit : "");
+  }
+  return parts.slice(0, 2).join(" ").trim() || "0s";
+}
+
+export function size(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(4, Math.floor(Math.log2(bytes || 1) / 10));
+  return `${+(bytes / 1024 ** power).toFixed(1)} ${units[power]}`;
+}
+
+/** The time of day, with the date unless it is today. */
+export function moment(iso) {
+  if (!iso) return "";
+  const date = new Date(iso);
+  const time = date.toTimeString().slice(0, 8);
+  if (date.toDateString() === new Date().toDateString()) return time;
+  return `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} ${time.slice(0, 5)}`;
+}
+
+const words = new Intl.Collator("en", { numeric: true });
+
+/** Numbers by value, and anything else as words. */
+export function compare(a, b) {
+  const difference = Number(a) - Number(b);
+  return Number.isNaN(difference) ? words.compare(a, b) : difference;
+}

@@ -1,0 +1,83 @@
+"""The dashboard's page, and the routes under `/ui` that only it uses. They are not in the API."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from fastapi import APIRouter, Request
+from starlette.exceptions import HTTPException
+from starlette.responses import Response, StreamingResponse
+
+from rvce.client.jobs import is_id
+from rvce.core.errors import LinkError, LoginError, NotFoundError, RvceError
+from rvce.core.messages.cycle import Rerun
+from rvce.core.messages.jobs import Effect
+from rvce.web import streams
+from rvce.web.desk import Desk
+from rvce.web.replies import Json
+from rvce.web.schemas import Actor, Order, TheDesk
+
+_ASSETS = Path(__file__).with_name("assets")
+# Not from the system's table, which on Windows may call a script plain text.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/")
+async def page() -> Response:
+    return await asset("index.html")
+
+
+@router.get("/ui/assets/{name}")
+async def asset(name: str) -> Response:
+    for path in _ASSETS.iterdir():
+        if path.name == name and path.suffix in _TYPES:
+            return Response(path.read_bytes(), media_type=_TYPES[path.suffix])
+    raise HTTPException(404)
+
+
+@router.post("/ui/session")
+async def sign_in(request: Request, desk: TheDesk) -> Json:
+    secret = request.app.state.keyring.exchange(request.state.secret)
+    place = {"project": desk.folder.name, "host": desk.remote.host, "backend": desk.remote.backend}
+    return Json(request.state.token.to_json() | place | {"token": secret})
+
+
+@router.get("/ui/changes")
+async def changes(request: Request, desk: TheDesk, job: str | None = None) -> StreamingResponse:
+    if job is not None and not is_id(job):
+        raise NotFoundError(f"there is no job {job}")
+    lines = streams.changes(desk.mirror, job, streams.still_welcome(request))
+    return StreamingResponse(lines, media_type="application/x-ndjson")
+
+
+@router.post("/ui/control")
+def control(order: Order, desk: TheDesk, actor: Actor) -> Json:
+    if order.verb == "rerun":
+        effects = [_rerun(desk, id, actor, order.reason) for id in order.ids]
+    else:
+        effects = desk.control(order.verb, order.ids, actor, order.reason)
+    return Json([vars(effect) for effect in effects])
+
+
+@router.post("/ui/reconnect")
+def reconnect(desk: TheDesk) -> Json:
+    if desk.mirror.link == "down":
+        desk.mirror.retry()
+    return Json({})
+
+
+def _rerun(desk: Desk, id: str, actor: str, reason: str) -> Effect:
+    try:
+        desk.rerun(id, Rerun(same=True, reason=reason), actor)
+    except (LinkError, LoginError):
+        raise
+    except RvceError as error:
+        return Effect(id, str(error), error=error.kind)
+    return Effect(id, "submitted again", changed=True)

@@ -1,0 +1,154 @@
+"""Replies that last: a job's log, and the changes that a dashboard shows.
+
+Each ends when its reader leaves, when its token is revoked, and when the server stops.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+
+from fastapi import Request
+
+from rvce.client.jobs import JobClient
+from rvce.client.observer import Observer
+from rvce.core.errors import NotFoundError
+from rvce.core.messages.jobs import ReadLog
+from rvce.core.status import JobStatus
+from rvce.web.desk import Desk
+from rvce.web.mirror import Mirror
+
+Welcome = Callable[[], bool]
+
+_CHECK_EVERY = 0.5
+_PIECES_AHEAD = 16
+_BEAT_EVERY = 5.0
+
+
+def still_welcome(request: Request) -> Welcome:
+    server, secret = request.app.state, request.state.secret
+    return lambda: not server.desk.mirror.closed and bool(server.keyring.find(secret))
+
+
+async def log(desk: Desk, wanted: ReadLog, welcome: Welcome) -> AsyncIterator[bytes]:
+    """It returns once the log is known to exist, so that an error can still set the status."""
+    pump = _LogPump(desk, wanted, welcome)
+    threading.Thread(target=pump.run, daemon=True).start()
+    first = await pump.next()
+
+    async def pieces() -> AsyncIterator[bytes]:
+        piece = first
+        try:
+            while piece is not None:
+                yield piece
+                piece = await pump.next()
+        finally:
+            pump.stop()
+
+    return pieces()
+
+
+class _LogPump(Observer):
+    """Reads on a thread of its own, no faster than the pieces are taken."""
+
+    def __init__(self, desk: Desk, wanted: ReadLog, welcome: Welcome) -> None:
+        self.may_skip_output = wanted.may_skip
+        self._wanted, self._welcome = wanted, welcome
+        self._session, self._remote = desk.session(self), desk.remote
+        self._loop = asyncio.get_running_loop()
+        self._pieces: asyncio.Queue[bytes | Exception | None] = asyncio.Queue()
+        self._room = threading.Semaphore(_PIECES_AHEAD)
+        self._over = self._unwanted = False
+
+    def run(self) -> None:
+        wanted, client = self._wanted, JobClient(self._session)
+        try:
+            with self._session:
+                if wanted.follow:
+                    self._open(client.status([wanted.id], tasks=False)[0])
+                client.logs(
+                    wanted.id,
+                    follow=wanted.follow,
+                    tail=wanted.tail,
+                    grep=wanted.grep,
+                    build=wanted.build,
+                )
+            self._over = True
+            self._put(None)
+        except Exception as error:
+            self._put(error)
+
+    async def next(self) -> bytes | None:
+        while self._welcome():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CHECK_EVERY):
+                    piece = await self._pieces.get()
+                break
+        else:
+            self.stop()
+            return None
+        self._room.release()
+        if isinstance(piece, Exception):
+            raise piece
+        return piece
+
+    def stop(self) -> None:
+        self._unwanted = True
+        self._room.release()
+        if not self._over:
+            threading.Thread(target=self._session.interrupt, daemon=True).start()
+
+    def on_output(self, stream: str, data: bytes) -> None:
+        if not self._unwanted:
+            self._room.acquire()
+            self._put(data)
+
+    def on_notice(self, text: str) -> None:
+        if text.startswith("skipped"):
+            self.on_output("stderr", f"\n[rvce: {text}]\n".encode())
+
+    def _open(self, status: JobStatus) -> None:
+        if self._wanted.build and status.state.final and not status.build:
+            raise NotFoundError(f"job {status.id} has no [build]")
+        self._session.settings = self._remote  # from here on it rides out an outage
+        self.on_output("stdout", b"")
+
+    def _put(self, piece: bytes | Exception | None) -> None:
+        with contextlib.suppress(RuntimeError):  # the server has stopped
+            self._loop.call_soon_threadsafe(self._pieces.put_nowait, piece)
+
+
+async def changes(mirror: Mirror, job: str | None, welcome: Welcome) -> AsyncIterator[str]:
+    """Lines of JSON. The first has every row, and each later one those that have changed."""
+    loop, changed = asyncio.get_running_loop(), asyncio.Event()
+    sent: dict[str, JobStatus] = {}
+    machines: object = None
+
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(changed.set)
+
+    with mirror.listening(wake, job):
+        while welcome():
+            changed.clear()
+            picture = mirror.picture
+            news: dict[str, object] = {
+                "jobs": [
+                    row.to_json() for id, row in picture.jobs.items() if sent.get(id) is not row
+                ],
+                "gone": [id for id in sent if id not in picture.jobs],
+                "focus": picture.focus,
+                "link": {"state": mirror.link, "reason": mirror.reason, "age": mirror.age},
+                "clock": time.time() + picture.skew,
+            }
+            if machines != (picture.hosts, picture.queues):
+                news["hosts"] = [host.to_json() for host in picture.hosts]
+                news["queues"] = [queue.to_json() for queue in picture.queues]
+            sent, machines = picture.jobs, (picture.hosts, picture.queues)
+            yield json.dumps(news, separators=(",", ":")) + "\n"
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _BEAT_EVERY)
