@@ -17,6 +17,7 @@ from typing import ClassVar
 from rvce.core import durable, journal, records
 from rvce.core.errors import NotFoundError, ProtocolError, WorkspaceBusyError
 from rvce.core.spec import JobSpec, PathRule
+from rvce.core.status import JobStatus
 from rvce.core.sync.rules import Selection
 from rvce.core.text import some
 from rvce_server.jobs import Jobs
@@ -98,18 +99,12 @@ class Holds:
         own = [hold.forgotten for hold, other in self._all() if other == job]
         return bool(own) and all(own)
 
-    def successor(
-        self, job: str, fetch: tuple[PathRule, ...], since: int
-    ) -> tuple[str, int] | None:
-        """The first job to have started after `since` that writes these results, and when."""
-        starts = [
-            (folder.started_ns, other)
-            for hold, other in self._all()
-            if other != job.partition("_")[0] and _overlap(hold.fetch, fetch)
-            for folder in self._jobs.result_folders(other)
-            if folder.started_ns and folder.started_ns > since
-        ]
-        return min(starts)[::-1] if starts else None
+    def successor(self, job: str, fetch: tuple[PathRule, ...], since: float) -> JobStatus | None:
+        """The first other job to have started after `since` that writes these results."""
+        rivals = {other for hold, other in self._all() if _overlap(hold.fetch, fetch)}
+        statuses = map(self._jobs.status, rivals - {job.partition("_")[0]})
+        later = [status for status in statuses if (status.started or 0) > since]
+        return min(later, key=lambda status: status.started or 0, default=None)
 
     def _owes_results(self, hold: Hold, job: str) -> bool:
         if hold.forgotten:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import time
+from math import inf
 
 from rvce.core.messages.cycle import ARCHIVE, Remarks
 from rvce.core.spec import PathRule
+from rvce.core.status import JobStatus
 from rvce.core.sync import manifest
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Scanner, Source
@@ -56,35 +59,37 @@ class Results:
         return [PathRule(str(path), name, optional=True, literal=True) for name, path in paths]
 
     def _scan_job(self, scanner: Scanner) -> None:
-        folders = {folder.prefix: folder for folder in self._jobs.result_folders(self._job)[::-1]}
-        for prefix, folder in sorted(folders.items()):
+        folders = self._jobs.result_folders(self._job)
+        for folder in folders:
             place = os.path.realpath(os.fsencode(folder.folder))
-            if not prefix or os.path.isdir(place):
-                scanner.add(self._rules, place, prefix.encode())
-        if self._kind == "results" and "" in folders:
-            starts = [f.started_ns for f in self._jobs.result_folders(self._job) if f.started_ns]
-            self._judge_ages(scanner.source, min(starts, default=None))
+            scanner.add(self._rules, place, folder.prefix.encode())
+        if self._kind == "results" and folders and not folders[0].prefix:
+            status = self._jobs.status(self._job)
+            self._leave_out_later_work(scanner.source, status)
+            self._warn_of_stale(scanner.source, folders[0].started_ns)
 
-    def _judge_ages(self, source: Source, started_ns: int | None) -> None:
-        status = self._jobs.status(self._job)
-        since = started_ns or int((status.ended or status.submitted or 0) * 1e9)
-        later = self._holds.successor(self._job, self._rules, since)
+    def _leave_out_later_work(self, source: Source, status: JobStatus) -> None:
+        later = self._holds.successor(self._job, self._rules, status.started or status.ended or inf)
+        if later is None:
+            return
         # Other jobs may have come and gone between this one's end and its successor's start.
-        cutoff = min(later[1] / 1e9, (status.ended or float("inf")) + 2) if later else None
-        stale, foreign = [], []
-        for path, row in source.rows.items():
-            if manifest.is_file(row):
-                modified, changed = self._state.stats.times(source.key(path))
-                if cutoff is not None and changed >= cutoff:
-                    foreign.append(path)
-                elif modified < since / 1e9:
-                    stale.append(path)
+        cutoff = min(later.started or inf, (status.ended or inf) + 2)
+        skew = self._state.stats.clock().st_mtime - time.time()  # a file server has its own clock
+        cutoff += skew if abs(skew) > 1 else 0
+        foreign = [path for path, (_, changed) in self._times(source) if changed >= cutoff]
         for path in foreign:
             del source.rows[path]
-        if later and foreign:
+        if foreign:
             self._warnings.append(
-                f"left out {some(foreign)}: job {later[0]} has run since job {self._job}, "
-                "and written there"
+                f"job {later.id} has run since job {self._job}, so what has changed since then "
+                f"is not fetched: {some(foreign)}"
             )
-        if stale:
+
+    def _warn_of_stale(self, source: Source, began_ns: int | None) -> None:
+        began = began_ns / 1e9 if began_ns else inf
+        if stale := [path for path, (modified, _) in self._times(source) if modified < began]:
             self._warnings.append(f"older than job {self._job}, so not made by it: {some(stale)}")
+
+    def _times(self, source: Source) -> list[tuple[bytes, tuple[float, float]]]:
+        files = (path for path, row in source.rows.items() if manifest.is_file(row))
+        return [(path, self._state.stats.times(source.key(path))) for path in files]

@@ -64,3 +64,16 @@ def test_the_job_runs_once_and_nothing_is_lost(box, fault):
             break
     assert turn >= 12, "the fault fired too seldom to have covered a run"
     assert "nothing to resume" in box.rvce("resume").stderr
+
+
+def test_a_warm_edit_and_run_takes_one_round_trip(box):
+    box.describe(DESCRIPTION)
+    trips = []
+    for turn in range(2):
+        edit(box, turn)
+        report = box.root / f"trips-{turn}"
+        command = [sys.executable, faults.__file__, "count:trips:0", report, "run"]
+        subprocess.run(command, cwd=box.work, env=box.env, check=True)
+        trips.append(report.read_text().count("trip"))
+    assert trips == [3, 1]  # a first contact asks before it sends, in each direction
+    assert tree(box.work / "out") == tree(box.workspace / "out")

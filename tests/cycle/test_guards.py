@@ -79,7 +79,7 @@ def test_replace_cancels_the_other_job_and_forgets_its_results(busy):
     assert "job 1 was replaced" in busy.rvce("run", "--replace").stderr
     assert state(busy, "1") == "cancelled"
     assert "nothing to resume" in busy.rvce("resume").stderr
-    assert "job 1 was replaced, so it has no results" in busy.rvce("fetch", "1").stderr
+    assert busy.json("fetch", "1")["fetched"]["files"] == 0
 
 
 def test_force_goes_ahead(busy):
@@ -90,14 +90,14 @@ def test_force_goes_ahead(busy):
 
 
 def test_a_later_jobs_files_are_never_passed_off_as_an_earlier_ones(busy):
-    described(busy, more="[job]\nafter = 1", gate="")
+    described(busy, more="[job]\nafter = 1\nhold = yes", gate="")
     busy.rvce("run", "--detach")
     release(busy)
+    busy.rvce("resume", "1")
+    (busy.work / "out").unlink()
+    busy.rvce("job", "release", "2")
     busy.rvce("wait", "2")
-    busy.describe("[job]\nafter = 1,2\n[run]\necho third > out\n[fetch]\nout")
-    busy.rvce("run", "--detach")
-    busy.rvce("wait", "3")
-    assert "left out out: job 3 has run since job 1" in busy.rvce("fetch", "1").stderr
+    assert "job 2 has run since job 1" in busy.rvce("fetch", "1").stderr
     assert not (busy.work / "out").exists()
 
 

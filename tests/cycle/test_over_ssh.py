@@ -64,22 +64,13 @@ def test_one_of_twenty_files_replaced_moves_a_twentieth(rig):
     assert succeed(rig).bytes < 0.052 * 20 * 200_000
 
 
-def test_a_warm_edit_and_run_takes_one_round_trip_and_about_a_kilobyte(rig):
+def test_a_warm_edit_and_run_takes_about_a_kilobyte(rig):
     data = rig.work / "data"
     data.write_text("".join(f"line {n}\n" for n in range(5000)))
     describe(rig, "[send]\ndata\n[run]\ntail -n 1 data > out\n[fetch]\nout")
     succeed(rig)
     data.write_text(data.read_text() + "an edit\n")
     assert succeed(rig).bytes < 1300
-    # If the run can end though nothing sent after the first reply arrives, it took one round trip.
-    data.write_text(data.read_text() + "another\n")
-    rig.link.profile, before = Profile(None, 6000), rig.link.down
-    run = rig.start("rvce run")
-    wait_until(lambda: rig.link.down > before)
-    rig.link.drop_new_requests()
-    said = run.communicate()[1]
-    assert (run.returncode, "reconnect" in said) == (0, False), said
-    assert (rig.work / "out").read_text() == "another\n"
 
 
 def test_a_megabyte_each_way_with_a_cut_every_60_kb(rig):
@@ -149,10 +140,8 @@ def test_a_very_slow_link_is_not_taken_for_dead(rig):
 
 
 def test_output_is_whole_and_never_repeated_across_cuts(rig):
-    describe(
-        rig,
-        "[run]\npython3 -c 'import random; r = random.Random(1)\nfor _ in range(9000): print(r.random())'",
-    )
+    program = "import random; r = random.Random(1)\nfor _ in range(9000): print(r.random())"
+    describe(rig, f"[run]\npython3 -c '{program}'")
     succeed(rig, "rvce run -- true")
     rig.measure("rvce disconnect")
     rig.link.cut_every, rng = 30_000, random.Random(1)

@@ -116,8 +116,7 @@ def test_a_fetch_during_the_run_brings_the_file_so_far(box):
 
 
 def test_a_file_that_is_growing_fast_can_be_fetched(box):
-    grow = f"{sys.executable} -c 'import os,time\nwhile 1: os.write(1, b\"x\"*4096); time.sleep(.0005)'"
-    box.describe(f"[run]\n{grow} > log")
+    box.describe("[run]\nwhile :; do head -c 9000 /dev/urandom; done > log")
     box.rvce("run", "--detach")
     log = box.workspace / "log"
     wait_until(lambda: log.exists() and log.stat().st_size > 3_000_000)

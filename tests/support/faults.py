@@ -4,6 +4,7 @@ The near end is this process, and each agent is a child that runs the checkout's
 
     cut:up:N, cut:down:N      the first connection breaks after N half frames in that direction
     crash:near:N, crash:far:N that end is killed just before its Nth durable write
+    count:trips:0             no fault; REPORT gets a line for each round trip
 
 REPORT is created when the fault fires.
 """
@@ -72,6 +73,8 @@ class AgentStream:
         fresh = kind == "cut" and not os.path.exists(report)
         self._cutters = {side: Cutter(int(count))} if fresh else {}
         self._report = report
+        self._replies = frames.Decoder() if kind == "count" else None
+        self._asked = False
         self._end, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, __file__, fault, report, "--agent"]
@@ -79,11 +82,13 @@ class AgentStream:
 
     def read(self):
         while data := self._end.recv(1 << 16):
+            self._count_trip(data)
             if data := self._filter("down", data, lambda data: None):
                 return data
         return b""
 
     def write(self, data):
+        self._asked |= frames.HEADER.unpack_from(data)[0] > frames.PACE or len(data) > 64
         self._filter("up", data, self._end.sendall)
 
     def close(self):
@@ -91,6 +96,16 @@ class AgentStream:
             self._end.shutdown(socket.SHUT_RDWR)
 
     release = abandon = close
+
+    def _count_trip(self, data):
+        """One for each message that arrives when something has been asked since the last."""
+        if self._replies:
+            self._replies.feed(data)
+            messages = [f for f in iter(self._replies.next, None) if f.command > frames.PACE]
+            if messages and self._asked:
+                self._asked = False
+                with open(self._report, "a") as report:
+                    report.write("trip\n")
 
     def _filter(self, side, data, deliver):
         cutter = self._cutters.get(side)

@@ -1,0 +1,89 @@
+"""How time and memory grow with the size and number of files, through a real sshd on an open link.
+
+    python -m benchmarks.scale [--files 10000 100000 1000000] [--gigabytes 5]
+
+Memory is the peak resident size of the largest process at each end.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import re
+import threading
+from pathlib import Path
+
+from tests.support.rig import Rig
+
+DESCRIPTION = "[remote]\nhost = far\ndir = w\nbackend = builtin\n[send]\nsrc\n"
+
+
+def peaks(rig, found):
+    for pid, words in rig.processes().items():
+        with contextlib.suppress(OSError, TypeError):
+            peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+            end = "far" if "rvce_server" in words else "near"
+            found[end] = max(found[end], peak * 1024 / 1e6)
+
+
+def report(rig, name):
+    found, done = {"near": 0, "far": 0}, threading.Event()
+
+    def sample():
+        while not done.wait(0.1):
+            peaks(rig, found)
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    cost = rig.measure("rvce sync", 3000)
+    done.set()
+    sampler.join()
+    peaks(rig, found)
+    assert cost.code == 0, cost.err
+    memory = f"{found['near']:.0f} MB | {found['far']:.0f} MB"
+    print(f"| {name} | {cost.seconds:.1f} s | {cost.bytes:,} B | {memory} |", flush=True)
+
+
+@contextlib.contextmanager
+def project():
+    with Rig() as rig:
+        (rig.work / "job.desc").write_text(DESCRIPTION)
+        (rig.work / "src").mkdir()
+        rig.measure("rvce sync")
+        yield rig
+
+
+def many_files(root, count):
+    rng = random.Random(1)
+    for number in range(count):
+        folder = root / str(number // 5000) / str(number // 50)
+        if number % 50 == 0:
+            folder.mkdir(parents=True)
+        (folder / f"{number}.txt").write_text(rng.randbytes(50).hex())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--files", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
+    parser.add_argument("--gigabytes", type=int, default=5)
+    options = parser.parse_args()
+    print("| sync | time | link | near memory | far memory |\n|---|---|---|---|---|")
+    for count in options.files:
+        with project() as rig:
+            many_files(rig.work / "src", count)
+            report(rig, f"{count:,} files, first")
+            report(rig, f"{count:,} files, unchanged")
+    if options.gigabytes:
+        with project() as rig, (rig.work / "src/big").open("wb") as file:
+            for _ in range(options.gigabytes * 1000):
+                file.write(os.urandom(1_000_000))
+            file.flush()
+            report(rig, f"one {options.gigabytes} GB file, first")
+            file.seek(file.tell() // 2)
+            file.write(b"an edit")
+            file.flush()
+            report(rig, f"one {options.gigabytes} GB file, edited")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""Runs through a real sshd under seeded faults: no wrong byte, no lost job, no job run twice.
+
+    python -m benchmarks.soak [--faults 1000] [--seed 1]
+
+A fault falls once the link has carried a random number of further bytes, so it lands in the
+handshake, the send, the output or the fetch. It is a cut, a silence, or kill -9 of the client,
+the kept connection, the agent or the scheduler.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import signal
+import tempfile
+import time
+from collections import Counter
+
+from tests.support.link import Profile
+from tests.support.pair import tree
+from tests.support.rig import Rig
+
+DESCRIPTION = """
+[remote]
+host = far
+dir = w
+backend = builtin
+[send]
+src
+[run]
+cat src/turn >> ~/runs
+for part in 1 2 3; do cat src/words; sleep 0.05; done
+mkdir -p out; cp src/turn src/mesh out/; head -c 100000 /dev/urandom > out/noise
+[fetch]
+out
+"""
+# A silence takes at least ten seconds to notice, so it is drawn less often.
+WEIGHTS = {"cut": 40, "silence": 1, "client": 20, "keeper": 10, "agent": 20, "scheduler": 10}
+COMMANDS = {
+    "keeper": "rvce.link.keeper",
+    "agent": "rvce_server.agent",
+    "scheduler": "scheduler.scheduler",
+}
+
+
+class Soak:
+    def __init__(self, rig, seed):
+        self.rig, self.rng, self.fired, self.turns = rig, random.Random(seed), Counter(), 0
+        self.mesh = bytearray(self.rng.randbytes(700_000))
+        (rig.work / "src").mkdir()
+        (rig.work / "job.desc").write_text(DESCRIPTION)
+        rig.link.profile = Profile(20_000, 4)
+
+    def turn(self, faults):
+        """One edit, and one run seen through to its end with up to that many faults."""
+        rig, words = self.rig, self.edit()
+        goal, command, outputs = self.fired.total() + faults, "run", []
+        while True:
+            code, output, said = self.attempt(command, goal)
+            outputs.append(output)
+            if code == 0 and "nothing to resume" in said and not self.has_run():
+                command = "run"  # it was killed before it had begun
+            elif code == 0:
+                break
+            else:
+                assert code == -9, f"exit {code}: {said}"
+                command = "resume"
+        expected = "".join(f"{turn}\n" for turn in range(self.turns))
+        assert (rig.far_home / "runs").read_text() == expected, "a job was lost or run twice"
+        assert tree(rig.far_home / "w/src") == tree(rig.work / "src")
+        assert tree(rig.far_home / "w/out") == tree(rig.work / "out")
+        assert covers(outputs, words * 3), "output is missing or wrong"
+
+    def edit(self):
+        src, rng = self.rig.work / "src", self.rng
+        (src / "turn").write_text(f"{self.turns}\n")
+        self.turns += 1
+        at = rng.randrange(len(self.mesh))
+        self.mesh[at : at + 5000] = rng.randbytes(5100)
+        (src / "mesh").write_bytes(self.mesh)
+        for _ in range(8):
+            (src / f"file-{rng.randrange(30)}").write_bytes(rng.randbytes(rng.randrange(40_000)))
+        (src / f"file-{rng.randrange(30)}").unlink(missing_ok=True)
+        words = rng.randbytes(15_000).hex("\n", 30) + "\n"
+        (src / "words").write_text(words)
+        return words
+
+    def has_run(self):
+        runs = self.rig.far_home / "runs"
+        return runs.exists() and runs.read_text().count("\n") == self.turns
+
+    def attempt(self, command, goal):
+        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+            client = self.rig.start(f"exec rvce {command} >{out.name} 2>{err.name}")
+            deadline = time.monotonic() + 600
+            while client.poll() is None:
+                due = self.rig.link.total + self.rng.randrange(70_000)
+                while client.poll() is None and self.rig.link.total <= due:
+                    assert time.monotonic() < deadline, f"stuck: {err.read()}"
+                    time.sleep(0.002)
+                if client.poll() is None and self.fired.total() < goal:
+                    (kind,) = self.rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
+                    self.fired[kind] += self.strike(kind, client)
+            client.communicate()
+            return client.returncode, out.read(), err.read()
+
+    def strike(self, kind, client):
+        """Whether there was anything to hit."""
+        if kind in ("cut", "silence"):
+            (self.rig.link.cut if kind == "cut" else self.rig.link.blackhole)()
+            return True
+        if kind == "client":
+            client.kill()
+            return client.wait() == -9
+        victims = [pid for pid, words in self.rig.processes().items() if COMMANDS[kind] in words]
+        for pid in victims:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return bool(victims)
+
+
+def covers(outputs, whole):
+    """Each command's output starts no later than the last one's ended, and they reach the end."""
+    reached = 0
+    for output in outputs:
+        start = whole.rfind(output, 0, reached + len(output))
+        if start < 0:
+            return False
+        reached = max(reached, start + len(output))
+    return reached == len(whole)
+
+
+def soak(faults, seed):
+    with Rig() as rig:
+        run = Soak(rig, seed)
+        while (left := faults - run.fired.total()) > 0:
+            run.turn(min(left, 12))
+        return run
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    began = time.monotonic()
+    run = soak(options.faults, options.seed)
+    kinds = ", ".join(f"{count} {kind}" for kind, count in run.fired.most_common())
+    print(f"{run.fired.total()} faults ({kinds}) in {run.turns} runs and")
+    print(f"{time.monotonic() - began:.0f} s: no wrong byte, no lost job, no job run twice")
+
+
+if __name__ == "__main__":
+    main()
