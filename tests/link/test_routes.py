@@ -191,6 +191,13 @@ def test_auto_is_paramiko_unless_the_server_needs_more(site):
     assert "`openssh`" in site.rvce(code=77).err
 
 
+def test_a_key_exchange_is_opened_early_only_while_the_server_still_agrees(site):
+    site.describe(keep_link="no", retry_for="1m")
+    site.rvce()
+    site.restart_sshd("KexAlgorithms ecdh-sha2-nistp384")
+    assert [site.rvce().connections for _ in range(2)] == [2, 1]
+
+
 def test_a_server_without_gcm_that_rekeys_often(site, bare):
     site.restart_sshd("Ciphers aes256-ctr\nMACs hmac-sha2-512\nRekeyLimit 16K\nLogLevel DEBUG")
     site.describe(transport="paramiko")

@@ -1,8 +1,8 @@
 """paramiko's transport, fitted to a bad link. Its private methods are used here and nowhere else.
 
 paramiko spends a round trip asking for the service before every login attempt, cannot ask whether
-a key would do before unlocking it, and waits for the reply to each exec. So those few messages are
-sent from here; the key exchange, ciphers and signatures are all paramiko's.
+a key would do before unlocking it, and waits for replies that it could predict. So those few
+messages are sent from here; the key exchange, ciphers and signatures are all paramiko's.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import paramiko
 
+from rvce.link.ssh import hints
 from rvce.link.ssh.config import Host, NeedsOpenSSHError
 from rvce.link.transport import LinkError
 
@@ -31,6 +32,7 @@ CLOSED = 0  # not a message: the connection has ended
 # GCM comes first, since it adds least to a packet. What is broken or obsolete is left out.
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr")
 _MACS = tuple(f"hmac-sha2-{bits}{mode}" for mode in ("-etm@openssh.com", "") for bits in (256, 512))
+_COOKIE = 16  # the random bytes before a key exchange's lists
 _REKEY_BYTES = 32 << 30  # half of what RFC 4344 allows a 128-bit block
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -39,6 +41,12 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 class Reply(NamedTuple):
     kind: int
     body: paramiko.Message
+
+
+class _EarlyExchange(NamedTuple):
+    name: str
+    state: Any
+    expected_reply: Any
 
 
 class _LoginReplies:
@@ -63,6 +71,8 @@ class Engine(paramiko.Transport):
         self._host = host
         self._replies = _LoginReplies()
         self.data_sent = 0
+        self._exchange = ""  # the name of the key exchange that was agreed
+        self._early: _EarlyExchange | None = None
         self.farewell: str | None = None  # why the server hung up, if it said
         base: Any = self
         base.auth_handler = self._replies
@@ -89,7 +99,11 @@ class Engine(paramiko.Transport):
     def shake_hands(self, patience: float) -> None:
         done = threading.Event()
         self.start_client(done)
-        if not done.wait(patience):
+        answered = done.wait(patience)
+        # OpenSSH is known to read a client's first packets in order, however early they come.
+        repeatable = "OpenSSH" in self.remote_version
+        hints.note(self._host, "exchange", self._exchange if repeatable else "")
+        if not answered:
             raise LinkError(f"no answer for {patience:.0f} s in SSH's handshake")
         if not self.is_active():
             if isinstance(self.get_exception(), paramiko.ssh_exception.IncompatiblePeer):
@@ -123,6 +137,34 @@ class Engine(paramiko.Transport):
         with contextlib.suppress(EOFError, OSError):
             self.close()
             self.sock.close()
+
+    def _check_banner(self) -> None:
+        """Open the key exchange that was agreed last time, without waiting to hear the server."""
+        base: Any = self
+        if (name := hints.recall(self._host, "exchange")) in self.preferred_kex:
+            self._send_kex_init()
+            state = base._kex_info[name](self)
+            state.start_kex()
+            self._early = _EarlyExchange(name, state, base._expected_packet)
+        super()._check_banner()  # type: ignore[misc]
+
+    def _send_kex_init(self) -> None:
+        if not self._early:
+            super()._send_kex_init()  # type: ignore[misc]
+
+    def _negotiate_keys(self, offer: paramiko.Message) -> None:
+        """The full lists are still negotiated, so a guess can never choose the algorithm."""
+        base: Any = self
+        theirs = paramiko.Message(offer.asbytes()[_COOKIE:]).get_list()
+        self._exchange = next((name for name in self.preferred_kex if name in theirs), "")
+        early, self._early = self._early, None
+        if not early:
+            return super()._negotiate_keys(offer)  # type: ignore[misc,no-any-return]
+        base._parse_kex_init(offer)
+        if early.name != self._exchange:
+            raise paramiko.SSHException("the server now prefers another key exchange")
+        base.kex_engine, base._expected_packet = early.state, early.expected_reply
+        return None
 
     def _parse_disconnect(self, body: paramiko.Message) -> None:
         body.get_int()

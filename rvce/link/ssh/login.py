@@ -16,9 +16,8 @@ import paramiko
 
 from rvce.core.errors import RvceError
 from rvce.core.text import printable
-from rvce.link import private
 from rvce.link.prompts import no_terminal
-from rvce.link.ssh import dial, engine, keys
+from rvce.link.ssh import dial, engine, hints, keys
 from rvce.link.ssh.config import Host, NeedsOpenSSHError
 from rvce.link.ssh.engine import Engine, Field, Reply
 from rvce.link.transport import LinkError, LoginError, User
@@ -39,6 +38,7 @@ class Login:
         self._wanted: list[str] | None = None  # the server's methods, once it has named them
         self._banner = ""
         self._done = False
+        self._last_key = hints.recall(host, "key")
         self._keys: list[keys.Identity] = []
         self._obstacle: RvceError | None = None  # why a key that might have done was not tried
         tries = int(host.get("numberofpasswordprompts") or 3)
@@ -48,8 +48,7 @@ class Login:
         # The first attempt follows without waiting for the reply to this.
         self._engine.send(engine.SERVICE_REQUEST, "ssh-userauth")
         with keys.identities(self._host) as identities:
-            last = self._last_key()
-            self._keys = sorted(identities, key=lambda key: _digest(key.public) != last)
+            self._keys = sorted(identities, key=lambda key: _digest(key.public) != self._last_key)
             while not self._done:
                 self._try_next()
         _last_words.pop(self._who, None)
@@ -88,14 +87,13 @@ class Login:
         except (paramiko.SSHException, OSError):
             return  # the agent declined
         self._request(*fields[2:], signature)
-        if self._done and _digest(public) != self._last_key():
-            with contextlib.suppress(OSError):
-                self._last_key_file().write_text(_digest(public))
+        if self._done:
+            hints.note(self._host, "key", _digest(public))
 
     def _signer(self, key: keys.Identity) -> paramiko.PKey | None:
         """Where signing would trouble the user, the server is first asked if the key will do."""
         if not isinstance(key.source, Path):
-            likely = not self._keys or _digest(key.public) == self._last_key()
+            likely = not self._keys or _digest(key.public) == self._last_key
             return key.source if likely or self._would_take(key) else None
         try:
             return key.signer()
@@ -194,15 +192,6 @@ class Login:
             if self._host.get("gssapiauthentication"):
                 return subprocess.run(["klist", "-s"], capture_output=True).returncode == 0
         return False
-
-    def _last_key_file(self) -> Path:
-        """Names the key that last worked, since each wrong one costs a round trip."""
-        return private.folder() / f"key-{_digest(f'{self._who}:{self._host.port}'.encode())}"
-
-    def _last_key(self) -> str | None:
-        with contextlib.suppress(OSError, ValueError):
-            return self._last_key_file().read_text()
-        return None
 
 
 def _digest(data: bytes | None) -> str:
