@@ -1,52 +1,38 @@
 import contextlib
+import textwrap
+import time
 
 import pytest
 
 from tests.support import cluster, wait_until
+from tests.support.site import Site
 
 
-class Site:
-    """A user at a cluster. Sections are given as text, and `[remote]` is filled in."""
+class ClusterSite(Site):
+    """`remote` holds further settings for `[remote]`."""
 
     def __init__(self, box, scheduler, backend):
-        self.box, self.scheduler = box, scheduler
-        self.remote = {"backend": backend, "poll": "1s"}
-        self.rvce, self.workspace = box.rvce, box.workspace
+        self.scheduler, self.remote = scheduler, {"poll": "1s"}
+        super().__init__(box, backend)
 
-    def describe(self, sections):
-        remote = "".join(f"{key} = {value}\n" for key, value in self.remote.items())
-        self.box.describe(f"[remote]\n{remote}{sections}\n")
-
-    def run(self, sections, *arguments, **options):
-        self.describe(sections)
-        return self.rvce("run", *arguments, **options)
-
-    def submit(self, sections):
-        return self.run(sections, "--detach").stdout.strip()
-
-    def status(self, id):
-        return self.box.json("status", id)[0]
+    def describe(self, text):
+        settings = "".join(f"{key} = {value}\n" for key, value in self.remote.items())
+        super().describe(settings + textwrap.dedent(text))
 
     def reaches(self, id, state, reason=""):
         def look():
-            job = self.status(id)
+            job = self.job(id)
             if job["state"] == state and reason in (job["reason"] or ""):
                 return job
             assert job["state"] not in ("success", "failed", "cancelled", "timeout"), job
+            return time.sleep(0.2)
 
-        return wait_until(look, 90)
+        return wait_until(look)
 
     def appears(self, name):
-        """Wait for a job's file, with no rvce command running."""
+        """Wait for a file in the workspace, with no rvce command running."""
         path = self.workspace / name
-        return wait_until(lambda: path.exists() and path.read_text(), 90)
-
-    def gate(self, name="go"):
-        """Shell that waits for `open`."""
-        return f"until [ -e {name} ]; do sleep 0.1; done"
-
-    def open(self, name="go"):
-        (self.workspace / name).touch()
+        return wait_until(lambda: path.exists() and path.read_text())
 
 
 @pytest.fixture(scope="module")
@@ -64,4 +50,4 @@ def site(request, box):
             scheduler = request.getfixturevalue("sandbox")
         else:
             scheduler = stack.enter_context(cluster.start(name))
-        yield Site(box, scheduler, stack.enter_context(cluster.joined(box, scheduler)))
+        yield ClusterSite(box, scheduler, stack.enter_context(cluster.joined(box, scheduler)))

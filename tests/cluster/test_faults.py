@@ -15,7 +15,7 @@ TIMED_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
 
 
 def programs(site):
-    return ("sbatch", "squeue") if site.remote["backend"] == "slurm" else ("qsub", "qstat")
+    return ("sbatch", "squeue") if site.backend == "slurm" else ("qsub", "qstat")
 
 
 def first_time(site, script):
@@ -24,7 +24,7 @@ def first_time(site, script):
 
 def let_time_pass(site, seconds):
     """Age the doubts on record, in place of waiting out their grace."""
-    board = Board(site.box.home / ".rvce", site.remote["backend"])
+    board = Board(site.box.home / ".rvce", site.backend)
     with board.turn():
         listing = board.read()
         assert listing.doubts
@@ -35,7 +35,7 @@ def let_time_pass(site, seconds):
 def test_a_submission_that_times_out_but_was_queued_runs_once(site):
     calls = intercept(site.box, programs(site)[0], f'$real "$@" >/dev/null; {TIMED_OUT}')
     id = site.submit(f"[job]\nhold = yes\n{ONCE}")
-    assert site.status(id)["backend_id"]
+    assert site.job(id)["backend_id"]
     site.rvce("job", "release", id)
     site.rvce("wait", id)
     assert (len(calls()), site.appears("runs")) == (1, "ran\n")
@@ -53,7 +53,7 @@ def test_of_twins_only_one_runs(site):
     site.run(f"{ONCE}\necho $SLURM_JOB_ID > id")
     wait_until(lambda: not site.scheduler.run("squeue", "--noheader"))
     assert site.appears("runs") == "ran\n"
-    assert site.appears("id").strip() == site.status("1")["backend_id"]
+    assert site.appears("id").strip() == site.job("1")["backend_id"]
 
 
 def test_an_id_with_a_warning_runs_once(site):
@@ -70,42 +70,46 @@ def test_when_polls_fail_the_last_state_stands_with_its_age(site):
     submissions = intercept(site.box, submit)
     broken = site.box.root / "broken"
     asked = intercept(site.box, ask, f"if [ -e {broken} ]; then {TIMED_OUT}; fi")
-    id = site.submit(f"[job]\nretries = 2\n[run]\n{site.gate()}")
+    id = site.submit("[job]\nretries = 2\n[run]\nGATE")
     site.reaches(id, "running")
     broken.touch()
     enough = len(asked()) + 3
-    wait_until(lambda: site.status(id)["state"] != "running" or len(asked()) >= enough)
+    wait_until(lambda: site.job(id)["state"] != "running" or len(asked()) >= enough)
     assert "Socket timed out" in site.reaches(id, "running", "s: error")["reason"]
-    site.open()
+    site.open_gate()
     site.rvce("wait", id)
-    assert (len(submissions()), site.status(id)["attempt"]) == (1, 1)
+    assert (len(submissions()), site.job(id)["attempt"]) == (1, 1)
 
 
 def test_a_forgotten_job_is_decided_by_its_exit_record(site):
     intercept(site.box, "squeue", "exit 0")
-    id = site.submit(f"[run]\n{site.gate()}\nexit 7")
+    id = site.submit("[run]\nGATE\nexit 7")
     site.reaches(id, "unknown", "no longer listed")
-    site.open()
+    site.open_gate()
     site.rvce("wait", id, code=7)
 
 
-def test_a_reused_id_is_not_taken_for_the_job_which_is_lost_after_a_grace(site):
+def job_whose_id_is_reused(site):
+    intercept(site.box, "squeue")
     id = site.submit("[job]\nstart = +1h\n[run]\ntrue")
-    slurm_id = site.status(id)["backend_id"]
+    slurm_id = site.job(id)["backend_id"]
     intercept(site.box, "squeue", f"echo '{slurm_id}|N/A|RUNNING|0|n1|None|/other.sh'; exit 0")
+    return id
+
+
+def test_a_reused_id_is_not_taken_for_the_job_which_is_lost_after_a_grace(site):
+    id = job_whose_id_is_reused(site)
     site.reaches(id, "unknown")
     let_time_pass(site, 30)
     site.reaches(id, "failed", "lost")
 
 
 def test_cancelling_spares_the_new_owner_of_an_id(site):
-    id = site.submit("[job]\nstart = +1h\n[run]\ntrue")
-    slurm_id = site.status(id)["backend_id"]
-    intercept(site.box, "squeue", f"echo '{slurm_id}|N/A|RUNNING|0|n1|None|/other.sh'; exit 0")
     cancels = intercept(site.box, "scancel")
+    id = job_whose_id_is_reused(site)
     site.reaches(id, "unknown")
     site.rvce("cancel", id)
-    assert (site.status(id)["state"], cancels()) == ("cancelled", [])
+    assert (site.job(id)["state"], cancels()) == ("cancelled", [])
 
 
 def test_a_fetch_waits_for_results_that_show_late(site):
@@ -129,61 +133,60 @@ def test_a_fetch_waits_for_results_that_show_late(site):
 def test_one_squeue_serves_every_job_and_client(site):
     site.remote["poll"] = "120s"
     asked = intercept(site.box, "squeue")
-    ids = [site.submit(f"[run]\n{site.gate()}") for _ in range(4)]
+    ids = [site.submit("[run]\nGATE") for _ in range(4)]
     waiters = [site.box.start("wait", id) for id in ids]
     for id in ids:
         site.reaches(id, "running")
-    site.open()
+    site.open_gate()
     assert [waiter.wait(60) for waiter in waiters] == [0] * 4
     assert len(asked()) == 1
 
 
-def where(site):
-    """Shell that notes the attempt and its node, and on the first waits to be killed."""
-    return f"echo $RVCE_ATTEMPT >> attempts\n[ $RVCE_ATTEMPT != 1 ] || {site.gate('never')}"
+# Notes the attempt, and on the first waits to be killed.
+DOOMED = "echo $RVCE_ATTEMPT >> attempts\n[ $RVCE_ATTEMPT != 1 ] || sleep 300"
 
 
 def kill_its_node(site, id):
     site.appears("attempts")
-    node = site.status(id)["host"] if site.remote["backend"] == "slurm" else "n1"
+    node = site.job(id)["host"] if site.backend == "slurm" else "n1"
     site.scheduler.kill_node(node, tell=True)
 
 
 @everywhere
 def test_a_dead_node_is_retried_with_no_client_and_dependents_wait_for_it(site):
-    id = site.submit(f"[job]\nretries = 1\n[run]\n{where(site)}")
+    id = site.submit(f"[job]\nretries = 1\n[run]\n{DOOMED}")
     site.appears("attempts")
     site.submit(f"[job]\nafter = {id}\n[run]\ncp attempts seen")
     kill_its_node(site, id)
     site.rvce("disconnect")
     assert site.appears("seen") == "1\n2\n"
-    job = site.status(id)
+    job = site.job(id)
     assert (job["state"], job["attempt"]) == ("success", 2)
 
 
 def test_a_dead_node_goes_unknown_then_retrying_and_spares_other_jobs(site):
-    id = site.submit(f"[job]\nretries = 1\nretry-delay = 3s\ncpus = 4\n[run]\n{where(site)}")
-    other = site.submit(f"[run]\n{site.gate()}")
+    id = site.submit(f"[job]\nretries = 1\nretry-delay = 3s\ncpus = 4\n[run]\n{DOOMED}")
+    other = site.submit("[run]\nGATE")
     site.reaches(other, "running")
     site.appears("attempts")
-    node = site.status(id)["host"]
+    node = site.job(id)["host"]
     site.scheduler.kill_node(node, tell=True)
-    slurm_id = site.status(id)["backend_id"]
+    slurm_id = site.job(id)["backend_id"]
     site.scheduler.run("scontrol", "update", f"JobId={slurm_id}", "StartTime=now+600")
     site.rvce("wait", id)
     history = site.rvce("job", "history", id).stdout
     assert 0 < history.index("unknown") < history.index("retrying")
-    assert site.status(id)["host"] != node
+    assert site.job(id)["host"] != node
     assert site.scheduler.run("squeue", "--noheader", "--states=PD") == ""
-    site.open()
+    site.open_gate()
     assert site.reaches(other, "success")["attempt"] == 1
 
 
 @everywhere
 def test_a_dead_node_fails_a_job_that_has_no_retries(site):
-    id = site.submit(f"[run]\n{where(site)}")
+    id = site.submit(f"[run]\n{DOOMED}")
     kill_its_node(site, id)
-    if site.remote["backend"] == "pbs":  # which forgets it at once
+    if site.backend == "pbs":  # which forgets it at once
         site.reaches(id, "unknown")
         let_time_pass(site, 30)
     assert "lost" in site.rvce("wait", id, code=125).stderr
@@ -202,7 +205,7 @@ def test_a_node_that_may_not_submit_leaves_the_retry_to_the_login_node(site):
 @everywhere
 def test_a_hold_that_the_scheduler_missed_is_kept(site):
     submissions = intercept(site.box, programs(site)[0])
-    first = site.submit(f"[run]\n{site.gate()}")
+    first = site.submit("[run]\nGATE")
     id = site.submit(f"[job]\nafter = {first}\n{ONCE}")
     intercept(
         site.box,
@@ -210,9 +213,9 @@ def test_a_hold_that_the_scheduler_missed_is_kept(site):
         first_time(site, "exit 0"),
     )
     site.rvce("job", "hold", id)
-    site.open()
+    site.open_gate()
     wait_until(lambda: len(submissions()) == 3)
-    assert site.status(id)["state"] == "held"
+    assert site.job(id)["state"] == "held"
     assert not (site.workspace / "runs").exists()
     site.rvce("job", "release", id)
     site.rvce("wait", id)
@@ -224,7 +227,18 @@ def test_paths_with_spaces_quotes_and_patterns(site):
     site.box.env["RVCE_HOME"] = str(site.box.root / odd)
     site.remote["dir"] = "w d'%j"
     site.box.write("in %j's", "text")
-    job = '[send]\nin %j\'s\n[job]\nname = my "%j" job\narray = 1-2\n[run]\ncat in*; pwd > at\n[fetch]\nat'
-    site.run(job)
+    site.run(
+        """
+        [send]
+        in %j's
+        [job]
+        name = my "%j" job
+        array = 1-2
+        [run]
+        cat in*; pwd > at
+        [fetch]
+        at
+        """
+    )
     assert (site.box.work / "at").read_text() == f"{site.box.home}/w d'%j\n"
     assert (site.box.root / odd / "jobs" / "1" / "cluster").is_dir()

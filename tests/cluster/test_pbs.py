@@ -11,13 +11,13 @@ both = pytest.mark.parametrize("site", ["torque", "openpbs"], indirect=True)
 
 @both
 def test_status_hosts_and_queues(site):
-    first = site.submit(f"[job]\nnodes = 3\nranks = 3\ncpus = 4\n[run]\n{site.gate()}")
+    first = site.submit("[job]\nnodes = 3\nranks = 3\ncpus = 4\n[run]\nGATE")
     assert site.reaches(first, "running")["backend_id"] == "101.head.example"
     second = site.submit("[job]\nqueue = short\n[run]\ntrue")
     site.reaches(second, "queued", "Insufficient amount of resource")
-    queues = [(q["name"], q["running"], q["waiting"]) for q in site.box.json("queue", "list")]
+    queues = [(q["name"], q["running"], q["waiting"]) for q in site.json("queue", "list")]
     assert queues == [("batch", 1, 0), ("short", 0, 1)]
-    assert [host["state"] for host in site.box.json("hosts")] == ["full"] * 3
+    assert [host["state"] for host in site.json("hosts")] == ["full"] * 3
 
     site.rvce("job", "alter", second, "queue=batch", "time=5m", "priority=P1")
     waiting = site.scheduler.jobs[1]
@@ -49,7 +49,7 @@ def test_with_history_a_qdel_is_a_cancel(site):
     running = site.submit("[run]\nsleep 300")
     site.reaches(running, "running")
     for id in (waiting, running):
-        subprocess.run(["qdel", site.status(id)["backend_id"]], env=site.box.env, check=True)
+        subprocess.run(["qdel", site.job(id)["backend_id"]], env=site.box.env, check=True)
         site.reaches(id, "cancelled", "PBS")
 
 
@@ -64,11 +64,11 @@ def test_after_any_outlives_a_job_that_is_deleted_before_it_runs(site):
 
 def test_slurms_own_qsub(site):
     need("qsub")
-    site.remote["backend"] = "pbs"
+    site.backend = "pbs"
     id = site.submit(
         "[job]\nhold = yes\ncpus = 2\ntime = 5m\n[run]\necho hi > out\nexit 3\n[fetch]\nout"
     )
-    slurm_id = site.status(id)["backend_id"]
+    slurm_id = site.job(id)["backend_id"]
     assert site.scheduler.run("squeue", "-h", "-o", "%i %C %l").split() == [slurm_id, "2", "5:00"]
     site.rvce("job", "release", id)
     site.rvce("resume", code=3)
@@ -78,4 +78,4 @@ def test_slurms_own_qsub(site):
     site.rvce("job", "hold", id)
     site.rvce("cancel", id)
     assert site.scheduler.run("squeue", "--noheader") == ""
-    assert [host["name"] for host in site.box.json("hosts")] == ["n1", "n2", "n3"]
+    assert [host["name"] for host in site.json("hosts")] == ["n1", "n2", "n3"]

@@ -106,4 +106,4 @@ def test_a_script_that_checkpoints_and_requeues_itself(site):
         "trap 'touch saved; scontrol requeue $SLURM_JOB_ID' USR1\nsleep 300 & wait; wait\n"
     )
     assert "resumed" in run_script(site, script).stdout
-    assert site.status("1")["attempt"] == 2
+    assert site.job("1")["attempt"] == 2

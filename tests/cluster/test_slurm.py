@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.cluster import intercept
 
 def shown(site, id):
     """Slurm's own record of a job."""
-    text = site.scheduler.run("scontrol", "show", "job", site.status(id)["backend_id"])
+    text = site.scheduler.run("scontrol", "show", "job", site.job(id)["backend_id"])
     return dict(re.findall(r"(\S+?)=(\S*)", text))
 
 
@@ -44,27 +45,27 @@ def test_a_refusal_comes_in_slurms_words_and_before_any_build(site):
 
 
 def test_status_gives_slurms_id_and_its_reason_for_waiting(site):
-    first = site.submit(f"[job]\nlicenses = tool:3\n[run]\n{site.gate()}")
+    first = site.submit("[job]\nlicenses = tool:3\n[run]\nGATE")
     site.reaches(first, "running")
     second = site.submit("[job]\nlicenses = tool\n[run]\ntrue")
     waiting = site.reaches(second, "queued", "Licenses")
     assert site.scheduler.run("squeue", "-h", "-t", "PD", "-o", "%i").split() == [
         waiting["backend_id"]
     ]
-    (queue,) = site.box.json("queue", "list")
+    (queue,) = site.json("queue", "list")
     assert (queue["name"], queue["running"], queue["waiting"]) == ("main", 1, 1)
-    hosts = site.box.json("hosts")
+    hosts = site.json("hosts")
     assert sorted(host["state"] for host in hosts) == ["busy", "idle", "idle"]
     site.scheduler.run("scancel", waiting["backend_id"])
     site.reaches(second, "cancelled", "cancelled in Slurm")
-    site.scheduler.run("scancel", site.status(first)["backend_id"])
+    site.scheduler.run("scancel", site.job(first)["backend_id"])
     site.reaches(first, "cancelled", "cancelled in Slurm")
 
 
 def test_steps_run_through_srun_and_spread_over_the_nodes(site):
     steps = "".join(
         f"[step {me}] cpus=4 after=none\necho $SLURM_STEP_ID $SLURMD_NODENAME > {me}\n"
-        f"{site.gate(other)}\n"
+        f"until [ -e {other} ]; do sleep 0.1; done\n"
         for me, other in ("ab", "ba")
     )
     site.run(f"[job]\nnodes = 2\nranks = 2\ncpus = 4\n{steps}")
@@ -74,7 +75,7 @@ def test_steps_run_through_srun_and_spread_over_the_nodes(site):
 
 
 def test_exec_is_a_step_of_the_running_job(site):
-    id = site.submit(f"[job]\nnodes = 2\n[run]\n{site.gate()}")
+    id = site.submit("[job]\nnodes = 2\n[run]\nGATE")
     slurm_id = site.reaches(id, "running")["backend_id"]
     script = "echo $SLURM_JOB_ID.$SLURM_STEP_ID; srun printenv SLURMD_NODENAME | sort -u | wc -l"
     assert site.rvce("exec", id, "--", "sh", "-c", script).stdout.split() == [f"{slurm_id}.1", "2"]
@@ -162,7 +163,7 @@ def test_an_ordinary_user_controls_a_job(ordinary):
 
     def states():
         ranks = [pid for pid, words in site.box.processes().items() if words.endswith("work.sh ")]
-        stats = [open(f"/proc/{pid}/stat").read() for pid in ranks]
+        stats = [Path(f"/proc/{pid}/stat").read_text() for pid in ranks]
         return {stat.split()[2] for stat in stats if "(sh)" in stat}
 
     site.rvce("job", "pause", id)

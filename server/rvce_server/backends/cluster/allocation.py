@@ -16,10 +16,12 @@ from rvce.core.errors import FormatError
 from rvce.core.text import size_text
 from rvce_server import parts
 from rvce_server.backends.cluster import outputs
+from rvce_server.backends.cluster.launcher import SCRIPT_PID
 from rvce_server.backends.cluster.scheduler import Scheduler
 from rvce_server.backends.cluster.slurm import Slurm
 from rvce_server.backends.cluster.step import RESTORE, Report, is_restored, signals_file
 from rvce_server.backends.cluster.tickets import last_line
+from rvce_server.runner import processes
 from rvce_server.runner.allocation import Allocation, Share
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import Job
@@ -143,15 +145,16 @@ class _SlurmAllocation(Granted):
             if number == signal.SIGSTOP or self._paused:
                 self._scheduler.run(["scancel", f"--signal={int(number)}", self._own_id()])
             self._paused = number == signal.SIGSTOP
-        elif wrapped and self._report(step):
-            checkpoint = signal.Signals(number).name == f"SIG{self._job.spec.checkpoint_signal}"
+            return wrapped
+        name = signal.Signals(number).name
+        checkpoint = name == f"SIG{self._job.spec.checkpoint_signal}" and name != "SIGTERM"
+        if wrapped and self._report(step):
             with open(signals_file(self._file(step)), "a") as signals:
-                signals.write(
-                    f"{-number if checkpoint and number != signal.SIGTERM else +number}\n"
-                )
-        else:
-            return False
-        return wrapped
+                signals.write(f"{'-' * checkpoint}{int(number)}\n")
+            return True
+        if checkpoint and (pid := last_line(self._folder / SCRIPT_PID)) and not wrapped:
+            return processes.deliver([int(pid)], number, must_catch=True)  # as `--signal=B:` does
+        return False
 
     def usage(self, step: int) -> tuple[float, int] | None:
         report = self._report(step)
@@ -175,7 +178,8 @@ class _SlurmAllocation(Granted):
     def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
         """Slurm says in the batch job's output why it is ending it."""
         for number, limit in self._steps.items():
-            if (report := self._report(number)) and report.over_memory:
+            declared = number <= 1 + len(self._job.spec.steps)
+            if declared and (report := self._report(number)) and report.over_memory:
                 used = size_text(report.peak_memory)
                 return Outcome(
                     "memory", f"over the memory limit of {size_text(limit)}, with {used}"

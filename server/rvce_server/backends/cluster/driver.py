@@ -127,6 +127,9 @@ class Cluster(Backend):
         if verb == "cancel" and not request.step:
             unstarted = [t for t in tasks if t.state is State.CANCELLED and not t.start]
             self._scheduler_of(tickets).suggest(verb, self._ids(tickets, unstarted))
+        elif request.alteration:  # a new nice value lifts a hold in Slurm
+            held = [task for task in job.tasks.values() if task.state is State.HELD]
+            self._scheduler_of(tickets).suggest("hold", self._ids(tickets, held))
         elif verb in ("hold", "release", "start"):
             ids = self._ids(tickets, [task for task in tasks if task.state.waiting])
             self._watch.board.forget(ids)

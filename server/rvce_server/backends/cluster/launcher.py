@@ -23,6 +23,8 @@ from rvce_server.backends.cluster.directives import Directives
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 
+SCRIPT_PID = "script.pid"  # in the attempt's folder
+
 _SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -116,7 +118,7 @@ def _run(argv: list[str], env: dict[str, str], script: Directives, name: str) ->
     elif script.get("join") == "oe" or (script.family == "slurm" and not err):
         err = out
     if not out and not err:
-        _default_signals()
+        _become_the_script()
         os.execvpe(argv[0], argv, env)
     for number in _SIGNALS:  # this process and the copiers stay for the script's last words
         signal.signal(number, signal.SIG_IGN)
@@ -129,7 +131,7 @@ def _run(argv: list[str], env: dict[str, str], script: Directives, name: str) ->
     ]
     streams = [copier.stdin for copier in copiers]
     code = subprocess.call(
-        argv, env=env, stdout=streams[0], stderr=streams[1], preexec_fn=_default_signals
+        argv, env=env, stdout=streams[0], stderr=streams[1], preexec_fn=_become_the_script
     )
     for stream in filter(None, streams):
         stream.close()
@@ -139,7 +141,8 @@ def _run(argv: list[str], env: dict[str, str], script: Directives, name: str) ->
     return code if code >= 0 else 128 - code
 
 
-def _default_signals() -> None:
+def _become_the_script() -> None:
+    Path(os.environ["RVCE_RUNNER"], SCRIPT_PID).write_text(str(os.getpid()))
     for number in (*_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores the last two
         signal.signal(number, signal.SIG_DFL)
 

@@ -24,6 +24,7 @@ from rvce_server.runner import processes
 RESTORE = "RVCE_RESTORE"
 
 _LOOK_EVERY = 0.2
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _GRACE = 3.0  # less than the runner's own
 
 
@@ -53,7 +54,7 @@ def main() -> int:
         signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
     processes.adopt_orphans(True)
     durable.write_file(report, records.dumps(Report()), flush=False)
-    keeper = _Keeper(subprocess.Popen(argv, env=env).pid, signals_file(report), limit)
+    keeper = _Keeper(subprocess.Popen(argv, env=env), signals_file(report), limit)
     code = keeper.wait()
     keeper.end_the_rest()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -65,9 +66,8 @@ def main() -> int:
 
 
 class _Keeper:
-    def __init__(self, pid: int, signals: Path, limit: int) -> None:
-        self._pid, self._signals, self._limit = pid, signals, limit
-        self._code: int | None = None
+    def __init__(self, shell: subprocess.Popen[bytes], signals: Path, limit: int) -> None:
+        self._shell, self._signals, self._limit = shell, signals, limit
         self._delivered = 0
         self._weigh_at = 0.0
         self.peak_memory, self.over_memory = 0, False
@@ -75,12 +75,12 @@ class _Keeper:
     def wait(self) -> int:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        while self._reap() and self._code is None:
+        while self._reap() and self._shell.returncode is None:
             signal.sigtimedwait([signal.SIGCHLD], _LOOK_EVERY)
             self._pass_on_signals()
             if self._limit and time.monotonic() >= self._weigh_at:
                 self._weigh()
-        return self._code or 0
+        return self._shell.wait()
 
     def end_the_rest(self) -> None:
         for number, patience in ((0, _LOOK_EVERY), (signal.SIGTERM, _GRACE), (signal.SIGKILL, 1)):
@@ -94,8 +94,8 @@ class _Keeper:
         """Whether any process is left."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._pid:
-                    self._code = os.waitstatus_to_exitcode(ended[1])
+                if ended[0] == self._shell.pid:
+                    self._shell.returncode = os.waitstatus_to_exitcode(ended[1])
             return True
         return False
 
@@ -103,7 +103,11 @@ class _Keeper:
         with contextlib.suppress(OSError):
             for asked in map(int, self._signals.read_text().split("\n")[self._delivered : -1]):
                 self._delivered += 1
-                processes.deliver(_members(), abs(asked), must_catch=asked < 0)
+                # srun passes a signal on to its ranks, though it shows no handler for it.
+                sruns = set(filter(_is_srun, members := _members()))
+                processes.send(sruns, abs(asked))
+                spare = asked < 0 or (bool(sruns) and asked in _PASSED_ON)
+                processes.deliver(members.keys() - sruns, abs(asked), must_catch=spare)
 
     def _weigh(self) -> None:
         began, members = time.monotonic(), _members()
@@ -112,6 +116,12 @@ class _Keeper:
             self.over_memory = True
             processes.send(members, signal.SIGKILL)
         self._weigh_at = began + 30 * (time.monotonic() - began)
+
+
+def _is_srun(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_bytes() == b"srun\n"
+    return False
 
 
 def _members() -> dict[int, int]:
