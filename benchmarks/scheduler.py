@@ -5,7 +5,9 @@ Times of commands are those of the whole `rvce` process, with `host = local`.
 
 from __future__ import annotations
 
+import multiprocessing
 import os
+import shutil
 import statistics
 import subprocess
 import time
@@ -14,10 +16,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core import journal
-from rvce_server.jobs import Jobs
 from rvce_server.scheduler.daemon import stop_mark
 from rvce_server.store import index
-from rvce_server.store.events import Description, Login, Submission
+from rvce_server.store.events import Description, Login
+from rvce_server.store.store import Store
 from tests.support import wait_until
 from tests.support.box import Box
 
@@ -48,8 +50,8 @@ def starting(box: Box) -> Iterator[Row]:
 
     def delay() -> float:
         began = float(box.rvce("run").stdout.replace(",", "."))
-        jobs = Jobs(box.home / ".rvce")
-        return began - jobs.store.open(jobs.store.numbers()[-1]).submission.at
+        store = Store(box.home / ".rvce")
+        return began - store.open(store.numbers()[-1]).submission.at
 
     def cold() -> float:
         box.rvce("server", "stop")
@@ -99,26 +101,35 @@ def control(box: Box, when: str) -> Iterator[Row]:
 
 def copy_job(home: Path, number: int, copies: range) -> None:
     """Real folders and index rows, written directly since submitting this many takes too long."""
-    jobs = Jobs(home)
-    job = jobs.store.open(number)
-    events = {path.name: path.read_bytes() for path in (job.folder / "events").iterdir()}
-    rest = (Description(job.description()), Login({"PATH": os.defpath}))
-    tail, row = b"".join(map(journal.encode, rest)), index.row_of(job)
-    head = journal.HEADER
-    for copy in copies:
-        folder = f"{home}/jobs/{copy}"
-        os.makedirs(f"{folder}/events")
-        first: Submission = replace(job.first, token=f"copy-{copy}")
-        files = {f"{folder}/events/{name}": data for name, data in events.items()}
-        files[f"{folder}/round-1"] = head + journal.encode(first) + tail
-        files[f"{home}/tokens/copy-{copy}"] = b"%d" % copy
-        files |= {} if job.final else {f"{home}/active/{copy}": b""}
-        for path, data in files.items():
-            with open(path, "wb") as file:
-                file.write(data)
-        segment = f"{copy // index.JOBS_A_FILE}.{job.first.by.host}"
-        journal.append(home / "index" / segment, replace(row, job=copy), flush=False)
-    (home / "last-job").write_text(str(copies[-1]))
+    job = Store(home).open(number)
+    rest = journal.encode(Description(job.description())) + journal.encode(Login({}))
+    events = {str(path): path.name for path in (job.folder / "events").iterdir()}
+    for place, copy in enumerate(copies):
+        folder, token = f"{home}/jobs/{copy}", f"copy-{copy}"
+        os.mkdir(folder)
+        os.mkdir(f"{folder}/events")
+        for source, name in events.items():  # they are the same in every copy, and never change
+            (os.link if place else shutil.copy)(source, f"{folder}/events/{name}")
+        if not place:
+            events = {f"{folder}/events/{name}": name for name in events.values()}
+        first = journal.encode(replace(job.first, token=token))
+        Path(f"{folder}/round-1").write_bytes(journal.HEADER + first + rest)
+        Path(f"{home}/tokens/{token}").write_bytes(b"%d" % copy)
+        if not job.final:
+            Path(f"{home}/active/{copy}").touch()
+    row = index.row_of(job)
+    segment = home / "index" / f"{copies[0] // index.JOBS_A_FILE}.{job.first.by.host}"
+    journal.append(segment, *(replace(row, job=copy) for copy in copies), flush=False)
+
+
+def fill(home: Path, finished: int, waiting: int) -> None:
+    size, batches = index.JOBS_A_FILE, []
+    for start in range(size, size + HISTORY + QUEUED, size):
+        model = finished if start < size + HISTORY else waiting
+        batches.append((home, model, range(start, start + size)))
+    with multiprocessing.Pool() as pool:
+        pool.starmap(copy_job, batches)
+    (home / "last-job").write_text(str(batches[-1][2][-1]))
 
 
 def crowded(box: Box) -> Iterator[Row]:
@@ -130,10 +141,9 @@ def crowded(box: Box) -> Iterator[Row]:
     box.rvce("queue", "stop", "closed")
     box.rvce("run", "--detach")
     box.rvce("server", "stop")
-    copy_job(home, 2, range(4, 4 + HISTORY))
-    copy_job(home, 3, range(4 + HISTORY, 3 + HISTORY + QUEUED))
+    fill(home, finished=2, waiting=3)
     box.rvce("server", "start")
-    wait_until(lambda: box.json("server", "status")["waiting"] == QUEUED)
+    wait_until(lambda: box.json("server", "status")["waiting"] > QUEUED)
     when = f"with {QUEUED:,} queued and {HISTORY:,} in the history"
     for command in (
         ("status",),
