@@ -16,6 +16,7 @@ BASE = "base"
 
 _PARTS = (
     "rvce_server.manage",
+    "rvce_server.packed_trace",
     "rvce_server.sharing",
     "rvce_server.scheduler.rehearsal",
     "rvce_server.scheduler.survey",
