@@ -138,7 +138,9 @@ def _describe(
     ignore = paths.read_ignore(entries("ignore"), scope)
     scope.mistakes.raise_any()
     warnings = tuple(scope.mistakes.warnings)
-    return Description(path, folder, text, settings, mkdir, send, ignore, spec, warnings)
+    return Description(
+        path, folder, text, settings, mkdir, send, ignore, spec, warnings, dict(overrides)
+    )
 
 
 def _check_overrides(overrides: Mapping[str, str], outline: Outline, scope: Scope) -> None:

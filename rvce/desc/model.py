@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rvce.core.remote import RemoteSettings
@@ -11,6 +11,8 @@ from rvce.core.spec import JobSpec, PathRule
 
 @dataclass(frozen=True)
 class Description:
+    """`rvce.load` and `rvce.describe` make one."""
+
     path: Path  # absolute; there need be no such file
     folder: Path
     text: str
@@ -20,3 +22,4 @@ class Description:
     ignore: tuple[str, ...]
     job: JobSpec
     warnings: tuple[str, ...] = ()
+    overrides: dict[str, str] = field(default_factory=dict)  # `--set`, which a rerun repeats
