@@ -28,11 +28,11 @@ static double advance(const double *old, double *new, int first, int rows, int s
     double hottest = 0;
     for (int row = 1; row <= rows; row++) {
         double place = (first + row - 0.5) / size;
-        int reacts = place > 0.55 && place < 0.7;
+        int reacts = place > 0.5 && place < 0.66;
         for (int at = row * size + 1; at < (row + 1) * size - 1; at++) {
             double t =
                 0.2 * (old[at] + old[at - 1] + old[at + 1] + old[at - size] + old[at + size]);
-            new[at] = reacts ? t + exp(-t / 100) : t;
+            new[at] = reacts ? t + exp(-pow(t / 100, 1.5)) : t;
             if (new[at] > hottest) hottest = new[at];
         }
     }

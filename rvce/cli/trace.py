@@ -27,7 +27,10 @@ def register(app: typer.Typer) -> None:
 
 
 def trace(
-    job: Annotated[str, typer.Argument(metavar="ID", help="A job or a task.", show_default=False)],
+    job: Annotated[
+        str,
+        typer.Argument(metavar="ID", help="A job, a task, or a .trace file.", show_default=False),
+    ],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -55,8 +58,11 @@ def trace(
     from rvce.client import project, traces
     from rvce.replay import page, perfetto, text
 
-    with open_session(file, host) as session:
-        replay = traces.replay(session, Path.cwd(), job, refresh=refresh)
+    if job.endswith(".trace"):
+        replay = traces.replay_file(Path(job))
+    else:
+        with open_session(file, host) as session:
+            replay = traces.replay(session, Path.cwd(), job, refresh=refresh)
     if form is Format.TEXT:
         document, suffix = text.render(replay, shutil.get_terminal_size().columns), None
     elif form is Format.PERFETTO:

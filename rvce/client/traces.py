@@ -52,6 +52,13 @@ def replay(session: Session, folder: Path, job_id: str, *, refresh: bool = False
     return analyse(found, _near_phases(folder, session.settings, found.overview))
 
 
+def replay_file(path: Path) -> Replay:
+    """A trace from an archive, or from somebody else."""
+    from rvce.replay.analysis import analyse
+
+    return analyse(trace.decode(path.read_bytes(), path))
+
+
 def page(session: Session, folder: Path, job_id: str) -> str:
     """The job's replay as one self-contained HTML document."""
     from rvce.replay.page import render

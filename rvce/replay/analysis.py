@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from rvce.core.status import Id
 from rvce.core.trace import TICKS, Overview, Span, Trace
 from rvce.replay import clocks, lanes, matching, usage, waits
 from rvce.replay.clocks import Correction
@@ -74,6 +75,7 @@ class Replay:
 def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
     """`near_phases` are the send and the fetch, already moved onto the far end's clock."""
     overview = trace.overview
+    Id.parse(overview.job)  # it will be part of a file's name
     phases = [span for span in (*overview.spans, *near_phases) if not span.step]
     run = next((span for span in phases if span.name == "run"), None)
     origin = round((run.began if run else overview.submitted) * TICKS)
@@ -89,14 +91,24 @@ def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
         usage.unpack(record, origin, corrections.get(record.node, Correction()))
         for record in sorted(trace.processes, key=lambda record: (record.began, record.pid))
     ]
+    combined = usage.combine(processes)
+    if run and processes:
+        phases[phases.index(run)] = _with_samples(run, processes, combined)
     return Replay(
         overview,
         sorted(phases, key=lambda span: span.began),
         [span for span in overview.spans if span.step],
         origin,
         max([length, *(lane.end for lane in found)]),
-        *(found, traffic, blame, corrections, processes, usage.combine(processes)),
+        *(found, traffic, blame, corrections, processes, combined),
     )
+
+
+def _with_samples(run: Span, processes: list[Process], combined: list[Sample]) -> Span:
+    """The runner's own figures miss other nodes, and samples miss the briefest processes."""
+    cpu = max(run.cpu or 0, sum(process.record.cpu for process in processes))
+    peaks = [*(process.record.memory for process in processes), *(each.memory for each in combined)]
+    return replace(run, cpu=cpu, memory=max([run.memory or 0, *peaks]))
 
 
 def split(lane: Lane) -> Split:

@@ -1,11 +1,13 @@
 """Aligns the nodes' clocks, so that no message arrives before it left.
 
-Clocks that already obey that are left alone. Otherwise each node is shifted to the middle of what
-its messages allow, then tilted if it drifts, and any arrival that is still early is held back.
+Clocks that already obey that are left alone. Otherwise each node is shifted so that it leaves
+barriers with the rest or, without any, to the middle of what its messages allow. It is then tilted
+if it drifts, and any arrival that is still early is held back.
 """
 
 from __future__ import annotations
 
+import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,12 +30,20 @@ class Correction:
 
 
 class _Order(NamedTuple):
-    """Something at `left` on one node came before something at `arrived` on another."""
+    """Something at `left` on one node came before something at `arrived` on another.
+
+    With `together` the two are only expected to be close, as when ranks leave a barrier.
+    """
 
     left: int
     arrived: int
     source: str
     target: str
+    together: bool = False
+
+    @property
+    def holds(self) -> bool:
+        return self.together or self.left <= self.arrived
 
 
 def align(lanes: list[Lane], traffic: Traffic) -> dict[str, Correction]:
@@ -52,24 +62,28 @@ def align(lanes: list[Lane], traffic: Traffic) -> dict[str, Correction]:
 
 
 def _orders(traffic: Traffic) -> Iterator[_Order]:
-    pairs = [(m.sender, m.send, m.receiver, m.receive) for m in traffic.messages]
-    for first, *others in traffic.collectives:
-        if first[0].total(first[1]).name in _SYNCHRONISING:
-            pairs += [pair for other in others for pair in ((*first, *other), (*other, *first))]
-    for one, before, other, after in pairs:
-        if one.record.node != other.record.node:
-            yield _Order(one.began[before], other.ended[after], one.record.node, other.record.node)
+    for sender, send, receiver, _, receive, _, _ in traffic.messages:
+        source, target = sender.record.node, receiver.record.node
+        if source != target:
+            yield _Order(sender.began[send], receiver.ended[receive], source, target)
+    for (first, own), *others in traffic.collectives:
+        for lane, call in others if first.total(own).name in _SYNCHRONISING else ():
+            source, target = first.record.node, lane.record.node
+            if source != target:
+                yield _Order(first.began[own], lane.ended[call], source, target)
+                yield _Order(lane.began[call], first.ended[own], target, source)
+                yield _Order(first.ended[own], lane.ended[call], source, target, together=True)
 
 
 def _corrections(orders: list[_Order], reference: str) -> dict[str, Correction]:
-    if all(order.left <= order.arrived for order in orders):
+    if all(order.holds for order in orders):
         return {}
     shift = _offsets(orders, reference)
-    shifted = sorted(_Order(a + shift[s], b + shift[t], s, t) for a, b, s, t in orders)
+    shifted = sorted(_Order(a + shift[s], b + shift[t], s, t, near) for a, b, s, t, near in orders)
     few = len(shifted) // 10 + 1
     early, late = shifted[:few], shifted[-few:]
     first, last = early[few // 2].left, late[few // 2].left
-    if first == last or all(order.left <= order.arrived for order in shifted):
+    if first == last or all(order.holds for order in shifted):
         return {node: Correction(offset) for node, offset in shift.items() if offset}
     at_first, at_last = _offsets(early, reference), _offsets(late, reference)
     corrections = {}
@@ -85,14 +99,20 @@ def _corrections(orders: list[_Order], reference: str) -> dict[str, Correction]:
 
 def _offsets(orders: list[_Order], reference: str) -> dict[str, int]:
     ahead: dict[tuple[str, str], int] = {}  # the target's offset less the source's is at least this
-    for left, arrived, source, target in orders:
-        ahead[source, target] = max(left - arrived, ahead.get((source, target), left - arrived))
-    nodes = {node for pair in ahead for node in pair}
+    guesses = defaultdict(list)
+    for left, arrived, source, target, together in orders:
+        if not together:
+            ahead[source, target] = max(left - arrived, ahead.get((source, target), left - arrived))
+        elif source == reference:
+            guesses[target].append(left - arrived)
+    nodes = {node for order in orders for node in (order.source, order.target)}
     least = _raise({reference: 0}, ahead, len(nodes))
     most = _raise({reference: 0}, {(b, a): by for (a, b), by in ahead.items()}, len(nodes))
     offsets = {}
     for node in nodes:
-        if node in least and node in most:
+        if node in guesses:
+            offsets[node] = statistics.median_low(guesses[node])
+        elif node in least and node in most:
             offsets[node] = (least[node] - most[node]) // 2
         else:
             offsets[node] = max(0, least.get(node, 0)) - max(0, most.get(node, 0))

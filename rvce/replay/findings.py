@@ -64,7 +64,7 @@ def _time(replay: Replay) -> Iterator[str]:
             f"and a typical {noun} for {seconds_text(usual / TICKS)}."
         )
     elif len(splits) > 1:
-        yield f"No one {noun} holds up the others."
+        yield f"No single {noun} holds up the others."
 
 
 def _traffic(replay: Replay) -> Iterator[str]:
@@ -78,16 +78,12 @@ def _resources(replay: Replay) -> Iterator[str]:
     run = next((span for span in replay.phases if span.name == "run"), None)
     if run is None or overview.tasks:
         return
-    # The runner's own figures miss other nodes, and samples miss the briefest processes.
-    cpu = max(run.cpu or 0, sum(process.record.cpu for process in replay.processes))
-    peaks = [process.record.memory for process in replay.processes]
-    memory = max([run.memory or 0, *peaks, *(sample.memory for sample in replay.usage)])
-    if (run.cpu is not None or peaks) and run.ended > run.began:
+    if run.cpu is not None and run.ended > run.began:
         asked = f"asked for {overview.cpus:,}" if overview.cpus else "none asked for"
-        yield f"CPUs: {asked}, used {cpu / (run.ended - run.began):.1f} on average."
-    if memory:
+        yield f"CPUs: {asked}, used {run.cpu / (run.ended - run.began):.1f} on average."
+    if run.memory:
         asked = f"asked for {size_text(overview.memory)}" if overview.memory else "none asked for"
-        yield f"Memory: {asked}, used {size_text(memory)} at the peak."
+        yield f"Memory: {asked}, used {size_text(run.memory)} at the peak."
 
 
 def _remarks(replay: Replay) -> Iterator[str]:

@@ -38,7 +38,7 @@ _SHORTEST = 50  # milliseconds; CPU time is counted in tens, so a briefer sample
 
 def unpack(record: ProcessRecord, origin: int, correction: Correction) -> Process:
     columns = trace.from_planes(record.planes, record.blob, trace.SAMPLE)
-    start = moment = round(record.began * TICKS) - origin
+    start = moment = round(record.began * 1000) * TICKS // 1000 - origin
     samples = []
     changes = zip(columns["at"], columns["cpu"], columns["read"], columns["written"], strict=True)
     for (span, cpu, read, written), memory in zip(

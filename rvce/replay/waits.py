@@ -17,7 +17,8 @@ from rvce.core.trace import Kind
 from rvce.replay.lanes import Lane
 from rvce.replay.matching import Traffic
 
-_LONGEST = 20_000  # the waits that blame is drawn from
+# Blame is drawn from the longest waits, and followed back only so far, to bound the work.
+_LONGEST, _DEEPEST, _WIDEST = 10_000, 6, 12
 
 
 def find_waits(lanes: list[Lane], traffic: Traffic) -> Counter[Lane]:
@@ -49,21 +50,32 @@ def find_waits(lanes: list[Lane], traffic: Traffic) -> Counter[Lane]:
 
 
 def _blame(lanes: list[Lane]) -> Counter[Lane]:
-    """A lane is not blamed for the time in which it was itself waiting for another."""
+    """The time in which a lane was itself waiting is passed on to the lane that it waited for."""
     sums = {lane: list(accumulate(lane.waited, initial=0)) for lane in lanes}
-
-    def waited_by(lane: Lane, moment: int) -> int:
-        call = bisect_right(lane.began, moment) - 1
-        return (
-            sums[lane][call] + min(lane.waited[call], moment - lane.began[call]) if call >= 0 else 0
-        )
-
     blame: Counter[Lane] = Counter()
+
+    def follow(lane: Lane, call: int, since: int, until: int, depth: int) -> None:
+        cause, began = lane.waited_for[call], lane.began[call]
+        if cause is None or cause is lane:
+            return
+        # Starting late is not being slow.
+        since, until = max(since, began, cause.ready), min(until, began + lane.waited[call])
+        if since < until:
+            first, waited_before = _waited_by(cause, sums[cause], since)
+            last, waited_after = _waited_by(cause, sums[cause], until)
+            blame[cause] += until - since - (waited_after - waited_before)
+            if waited_after > waited_before and depth < _DEEPEST and last - first < _WIDEST:
+                for inner in range(max(0, first), last + 1):
+                    follow(cause, inner, since, until, depth + 1)
+
     for lane in lanes:
         calls = range(len(lane.call))
         for call in heapq.nlargest(_LONGEST // len(lanes) + 20, calls, key=lane.waited.__getitem__):
-            if (cause := lane.waited_for[call]) and cause is not lane:
-                began, until = lane.began[call], lane.began[call] + lane.waited[call]
-                began = min(until, max(began, cause.ready))  # starting late is not being slow
-                blame[cause] += until - began - (waited_by(cause, until) - waited_by(cause, began))
+            follow(lane, call, lane.start, lane.end, 0)
     return +blame
+
+
+def _waited_by(lane: Lane, sums: list[int], moment: int) -> tuple[int, int]:
+    """The last call to begin by then, and all the lane's waiting until then."""
+    call = bisect_right(lane.began, moment) - 1
+    return call, sums[call] + min(lane.waited[call], moment - lane.began[call]) if call >= 0 else 0

@@ -55,7 +55,7 @@ def test_ranks_that_take_turns_to_be_late_name_nobody():
         [("MPI_Barrier", a, 10, 0, 0), ("MPI_Barrier", b, 20, 0, 0)] for a, b in ((1, 19), (9, 11))
     ]
     replay = analyse(job([lane(rank, 2, calls) for rank, calls in enumerate(turns)], 20))
-    assert "No one rank holds up the others" in said(replay)
+    assert "No single rank holds up the others" in said(replay)
 
 
 def test_a_message_that_nobody_receives_is_reported():
@@ -133,3 +133,20 @@ def test_the_text_timeline_shows_each_rank_and_keeps_names_harmless():
     assert "rank 0 |##########..==      |" in printed
     assert "rank 1 |..........===       |" in printed
     assert "\x1b" not in printed
+
+
+def test_a_slow_rank_is_found_behind_its_neighbour_and_behind_skewed_clocks():
+    """Rank 5 is slow, but rank 6, which waits for its message, is the last to reach the barrier."""
+    lanes = []
+    for rank in range(32):
+        work, ready = {5: (8, 8.2), 6: (2, 8.3)}.get(rank, (2, 2.2))
+        calls = []
+        for at in range(0, 100, 10):
+            calls += [("MPI_Send", at + work, at + work + 0.1, (rank + 1) % 32, 8)]
+            calls += [("MPI_Recv", at + work + 0.1, at + ready, (rank - 1) % 32, 8)]
+            calls += [("MPI_Barrier", at + ready, at + 8.6, 0, 0)]
+        node = rank // 4
+        lanes.append(lane(rank, 32, calls, f"n{node}", lambda ms, node=node: ms + 7 * node))
+    replay = analyse(job(lanes, 100))
+    assert straggler(replay).label == "rank 5"
+    assert {each.ended[-1] for each in replay.lanes} == {round(98.6 * MS)}

@@ -1,14 +1,18 @@
 import lzma
 import struct
 import sys
+from collections import Counter
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rvce.client.traces import replay_file
 from rvce.core import journal, trace
 from rvce.core.errors import FormatError
 from rvce.replay.analysis import analyse
+from rvce.replay.findings import straggler
 from tests.support.traces import job, ping_pong
 
 NUMBER = st.integers(-(2**63), 2**63 - 1)
@@ -55,3 +59,11 @@ def test_a_trace_from_a_newer_rvce_says_to_upgrade():
 def test_a_lane_that_names_a_call_it_lacks_is_refused():
     with pytest.raises(FormatError, match="rank 1 is damaged"):
         analyse(job(ping_pong(1, inside=9), 10))
+
+
+def test_a_trace_of_the_first_release_still_replays():
+    replay = replay_file(Path(__file__).with_name("samples") / "version-1.trace")
+    assert [phase.name for phase in replay.phases] == ["build", "queue", "run"]
+    assert Counter(message.size for message in replay.traffic.messages) == {24_000: 160}
+    assert straggler(replay).label == "rank 3"
+    assert sum(process.record.name == "plate" for process in replay.processes) == 6

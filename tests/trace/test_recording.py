@@ -116,7 +116,9 @@ def test_a_job_runs_though_its_tracer_cannot_be_built(box):
 def test_an_array_shows_its_tasks_and_each_task_has_a_trace(box):
     box.describe("[job]\narray = 1-2\n[run]\ntrue\n[trace]\nprocesses\n")
     box.rvce("run")
-    assert "`rvce trace 1_1`" in box.rvce("trace", 1, "--format", "text").stdout
+    whole = box.rvce("trace", 1, "--format", "text").stdout
+    assert "`rvce trace 1_1`" in whole
+    assert "\n  1_2 " in whole
     assert "job 1_2 " in box.rvce("trace", "1_2", "--format", "text").stdout
 
 
@@ -141,3 +143,38 @@ def test_a_home_and_workspace_with_spaces_and_quotes(lab, library, build, run, m
     lab.describe(library, build, run, more='[remote]\ndir = "my runs/it\'s here"\n')
     lab.run()
     assert len(lab.replay().traffic.messages) == messages
+
+
+def test_an_archive_holds_a_trace_that_replays(box):
+    box.describe("[run]\ntrue\n[trace]\nprocesses\n")
+    box.rvce("run")
+    box.rvce("fetch", 1, "--archive")
+    (archived,) = (box.work / "results").rglob("*.trace")
+    assert "job 1 (work): success" in box.rvce("trace", archived, "--format", "text").stdout
+    archived.write_bytes(b"not a trace")
+    assert "is damaged" in box.rvce("trace", archived, code=125).stderr
+
+
+def test_past_the_size_cap_a_process_still_has_its_totals(lab):
+    lab.box.write("late.py", LATE)
+    lab.box.describe("[send]\nlate.py\n[run]\npython3 late.py\n[trace]\nprocesses\nmax-size = 1K\n")
+    lab.box.rvce("run")
+    late = max(lab.replay().processes, key=lambda process: process.record.memory)
+    assert late.record.memory > 100 << 20
+    assert all(sample.memory < 100 << 20 for sample in late.samples)
+    assert "reached its max-size of 1.0 KiB" in lab.text()
+
+
+LATE = """import os, pathlib, time
+def totals():
+    found = list(pathlib.Path(os.environ["RVCE_TRACE"]).glob("totals.*"))
+    return found and found[0].read_bytes()
+def await_round():
+    before = totals()
+    while totals() == before:
+        time.sleep(0.02)
+await_round()
+held = b"x" * (100 << 20)
+await_round()
+await_round()
+"""

@@ -63,7 +63,7 @@ function fillTables() {
 }
 
 class Matrix {
-  static MARGIN = 34;
+  static MARGIN = 42;
   static SIDE = 232;
 
   constructor() {
@@ -103,13 +103,18 @@ class Matrix {
       pen.globalAlpha = 1;
       if (side > 50) write(pen, text(flow[field]), x, y, strength > 0.6 ? "card" : "ink", "center");
     }
-    for (let lane = 0; lane < this.count; lane += Math.ceil(24 / this.cell)) {
+    for (
+      let lane = 0;
+      lane < this.count;
+      lane += 2 ** Math.max(0, Math.ceil(Math.log2(24 / this.cell)))
+    ) {
       const at = MARGIN + (lane + 0.5) * this.cell;
       const label = facts.lanes[lane].label.match(/^rank (\d+)/)?.[1] ?? `${lane}`;
       write(pen, label, at, MARGIN - 8, "soft", "center");
       write(pen, label, MARGIN - 5, at, "soft", "right");
     }
-    write(pen, "receiver", MARGIN + SIDE / 2, 8, "soft", "center");
+    write(pen, "receiver", MARGIN, 14, "soft");
+    write(pen, `strongest: ${text(most)}`, MARGIN + SIDE, 14, "soft", "right");
     pen.rotate(-Math.PI / 2);
     write(pen, "sender", -MARGIN - SIDE / 2, 6, "soft", "center");
   }

@@ -19,7 +19,11 @@ class Timeline {
     this.charts = CHARTS.map((chart) => ({ ...chart, peak: this.usage.peak(chart.field) }));
     this.charts = this.charts.filter((chart) => chart.peak > 0);
     this.length = Math.max(facts.length, 1000);
-    [this.from, this.to, this.playhead] = [0, this.length, null];
+    // It opens on the ranks' own work, just before the first of them is ready.
+    const ready = this.ranks.reduce((first, row) => Math.min(first, row.ready), Infinity);
+    const from = this.ranks.length ? Math.max(0, ready - (this.length - ready) / 50) : 0;
+    this.show(from, this.length - from);
+    this.playhead = null;
     this.showArrows = true;
     this.arrows = { chosen: [], count: 0 };
     this.layOut();

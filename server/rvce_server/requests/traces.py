@@ -1,38 +1,32 @@
-"""Packs a job's trace when it is asked for, so that even a job that was killed has one.
+"""Sends a job's trace.
 
-The last packing is kept, since a transfer that was cut must go on from the same bytes.
+The last packing is kept, since a running job's trace changes, and a transfer that was cut must go
+on from the same bytes.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import hashlib
-import time
-from collections.abc import Iterator
-from pathlib import Path
 
-from rvce.core import durable, trace
+from rvce.core import durable
 from rvce.core.messages.traces import TraceFollows, WantTrace
-from rvce.core.spec import JobSpec
-from rvce.core.status import JobStatus
-from rvce.core.trace import Overview, Span, Trace
 from rvce_server.context import Context, Handlers
 from rvce_server.jobs import Jobs
-
-_MOST_TASKS = 1000
+from rvce_server.packed_trace import pack
 
 
 def _send_trace(request: WantTrace, context: Context) -> None:
     jobs = Jobs(context.home)
-    status = jobs.status(request.job)
-    folder = None if status.counts else jobs.trace_folder(request.job)
+    kept = jobs.open(request.job).folder / "packed-trace"
     packed = b""
-    if folder and request.offset > 0:
+    if request.offset > 0:
         with contextlib.suppress(OSError):
-            packed = (folder / "packed").read_bytes()
+            packed = kept.read_bytes()
     if _digest(packed) != request.digest:
-        packed = _pack(_overview(status, jobs.spec(request.job)), folder)
+        packed = pack(jobs, request.job)
+        with contextlib.suppress(OSError):  # on a full disk it can still be sent
+            durable.write_file(kept, packed, flush=False)
     offset = max(0, min(request.offset, len(packed))) if _digest(packed) == request.digest else 0
     context.channel.send(TraceFollows(_digest(packed), len(packed), offset), more=True)
     context.channel.send_data(packed[offset:])
@@ -40,56 +34,6 @@ def _send_trace(request: WantTrace, context: Context) -> None:
 
 def _digest(packed: bytes) -> str:
     return hashlib.sha256(packed).hexdigest()[:16]
-
-
-def _pack(overview: Overview, folder: Path | None) -> bytes:
-    if not (folder and folder.is_dir()):
-        return trace.encode(Trace(overview))
-    from rvce_server.tracing import lanes, notes, sampler
-
-    overview = dataclasses.replace(overview, warnings=notes.read_warnings(folder))
-    packed = trace.encode(Trace(overview, lanes.read_lanes(folder), sampler.read_processes(folder)))
-    with contextlib.suppress(OSError):  # on a full disk it can still be sent
-        durable.write_file(folder / "packed", packed, flush=False)
-    return packed
-
-
-def _overview(status: JobStatus, spec: JobSpec) -> Overview:
-    asked = spec.resources
-    return Overview(
-        *(status.id, status.name, status.state.value, status.submitted or 0),
-        final=status.state.final,
-        attempt=status.attempt,
-        tasks=sum(status.counts.values()),
-        spans=tuple(_spans(status, status.ended or time.time())),
-        kinds=spec.trace.kinds,
-        cpus=(asked.cpus or 1) * (asked.ranks or 1) if asked.cpus or asked.ranks else None,
-        memory=asked.memory,
-        max_size=spec.trace.max_size if spec.trace.kinds else 0,
-    )
-
-
-def _spans(status: JobStatus, last: float) -> Iterator[Span]:
-    if (build := status.build) and build.started:
-        yield Span(
-            "build", build.started, build.ended or last, build.cpu_seconds, build.peak_memory
-        )
-    if status.queued:
-        yield Span("queue", status.queued, max(status.queued, status.started or last))
-    if not status.started:
-        return
-    steps = [
-        Span(step.name, step.started, step.ended or last, step.cpu_seconds, step.peak_memory, True)
-        for step in status.steps
-        if step.started and not step.id.endswith(".0")
-    ]
-    used = [step.cpu for step in steps if step.cpu is not None]
-    peak = max((step.memory for step in steps if step.memory), default=None)
-    yield Span("run", status.started, last, sum(used) if used else None, peak)
-    yield from steps
-    for task in status.tasks[:_MOST_TASKS]:
-        if task.started:
-            yield Span(task.id, task.started, task.ended or last, step=True)
 
 
 HANDLERS: Handlers = {WantTrace: _send_trace}

@@ -103,7 +103,16 @@ WRAP_FULLY(precv, WAITING,
            (int tid, int tag, void *data, int room, int type, int *from, int *in_tag, int *bytes),
            (tid, tag, data, room, type, from, in_tag, bytes),
            OWN(from); OWN(in_tag); OWN(bytes), note(RECEIVED, *from, *in_tag, 0, *bytes, -1))
+
+/* These talk to pvmd or the group server, and those messages are not the program's. */
 WRAP(joingroup, TRANSFER, (char *group), (group), )
+WRAP(lvgroup, TRANSFER, (char *group), (group), )
+WRAP(gsize, TRANSFER, (char *group), (group), )
+WRAP(gettid, TRANSFER, (char *group, int member), (group, member), )
+WRAP(getinst, TRANSFER, (char *group, int tid), (group, tid), )
+WRAP(freezegroup, TRANSFER, (char *group, int size), (group, size), )
+WRAP_FULLY(exit, TRANSFER, (void), (), if (!lane) return real(), )
+
 WRAP(barrier, COLLECTIVE, (char *group, int count), (group, count), note_group(group, 0))
 WRAP(reduce, COLLECTIVE,
      (void *how, void *data, int count, int type, int tag, char *group, int root),

@@ -26,6 +26,8 @@ int main(void) {
         pvm_precv(-1, 3, numbers, 8, PVM_INT, &from, &tag, &bytes);
         while (!pvm_nrecv(-1, 4)) continue;
     }
+    if (pvm_gsize("all") != 3 || pvm_getinst("all", pvm_gettid("all", 1)) != 1) return 1;
     pvm_barrier("all", 3);
+    pvm_lvgroup("all");
     return pvm_exit();
 }
