@@ -254,9 +254,6 @@ def _guarded(intent: Intent, wait: bool, replace: bool, force: bool) -> Intent:
 def _seconds(duration: str | None) -> float | None:
     if duration is None:
         return None
-    from rvce.desc import values
+    from rvce.cli import durations
 
-    try:
-        return 0 if duration == "0" else values.duration(duration)
-    except ValueError as error:
-        raise UsageError(f"--retry-for: {error}") from None
+    return 0 if duration == "0" else durations.seconds("--retry-for", duration)

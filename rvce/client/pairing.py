@@ -33,7 +33,10 @@ class _Known:
 class Pairing:
     def __init__(self, folder: Path, intent: Intent) -> None:
         identity = _identity(folder)
-        self.order = Order(identity.id, identity.label, intent.spec, intent.mkdir, intent.text)
+        results = () if intent.spec.fetch else intent.results
+        self.order = Order(
+            identity.id, identity.label, intent.spec, intent.mkdir, intent.text, results
+        )
         self._place = [intent.remote.host, intent.remote.command, intent.remote.dir]
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"
 

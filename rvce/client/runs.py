@@ -143,8 +143,7 @@ class RunJournal:
         """There is nothing left to resume. A job's record is kept, for `fetch` and `trace`."""
         if self.job:
             done = durable.private_folder(self.path.parent / "done")
-            for old in sorted(done.iterdir(), key=os.path.getmtime)[:-_FINISHED_KEPT]:
-                old.unlink(missing_ok=True)
+            durable.keep_newest(done.iterdir(), _FINISHED_KEPT)
             name = _finished_name(self.intent.remote, self.job)
             journal.rewrite(done / name, *self._entries, flush=False)
         self.path.unlink(missing_ok=True)

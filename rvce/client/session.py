@@ -117,6 +117,7 @@ class Session:
             self._channel = Channel(stream, watchful=True, bandwidth=self.settings.bandwidth)
         if self._channel is None or self._interrupted.is_set():
             raise LinkError("interrupted")
+        self._channel.begin()
         return self._channel
 
     def _hang_up(self, how: Callable[[Channel], None]) -> None:

@@ -9,7 +9,7 @@ import contextlib
 import errno
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rvce.core.errors import DiskFullError, FileError
@@ -75,6 +75,13 @@ def flush_filesystem(folder: Path) -> bool:
         return bool(syncfs(descriptor) == 0)
     finally:
         os.close(descriptor)
+
+
+def keep_newest(files: Iterable[Path], count: int) -> None:
+    found = list(files)
+    with contextlib.suppress(FileNotFoundError):  # another process is tidying too
+        for old in sorted(found, key=os.path.getmtime)[:-count] if len(found) > count else ():
+            old.unlink()
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:

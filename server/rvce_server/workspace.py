@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from dataclasses import dataclass
@@ -75,10 +76,10 @@ class Workspace:
         journal.rewrite(path, _Feeder(order.feeder, order.label))
 
     def remember(self, order: Order) -> Order:
-        folder = durable.private_folder(self.state.folder / "orders")
-        for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_ORDERS_KEPT]:
-            old.unlink(missing_ok=True)
-        journal.rewrite(folder / order.digest().hex(), order, flush=False)
+        with contextlib.suppress(OSError):  # then it is sent again next time
+            folder = durable.private_folder(self.state.folder / "orders")
+            durable.keep_newest(folder.iterdir(), _ORDERS_KEPT)
+            journal.rewrite(folder / order.digest().hex(), order, flush=False)
         return order
 
     def recall(self, digest: bytes) -> Order:

@@ -306,6 +306,15 @@ def test_a_full_disk_stops_the_sync_keeps_the_old_files_and_resumes(tmp_path, sm
     assert pair.cost < 1_200_000
 
 
+def test_a_full_disk_can_still_send(tmp_path, small_disk):
+    pair = Pair(small_disk, far=tmp_path / "far")
+    pair.write("result", noise(1_000_000))
+    with pytest.raises(OSError, match="No space"):
+        pair.write("ballast", bytes(3 << 20), small_disk)
+    pair.sync(mirror=False)
+    pair.assert_same()
+
+
 def test_a_full_disk_empties_the_cache_first(tmp_path, small_disk):
     pair = Pair(tmp_path, far=small_disk)
     cached = pair.write(".rvce/cache/pack-0", noise(2_000_000), small_disk)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from rvce.core import records
-from rvce.core.spec import JobSpec
+from rvce.core.spec import JobSpec, PathRule
 from rvce.core.status import Cursor
 
 
@@ -27,6 +27,7 @@ class Order:
     spec: JobSpec
     mkdir: tuple[str, ...] = ()
     text: str = ""
+    results: tuple[PathRule, ...] = ()  # the description's `[fetch]`, if this job has none
 
     def digest(self) -> bytes:
         return hashlib.sha256(records.dumps(self)).digest()[:9]

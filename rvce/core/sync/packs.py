@@ -86,7 +86,7 @@ class Packer:
         ratio = compression.ratio(self._codecs, data, prefix) if data and self._compress else 1.0
         position = 0
         while position < len(data):
-            choice = self._choose(ratio)
+            choice = self._choose(ratio, len(data) + len(prefix))
             pack = Pack(choice[0], _span(new, position), _span(old, 0) if old else None)
             self._channel.send(pack, more=True)
             position = self._stream(data, position, prefix, ratio, choice)
@@ -102,8 +102,10 @@ class Packer:
         room = self._size + len(piece.data) <= most and self._old_size <= PIECE
         return follows and room and compress == self._compress
 
-    def _choose(self, ratio: float) -> tuple[str, int]:
-        return compression.choose(self._codecs, ratio, max(self._channel.rate(), self._least_rate))
+    def _choose(self, ratio: float, size: int = SOLID) -> tuple[str, int]:
+        # For a little data any level is quick, so it is not worth a ping to choose well.
+        rate = self._channel.rate(ask=size > PIECE // 2)
+        return compression.choose(self._codecs, ratio, max(rate, self._least_rate))
 
     def _stream(
         self, data: bytes, position: int, prefix: bytes, ratio: float, choice: tuple[str, int]

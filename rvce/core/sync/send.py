@@ -77,7 +77,7 @@ class Sender:
         if (
             not before
             or self.memory.in_doubt
-            or not self.memory.codecs()
+            or not self.memory.codecs
             or any(change.origin(change.changed[ref]) in change.base for ref in large)
             or _size(source, unknown) > _WORTH_ASKING
         ):
@@ -114,7 +114,7 @@ class Sender:
         meter = Meter(self._channel, _size(source, wants), self._progress)
         changed = None
         try:
-            codecs = tuple(c for c in compression.available() if c in self.memory.codecs())
+            codecs = tuple(c for c in compression.available() if c in self.memory.codecs)
             with contextlib.suppress(AnsweredEarlyError):
                 Upload(self._channel, source, change, self._cache, codecs, meter).send(wants)
         except SourceChangedError as error:

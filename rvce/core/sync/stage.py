@@ -35,7 +35,9 @@ class Stage:
             earlier.rename(self.folder)
         durable.private_folder(self.folder)
         self._prefix = f"{self.folder}{os.sep}"
-        self._sizes = {item.name: item.stat().st_size for item in os.scandir(self.folder)}
+        self._sizes = {
+            item.name: item.stat(follow_symlinks=False).st_size for item in os.scandir(self.folder)
+        }
         self._sound: set[str] = set()
 
     def path(self, name: str) -> str:

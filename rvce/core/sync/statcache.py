@@ -6,6 +6,7 @@ and its digest. Times are compared only with the same filesystem's own clock.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import struct
 import time
@@ -41,8 +42,9 @@ class StatCache:
         return self
 
     def __exit__(self, *_: object) -> None:
-        new, gone, self._new, self._gone = self._new, self._gone, {}, []
-        self._table.update(new, gone)
+        with contextlib.suppress(OSError):  # results must be fetchable from a full disk
+            self._table.update(self._new, self._gone)
+            self._new, self._gone = {}, []
 
     def lookup(self, key: bytes, status: os.stat_result) -> bytes | None:
         row = self._table.rows.get(key)
@@ -50,12 +52,15 @@ class StatCache:
 
     def read(self, key: bytes, descriptor: int) -> tuple[os.stat_result, bytes]:
         """Hash an open file, at the length that it has now."""
-        now = self._stamp = self._stamp or self.clock()
+        if self._stamp is None:
+            with contextlib.suppress(OSError):
+                self._stamp = self.clock()
+        now = self._stamp
         status = os.fstat(descriptor)
         digest = content.file_digest(descriptor, status.st_size)
         # A second write in the same tick of the clock would leave the signature as it is.
-        margin = 0 if status.st_dev == now.st_dev else _COARSEST_TICK
-        trusted = status.st_ctime_ns < now.st_mtime_ns - margin
+        margin = 0 if now and status.st_dev == now.st_dev else _COARSEST_TICK
+        trusted = now is not None and status.st_ctime_ns < now.st_mtime_ns - margin
         self._record(key, status, digest, trusted, self.was_placed(key, digest))
         return status, digest
 

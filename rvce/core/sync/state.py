@@ -61,12 +61,16 @@ class _Peer:
 
 
 class SenderMemory:
-    """What the receiver is believed to hold, and the offers whose answer never came."""
+    """What the receiver is believed to hold, and the offers whose answer never came.
+
+    Forgetting costs only bytes, so a failed write is let pass: a full disk can still send.
+    """
 
     def __init__(self, state: TreeState, pairing: str) -> None:
         self._state = state
         self._folder = state.sync / f"out-{pairing}"
         self.agreed = state.manifest(self._folder.name)
+        self.codecs = next((p.codecs for p in journal.read(self._folder / "peer", [_Peer])), ())
 
     @property
     def in_doubt(self) -> bool:
@@ -77,10 +81,10 @@ class SenderMemory:
         path = self._offer(after)
         if path.exists():
             return True
-        durable.private_folder(self._folder)
-        for old in sorted(self._offers(), key=os.path.getmtime)[:-_OFFERS_KEPT]:
-            old.unlink(missing_ok=True)
-        journal.rewrite(path, Edit.of(change.puts, change.removes, before, after), flush=False)
+        with contextlib.suppress(OSError):
+            durable.private_folder(self._folder)
+            durable.keep_newest(self._offers(), _OFFERS_KEPT)
+            journal.rewrite(path, Edit.of(change.puts, change.removes, before, after), flush=False)
         return False
 
     def catch_up(self, held: bytes) -> bool:
@@ -93,7 +97,8 @@ class SenderMemory:
     def settle(self, change: Change, before: bytes, after: bytes) -> None:
         """The receiver has made this change."""
         old = {change.base.get(path, b"") for path in (*change.puts, *change.removes)}
-        self.agreed.update(change.puts, change.removes, before, after)
+        with contextlib.suppress(OSError):
+            self.agreed.update(change.puts, change.removes, before, after)
         self._state.cache.drop(old, unless_in=self.agreed.rows)
         self._forget_offers()
 
@@ -102,13 +107,12 @@ class SenderMemory:
         self._forget_offers()
         self.agreed.refresh()
 
-    def codecs(self) -> tuple[str, ...]:
-        return next((peer.codecs for peer in journal.read(self._folder / "peer", [_Peer])), ())
-
     def note_codecs(self, codecs: tuple[str, ...]) -> None:
-        if codecs != self.codecs():
-            path = durable.private_folder(self._folder) / "peer"
-            journal.rewrite(path, _Peer(codecs), flush=False)
+        if codecs != self.codecs:
+            self.codecs = codecs
+            with contextlib.suppress(OSError):
+                path = durable.private_folder(self._folder) / "peer"
+                journal.rewrite(path, _Peer(codecs), flush=False)
 
     def _offer(self, digest: bytes) -> Path:
         return self._folder / f"offer-{digest[:32].hex()}"

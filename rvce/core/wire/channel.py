@@ -65,6 +65,11 @@ class Channel:
         for work in (self._read, self._write):
             threading.Thread(target=self._guard, args=[work], daemon=True).start()
 
+    def begin(self) -> None:
+        """A new request is next. Nothing else is on its way, so silence is noticed sooner."""
+        with self._changed:
+            self._flow.on_request(time.monotonic())
+
     def send(self, message: Message, *, more: bool = False) -> None:
         """With `more`, a small message waits for the next, so that they share a packet."""
         with self._changed:
@@ -128,11 +133,11 @@ class Channel:
     def round_trip(self) -> float | None:
         return self._flow.round_trip
 
-    def rate(self) -> float:
+    def rate(self, ask: bool = True) -> float:
         """Bytes a second that the link carries away from here: measured, or else guessed."""
         flow = self._flow
         with self._changed:
-            if flow.round_trip is None:
+            if ask and flow.round_trip is None:
                 self._ping()
                 left = _NEARBY - (time.monotonic() - (flow.waiting_since or time.monotonic()))
                 self._wait(lambda: flow.round_trip is not None, max(0, left))
@@ -295,8 +300,7 @@ class Channel:
             frame = self._outbox.popleft()
             self._outbox_bytes -= frame.size
             budget -= frame.size
-            first = self._watchful and not flow.sent
-            if frame.command != frames.BYE and flow.on_send(frame.size, now, probe=first):
+            if frame.command != frames.BYE and flow.on_send(frame.size, now):
                 frame = frame._replace(options=frame.options | frames.ACK_WANTED)
             batch.append(frame)
         return b"".join(frame.to_bytes() for frame in batch)

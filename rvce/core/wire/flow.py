@@ -34,6 +34,7 @@ class Flow:
         self.acknowledged = self._probed = 0
         self._probes: deque[_Probe] = deque()
         self._last_ack = (0, now)
+        self._probe_next = self._answered = False
         self._sent_at = now
         self._arrivals = (0, now)
         self._arrival_rate = 0.0
@@ -47,6 +48,9 @@ class Flow:
         """When the oldest unanswered probe left."""
         return self._probes[0].sent_at if self._probes else None
 
+    def on_request(self, now: float) -> None:
+        self._probe_next, self._answered, self.heard_at = True, False, now
+
     def on_send(self, size: int, now: float, probe: bool = False) -> bool:
         """Count a frame, and say whether it should ask for an acknowledgement."""
         if not self._probes and now - self._sent_at > (self.round_trip or 0):
@@ -54,8 +58,8 @@ class Flow:
         self._sent_at = now
         self.sent += size
         full = self.room <= 0 and not self._probes
-        if probe or full or self.sent - self._probed >= self.window / 4:
-            self._probed = self.sent
+        if probe or self._probe_next or full or self.sent - self._probed >= self.window / 4:
+            self._probed, self._probe_next = self.sent, False
             self._probes.append(_Probe(self.sent, now, *self._last_ack))
             return True
         return False
@@ -82,7 +86,7 @@ class Flow:
 
     def on_receive(self, size: int, now: float) -> None:
         self.received += size
-        self.heard_at = now
+        self.heard_at, self._answered = now, True
         before, since = self._arrivals
         if now - since >= 2:
             self._arrival_rate = max(self._arrival_rate, (self.received - before) / (now - since))
@@ -93,7 +97,7 @@ class Flow:
         asked = self.waiting_since
         if asked is None:
             return None
-        packet = _SSH_PACKET if self.received else min(self.sent, _SSH_PACKET)
+        packet = _SSH_PACKET if self._answered else min(self.sent - self.acknowledged, _SSH_PACKET)
         rate = max(_SLOWEST_RATE, (self.rate or 0) / 2, self._arrival_rate / 2)
         patience = max(_LEAST_PATIENCE, 4 * (self.round_trip or 0)) + packet / rate
         return max(asked, self.heard_at) + patience

@@ -93,7 +93,7 @@ class _Cycle:
         policy = Policy(
             mirror=True,
             force=force,
-            comes_back=Selection(order.spec.fetch).covers,
+            comes_back=Selection(order.spec.fetch or order.results).covers,
             guard=lambda paths: self._holds.guard_files(paths, order.spec.description),
         )
         receiver = Receiver(self._channel, self._state, order.pairing(), policy)
@@ -141,7 +141,7 @@ class _Cycle:
             self._note_fetched(job)
 
     def _note_fetched(self, job: str) -> None:
-        with contextlib.suppress(NotFoundError):
+        with contextlib.suppress(NotFoundError, OSError):
             news = job.isdigit() and not self._jobs.was_fetched(job)
             if news and self._jobs.status(job).state.final:
                 self._jobs.mark_fetched(job)
