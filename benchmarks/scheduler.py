@@ -1,6 +1,7 @@
 """The builtin scheduler's speed: small tasks, starting, control, and a long queue and history.
 
-Times of commands are those of the whole `rvce` process, with `host = local`.
+Times of commands are those of the whole `rvce` process, with `host = local`. The long queue and
+history are kept in /dev/shm where that has room, so their figures are those of a warm file cache.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from rvce.core import journal
 from rvce_server.scheduler.daemon import stop_mark
@@ -156,10 +158,17 @@ def crowded(box: Box) -> Iterator[Row]:
     yield from control(box, when)
 
 
+def roomy_memory() -> str | None:
+    """A disk takes minutes to make and remove so many files, which are then read from its cache."""
+    folder = "/dev/shm"
+    return folder if os.path.isdir(folder) and shutil.disk_usage(folder).free > 2 << 30 else None
+
+
 def main() -> None:
     print("| Measure | Figure | Target |\n|---|---|---|")
     for part in (small_tasks, starting, crowded):
-        box = Box()
+        with mock.patch("tempfile.tempdir", roomy_memory() if part is crowded else None):
+            box = Box()
         box.describe(REMOTE)
         try:
             for row in part(box):
