@@ -51,7 +51,9 @@ class _Pipes:
 
 
 def main() -> None:
-    serve(Context(Channel(_Pipes(), watchful=False), rvce_home()))
+    context = Context(Channel(_Pipes(), watchful=False), rvce_home())
+    importlib.import_module(_AREAS[0x03])  # most requests need it, and the first is still in flight
+    serve(context)
 
 
 def serve(context: Context) -> None:

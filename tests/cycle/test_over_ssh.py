@@ -140,14 +140,14 @@ def test_a_very_slow_link_is_not_taken_for_dead(rig):
 
 
 def test_output_is_whole_and_never_repeated_across_cuts(rig):
-    program = "import random; r = random.Random(1)\nfor _ in range(9000): print(r.random())"
+    program = "import random; r = random.Random(1)\nfor _ in range(20_000): print(r.random())"
     describe(rig, f"[run]\npython3 -c '{program}'")
     succeed(rig, "rvce run -- true")
     rig.measure("rvce disconnect")
-    rig.link.cut_every, rng = 30_000, random.Random(1)
+    rig.link.cut_every, rng = 60_000, random.Random(1)
     cost = succeed(rig)
     assert cost.connections > 2
-    assert cost.out == "".join(f"{rng.random()}\n" for _ in range(9000))
+    assert cost.out == "".join(f"{rng.random()}\n" for _ in range(20_000))
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])

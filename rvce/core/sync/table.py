@@ -15,6 +15,7 @@ from typing import ClassVar
 
 from rvce.core import durable, journal
 from rvce.core.claim import Claim
+from rvce.core.errors import FormatError
 from rvce.core.sync.manifest import Rows
 
 
@@ -39,6 +40,8 @@ class Edit:
 
     def unpack(self) -> tuple[Rows, list[bytes]]:
         count, blob = 2 * self.puts + self.removes, self.blob
+        if min(self.puts, self.removes) < 0 or 2 * count > len(blob):
+            raise FormatError("a table in .rvce/sync is damaged; that folder is safe to delete")
         ends = list(itertools.accumulate(struct.unpack_from(f">{count}H", blob), initial=2 * count))
         parts = [blob[start:end] for start, end in zip(ends, ends[1:])]
         return dict(zip(parts, parts[self.puts : 2 * self.puts])), parts[2 * self.puts :]
