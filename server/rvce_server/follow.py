@@ -102,8 +102,14 @@ class Stream:
                 pause = min(pause, self._tell(now), poll_at - time.monotonic())
                 if pause > 0:
                     bell.wait(min(pause, self._flush()))
-                    if len(job.tasks) > 10:  # take events in batches, and leave the CPU to tasks
-                        time.sleep(_ARRAY_EVERY)
+                    self._rest()
+
+    def _rest(self) -> None:
+        """A large array or a chatty job rings all the time: take its news in batches."""
+        if len(self._job.tasks) > 10:
+            time.sleep(_ARRAY_EVERY)
+        elif self._waiting_since and time.monotonic() > self._began + _QUIET_START:
+            time.sleep(self._linger / 10)
 
     def _flush(self) -> float:
         """Let what is held leave, or say when to. A short job's whole story fits one packet."""

@@ -26,7 +26,7 @@ from rvce_server.store.ledger import Task, cancellation
 from rvce_server.store.store import Store
 
 _LOOK_EVERY = 0.5  # for requests from other hosts, which cannot wake this process
-_FEED_EVERY = 0.03
+_FEED_EVERY = 0.03  # the same for typed input, on a cluster
 _WEIGH_EVERY = 0.2
 _RESERVE = b"\n" * 8192
 
@@ -121,7 +121,7 @@ class _Attempt:
                     return outcome
             if self._record():
                 timeout = 0  # recording may have read new requests
-            if any(live.console for live in steps.live.values()):
+            if self._allocation.host and any(live.console for live in steps.live.values()):
                 timeout = min(timeout, _FEED_EVERY)
             self._supervisor.wait(min(timeout, self._look_at - time.monotonic()), steps.feed())
             self._look()
