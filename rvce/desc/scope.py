@@ -5,6 +5,7 @@ A param is put in after a line has been split into its parts, so its value is ne
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -140,9 +141,12 @@ class Scope:
     def may_read(self, path: str | Path, at: Word) -> bool:
         if self.fence is None:
             return True
-        real = Path(os.path.realpath(self.fence / os.path.expanduser(path)))
-        if real.is_relative_to(self.fence) and not real.is_relative_to(self.fence / ".rvce"):
-            return True
+        full = self.fence / os.path.expanduser(path)
+        # Unless it is strict, realpath stops following links at a path that is too long.
+        with contextlib.suppress(OSError, ValueError):
+            real = Path(os.path.realpath(full, strict=os.path.exists(full)))
+            if ".rvce" not in map(str.lower, real.relative_to(self.fence).parts):
+                return True
         self.mistakes.add(at, "this leads outside the project's folder, which is not allowed here")
         return False
 
