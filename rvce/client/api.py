@@ -133,8 +133,7 @@ def _loaded(description: Description | StrPath) -> Description:
 
 
 def _to_run(description: Description, local: bool) -> Intent:
-    # A rerun reads the file again, and must give it the params that this run had.
-    intent = dataclasses.replace(intents.to_run(description), overrides=description.job.params)
+    intent = dataclasses.replace(intents.to_run(description), overrides=description.overrides)
     return intents.as_rehearsal(intent, description) if local else intent
 
 

@@ -51,10 +51,12 @@ class Fence:
         return dataclasses.replace(self._load("\n".join(kept), name, params), text=text)
 
     def files(self) -> list[str]:
-        found = {*self.folder.glob("*.desc"), self.folder / self.file}
-        return sorted(
-            path.name for path in found if path.is_file() and path.resolve().parent == self.folder
-        )
+        found = filter(Path.is_file, {*self.folder.glob("*.desc"), self.folder / self.file})
+        return sorted(path.name for path in found if self._is_inside(path.resolve()))
+
+    def _is_inside(self, real: Path) -> bool:
+        inside = real.is_relative_to(self.folder)
+        return inside and ".rvce" not in map(str.lower, real.relative_to(self.folder).parts)
 
     def _load(self, text: str, name: str, params: Mapping[str, str]) -> Description:
         self._check_configuration()
@@ -85,7 +87,9 @@ class Fence:
             if {".git", ".rvce"} & set((rule.target or rule.source).split("/")):
                 raise DescriptionError("[fetch] may not write into .git or .rvce here")
         arriving = Selection(rules, arriving=True)
-        for name in {project.DEFAULT_FILE, *self.files()}:
+        names = self.files()
+        targets = ((self.folder / name).resolve().relative_to(self.folder) for name in names)
+        for name in {project.DEFAULT_FILE, self.file, *names, *map(Path.as_posix, targets)}:
             if arriving.covers(os.fsencode(name.lower())):
                 raise DescriptionError(
                     printable(f"[fetch] could replace {name}. Name only the job's results.")

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import hashlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rvce.client import fetching, intents, runs
 from rvce.client.handles import carried
@@ -52,8 +52,24 @@ class Desk:
         # A fetch could bring a symlink between a description's check and its scan.
         self._tree = threading.RLock()
         self._news = threading.Event()
+        self._idle: list[Session] = []
 
-    def session(self, observer: Observer | None = None) -> Session:
+    @contextlib.contextmanager
+    def session(self) -> Iterator[Session]:
+        """One is kept for the next request, which saves starting an agent where no link is kept."""
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = self.new_session()
+        try:
+            yield session
+        finally:
+            if self._idle:
+                session.close()
+            else:
+                self._idle.append(session)
+
+    def new_session(self, observer: Observer | None = None) -> Session:
         patience = min(PATIENCE, self.remote.retry_for)
         return Session(dataclasses.replace(self.remote, retry_for=patience), observer)
 
@@ -112,7 +128,7 @@ class Desk:
         intent = intents.to_run(description)
         if not intent.token:
             raise UsageError("the description has nothing to run: give it a [run] section")
-        intent = dataclasses.replace(intent, overrides=description.job.params)
+        intent = dataclasses.replace(intent, overrides=description.overrides)
         return self._hand_in(intent, actor, key)
 
     def _hand_in(self, intent: Intent, actor: str, key: str) -> JobStatus:
@@ -165,7 +181,8 @@ class Desk:
         found = False
         for journal in runs.unfinished(self.folder):
             intent = journal.intent
-            ours = intent.actor.startswith(ACTOR_PREFIX) and intent.remote == self.remote
+            here = runs.host_key(intent.remote) == runs.host_key(self.remote)
+            ours = here and intent.actor.startswith(ACTOR_PREFIX)
             if ours and journal.job and wanted(journal.job):
                 with self._tree:
                     found |= self._finish(journal)

@@ -10,6 +10,7 @@ import contextlib
 import json
 import threading
 import time
+import weakref
 from collections.abc import AsyncIterator, Callable
 
 from fastapi import Request
@@ -49,7 +50,9 @@ async def log(desk: Desk, wanted: ReadLog, welcome: Welcome) -> AsyncIterator[by
         finally:
             pump.stop()
 
-    return pieces()
+    stream = pieces()
+    weakref.finalize(stream, pump.stop)  # if the reader leaves at once, it is never started
+    return stream
 
 
 class _LogPump(Observer):
@@ -58,7 +61,7 @@ class _LogPump(Observer):
     def __init__(self, desk: Desk, wanted: ReadLog, welcome: Welcome) -> None:
         self.may_skip_output = wanted.may_skip
         self._wanted, self._welcome = wanted, welcome
-        self._session, self._remote = desk.session(self), desk.remote
+        self._session, self._remote = desk.new_session(self), desk.remote
         self._loop = asyncio.get_running_loop()
         self._pieces: asyncio.Queue[bytes | Exception | None] = asyncio.Queue()
         self._room = threading.Semaphore(_PIECES_AHEAD)
@@ -97,9 +100,9 @@ class _LogPump(Observer):
         return piece
 
     def stop(self) -> None:
-        self._unwanted = True
+        was_unwanted, self._unwanted = self._unwanted, True
         self._room.release()
-        if not self._over:
+        if not (self._over or was_unwanted):
             threading.Thread(target=self._session.interrupt, daemon=True).start()
 
     def on_output(self, stream: str, data: bytes) -> None:

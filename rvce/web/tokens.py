@@ -21,7 +21,7 @@ from rvce.core import durable, journal
 from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.status import iso_time
 
-ACTOR_PREFIX = "token:"
+ACTOR_PREFIX = "token/"  # not a colon, after which the name would be masked as a secret
 _OWNER = "dashboard"
 _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII).fullmatch
 

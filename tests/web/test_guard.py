@@ -96,6 +96,8 @@ def outside(site, ui):
     (site.work / "door").symlink_to(folder)
     (site.work / "linked.desc").symlink_to(folder / "other.desc")
     (site.work / "keys").symlink_to(".rvce/tokens")
+    (site.work / "keys.desc").symlink_to(".rvce/tokens/kept")
+    site.write("inner/.RVCE/tokens/kept", "PRIVATE LINE")
     site.write("elsewhere.desc", "[remote]\ndir = elsewhere\n[run]\ntrue\n")
     site.write("reaching.desc", "[send]\n../outside -> x\n[run]\ntrue\n")
     ui.token("viewer", "kept")
@@ -117,7 +119,7 @@ def outside(site, ui):
         "[params]\np = ../outside\n[send]\n${p} -> x",
         "[sweep]\np = job.desc, ../outside\n[send]\n${p} -> x",
         "[send]\n.rvce/tokens -> x",
-        "[send]\n.RVCE/tokens -> x",
+        "[send]\ninner/.RVCE/tokens -> x",
         "[send]\n.rvc*/tokens/* -> x",
         "[send]\nkeys",
         "[sweep]\nfrom = ../outside/rows.csv",
@@ -145,6 +147,7 @@ def test_a_description_that_reaches_outside_is_refused_and_learns_nothing(ui, ou
     [
         "../outside/other.desc",
         "linked.desc",
+        "keys.desc",
         ".rvce/tokens/kept",
         "elsewhere.desc",
         "reaching.desc",
@@ -153,6 +156,7 @@ def test_a_description_that_reaches_outside_is_refused_and_learns_nothing(ui, ou
 def test_nor_can_a_named_file(ui, outside, file):
     reply = ui.owner.post("/jobs", json={"file": file})
     assert reply.status_code == 422, reply.text
+    assert "rvce-journal" not in reply.text
     assert "PRIVATE" not in reply.text
 
 

@@ -23,7 +23,7 @@ def test_a_job_is_sent_run_and_fetched_and_the_audit_log_names_the_token(site, u
     wait_until((site.work / "out.txt").exists)
     assert (site.work / "out.txt").read_text().strip() == "cba"
     assert user.get(f"/jobs/{id}/logs").text == "done\n"
-    assert "token:robot" in site.rvce("audit").stdout
+    assert "token/robot" in site.rvce("audit").stdout
     assert user.get(f"/jobs/{id}/results").json()["files"][0]["path"] == "out.txt"
     assert "<title>" in user.get(f"/jobs/{id}/trace").text
     wait_until(lambda: not list(site.work.glob(".rvce/journal/*.run")))
@@ -91,7 +91,7 @@ def test_each_control_is_safe_to_repeat(ui):
     assert [ui.owner.post(f"/jobs/{id}/rerun").json()["attempt"] for _ in range(2)] == [2, 2]
     ui.owner.post(f"/jobs/{id}/stop")
     history = ui.owner.get(f"/jobs/{id}/history").json()
-    asked = [it["action"] for it in history if it["actor"] == "token:dashboard"]
+    asked = [it["action"] for it in history if it["actor"] == "token/dashboard"]
     assert asked == ["submit", "pause", "unpause", "cancel", "rerun", "cancel"]
 
 
@@ -117,6 +117,22 @@ def test_a_log_is_streamed_while_the_job_runs(site, ui):
         assert list(lines) == ["ended"]
     assert ui.owner.get(f"/jobs/{id}/logs?grep=^b").text == "begun\n"
     assert ui.owner.get(f"/jobs/{id}/logs?tail=1").text == "ended\n"
+
+
+def test_a_reader_that_leaves_takes_its_agent_with_it(site, ui):
+    def followers():
+        return list(site.home.glob(f".rvce/bells/*/{id}.*"))
+
+    def agents():
+        return {pid for pid, words in site.processes().items() if "agent" in words}
+
+    id = ui.submit("[job]\nhold = yes\n[run]\ntrue")
+    before = agents()
+    with ui.owner.stream("GET", f"/jobs/{id}/logs?follow=true"):
+        wait_until(followers)
+        new = agents() - before
+        assert new
+    wait_until(lambda: not new & agents())
 
 
 def test_hosts_queues_and_figures(site, ui):

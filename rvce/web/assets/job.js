@@ -2,7 +2,7 @@
 
 import { json, request } from "./api.js";
 import { h, show } from "./dom.js";
-import { count, duration, moment, plural, size } from "./format.js";
+import { compare, count, duration, moment, plural, size } from "./format.js";
 import { live } from "./live.js";
 import { logPanel } from "./log.js";
 import { badge, button, card, controls, empty, jobLink, pairs, progress } from "./parts.js";
@@ -124,6 +124,7 @@ function resultsCard(job, results) {
   if (!job.ended) return card("Results", [], empty("They are listed when the job ends."));
   if (!results?.files) return card("Results", [], pending(results));
   const { files, notes } = results;
+  files.sort((a, b) => compare(a.path, b.path));
   const rows = files.map((file) =>
     h("tr", h("td.wide", { title: file.path }, file.path), h("td.number.soft", size(file.bytes))),
   );

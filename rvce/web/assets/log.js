@@ -33,8 +33,7 @@ export function logPanel(id, leaving) {
     job = latest ?? job;
     if (!job || leaving.aborted) return;
     const build = wanted.build ?? job.state === "building";
-    const tail = job.counts && !build ? Math.ceil(wanted.tail / 100) : wanted.tail;
-    const query = new URLSearchParams({ follow: true, skip: true, tail, build });
+    const query = new URLSearchParams({ follow: true, skip: true, tail: linesEach(build), build });
     if (wanted.sought) query.set("grep", `(?i)${wanted.sought.replace(SPECIAL, "\\$&")}`);
     const idle = document.hidden && !isFinal(job);
     const version = [query, job.attempt, idle].join();
@@ -47,6 +46,12 @@ export function logPanel(id, leaving) {
     drawTools();
   }
 
+  /** An array's tasks share the lines between them. A search gives each at least one. */
+  function linesEach(build) {
+    const tasks = job.counts && !build ? Object.values(job.counts).reduce((a, b) => a + b) : 1;
+    return Math.max(Math.floor(wanted.tail / tasks), wanted.sought ? 1 : 0);
+  }
+
   async function read(path, sought, signal) {
     while (!signal.aborted) {
       const write = writer(screen, sought);
@@ -56,7 +61,7 @@ export function logPanel(id, leaving) {
           write(text);
         });
         write("");
-        screen.dataset.empty = sought ? "No line matches." : "It printed nothing.";
+        screen.dataset.empty = sought ? "No line matches." : "Nothing to show.";
         return drawTools();
       } catch (error) {
         if (signal.aborted) return;
@@ -77,11 +82,11 @@ export function logPanel(id, leaving) {
     const lines = screen.childElementCount - (screen.lastChild?.textContent === "");
     const build = wanted.build ?? job.state === "building";
     const cut = lines >= wanted.tail || job.counts;
-    const each = job.counts && !build && `the last ${plural(Math.ceil(wanted.tail / 100), "line")} of each task`;
+    const each = job.counts && !build && `the last ${plural(linesEach(build), "line")} of each task`;
     show(
       tools,
       h("span.soft", note || (wanted.sought ? `${count(lines)} matching` : each)),
-      cut && wanted.tail < MOST_LINES && button("Earlier", () => choose({ tail: wanted.tail * 10 })),
+      cut && wanted.tail < MOST_LINES && button("More", () => choose({ tail: wanted.tail * 10 })),
       job.build && button(build ? "Job's log" : "Build's log", () => choose({ build: !build })),
     );
   }

@@ -20,16 +20,23 @@ function hostCard(host) {
   );
   return h(
     "section.card.host",
-    h("header", h("h2", host.name), h(".tools", badge(host.state, TONES[host.state] ?? "waiting"))),
-    host.reason && h("p.reason", host.reason),
-    meter("CPUs", host.cpus_used, host.cpus),
-    meter("Memory", host.memory_used, host.memory, size),
-    meter("GPUs", host.gpus_used, host.gpus),
-    licences,
     h(
-      "p.soft",
-      host.load != null && `load ${host.load}`,
-      host.labels.map((label) => h("span.label", label)),
+      "header",
+      h("h2", host.name),
+      h("span", host.labels.map((label) => h("span.label", label))),
+      h(
+        ".tools",
+        host.load != null && h("span.soft", `load ${host.load}`),
+        badge(host.state, TONES[host.state] ?? "waiting"),
+      ),
+    ),
+    host.reason && h("p.reason", host.reason),
+    h(
+      ".meters",
+      meter("CPUs", host.cpus_used, host.cpus),
+      meter("Memory", host.memory_used, host.memory, size),
+      meter("GPUs", host.gpus_used, host.gpus),
+      licences,
     ),
   );
 }

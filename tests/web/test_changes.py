@@ -1,0 +1,97 @@
+"""Only changes cross the link, and the last known state outlasts it."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import expect
+
+from rvce.core import records
+from rvce.core.messages.changes import Patch
+from rvce.core.status import JobStatus, State
+from tests.support import wait_until
+from tests.support.browser import browser, page  # noqa: F401
+from tests.support.rig import HOST, Rig
+from tests.support.web import Ui
+
+expect.set_options(timeout=60_000)
+words = st.sampled_from(["", "a", "b"])
+statuses = st.builds(
+    JobStatus,
+    id=st.just("1"),
+    state=st.sampled_from(State),
+    reason=words,
+    exit_code=st.sampled_from([None, 0, 1]),
+    attempt=st.integers(1, 2),
+    stage=st.none() | words,
+    metrics=st.dictionaries(words, words),
+)
+
+
+@given(st.none() | statuses, statuses)
+def test_a_patch_turns_the_old_row_into_the_new(old, new):
+    patch = records.loads(Patch, records.dumps(Patch.between(old, new)))
+    assert patch.applied_to(old) == new
+
+
+def test_a_patch_has_only_what_changed():
+    old = JobStatus("1", State.QUEUED, "needs 1 CPU", name="long" * 20)
+    patch = Patch.between(old, replace(old, state=State.RUNNING, reason=""))
+    assert records.dumps(patch) == b'{"job":{"id":"1","state":"running"},"reset":["reason"]}'
+
+
+@pytest.fixture
+def rig():
+    with Rig() as made:
+        remote = f"[remote]\nhost = {HOST}\nbackend = builtin\nretry-for = 2s\n"
+        (made.work / "job.desc").write_text(remote)
+        yield made
+
+
+def test_an_outage_shows_the_last_state_and_its_age_and_loses_nothing(rig, page):  # noqa: F811
+    badge, banner = page.locator("tr[data-job] .badge"), page.locator(".banner")
+    with Ui(rig) as ui:
+        id = ui.submit("[run]\nuntil [ -e ~/go ]; do sleep 0.1; done")
+        page.goto(ui.link)
+        expect(badge).to_have_text("running")
+        rig.link.refuse = True
+        rig.link.cut()
+        expect(page.locator("#link")).to_have_text("link down")
+        expect(banner).to_contain_text("the last known state, from ")
+        assert ui.client().get("/health").json()["link"] == "down"
+        assert "rvce_link_up 0" in ui.owner.get("/metrics").text
+        refused = ui.owner.post("/jobs", json={"description": "[run]\ntrue"})
+        assert (refused.status_code, refused.json()["error"]["kind"]) == (503, "link")
+    expect(banner).to_contain_text("rvce ui has stopped")
+    (rig.far_home / "go").touch()
+
+    with Ui(rig) as ui:
+        page.goto(ui.link)
+        expect(banner).to_contain_text(f"The link to {HOST} is down")
+        expect(badge).to_have_text("running")
+        rig.link.refuse = False
+        page.evaluate("document.querySelector('.banner button')?.click()")
+        expect(badge).to_have_text("success")
+        expect(banner).to_have_count(0)
+        assert rig.measure("rvce resume").code == 0
+        assert [job["id"] for job in ui.owner.get("/jobs").json()] == [id]
+
+
+def test_a_row_crosses_once_even_across_a_cut(rig):
+    def held():
+        return ui.owner.get("/metrics").text.partition('rvce_jobs{state="held"} ')[2][:1]
+
+    with Ui(rig) as ui:
+        noise = random.Random(1).randbytes(20_000).hex()
+        large = ui.submit({"params": {"noise": noise}, "job": {"hold": True}, "run": "true"})
+        small = ui.submit({"job": {"hold": True}, "run": "true"})
+        wait_until(lambda: held() == "2")
+        before, connections = rig.link.down, rig.link.connections
+        rig.link.cut()
+        for id, left in [(small, "1"), (large, "0")]:
+            ui.owner.post("/ui/control", json={"verb": "stop", "ids": [id]}).raise_for_status()
+            wait_until(lambda left=left: held() == left)
+        assert rig.link.connections > connections
+        assert rig.link.down - before < 10_000  # a login, and not the row's 20,000 bytes
