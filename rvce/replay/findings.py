@@ -117,8 +117,8 @@ def _cautions(replay: Replay) -> Iterator[str]:
     ]
     if cuts:
         yield (
-            f"The trace reached its max-size of {size_text(overview.max_size)}, so the detail ends "
-            f"{seconds_text(max(0, min(cuts)) / TICKS)} into the run. "
+            f"The trace reached its max-size of {size_text(overview.max_size)} or ran out of disk, "
+            f"so the detail ends {seconds_text(max(0, min(cuts)) / TICKS)} into the run. "
             "Totals of calls and messages cover all of it."
         )
     elif overview.final and replay.traffic.unreceived:

@@ -178,3 +178,12 @@ held = b"x" * (100 << 20)
 await_round()
 await_round()
 """
+
+
+def test_a_lane_that_cannot_grow_does_not_harm_the_program(lab):
+    run = "ulimit -f 8192; $RVCE_LAUNCH ./ring 300000 -1 finish"
+    lab.describe("openmpi", RING, run, ranks=1, more="[env]\nPMIX_MCA_gds = hash\n")
+    lab.run()
+    (lane,) = lab.replay().lanes
+    assert len(lane.call) < (8 << 20) // 40
+    assert lane.record.sent == ((0, 300_000, 1_200_000),)

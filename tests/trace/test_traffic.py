@@ -100,6 +100,14 @@ int main(int argc, char **argv) {
 """
 
 
+def test_a_wide_count_is_never_cut_short_for_a_library_that_lacks_them(lab):
+    lab.describe("openmpi", "$MPICC -fPIC wide.c -o wide", "$RVCE_LAUNCH ./wide", ranks=1)
+    lab.run()
+    replay = lab.replay()
+    assert matched(replay) == {(0, 0, 0, 4): 1}
+    assert "MPI_Send" in [total.name for total in replay.lanes[0].record.calls]
+
+
 def test_pvm_spawns_sends_multicasts_and_barriers(lab):
     lab.describe("pvm", "$CC tasks.c -o tasks -lgpvm3 -lpvm3", "./tasks")
     lab.run()

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -52,7 +53,7 @@ struct site {
     const char *name;
     enum kind kind;
     void *real;
-    int index;
+    int index, narrowed;
 };
 
 static struct header *lane;
@@ -80,28 +81,34 @@ static uint32_t mix(uint32_t hash, uint32_t value) {
 }
 
 struct search {
-    const char *name;
-    void *found;
+    int skip;
+    const char *path;
 };
 
-static int search_library(struct dl_phdr_info *library, size_t size, void *data) {
+static int nth_library(struct dl_phdr_info *library, size_t size, void *data) {
     struct search *search = data;
-    Dl_info here, there;
-    void *handle = *library->dlpi_name ? dlopen(library->dlpi_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    void *symbol = handle ? dlsym(handle, search->name) : NULL;
     (void)size;
-    if (symbol && dladdr(symbol, &there) && dladdr(&lane, &here) &&
-        here.dli_fbase != there.dli_fbase)
-        search->found = symbol;
-    else if (handle) dlclose(handle);
-    return search->found != NULL;
+    search->path = library->dlpi_name;
+    return search->skip-- == 0;
 }
 
-/* The library's own symbol, even where an interpreter has loaded the library privately. */
+/* The library's own symbol, even where an interpreter has loaded the library privately.
+ * dlopen inside the loader's walk could deadlock, so each library has a walk of its own. */
 static void *find(const char *name) {
-    struct search search = {name, dlsym(RTLD_NEXT, name)};
-    if (!search.found) dl_iterate_phdr(search_library, &search);
-    return search.found;
+    void *symbol = dlsym(RTLD_NEXT, name);
+    for (int index = 1; !symbol; index++) {
+        struct search search = {index, NULL};
+        Dl_info here, there;
+        if (!dl_iterate_phdr(nth_library, &search)) break;
+        void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+        if (!library) continue;
+        symbol = dlsym(library, name);
+        if (symbol && dladdr(symbol, &there) && dladdr(&lane, &here) &&
+            here.dli_fbase == there.dli_fbase)
+            symbol = NULL;
+        if (!symbol) dlclose(library);
+    }
+    return symbol;
 }
 
 static const char *setting(const char *name) {
@@ -120,13 +127,19 @@ static int take_room(int64_t bytes) {
     return granted;
 }
 
+/* Passing `ulimit -f` would kill the program, so that is checked first. */
+static int reserve(int64_t start, int64_t bytes) {
+    struct rlimit limit;
+    if (!getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)(start + bytes) > limit.rlim_cur) return 0;
+    return !posix_fallocate(lane_file, start, bytes);
+}
+
 static int grow(void) {
     int64_t start = (char *)events - (char *)lane + reserved;
     int64_t more = (reserved / 4 / UNIT + 1) * UNIT;
     int saved = errno;
     if (more > LARGEST_GROWTH) more = LARGEST_GROWTH;
-    int grown =
-        reserved + more <= budget && take_room(more) && !posix_fallocate(lane_file, start, more);
+    int grown = reserved + more <= budget && take_room(more) && reserve(start, more);
     if (grown) reserved += more;
     madvise(lane, start, MADV_DONTNEED); /* what is written need not count as the job's memory */
     errno = saved;
@@ -145,7 +158,7 @@ static void open_lane(const char *model, int id, int size, const char *launch, i
     budget = atoll(setting("RVCE_TRACE_BYTES"));
     snprintf(room_path, sizeof room_path, "%s/room", folder);
     snprintf(path, sizeof path, "%s/%s.XXXXXX", folder, model);
-    if ((lane_file = mkostemp(path, O_CLOEXEC)) < 0 || posix_fallocate(lane_file, 0, head)) return;
+    if ((lane_file = mkostemp(path, O_CLOEXEC)) < 0 || !reserve(0, head)) return;
     struct header *mapped =
         mmap(NULL, head + budget, PROT_READ | PROT_WRITE, MAP_SHARED, lane_file, 0);
     if (mapped == MAP_FAILED) return;
@@ -192,6 +205,8 @@ static int64_t enter(struct site *site) {
         lock();
         if (!site->index && lane->calls < MAX_CALLS) {
             snprintf(lane->call[lane->calls].name, sizeof lane->call->name, "%s", site->name);
+            char *suffix = strrchr(lane->call[lane->calls].name, '_');
+            if (!strcmp(suffix, "_c")) *suffix = 0; /* a wide twin goes by the usual name */
             lane->call[lane->calls].kind = site->kind;
             site->index = ++lane->calls;
         }

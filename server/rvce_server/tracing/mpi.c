@@ -16,7 +16,7 @@ static int started(struct site *site, int failure, int64_t began) {
 
 #define INIT(name, parameters, arguments) \
     EXPORT int PMPI_##name parameters { \
-        static struct site site = {"MPI_" #name, TRANSFER, NULL, 0}; \
+        static struct site site = {"MPI_" #name, TRANSFER, NULL, 0, 0}; \
         int64_t began = now(); \
         depth++; \
         int failure = ((int(*) parameters)resolve(&site))arguments; \
@@ -28,13 +28,18 @@ INIT(Init, (int *argc, char ***argv), (argc, argv))
 INIT(Init_thread, (int *argc, char ***argv, int wanted, int *given), (argc, argv, wanted, given))
 WRAP(Finalize, COLLECTIVE, (void), (), note(JOINED, 0, 0, 0, 0, -1))
 
+/* A program may see these and use them though its library has only the narrow twin. A count that
+ * does not fit that becomes -1, which the library refuses. */
 #define COUNT int64_t
+#define FIT(count) (site.narrowed && count > INT32_MAX ? -1 : count)
 #define COUNTED(name, kind, parameters, arguments, before, after) \
     WRAP_FULLY(name##_c, kind, parameters, arguments, before, after, )
 #include "mpi_counted.h"
 #undef COUNT
+#undef FIT
 #undef COUNTED
 #define COUNT int
+#define FIT(count) count
 #define COUNTED(name, kind, parameters, arguments, before, after) \
     WRAP_FULLY(name, kind, parameters, arguments, before, after, )
 #include "mpi_counted.h"

@@ -2,12 +2,12 @@
 
 #define SEND(name) \
     COUNTED(name, TRANSFER, (void *data, COUNT count, handle type, int to, int tag, handle comm), \
-            (data, count, type, to, tag, comm), , \
+            (data, FIT(count), type, to, tag, comm), , \
             note_send(communicator(comm), to, tag, bytes_of(count, type)))
 #define REQUESTING(name, after) \
     COUNTED(name, TRANSFER, \
             (void *data, COUNT count, handle type, int peer, int tag, handle comm, void *request), \
-            (data, count, type, peer, tag, comm, request), , after)
+            (data, FIT(count), type, peer, tag, comm, request), , after)
 #define ISEND(name) \
     REQUESTING(name, note_send(communicator(comm), peer, tag, bytes_of(count, type)))
 #define SEND_INIT(name) \
@@ -34,30 +34,30 @@ REQUESTING(Recv_init,
 
 COUNTED(Recv, WAITING,
         (void *data, COUNT count, handle type, int from, int tag, handle comm, void *status),
-        (data, count, type, from, tag, comm, status), KEEP_STATUS,
+        (data, FIT(count), type, from, tag, comm, status), KEEP_STATUS,
         note_receive(communicator(comm), status, -1))
 
 COUNTED(Sendrecv, TRANSFER,
         (void *out, COUNT count, handle type, int to, int tag, void *in, COUNT room, handle in_type,
          int from, int in_tag, handle comm, void *status),
-        (out, count, type, to, tag, in, room, in_type, from, in_tag, comm, status), KEEP_STATUS,
-        note_send(communicator(comm), to, tag, bytes_of(count, type));
+        (out, FIT(count), type, to, tag, in, FIT(room), in_type, from, in_tag, comm, status),
+        KEEP_STATUS, note_send(communicator(comm), to, tag, bytes_of(count, type));
         note_receive(communicator(comm), status, -1))
 
 COUNTED(Sendrecv_replace, TRANSFER,
         (void *data, COUNT count, handle type, int to, int tag, int from, int in_tag, handle comm,
          void *status),
-        (data, count, type, to, tag, from, in_tag, comm, status), KEEP_STATUS,
+        (data, FIT(count), type, to, tag, from, in_tag, comm, status), KEEP_STATUS,
         note_send(communicator(comm), to, tag, bytes_of(count, type));
         note_receive(communicator(comm), status, -1))
 
 COUNTED(Mrecv, TRANSFER, (void *data, COUNT count, handle type, void *message, void *status),
-        (data, count, type, message, status), KEEP_STATUS;
+        (data, FIT(count), type, message, status), KEEP_STATUS;
         handle key = handle_at(message, 0), struct entry *probed = *slot_of(MESSAGE, key);
         if (probed) note_receive(probed, status, probed->posted); drop(MESSAGE, key))
 
 COUNTED(Imrecv, TRANSFER, (void *data, COUNT count, handle type, void *message, void *request),
-        (data, count, type, message, request), handle key = handle_at(message, 0),
+        (data, FIT(count), type, message, request), handle key = handle_at(message, 0),
         struct entry *probed = *slot_of(MESSAGE, key);
         if (probed) track(request, probed, RECEIVED)->posted = probed->posted; drop(MESSAGE, key))
 
@@ -68,16 +68,16 @@ COUNTED(Imrecv, TRANSFER, (void *data, COUNT count, handle type, void *message, 
             note(PLAIN, 0, 0, 0, bytes, -1))
 #define REDUCING(name, twin) \
     BOTH(name, twin, (void *out, void *in, COUNT count, handle type, handle op, handle comm), \
-         (out, in, count, type, op, comm), bytes_of(count, type))
+         (out, in, FIT(count), type, op, comm), bytes_of(count, type))
 #define EXCHANGING(name, twin) \
     BOTH(name, twin, \
          (void *out, COUNT count, handle type, void *in, COUNT room, handle in_type, handle comm), \
-         (out, count, type, in, room, in_type, comm), bytes_of(room, in_type))
+         (out, FIT(count), type, in, FIT(room), in_type, comm), bytes_of(room, in_type))
 #define ROOTED(name, twin, bytes) \
     BOTH(name, twin, \
          (void *out, COUNT count, handle type, void *in, COUNT room, handle in_type, int root, \
           handle comm), \
-         (out, count, type, in, room, in_type, root, comm), root < 0 ? 0 : bytes)
+         (out, FIT(count), type, in, FIT(room), in_type, root, comm), root < 0 ? 0 : bytes)
 
 REDUCING(Allreduce, Iallreduce)
 REDUCING(Scan, Iscan)
@@ -90,7 +90,8 @@ EXCHANGING(Neighbor_alltoall, Ineighbor_alltoall)
 ROOTED(Gather, Igather, out == abi.in_place ? bytes_of(room, in_type) : bytes_of(count, type))
 ROOTED(Scatter, Iscatter, in == abi.in_place ? bytes_of(count, type) : bytes_of(room, in_type))
 BOTH(Bcast, Ibcast, (void *data, COUNT count, handle type, int root, handle comm),
-     (data, count, type, root, comm), root == abi.no_process ? 0 : bytes_of(count, type))
+     (data, FIT(count), type, root, comm), root == abi.no_process ? 0 : bytes_of(count, type))
 BOTH(Reduce, Ireduce,
      (void *out, void *in, COUNT count, handle type, handle op, int root, handle comm),
-     (out, in, count, type, op, root, comm), root == abi.no_process ? 0 : bytes_of(count, type))
+     (out, in, FIT(count), type, op, root, comm),
+     root == abi.no_process ? 0 : bytes_of(count, type))

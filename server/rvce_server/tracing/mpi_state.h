@@ -200,7 +200,8 @@ static void *resolve(struct site *site) {
     int length = snprintf(name, sizeof name, "P%s", site->name);
     void *real = find(name);
     if (!real) real = find(site->name); /* a serial stand-in for MPI has no profiling names */
-    if (!real && !strcmp(name + length - 2, "_c")) name[length - 2] = 0, real = find(name);
+    if (!real && !strcmp(name + length - 2, "_c"))
+        site->narrowed = 1, name[length - 2] = 0, real = find(name);
     if (!real) fprintf(stderr, "rvce's tracer: no library has %s\n", site->name), abort();
     return site->real = real;
 }
@@ -209,7 +210,7 @@ static void *resolve(struct site *site) {
  * swap arguments, `after` runs on success with the lane locked, and `always` runs last. */
 #define WRAP_FULLY(name, kind, parameters, arguments, before, after, always) \
     EXPORT int PMPI_##name parameters { \
-        static struct site site = {"MPI_" #name, kind, NULL, 0}; \
+        static struct site site = {"MPI_" #name, kind, NULL, 0, 0}; \
         int(*real) parameters = (int(*) parameters)(site.real ? site.real : resolve(&site)); \
         if (!recording()) return real arguments; \
         before; \

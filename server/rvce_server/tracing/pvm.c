@@ -69,7 +69,7 @@ static void keep_members(const int *tids, int count) {
 
 #define WRAP_FULLY(name, kind, parameters, arguments, before, after) \
     EXPORT int pvm_##name parameters { \
-        static struct site site = {"pvm_" #name, kind, NULL, 0}; \
+        static struct site site = {"pvm_" #name, kind, NULL, 0, 0}; \
         if (!site.real && !(site.real = find("pvm_" #name))) return -24; /* PvmNotImpl */ \
         int(*real) parameters = (int(*) parameters)site.real; \
         before; \
