@@ -22,7 +22,13 @@ from rvce.client.sending import Outgoing
 from rvce.client.session import Session
 from rvce.core import durable
 from rvce.core.claim import Claim
-from rvce.core.errors import LinkError, MissingResultError, OrderUnknownError, ProtocolError
+from rvce.core.errors import (
+    LinkError,
+    MissingResultError,
+    OrderUnknownError,
+    ProtocolError,
+    WorkspaceBusyError,
+)
 from rvce.core.messages.cycle import Accepted, Cycle, Lookup, Remarks
 from rvce.core.messages.sync import Committed, Offer
 from rvce.core.status import Cursor, JobStatus
@@ -61,13 +67,22 @@ class NearCycle:
         self._began = _Stopwatch()
 
     def run(self) -> None:
-        if self._intent.send and not self.accepted and not self.in_doubt:
+        resumed = self.in_doubt
+        if self._intent.send and not self.accepted and not resumed:
             for note in self._outgoing.source.notes:
                 self._session.observer.on_warning(note)
         try:
             self._session.converse(self._converse)
         except OrderUnknownError:
             self.pairing.note(order=b"", collected=self.pairing.known.collected)
+            self._session.converse(self._converse)
+        except WorkspaceBusyError:
+            # The job in the way may be this run's own, submitted late by the agent before a cut.
+            self.in_doubt = bool(self._intent.token) and (resumed or self._session.reconnects > 0)
+            if self.in_doubt:
+                self._session.converse(self.find_job)
+            if not self.job:
+                raise
             self._session.converse(self._converse)
 
     def find_job(self, channel: Channel) -> None:

@@ -13,6 +13,7 @@ from rvce.client import project
 from rvce.client.runs import Intent
 from rvce.core import durable, journal, records
 from rvce.core.messages.cycle import Order
+from rvce.core.wire import compression
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,13 @@ class Pairing:
         identity = _identity(folder)
         results = () if intent.spec.fetch else intent.results
         self.order = Order(
-            identity.id, identity.label, intent.spec, intent.mkdir, intent.text, results
+            identity.id,
+            identity.label,
+            intent.spec,
+            intent.mkdir,
+            intent.text,
+            results,
+            compression.available(),
         )
         self._place = [intent.remote.host, intent.remote.command, intent.remote.dir]
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"

@@ -140,7 +140,6 @@ class Run:
             except WorkspaceBusyError as busy:
                 if not wait or not busy.jobs or fruitless > 20:
                     raise
-                self._cycle.in_doubt = False
                 fruitless = 0 if self._see_through(busy.jobs) else fruitless + 1
                 time.sleep(0.25 * bool(fruitless))
                 if self.journal.intent.send:

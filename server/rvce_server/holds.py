@@ -16,6 +16,7 @@ from typing import ClassVar
 
 from rvce.core import durable, journal, records
 from rvce.core.errors import NotFoundError, ProtocolError, WorkspaceBusyError
+from rvce.core.messages.cycle import Cycle
 from rvce.core.spec import JobSpec, PathRule
 from rvce.core.status import JobStatus
 from rvce.core.sync.rules import Selection
@@ -39,11 +40,10 @@ class Hold:
 
 
 class Holds:
-    """`force` lets everything through, and `replace` cancels what is in the way."""
+    """For one request. Its `force` lets everything through; its `replace` cancels obstacles."""
 
-    def __init__(self, folder: Path, jobs: Jobs, force: bool = False, replace: bool = False):
-        self._folder, self._jobs = folder / "holds", jobs
-        self._force, self._replace = force, replace
+    def __init__(self, folder: Path, jobs: Jobs, request: Cycle) -> None:
+        self._folder, self._jobs, self._request = folder / "holds", jobs, request
         self.replaced: dict[str, str] = {}  # job by token
 
     def guard_files(self, disturbed: list[bytes], description: str) -> None:
@@ -52,10 +52,11 @@ class Holds:
             holders = [(h, job) for h, job in self._all() if self._jobs.holds_workspace(job)]
             self._object(holders, f"is unfinished, and this would change {some(paths)} under it")
 
-    def guard_job(self, spec: JobSpec, own: str = "") -> None:
-        """`own` is the job that is being run again."""
-        new = _hold("", spec)
-        others = [(hold, job) for hold, job in self._all() if job != own.partition("_")[0]]
+    def guard_job(self, spec: JobSpec) -> None:
+        if self._jobs.find(self._request.token):
+            return  # an agent whose link was cut has submitted it meanwhile
+        new, again = _hold("", spec), self._request.job.partition("_")[0]
+        others = [(hold, job) for hold, job in self._all() if job != again]
         builders = [(h, job) for h, job in others if new.build and h.build != new.build]
         builders = [(h, job) for h, job in builders if self._jobs.holds_workspace(job)]
         self._object(builders, "is unfinished, and this would run a different build under it")
@@ -115,10 +116,10 @@ class Holds:
         return ran and not self._jobs.was_fetched(job)
 
     def _object(self, holders: list[tuple[Hold, str]], why: str) -> None:
-        if self._replace:
+        if self._request.replace and all(h.token != self._request.token for h, _ in holders):
             for hold, _ in holders:
                 self.forget(hold.token)
-        elif holders and not self._force:
+        elif holders and not self._request.force:
             jobs = tuple(sorted({job for _, job in holders}, key=int))
             others = f" (and so {'is job' if len(jobs) == 2 else 'are jobs'} {some(jobs[1:])})"
             message = f"job {jobs[0]} {why}{others if jobs[1:] else ''}. {_WAYS_ON}"

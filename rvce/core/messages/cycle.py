@@ -28,6 +28,7 @@ class Order:
     mkdir: tuple[str, ...] = ()
     text: str = ""
     results: tuple[PathRule, ...] = ()  # the description's `[fetch]`, if this job has none
+    codecs: tuple[str, ...] = ()  # the near end's
 
     def digest(self) -> bytes:
         return hashlib.sha256(records.dumps(self)).digest()[:9]

@@ -23,7 +23,7 @@ from rvce.core.wire import compression
 from rvce.core.wire.channel import Channel
 
 _WORTH_ASKING = 1 << 20
-_SHORT_LISTING = 4096
+_SHORT = 4096  # this little is sent again sooner than asked about
 _TRIES = 5
 
 
@@ -75,9 +75,8 @@ class Sender:
         unknown = [want for want in wants if not self._has_base(change, want)]
         large = [w.ref for w in unknown if manifest.size_of(source.rows[w.path]) > PIECE]
         if (
-            not before
-            or self.memory.in_doubt
-            or not self.memory.codecs
+            not self.memory.codecs
+            or (_size(source, wants) > _SHORT and (not before or self.memory.in_doubt))
             or any(change.origin(change.changed[ref]) in change.base for ref in large)
             or _size(source, unknown) > _WORTH_ASKING
         ):
@@ -85,7 +84,7 @@ class Sender:
         repeated = before != after and self.memory.note_offer(change, before, after)
         text = listing.write(change)
         if listed is None:
-            listed = len(text) if repeated and len(text) > _SHORT_LISTING else 0
+            listed = len(text) if repeated and len(text) > _SHORT else 0
         ask_for = () if wants or self._frugal else tuple(large[:10_000])
         hollow = tuple(source.hollow) if change.removes or not before else ()
         offer = Offer(before, after, len(text), listed, self._quick, hollow, ask_for)
@@ -107,7 +106,7 @@ class Sender:
         meter = Meter(self._channel, len(text), self._progress)
         for start in range(0, len(text), 16 << 10):
             self._channel.send_data(text[start : start + (16 << 10)])
-            if len(text) > _SHORT_LISTING:
+            if len(text) > _SHORT:
                 meter.count(16 << 10)
 
     def _round(self, source: Source, change: Change, wants: list[Want]) -> Committed | Held | Need:

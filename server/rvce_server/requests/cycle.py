@@ -33,7 +33,7 @@ class _Cycle:
         else:
             self._order = workspace.remember(self._channel.receive(Order))
         self._spec = dataclasses.replace(self._order.spec, workspace=str(workspace.path))
-        self._holds = Holds(self._state.folder, self._jobs, request.force, request.replace)
+        self._holds = Holds(self._state.folder, self._jobs, request)
         self._notices: list[str] = []
 
     def run(self) -> None:
@@ -85,7 +85,7 @@ class _Cycle:
         with self._state.claim():
             for token in request.replaces:
                 self._holds.forget(token)
-            self._holds.guard_job(self._spec, request.job)
+            self._holds.guard_job(self._spec)
 
     def _receive_tree(self) -> None:
         order, force = self._order, self._request.force
@@ -103,7 +103,7 @@ class _Cycle:
         request, rerun, text = self._request, self._request.rerun, self._order.text
         with self._state.claim():
             if not self._jobs.find(request.token):
-                self._holds.guard_job(self._spec, request.job)
+                self._holds.guard_job(self._spec)
                 self._holds.add(request.token, self._spec)
             if rerun is None:
                 return self._jobs.submit(
@@ -134,6 +134,7 @@ class _Cycle:
             self._channel.send(remarks, more=True)
         pairing = self._order.pairing(request.fetch)
         sender = Sender(self._channel, self._state, pairing, frugal=request.frugal)
+        sender.memory.note_codecs(self._order.codecs)
         if not sender.memory.catch_up(request.held) and not request.held:
             sender.memory.forget()
         sender.send(source, results.scan)
