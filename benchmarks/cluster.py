@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import json
 import shutil
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from tests.support.rig import HOST, Rig
 from tests.support.slurm import Sandbox
 
 VICTIM = "n2"
+CUT_EVERY = 9_000  # bytes, of which a login takes over half
 DESCRIPTION = f"""
 [remote]
 host = {HOST}
@@ -129,17 +129,13 @@ class Trial:
 
     @contextlib.contextmanager
     def _cutting(self) -> Iterator[None]:
-        def cut() -> None:
-            while not enough.wait(1.5):
-                self._rig.link.cut()
-
-        enough, before = threading.Event(), self._rig.link.connections
-        threading.Thread(target=cut, daemon=True).start()
+        link = self._rig.link
+        link.cut_every, before = CUT_EVERY, link.connections
         try:
             yield
         finally:
-            enough.set()
-            self._cuts += self._rig.link.connections - before
+            link.cut_every = None
+            self._cuts += link.connections - before
 
 
 _CHANGES = (("hold", "held"), ("release", "queued"))

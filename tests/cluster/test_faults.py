@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from rvce_server.backends.cluster.board import Board
-from tests.support import wait_until
+from tests.support import need, wait_until
 from tests.support.cluster import CLUSTERS, intercept
 
 everywhere = pytest.mark.parametrize("site", CLUSTERS, indirect=True)
@@ -242,3 +242,32 @@ def test_paths_with_spaces_quotes_and_patterns(site):
     )
     assert (site.box.work / "at").read_text() == f"{site.box.home}/w d'%j\n"
     assert (site.box.root / odd / "jobs" / "1" / "cluster").is_dir()
+
+
+def test_a_runner_that_cannot_start_says_why(site):
+    intercept(site.box, "sbatch", 'for file; do :; done; sed -i "s|^exec |exec /gone|" "$file"')
+    assert "/gone" in site.run("[run]\ntrue", code=125).stderr
+
+
+@everywhere
+def test_dependencies_are_kept_with_no_client(site):
+    first = site.submit("[run]\nGATE\nexit 1")
+    kinds = ("after", "after-fail", "after-any")
+    ids = [site.submit(f"[job]\n{kind} = {first}\n[run]\necho > {kind}") for kind in kinds]
+    assert not list(site.workspace.glob("after*"))
+    site.open_gate()
+    site.appears("after-fail")
+    site.appears("after-any")
+    site.reaches(ids[0], "cancelled", f"after job {first} succeeded")
+    assert not (site.workspace / "after").exists()
+
+
+def test_any_login_node_will_do(site):
+    need("unshare")
+    id = site.submit("[job]\nhold = yes\n[run]\necho ran")
+    rename = """unshare --map-root-user --uts sh -c 'hostname login2; exec "$@"' sh"""
+    site.remote |= {"host": "login2", "transport": "command", "command": rename}
+    site.describe("")
+    site.rvce("job", "release", id, "-f", "job.desc")
+    assert site.rvce("logs", id, "--follow", "-f", "job.desc").stdout == "ran\n"
+    assert (site.box.home / ".rvce" / "jobs" / id / "events" / "login2").exists()
