@@ -4,8 +4,10 @@ dialect, slurm, pbs     build commands and parse their output
 scheduler               runs those commands
 tickets, submitting     what was asked of the scheduler, and asking exactly once
 board, verdicts, watch  one shared poll, and what follows from it
+driver                  the back end that the rest of rvce calls
 node, allocation, step  what runs on a compute node
-directives, script      existing batch scripts
+directives, script      existing batch scripts: what they ask for,
+launcher, srun          and starting them
 """
 
 from __future__ import annotations

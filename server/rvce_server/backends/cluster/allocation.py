@@ -107,7 +107,7 @@ class _SlurmAllocation(Granted):
             return argv  # a batch script calls srun itself
         named = 1 < share.step <= 1 + len(spec.steps)
         options = ["--ntasks=1", "--nodes=1", f"--job-name={self._task.id}.{share.step}"]
-        options += ["--export=ALL", "--mpi=none", "--cpu-bind=none"]
+        options += ["--export=ALL", "--mpi=none"]
         anywhere = named and share.ranks == 1 and self._nodes > 1
         if anywhere:
             options += ["--exact", f"--cpus-per-task={share.cpus}", "--mem=0"]
@@ -126,7 +126,8 @@ class _SlurmAllocation(Granted):
         command = [*options, *keeper, str(self._file(share.step)), str(limit), *argv]
         if share.tty:
             return ["/bin/sh", "-c", 'exec srun --pty -QQ "$@"', "sh", *command]
-        return ["/bin/sh", "-c", _APART, "sh", f"{self._file(share.step)}.log", *command]
+        log = f"{self._file(share.step)}.log"
+        return ["/bin/sh", "-c", _APART, "sh", log, "--cpu-bind=none", *command]
 
     def _launcher(self, share: Share, apart: bool) -> str:
         """With `apart`, the ranks get CPUs that no other step's ranks have."""

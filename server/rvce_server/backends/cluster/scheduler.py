@@ -17,7 +17,6 @@ from rvce_server.backends.cluster.dialect import Command, Dialect, Entry, Reply
 from rvce_server.backends.cluster.slurm import Slurm
 
 _DIALECTS = {d.name: d for d in (Slurm(), pbs.Torque(), pbs.OpenPbs(), pbs.SlurmWrappers())}
-_PATIENCE = 30.0
 _IDS_AT_ONCE = 500
 
 # Defaults of the user's that would hide jobs from a listing, or spare them from a cancel.
@@ -31,8 +30,10 @@ def dialect_called(name: str) -> Dialect:
 class Scheduler:
     """The `slurm` or `pbs` that a login shell with the variables `env` would reach."""
 
-    def __init__(self, backend: str, env: Mapping[str, str], dialect: str = "") -> None:
-        self._backend, self._dialect = backend, dialect
+    def __init__(
+        self, backend: str, env: Mapping[str, str], dialect: str = "", patience: float = 30
+    ) -> None:
+        self._backend, self._dialect, self._patience = backend, dialect, patience
         self._env = {k: v for k, v in env.items() if not k.startswith(_FILTERS)}
         if "SLURM_JOB_ID" in env:  # rvce itself runs in a job, whose settings must not pass on
             for name in env:
@@ -62,11 +63,12 @@ class Scheduler:
                 env=env | {"PWD": str(folder or "/")},
                 input=given.encode(),
                 capture_output=True,
-                timeout=_PATIENCE,
+                timeout=self._patience,
                 start_new_session=True,
             )
-        except subprocess.TimeoutExpired:
-            return Reply(-1, "", f"{command[0]}: timed out after {_PATIENCE:.0f} s")
+        except subprocess.TimeoutExpired as late:
+            said = f"{command[0]}: timed out after {self._patience:.0f} s\n"
+            return Reply(-1, _text(late.stdout or b""), said + _text(late.stderr or b""))
         except OSError as error:
             return Reply(127, "", f"{command[0]}: {error.strerror}: {error.filename}")
         return Reply(done.returncode, *map(_text, (done.stdout, done.stderr)))

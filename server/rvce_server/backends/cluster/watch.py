@@ -23,6 +23,7 @@ from rvce_server.store.ledger import Task
 from rvce_server.store.store import Store
 
 _INTERVAL = 3.0
+_PATIENCE = 10.0  # sbatch blocks while the queue is full, and a client is waiting
 _CANCEL_PATIENCE = 20.0  # then a runner that has not obeyed is ended by the scheduler
 
 
@@ -61,15 +62,13 @@ class Watch:
     def _poll(self, jobs: list[Tickets]) -> None:
         live = [(tickets, ticket) for tickets in jobs for ticket in tickets.live()]
         ids = [tickets.id(ticket) for tickets, ticket in live]
+        wanted = None if None in ids else [*filter(None, ids)]  # with no id, look at everything
         dialect = live[-1][1].dialect if live else ""
         scheduler = Scheduler(self._backend, jobs[-1].job.login().env, dialect)
         interval = max(tickets.job.spec.poll or _INTERVAL for tickets in jobs)
         last, asked = self.board.read(), time.time()
         try:
-            # A ticket with no id can be found only by looking at everything.
-            entries = (
-                scheduler.entries(None if None in ids else [*filter(None, ids)]) if ids else []
-            )
+            entries = scheduler.entries(wanted) if ids else []
         except BackendError as error:
             listing = replace(last, error=str(error))
         else:
@@ -77,15 +76,16 @@ class Watch:
             numbers = {number_of(id) for id in ids if id}
             ours = tuple(e for e in entries if e.token in tokens or e.number in numbers)
             listing = Listing(answered=asked, entries=ours)
-        # A scheduler that is slow to answer is asked less often, and holds up nobody for long.
-        next_ask = asked + max(interval, 5 * (time.time() - asked))
-        listing = replace(listing, asked=asked, next_ask=next_ask)
+        listing = replace(listing, asked=asked)
         try:
             for tickets in jobs if not listing.error else ():
                 with contextlib.suppress(NotFoundError):
                     _Tending(tickets, listing, last, scheduler.dialect.name).run()
         finally:
-            self.board.write(listing)
+            # A scheduler that is slow to answer is asked less often, so that it holds up few.
+            took = time.time() - asked
+            pause = max(interval, 4 * took if took > _INTERVAL else 0)
+            self.board.write(replace(listing, next_ask=asked + pause))
 
 
 class _Tending:
@@ -94,7 +94,8 @@ class _Tending:
     def __init__(self, tickets: Tickets, listing: Listing, last: Listing, dialect: str) -> None:
         self._tickets, self._job = tickets, tickets.job
         self._listing, self._last = listing, last
-        self._scheduler = Scheduler(self._job.spec.backend or "", self._job.login().env, dialect)
+        backend, env = self._job.spec.backend or "", self._job.login().env
+        self._scheduler = Scheduler(backend, env, dialect, _PATIENCE)
         self._submitter = Submitter(self._scheduler, tickets)
         self._unwanted: list[str] = []
         self._requeued: list[tuple[Task, Ticket]] = []
