@@ -32,16 +32,18 @@ n = 0
 name = case-${{n}}
 [run]
 mkfifo orders-$RVCE_JOB_ID
-while read -r line < orders-$RVCE_JOB_ID && [ "$line" != end ]; do echo "$line"; done
+exec 0<> orders-$RVCE_JOB_ID
+while read -r line && [ "$line" != end ]; do echo "$line"; done
 """
 # The page itself notes the time, so that the browser driver's polling is not counted.
 NOTE = """([selector, text, least]) => {
-  window.shownAt = new Promise((resolve) => new MutationObserver((_, observer) => {
+  window.shownAt = null;
+  new MutationObserver((_, observer) => {
     const found = [...document.querySelectorAll(selector)];
     if (found.filter((it) => it.textContent.includes(text)).length < least) return;
     observer.disconnect();
-    resolve(Date.now() / 1000);
-  }).observe(document.body, { subtree: true, childList: true, characterData: true }));
+    window.shownAt = Date.now() / 1000;
+  }).observe(document.body, { subtree: true, childList: true, characterData: true });
 }"""
 
 
@@ -53,7 +55,7 @@ def delay(rig: Rig, page: Page, jobs: list[int], order: str, *sign: str | int) -
     began = time.time()
     for pipe in pipes:
         pipe.write_text(f"{order}\n")
-    return page.evaluate("window.shownAt") - began
+    return page.wait_for_function("() => window.shownAt", polling=100).json_value() - began
 
 
 def spread(delays: list[float]) -> str:

@@ -145,8 +145,10 @@ class Desk:
             self._abandon(journal)
             raise
         assert job
-        self._news.set()
-        return self.status(job.id)
+        status = self.status(job.id)
+        if status.state.final:  # the mirror may have told of it while the journal was claimed
+            self._news.set()
+        return status
 
     def _abandon(self, journal: RunJournal) -> None:
         """The caller has been told that it failed, so `rvce resume` must not submit it."""
@@ -164,7 +166,7 @@ class Desk:
             if ended - before or self.mirror.closed:
                 self._news.set()
 
-        def has_ended(id: str) -> bool:
+        def may_have_ended(id: str) -> bool:
             job = self.mirror.picture.jobs.get(runs.job_number(id))
             return job is None or job.state.final
 
@@ -172,7 +174,7 @@ class Desk:
             while not self.mirror.closed:
                 if self.mirror.link == "up":
                     with contextlib.suppress(LinkError, LoginError):
-                        self._collect(has_ended)
+                        self._collect(may_have_ended)
                 self._news.wait(_COLLECT_AGAIN)
                 self._news.clear()
 
@@ -188,12 +190,17 @@ class Desk:
                     found |= self._finish(journal)
         return found
 
+    def _has_ended(self, journal: RunJournal) -> bool:
+        """After a rerun, the mirror may still show the ending of the attempt before."""
+        seen = None if journal.intent.rerun else self.mirror.picture.jobs.get(journal.job)
+        return bool(seen and seen.state.final) or self.status(journal.job).state.final
+
     def _finish(self, journal: RunJournal) -> bool:
         if not journal.take():
             return not journal.path.exists()
         try:
             with contextlib.suppress(NotFoundError):
-                if not self.status(journal.job).state.final:
+                if not self._has_ended(journal):
                     return False
                 error = self.fetch(journal.job).error if journal.intent.spec.fetch else None
                 if isinstance(error, LinkError | LoginError):

@@ -1,6 +1,5 @@
 """The dashboard in Chromium."""
 
-import subprocess
 import tarfile
 
 import pytest
@@ -137,8 +136,7 @@ def test_on_slurm_it_shows_jobs_and_names_a_node_that_is_down(box, page):  # noq
     box.describe("[remote]\nbackend = slurm\n")
     with Sandbox(nodes=2) as slurm:
         box.env |= slurm.env
-        down = ["scontrol", "update", "node=n2", "state=down", "reason=fan"]
-        subprocess.run(down, env=box.env, check=True)
+        slurm.kill_node("n2", tell=True)
         with Ui(box) as ui:
             page.goto(ui.link)
             expect(page.locator(".banner.failed")).to_contain_text("1 host down: n2")

@@ -27,7 +27,7 @@ export const json = async (path, options) => (await request(path, options)).json
 export async function stream(path, signal, take) {
   const reply = await request(path, { signal });
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let piece; !(piece = await reader.read()).done; ) take(piece.value);
+  for (let piece; !(piece = await reader.read()).done;) take(piece.value);
 }
 
 export async function signIn(token, storage) {

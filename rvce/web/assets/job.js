@@ -27,7 +27,10 @@ export function jobView(root, id, signal) {
       return show(head, empty(live.focus.includes(id) ? `There is no job ${id}.` : "Looking…"));
     }
     const tools = [
-      !columns.hidden && !job.counts && job.started && button("Replay", () => showReplay(id, replay)),
+      !columns.hidden &&
+        !job.counts &&
+        job.started &&
+        button("Replay", () => showReplay(id, replay)),
       !columns.hidden && button("Download", () => download(id)),
     ];
     show(head, heading(job, tools));
@@ -97,10 +100,16 @@ function heading(job, tools) {
       h(".tools", tools, controls([job])),
     ),
     job.reason && h("p.reason", job.reason),
-    h("dl", known.map(([name, value]) => h("div", h("dt", name), h("dd", String(value))))),
+    h(
+      "dl",
+      known.map(([name, value]) => h("div", h("dt", name), h("dd", String(value)))),
+    ),
     line("Params", pairs(job.params)),
     line("Metrics", pairs(job.metrics)),
-    line("Notes", job.notes.map((note) => h("span.pair", note))),
+    line(
+      "Notes",
+      job.notes.map((note) => h("span.pair", note)),
+    ),
   );
 }
 
@@ -117,7 +126,9 @@ function stepsCard(job) {
       h("td.number.soft", step.peak_memory == null ? "" : size(step.peak_memory)),
     );
   const figures = ["Time", "CPU", "Memory"].map((title) => h("th.number", title));
-  return steps.length > 0 && card("Steps", [], table(["Step", "State", ...figures], steps.map(row)));
+  return (
+    steps.length > 0 && card("Steps", [], table(["Step", "State", ...figures], steps.map(row)))
+  );
 }
 
 function resultsCard(job, results) {
@@ -133,7 +144,8 @@ function resultsCard(job, results) {
     "Results",
     files.length > 0 && h("span.soft", total),
     files.length ? h(".short", h("table", h("tbody", rows))) : empty("It left nothing to fetch."),
-    results.count > files.length && h("footer.soft", `and ${count(results.count - files.length)} more`),
+    results.count > files.length &&
+      h("footer.soft", `and ${count(results.count - files.length)} more`),
     notes.map((note) => h("footer.soft", note)),
   );
 }
@@ -160,9 +172,21 @@ async function showReplay(id, place) {
   place.scrollIntoView({ behavior: "smooth" });
   try {
     const page = await (await request(`/jobs/${id}/trace`)).text();
-    const frame = h("iframe", { src: "/ui/assets/frame.html", sandbox: "allow-scripts", title: "Replay" });
-    frame.addEventListener("load", () => frame.contentWindow.postMessage(page, "*"), { once: true });
-    place.replaceChildren(card("Replay", button("Close", () => place.replaceChildren()), frame));
+    const frame = h("iframe", {
+      src: "/ui/assets/frame.html",
+      sandbox: "allow-scripts",
+      title: "Replay",
+    });
+    frame.addEventListener("load", () => frame.contentWindow.postMessage(page, "*"), {
+      once: true,
+    });
+    place.replaceChildren(
+      card(
+        "Replay",
+        button("Close", () => place.replaceChildren()),
+        frame,
+      ),
+    );
     place.scrollIntoView({ behavior: "smooth" });
   } catch (error) {
     place.replaceChildren(card("Replay", [], pending(error)));

@@ -3,7 +3,7 @@
 import { json, may } from "./api.js";
 import { h, show } from "./dom.js";
 import { compare, count, moment, plural, seconds } from "./format.js";
-import { live, wholeJobs } from "./live.js";
+import { isFinal, live, wholeJobs } from "./live.js";
 import { GROUPS, badge, button, controls, empty, groupOf, jobLink } from "./parts.js";
 import { pairs, progress, runTime, table, toast } from "./parts.js";
 
@@ -15,6 +15,7 @@ const selected = new Set();
 export function jobsView(root) {
   const older = new Map();
   let most = PAGE;
+  let before = null;
   let exhausted = false;
   const tiles = h(".tiles");
   const [tools, list] = [h(".tools"), h("div")];
@@ -39,36 +40,51 @@ export function jobsView(root) {
 
   async function lookFurther(jobs) {
     most += PAGE;
-    if (jobs.length <= most - PAGE) {
-      const ended = [...older.values(), ...wholeJobs()].filter((job) => job.ended);
-      const newest = ended.map((job) => Number(job.id)).sort((a, b) => b - a);
-      const before = newest[PAGE + older.size - 1] ?? newest.at(-1);
+    if (jobs.length <= most && !exhausted) {
+      // The live list has the newest finished jobs, and may have a few stragglers beyond them.
+      const ids = wholeJobs()
+        .filter(isFinal)
+        .map((job) => Number(job.id));
+      before ??= ids.sort((a, b) => b - a)[PAGE - 1] ?? ids.at(-1);
       const query = `state=success,failed,cancelled,timeout&limit=${PAGE}&before=${before}`;
       const found = await json(`/jobs?${query}`).catch((error) => toast(error.message, true));
       for (const job of found ?? []) older.set(job.id, job);
+      before = found?.at(-1)?.id ?? before;
       exhausted = found?.length < PAGE;
     }
     render();
   }
 
   function render() {
+    // A job that leaves the live list would leave a gap above the older ones.
+    if (older.size) for (const job of wholeJobs().filter(isFinal)) older.set(job.id, job);
     const all = [...wholeJobs(), ...[...older.values()].filter(({ id }) => !live.jobs.has(id))];
     const matching = all.filter(matches);
     const jobs = matching.filter((job) => !filter.group || groupOf(job.state) === filter.group);
     jobs.sort((a, b) => seconds(b.submitted) - seconds(a.submitted) || compare(b.id, a.id));
     const chosen = jobs.filter((job) => selected.has(job.id));
-    const hasOlder = !exhausted && all.filter((job) => job.ended).length >= PAGE;
-    show(tiles, ["", ...Object.keys(GROUPS)].map((group) => tile(group, matching, choose)));
+    const hasOlder = !exhausted && all.filter(isFinal).length >= PAGE;
+    show(
+      tiles,
+      ["", ...Object.keys(GROUPS)].map((group) => tile(group, matching, choose)),
+    );
     show(
       tools,
       chosen.length
-        ? [h("span.soft", `${count(chosen.length)} selected`), controls(chosen, () => select(chosen))]
+        ? [
+            h("span.soft", `${count(chosen.length)} selected`),
+            controls(chosen, () => select(chosen)),
+          ]
         : Object.keys(MENUS).map((key) => menu(key, all, choose)),
     );
     show(
       list,
       jobs.length ? jobTable(jobs.slice(0, most), jobs, select) : nothing(all),
-      (jobs.length > most || hasOlder) && h("footer", button("Show older", () => lookFurther(jobs))),
+      (jobs.length > most || hasOlder) &&
+        h(
+          "footer",
+          button("Show older", () => lookFurther(jobs)),
+        ),
     );
   }
 
@@ -86,7 +102,10 @@ function matches(job) {
 
 function tile(group, jobs, choose) {
   const number = jobs.filter((job) => !group || groupOf(job.state) === group).length;
-  const options = { "aria-pressed": String(filter.group === group), onclick: () => choose({ group }) };
+  const options = {
+    "aria-pressed": String(filter.group === group),
+    onclick: () => choose({ group }),
+  };
   return h(
     `button.tile.${group || "all"}${number ? "" : ".none"}`,
     options,

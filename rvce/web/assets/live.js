@@ -39,7 +39,11 @@ export async function follow(job) {
     await stream(`/ui/changes${query}`, signal, reader()).catch(() => {});
     if (signal.aborted) return;
     const { age } = live.link;
-    live.link = { state: "stopped", reason: "Start it again, and open the address that it prints", age };
+    live.link = {
+      state: "stopped",
+      reason: "Start it again, and open the address that it prints",
+      age,
+    };
     live.onChange();
     await pause(2);
   }

@@ -82,7 +82,8 @@ export function logPanel(id, leaving) {
     const lines = screen.childElementCount - (screen.lastChild?.textContent === "");
     const build = wanted.build ?? job.state === "building";
     const cut = lines >= wanted.tail || job.counts;
-    const each = job.counts && !build && `the last ${plural(linesEach(build), "line")} of each task`;
+    const each =
+      job.counts && !build && `the last ${plural(linesEach(build), "line")} of each task`;
     show(
       tools,
       h("span.soft", note || (wanted.sought ? `${count(lines)} matching` : each)),
@@ -91,7 +92,10 @@ export function logPanel(id, leaving) {
     );
   }
 
-  return { update, element: h("section.card.console", h("header", h("h2", "Log"), search, tools), screen) };
+  return {
+    update,
+    element: h("section.card.console", h("header", h("h2", "Log"), search, tools), screen),
+  };
 }
 
 /** A function that takes text. What was on the screen stays there until it is first called. */
@@ -107,7 +111,8 @@ function writer(screen, sought) {
     unfinished = lines.at(-1).slice(-LONGEST_LINE);
     screen.lastChild?.remove();
     screen.append(...lines.map((line) => h("div", marked(asSeen(line), sought))));
-    for (let extra = screen.childElementCount - MOST_LINES; extra > 0; extra--) screen.firstChild.remove();
+    for (let extra = screen.childElementCount - MOST_LINES; extra > 0; extra--)
+      screen.firstChild.remove();
     if (atEnd) screen.scrollTop = screen.scrollHeight;
   };
 }

@@ -23,7 +23,10 @@ function hostCard(host) {
     h(
       "header",
       h("h2", host.name),
-      h("span", host.labels.map((label) => h("span.label", label))),
+      h(
+        "span",
+        host.labels.map((label) => h("span.label", label)),
+      ),
       h(
         ".tools",
         host.load != null && h("span.soft", `load ${host.load}`),

@@ -16,7 +16,8 @@ const TABS = {
   reports: ["Reports", reportsView],
 };
 const [top, alerts, root] = ["top", "banners", "view"].map((id) => document.getElementById(id));
-const brand = () => h("a.brand", { href: "#/jobs" }, h("img", { src: "/ui/assets/icon.svg", alt: "" }), "rvce");
+const brand = () =>
+  h("a.brand", { href: "#/jobs" }, h("img", { src: "/ui/assets/icon.svg", alt: "" }), "rvce");
 
 let view = null;
 let leaving = new AbortController();
@@ -66,7 +67,12 @@ function renderSoon() {
 function askForToken(problem = "") {
   leave();
   stopFollowing();
-  const field = h("input", { type: "password", "aria-label": "Token", placeholder: "rvce_…", required: true });
+  const field = h("input", {
+    type: "password",
+    "aria-label": "Token",
+    placeholder: "rvce_…",
+    required: true,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     signIn(field.value.trim(), sessionStorage).then(enter, (error) =>
@@ -96,14 +102,23 @@ async function start() {
   if (given) history.replaceState(null, "", "#/jobs");
   const known = [sessionStorage, localStorage].map((storage) => [storage.getItem("token")]);
   for (const [token, storage] of [[given, localStorage], ...known]) {
-    if (token && (await signIn(token, storage).then(() => true, () => false))) return enter();
+    if (
+      token &&
+      (await signIn(token, storage).then(
+        () => true,
+        () => false,
+      ))
+    )
+      return enter();
   }
   askForToken();
 }
 
 live.onChange = renderSoon;
 session.onSignedOut = () => view && askForToken("That token has ended.");
-addEventListener("hashchange", () => (view && !location.hash.startsWith("#token") ? enter() : start()));
+addEventListener("hashchange", () =>
+  view && !location.hash.startsWith("#token") ? enter() : start(),
+);
 document.addEventListener("visibilitychange", () => {
   if (view) document.hidden ? stopFollowing() : follow(place().job);
 });

@@ -24,7 +24,8 @@ export function reportsView(root, _, signal) {
     const choices = Object.keys(SPANS).map((it) =>
       button(it, () => load(it), "plain", { "aria-pressed": String(it === span) }),
     );
-    const draw = (...body) => show(stack, h("header.title", h("h1", "Reports"), h(".tools", choices)), body);
+    const draw = (...body) =>
+      show(stack, h("header.title", h("h1", "Reports"), h(".tools", choices)), body);
     const [by, days] = SPANS[span];
     draw(empty("Looking…"));
     try {
@@ -62,7 +63,10 @@ function totals(total) {
     "CPU hours": hours(total.cpu_hours),
     "machine use": percent(total.machine_use),
   };
-  return h(".tiles", Object.entries(figures).map(([name, it]) => h(".tile", h("span", name), h("b", it))));
+  return h(
+    ".tiles",
+    Object.entries(figures).map(([name, it]) => h(".tile", h("span", name), h("b", it))),
+  );
 }
 
 function chart(periods, title, words, ...series) {
@@ -82,9 +86,15 @@ function chart(periods, title, words, ...series) {
     series.length > 1 && series.map(([key, tone]) => h(`span.key.${tone}`, name(key))),
     h(
       ".chart",
-      h(".scale", [top, top / 2, 0].map((value) => h("span", words(value)))),
+      h(
+        ".scale",
+        [top, top / 2, 0].map((value) => h("span", words(value))),
+      ),
       h(".plot", { role: "img", "aria-label": title }, periods.map(column)),
-      h(".dates", dates.map((date) => h("span", date))),
+      h(
+        ".dates",
+        dates.map((date) => h("span", date)),
+      ),
     ),
   );
 }

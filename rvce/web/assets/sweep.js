@@ -31,7 +31,12 @@ export function sweepPanel(id, onChange) {
       return missing || direction * compare(first, second) || compare(a.id, b.id);
     });
     const total = Object.values(job.counts).reduce((sum, number) => sum + number);
-    const rows = tasks.slice(0, most).map((task) => h("tr", columns.map((it) => it.cell(task))));
+    const rows = tasks.slice(0, most).map((task) =>
+      h(
+        "tr",
+        columns.map((it) => it.cell(task)),
+      ),
+    );
     const showMore = () => {
       most += 5 * PAGE;
       onChange();
@@ -57,9 +62,21 @@ function columnsOf(tasks, job) {
   const time = (task) => task.started && (seconds(task.ended) ?? now()) - seconds(task.started);
   const doing = (task) => task.reason ?? task.stage;
   return [
-    column("Task", "name", (task) => task.id, (task) => jobLink(task.id)),
-    column("State", "plain", (task) => task.state, (task) => badge(task.state)),
-    ...names("params").filter(varies).map((name) => column(name, "number", (it) => it.params[name])),
+    column(
+      "Task",
+      "name",
+      (task) => task.id,
+      (task) => jobLink(task.id),
+    ),
+    column(
+      "State",
+      "plain",
+      (task) => task.state,
+      (task) => badge(task.state),
+    ),
+    ...names("params")
+      .filter(varies)
+      .map((name) => column(name, "number", (it) => it.params[name])),
     ...names("metrics").map((name) => metricColumn(name, tasks)),
     column("Stage or reason", "wide.soft", doing),
     column("Time", "number", time, runTime),
