@@ -82,7 +82,7 @@ def rows(rig: Rig, page: Page) -> Iterator[tuple[str, str, str]]:
         page.goto(ui.link)
         page.wait_for_selector("#link.succeeded")
         cost = f"{time.monotonic() - began:.1f} s, {link.total - before:,} B"
-        yield "from `rvce ui` to every job on the page", cost, ""
+        yield "from `rvce ui` to every job on the page, on a kept link", cost, ""
 
         ends = [
             delay(rig, page, [job], "end", f"tr[data-job='{job}']", "success", 1)

@@ -73,9 +73,9 @@ class Desk:
         patience = min(PATIENCE, self.remote.retry_for)
         return Session(dataclasses.replace(self.remote, retry_for=patience), observer)
 
-    def status(self, id: str) -> JobStatus:
+    def status(self, id: str, *, tasks: bool = False) -> JobStatus:
         with self.session() as session:
-            return JobClient(session).status([id])[0]
+            return JobClient(session).status([id], tasks=tasks)[0]
 
     def submit(self, describe: Callable[[], Description], actor: str, key: str = "") -> JobStatus:
         """With the same `key` again, it gives the same job."""
@@ -135,9 +135,9 @@ class Desk:
         token = hashlib.sha256(records.dumps([actor, key])).hexdigest()[:24]
         intent = dataclasses.replace(intent, actor=actor, token=token if key else intent.token)
         journal = RunJournal.begin(self.folder, intent)
-        journal.claim.release()
-        # As a resumed run it asks about the token before it syncs, which a repeat must.
-        run = Run.resumed(self.folder, journal, Observer(), PATIENCE)
+        if key:  # a resumed run asks about its token before it syncs, as a repeat must
+            journal.claim.release()
+        run = (Run.resumed if key else Run)(self.folder, journal, Observer(), PATIENCE)
         assert run
         try:
             job = carried(run, detach=True).job

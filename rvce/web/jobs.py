@@ -113,7 +113,7 @@ def list_jobs(
 @router.get("/{id:job}", response_model=schemas.Job)
 def get_job(id: str, desk: TheDesk) -> Json:
     """A job, task or step, with its steps and tasks."""
-    return Json(desk.status(id).to_json())
+    return Json(desk.status(id, tasks=True).to_json())
 
 
 @router.get("/{id:job}/logs", response_class=StreamingResponse)

@@ -86,7 +86,7 @@ class Job(Step):
     started: datetime | None
     ended: datetime | None
     steps: list[Step]
-    tasks: list[Job] = Field(default=[], description="Of an array or a sweep.")
+    tasks: list[Job] = Field(default=[], description="Only `GET /jobs/{id}` lists them.")
 
 
 class Problem(BaseModel, extra="allow"):

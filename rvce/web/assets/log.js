@@ -35,12 +35,14 @@ export function logPanel(id, leaving) {
     const build = wanted.build ?? job.state === "building";
     const query = new URLSearchParams({ follow: true, skip: true, tail: linesEach(build), build });
     if (wanted.sought) query.set("grep", `(?i)${wanted.sought.replace(SPECIAL, "\\$&")}`);
-    const idle = document.hidden && !isFinal(job);
+    const idle = !linesEach(build) || (document.hidden && !isFinal(job));
     const version = [query, job.attempt, idle].join();
     if (version !== shown) {
       shown = version;
       reading.abort();
       reading = new AbortController();
+      if (!linesEach(build)) screen.replaceChildren();
+      screen.dataset.empty = "There are too many tasks to show here. Open one, or search them all.";
       if (!idle) read(`/jobs/${id}/logs?${query}`, wanted.sought, reading.signal);
     }
     drawTools();
@@ -83,7 +85,10 @@ export function logPanel(id, leaving) {
     const build = wanted.build ?? job.state === "building";
     const cut = lines >= wanted.tail || job.counts;
     const each =
-      job.counts && !build && `the last ${plural(linesEach(build), "line")} of each task`;
+      job.counts &&
+      !build &&
+      linesEach(build) > 0 &&
+      `the last ${plural(linesEach(build), "line")} of each task`;
     show(
       tools,
       h("span.soft", note || (wanted.sought ? `${count(lines)} matching` : each)),
