@@ -75,8 +75,9 @@ def overhead(rig: Rig) -> Iterator[Row]:
         order = (False, True) if turn % 2 else (True, False)
         pairs.append({traced: run(rig, traced=traced)[1] for traced in order})
     plain = statistics.median(pair[False] for pair in pairs)
-    extra = statistics.median(pair[True] / pair[False] - 1 for pair in pairs)
-    yield f"overhead on the example ({plain:.1f} s), median of {PAIRS} pairs", f"{extra:+.1%}", "3%"
+    extra = [pair[True] / pair[False] - 1 for pair in pairs]
+    spread = f"{statistics.median(extra):+.1%} ({min(extra):+.1%} to {max(extra):+.1%})"
+    yield f"overhead on the example ({plain:.1f} s): median and range of {PAIRS}", spread, "3%"
     yield link_cost(rig, job)
 
 
