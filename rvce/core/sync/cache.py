@@ -56,10 +56,11 @@ class BaseCache:
     def keep(self, files: Iterable[tuple[bytes, bytes]], locate: Callable[[bytes], bytes]) -> None:
         """Copy each file, given by its path and entry, if it still has that content."""
         wanted, room = {}, self._limit
-        for path, row in sorted(files, key=lambda file: manifest.size_of(file[1]) > PIECE):
-            if 0 < manifest.size_of(row) <= room and not self.has(row):
+        sized = [(manifest.size_of(row), path, row) for path, row in files]
+        for size, path, row in sorted(sized, key=lambda file: file[0] > PIECE):
+            if 0 < size <= room and not self.has(row):
                 wanted[manifest.tail_of(row)] = (locate(path), row)
-                room -= manifest.size_of(row)
+                room -= size
         if not wanted:
             return
         try:

@@ -47,10 +47,11 @@ def commit(state: TreeState, stage: Stage, steps: list[Step], change: Change) ->
     if not steps:
         held.update(change.puts, change.removes, held.tag, change.digest_after(held.tag))
         return []
-    _flush(state, _prepare(stage, steps), [stage.folder])
+    names = _staged_names(steps)
+    _flush(state, _prepare(stage, steps, names), [stage.folder])
     edit = Edit.of(change.puts, change.removes, held.tag, change.digest_after(held.tag))
     journal.rewrite(state.sync / "intent", intent, Edit.of(dict(map(_pack, steps))), edit)
-    return _Commit(state, intent).run(steps, change, edit)
+    return _Commit(state, intent, names).run(steps, change, edit)
 
 
 def finish(state: TreeState) -> None:
@@ -61,7 +62,7 @@ def finish(state: TreeState) -> None:
         steps = [_unpack(*item) for item in edits[0].unpack()[0].items()]
         change = Change(state.manifest(intents[0].pairing).rows, *edits[1].unpack())
         with contextlib.suppress(OSError):  # the sync that needs the path will report it
-            _Commit(state, intents[0]).run(steps, change, edits[1])
+            _Commit(state, intents[0], _staged_names(steps)).run(steps, change, edits[1])
     path.unlink(missing_ok=True)
 
 
@@ -84,9 +85,9 @@ def _staged_names(steps: list[Step]) -> dict[bytes, str]:
     return names
 
 
-def _prepare(stage: Stage, steps: list[Step]) -> list[str]:
+def _prepare(stage: Stage, steps: list[Step], names: dict[bytes, str]) -> list[str]:
     """Make the links, empty files and duplicates. Returns the staged files."""
-    names, files = _staged_names(steps), []
+    files = []
     for step in steps:
         name = names.get(step.path, "")
         if name.startswith("item-"):
@@ -113,7 +114,7 @@ def _flush(state: TreeState, files: list[str], folders: list[Path]) -> None:
 
 
 class _Commit:
-    def __init__(self, state: TreeState, intent: _Intent) -> None:
+    def __init__(self, state: TreeState, intent: _Intent, names: dict[bytes, str]) -> None:
         self._state, self._pairing = state, intent.pairing
         self._stage = os.fsencode(state.sync / intent.pairing / intent.stage) + b"/"
         self._tree = Tree(state.root)
@@ -121,7 +122,7 @@ class _Commit:
         self._aside = state.folder / "displaced" / name
         self._displaced: list[bytes] = []
         self._failed: dict[bytes, OSError] = {}
-        self._names: dict[bytes, str] = {}
+        self._names = names
         self._now = 0
 
     def run(self, steps: list[Step], change: Change, edit: Edit) -> list[str]:
@@ -152,7 +153,6 @@ class _Commit:
         return Change(change.base, puts, [p for p in change.removes if p not in self._failed])
 
     def _apply(self, steps: list[Step]) -> None:
-        self._names = _staged_names(steps)
         # One time for all, later than anything that was built from the old files.
         self._now = self._state.stats.next_tick() if self._names else 0
         folders = [step for step in steps if manifest.is_folder(step.row or None)]

@@ -105,10 +105,11 @@ class Download:
         used = 0
         while used < len(data):
             row = self._files[0]
-            piece = data[used : used + manifest.size_of(row) - self._position]
+            size = manifest.size_of(row)
+            piece = data[used : used + size - self._position]
             self._stage.write_file(row, self._position, piece)
             used += len(piece)
             self._position += len(piece)
-            if self._position == manifest.size_of(row):
+            if self._position == size:
                 self._files.popleft()
                 self._position = 0

@@ -176,18 +176,20 @@ class Receiver:
         self._progress(min(download.staged, work.lacking), work.lacking)
 
     def _missing(self, work: _Work) -> list[Step]:
-        missing = [step for step in work.wanted.values() if not self._stage.holds(step.row)]
+        missing = [s for name, s in work.wanted.items() if not self._stage.holds(name, s.row)]
         if not missing:
             return []
         # Content that is already here under another name is copied, not sent.
         changing = {step.path for step in work.plan.steps}
         places = {row[2:]: path for path, row in work.own.target.items() if path not in changing}
         places.update((row[2:], path) for path, row in work.own.base.items())
-        return [step for step in missing if not self._copy_in(step.row, places.get(step.row[2:]))]
+        copyable = (step for step in missing if step.row[2:] in places)
+        copied = {step for step in copyable if self._copy_in(step.row, places[step.row[2:]])}
+        return [step for step in missing if step not in copied] if copied else missing
 
-    def _copy_in(self, row: bytes, path: bytes | None) -> bool:
-        status = path and self._tree.status(path)
-        if not path or not status or status.st_size != manifest.size_of(row):
+    def _copy_in(self, row: bytes, path: bytes) -> bool:
+        status = self._tree.status(path)
+        if not status or status.st_size != manifest.size_of(row):
             return False
         known = self._state.stats.lookup(path, status)
         descriptor = self._tree.open_file(path) if known in (None, manifest.tail_of(row)) else None

@@ -47,7 +47,8 @@ class Source:
         return self.elsewhere.get(path, path)
 
     def locate(self, path: bytes) -> bytes:
-        return os.path.join(self.root, self.key(path))
+        key = self.elsewhere.get(path)
+        return self.root + b"/" + path if key is None else os.path.join(self.root, key)
 
 
 @dataclass(frozen=True)

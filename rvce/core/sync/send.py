@@ -44,6 +44,7 @@ class Sender:
         self._channel, self._cache, self._progress = channel, state.cache, progress
         self._quick, self._frugal = quick, frugal
         self._old_chunks: dict[int, Chunks] = {}
+        self._kept: Change | None = None
 
     def send(self, source: Source, scan_again: Callable[[], Source]) -> Committed:
         """Make the receiver hold `source`, or a later scan if files change on the way."""
@@ -177,6 +178,9 @@ class Sender:
         return wants
 
     def _keep(self, source: Source, change: Change) -> None:
+        if change is self._kept:
+            return
+        self._kept = change
         self._cache.keep(
             ((path, row) for path, row in change.puts.items() if manifest.is_file(row)),
             source.locate,

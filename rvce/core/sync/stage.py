@@ -50,7 +50,7 @@ class Stage:
         """Add bytes, or that many zeros. Anything that would leave a gap is dropped."""
         size = self.size(name)
         end = start + (data if isinstance(data, int) else len(data))
-        if not start <= size < end:
+        if not start <= size < end or name in self._sound:
             return
         try:
             descriptor = os.open(self.path(name), _WRITE, 0o600)
@@ -70,10 +70,11 @@ class Stage:
         self._sizes[name] = end
 
     def write_file(self, row: bytes, start: int, data: bytes) -> None:
+        """A small file that comes in one piece is verified now, to save reading it back."""
         name = name_of(row)
-        whole = not self.size(name) and len(data) == manifest.size_of(row) <= content.BLOCK
+        whole = not start and name not in self._sizes and len(data) <= content.BLOCK
         self.write(name, start, data)
-        if whole and content.small_digest(data) == manifest.tail_of(row):
+        if whole and content.small_digest(data).hex() == name:
             self._sound.add(name)
 
     def copy_in(self, row: bytes, source: int) -> bool:
@@ -92,16 +93,19 @@ class Stage:
         self._sound.add(name)
         return True
 
-    def holds(self, row: bytes) -> bool:
+    def holds(self, name: str, row: bytes) -> bool:
         """Whether the content is here and right. If it is whole and wrong, it is discarded."""
-        name, size = name_of(row), manifest.size_of(row)
-        if name not in self._sound and self.size(name) >= size:
-            with open(self.path(name), "rb") as file:
-                if content.file_digest(file.fileno(), size) == manifest.tail_of(row):
-                    self._sound.add(name)
-        if self.size(name) > size or (self.size(name) == size and name not in self._sound):
-            self.discard(name)
-        return name in self._sound and self.size(name) == size
+        if name in self._sound:
+            return True
+        size = self._sizes.get(name)
+        if size is None or size < manifest.size_of(row):
+            return False
+        with open(self.path(name), "rb") as file:
+            if content.file_digest(file.fileno(), size) == manifest.tail_of(row):
+                self._sound.add(name)
+            else:
+                self.discard(name)
+        return name in self._sound
 
     def discard(self, name: str) -> None:
         self._sizes.pop(name, None)
