@@ -17,6 +17,7 @@ from itertools import islice
 from rvce.core.errors import BackendError, NotFoundError
 from rvce.core.messages import changes as messages
 from rvce.core.messages.changes import Changes, Focus, Patch, Subscribe
+from rvce.core.messages.cycle import Cycle
 from rvce.core.messages.jobs import ListJobs
 from rvce.core.queues import HostInfo, QueueInfo
 from rvce.core.status import JobStatus
@@ -151,8 +152,8 @@ def _list_results(request: messages.ListResults, context: Context) -> messages.R
     if not spec.fetch or not started:
         return messages.ResultList(spec.fetch)
     state = Workspace(spec.workspace).state
-    results = Results(state, jobs, Holds(state.folder, jobs), request.id, "results", spec.fetch)
-    source = results.scan()
+    holds = Holds(state.folder, jobs, Cycle(spec.workspace))
+    source = Results(state, jobs, holds, request.id, "results", spec.fetch).scan()
     sizes = {
         os.fsdecode(path): manifest.size_of(row)
         for path, row in sorted(source.rows.items())
