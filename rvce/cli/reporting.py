@@ -69,7 +69,7 @@ class Report:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, RvceError | OSError) and not isinstance(error, BrokenPipeError):
-            failure = durable.file_error(error) if isinstance(error, OSError) else error
+            failure = durable.explained(error)
             say(str(failure))
             self._outcomes.append(Outcome(error=failure))
         elif error and not isinstance(error, _StopError):

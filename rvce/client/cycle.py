@@ -31,7 +31,7 @@ from rvce.core.errors import (
 )
 from rvce.core.messages.cycle import Accepted, Cycle, Lookup, Remarks
 from rvce.core.messages.sync import Committed, Offer
-from rvce.core.status import Cursor, JobStatus
+from rvce.core.status import Cursor, JobStatus, State
 from rvce.core.sync.packs import Progress
 from rvce.core.sync.plan import Policy
 from rvce.core.sync.receive import Receiver
@@ -64,6 +64,7 @@ class NearCycle:
         self.accepted = bool(self.job)
         self._follower: Follower | None = None
         self._best: dict[tuple[str, int], int] = {}
+        self._largest = {"send": 0, "fetch": 0}  # of the transfers that were begun
         self._began = _Stopwatch()
 
     def run(self) -> None:
@@ -107,7 +108,7 @@ class NearCycle:
                 if sending:
                     self._send(channel)
                 reply = channel.receive(Accepted)
-            except BaseException:
+            except LinkError:
                 # A request that had not all left cannot have been submitted.
                 self.in_doubt = bool(request.token) and not channel.backlog
                 raise
@@ -199,7 +200,9 @@ class NearCycle:
         for warning in remarks.warnings:
             self._session.observer.on_warning(warning)
         if remarks.missing and not (remarks.unfinished and kind == "results"):
-            hint = " Add `optional=yes` to an entry that may be absent." * (kind == "results")
+            job = self.outcome.job
+            explained = kind != "results" or (job is not None and job.state is not State.SUCCESS)
+            hint = "" if explained else " Add `optional=yes` to an entry that may be absent."
             self.outcome.error = MissingResultError(
                 f"nothing at the far end matches {some(remarks.missing)}.{hint}"
             )
@@ -210,12 +213,17 @@ class NearCycle:
         return Moved(committed.files, committed.size, committed.removed)
 
     def _progress(self, direction: str) -> Progress:
+        """People are shown a transfer going on from where it was cut, not starting afresh."""
+        whole = self._largest[direction]
+
         def report(done: int, total: int) -> None:
             # After a cut the total is what is left, so any new figure means that bytes stuck.
             if done > self._best.get((direction, total), -1):
                 self._best[direction, total] = done
                 self._session.progressed()
-            self._session.observer.on_transfer(direction, done, total)
+            self._largest[direction] = max(self._largest[direction], total)
+            kept = max(0, whole - total)
+            self._session.observer.on_transfer(direction, kept + done, kept + total)
 
         return report
 

@@ -11,7 +11,7 @@ from rvce.client.runs import Intent
 from rvce.core.errors import UsageError
 from rvce.core.messages.cycle import Rerun
 from rvce.core.remote import RemoteSettings
-from rvce.core.spec import JobSpec, PathRule, Resources
+from rvce.core.spec import JobSpec, PathRule
 from rvce.core.sync import manifest, rules
 from rvce.core.text import printable
 
@@ -48,7 +48,7 @@ def with_command(intent: Intent, words: Sequence[str]) -> Intent:
     spec = dataclasses.replace(
         intent.spec, run=script, steps=(), fetch=(), tasks=None, snapshot=False
     )
-    return _with_spec(intent, spec)
+    return _with_spec(dataclasses.replace(intent, command=script), spec)
 
 
 def with_script(intent: Intent, name: str, text: str, arguments: Sequence[str]) -> Intent:
@@ -66,13 +66,6 @@ def with_script(intent: Intent, name: str, text: str, arguments: Sequence[str]) 
     )
     settings = {key: getattr(intent.spec, key) for key in (*kept, "poll")}
     spec = JobSpec(name=name, script=text, script_args=tuple(arguments), **settings)
-    return _with_spec(intent, spec)
-
-
-def as_allocation(intent: Intent, resources: Resources) -> Intent:
-    spec = dataclasses.replace(
-        intent.spec, alloc=True, run=None, steps=(), fetch=(), tasks=None, resources=resources
-    )
     return _with_spec(intent, spec)
 
 
@@ -101,8 +94,10 @@ def to_fetch(known: Intent, job: str, kind: str, paths: Sequence[str] = ()) -> I
     spec = known.spec
     if kind == "paths":
         for path in paths:
+            if not path:
+                raise UsageError("a path to fetch is empty. For the whole workspace, write `.`")
             if (name := rules.normal(path)) and (fault := manifest.path_fault(name)):
-                raise UsageError(f"{printable(path)} {fault}")
+                raise UsageError(f"{printable(path)} {fault}. Give a path within the workspace.")
         spec = JobSpec(description=spec.description, fetch=tuple(map(PathRule, paths)))
         return Intent(known.remote, spec, job=job, fetch=kind)
     if not spec.fetch and kind == "results":

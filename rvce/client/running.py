@@ -93,11 +93,11 @@ class Run:
         except (RvceError, OSError) as error:
             if isinstance(error, BrokenPipeError):
                 raise
-            error = self.outcome.error = (
-                durable.file_error(error) if isinstance(error, OSError) else error
-            )
+            error = self.outcome.error = durable.explained(error)
             gone = isinstance(error, NotFoundError)
-            if gone or not (self._cycle.job or isinstance(error, _RESUMABLE)):
+            if gone or not (
+                self._cycle.job or self._cycle.in_doubt or isinstance(error, _RESUMABLE)
+            ):
                 self.journal.finish()
         finally:
             self.outcome.link = LinkUse(*self.session.link_bytes, self.session.reconnects)
@@ -113,6 +113,7 @@ class Run:
         if self.journal.superseded:
             self.session.converse(cycle.find_job)
             if not cycle.job:
+                self.session.observer.on_notice("dropped a run that a later one has replaced")
                 return self.journal.finish()
         self._warn_of_mistakes()
         if intent.rerun:
@@ -201,11 +202,17 @@ class Run:
             fetched = cycle.collected and not mine.token
             return "done" if other.job == mine.job and (fetched or mine.rerun) else None
         if theirs.token:
-            same_work = (theirs.spec.params, theirs.job) == (mine.spec.params, mine.job)
-            return "superseded" if mine.token and same_work and theirs.fetch == mine.fetch else None
+            return "superseded" if mine.token and _work_of(theirs) == _work_of(mine) else None
         if theirs.fetch:
             return "done" if dataclasses.replace(theirs, force=mine.force) == mine else None
         return "done" if mine.send else None
+
+
+def _work_of(intent: Intent) -> object:
+    """What tells apart the jobs of one description, whichever way it has been edited."""
+    spec = intent.spec
+    script = spec.script is not None and (spec.name, spec.script_args)
+    return spec.params, intent.overrides, intent.job, intent.command, script
 
 
 def await_release(session: Session, jobs: tuple[str, ...]) -> None:

@@ -37,6 +37,7 @@ class Intent:
     ignore: tuple[str, ...] = ()
     results: tuple[PathRule, ...] = ()  # the description's `[fetch]`, which a walk leaves out
     overrides: dict[str, str] = field(default_factory=dict)  # `--set`, for a rerun
+    command: str = ""  # the words after `--`, as shell text
     token: str = ""  # set if a job is to be submitted
     job: str = ""  # the job to run again, or to fetch from
     rerun: Rerun | None = None

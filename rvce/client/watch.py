@@ -69,7 +69,7 @@ class Watch:
         except (LoginError, BrokenPipeError):
             raise
         except (RvceError, OSError) as error:
-            self._complain(durable.file_error(error) if isinstance(error, OSError) else error)
+            self._complain(durable.explained(error))
 
     def _complain(self, error: RvceError) -> None:
         if str(error) != self._complaint:

@@ -12,7 +12,7 @@ import socket
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rvce.core.errors import DiskFullError, FileError
+from rvce.core.errors import DiskFullError, FileError, RvceError
 from rvce.core.text import printable
 
 BINARY = getattr(os, "O_BINARY", 0)
@@ -100,6 +100,10 @@ def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileEr
             f"no room for {where}: {error.strerror}. Make room, then run `rvce resume`."
         )
     return FileError(f"{where}: {error.strerror or error}")
+
+
+def explained(error: RvceError | OSError) -> RvceError:
+    return file_error(error) if isinstance(error, OSError) else error
 
 
 @contextlib.contextmanager

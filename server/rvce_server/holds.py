@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from rvce.core import durable, journal, records
-from rvce.core.errors import NotFoundError, ProtocolError, WorkspaceBusyError
+from rvce.core.errors import ProtocolError, WorkspaceBusyError
 from rvce.core.messages.cycle import Cycle
 from rvce.core.spec import JobSpec, PathRule
 from rvce.core.status import JobStatus
@@ -23,6 +23,7 @@ from rvce.core.sync.rules import Selection
 from rvce.core.text import some
 from rvce_server.jobs import Jobs
 
+_RECENT = 200
 _WAYS_ON = (
     "Use `rvce resume` to see it through and fetch its results, --wait to do that first, "
     "--replace to cancel it and forget its results, or --force to go ahead anyway. "
@@ -56,7 +57,9 @@ class Holds:
         if self._jobs.find(self._request.token):
             return  # an agent whose link was cut has submitted it meanwhile
         new, again = _hold("", spec), self._request.job.partition("_")[0]
-        others = [(hold, job) for hold, job in self._all() if job != again]
+        others = (
+            [each for each in self._all() if each[1] != again] if spec.build or new.fetch else []
+        )
         builders = [(h, job) for h, job in others if new.build and h.build != new.build]
         builders = [(h, job) for h, job in builders if self._jobs.holds_workspace(job)]
         self._object(builders, "is unfinished, and this would run a different build under it")
@@ -71,14 +74,18 @@ class Holds:
 
     def add(self, token: str, spec: JobSpec) -> None:
         new = _hold(token, spec)
-        # The last job with each set of results is kept: it shows that older ones' are gone.
-        known = {hold.token: (hold, job) for hold, job in self._all()}
+        active = set(self._jobs.store.active())
+        holds = sorted(self._all(), key=lambda each: -int(each[1]))
+        # A recent job that wrote other results is kept too: it shows that older ones' are gone.
+        kept = {
+            hold.token
+            for age, (hold, job) in enumerate(holds)
+            if int(job) in active
+            or (hold.fetch and hold.fetch != new.fetch and age < _RECENT)
+            or (hold.fetch and self._owes_results(hold, job))
+        }
         for path in durable.private_folder(self._folder).iterdir():
-            hold, job = known.get(path.name, (None, ""))
-            if hold is None or not (
-                self._jobs.holds_workspace(job)
-                or (hold.fetch and (hold.fetch != new.fetch or self._owes_results(hold, job)))
-            ):
+            if path.name not in kept:
                 path.unlink()
         journal.rewrite(self._path(token), new)
 
@@ -127,15 +134,11 @@ class Holds:
 
     def _all(self) -> list[tuple[Hold, str]]:
         holds = [hold for path in self._folder.glob("[!.]*") for hold in journal.read(path, [Hold])]
-        found = [(hold, self._jobs.find(hold.token)) for hold in holds]
+        found = [(hold, self._jobs.store.find(hold.token)) for hold in holds]
         return [(hold, job) for hold, job in found if job and self._exists(job)]
 
     def _exists(self, job: str) -> bool:
-        try:
-            self._jobs.spec(job)
-        except NotFoundError:
-            return False
-        return True
+        return (self._jobs.store.home / "jobs" / job).exists()
 
     def _path(self, token: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{8,64}", token):

@@ -257,12 +257,12 @@ class Jobs:
             job = self.open(id)
             (job.folder / f"fetched-{job.round}").touch(0o600)
 
-    def was_fetched(self, id: str) -> bool:
+    def was_fetched(self, id: str, rounds_ago: int = 0) -> bool:
         try:
             job = self.open(id)
         except NotFoundError:
             return True
-        return (job.folder / f"fetched-{job.round}").exists()
+        return (job.folder / f"fetched-{job.round - rounds_ago}").exists()
 
     def trace_folder(self, id: str) -> Path:
         job = self.open(id)

@@ -33,6 +33,8 @@ class Results:
         self._state, self._jobs, self._holds = state, jobs, holds
         self._job, self._kind, self._rules = job, kind, rules
         self._warnings: list[str] = []
+        # Asked before any scan: a job that ends during one may have written more.
+        self._unfinished = bool(job) and not jobs.status(job).state.final
 
     def scan(self) -> Source:
         source = Source(self._state.root, growing=True)
@@ -51,8 +53,7 @@ class Results:
         return source
 
     def remarks(self, source: Source) -> Remarks:
-        unfinished = bool(self._job) and not self._jobs.status(self._job).state.final
-        return Remarks(tuple(source.missing[:100]), tuple(source.notes[:20]), unfinished)
+        return Remarks(tuple(source.missing[:100]), tuple(source.notes[:20]), self._unfinished)
 
     def _archive(self) -> list[PathRule]:
         paths = self._jobs.archive_paths(self._job).items()

@@ -113,3 +113,10 @@ def test_a_job_with_its_snapshot_holds_nothing_back(box):
     assert [(box.work / f"results/{n}/out").read_text() for n in (1, 2)] == ["first", "second"]
     box.rvce("sync")
     assert not (box.workspace / "results/1").exists()
+
+
+def test_a_task_that_is_run_again_and_fetched_leaves_nothing_owed(box):
+    box.describe("[job]\narray = 1-2\n[run]\nmkdir -p out; touch out/$RVCE_TASK_ID\n[fetch]\nout")
+    box.rvce("run")
+    box.rvce("job", "rerun", "1_2")
+    box.rvce("run")

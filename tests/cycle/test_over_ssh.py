@@ -161,3 +161,12 @@ def test_bandwidth_caps_the_rate(rig, direction):
     began = time.monotonic()
     succeed(rig)
     assert time.monotonic() - began > 2.5  # a floor, which no load on the machine can break
+
+
+def test_a_different_command_does_not_drop_one_that_is_waiting_to_be_resumed(rig):
+    describe(rig, "")
+    rig.link.refuse = True
+    assert rig.measure("rvce run --retry-for 0 -- echo first").code == 75
+    rig.link.refuse = False
+    assert succeed(rig, "rvce run -- echo second").out == "second\n"
+    assert succeed(rig, "rvce resume").out == "first\n"

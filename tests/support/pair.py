@@ -61,7 +61,7 @@ def joined(far_end, up=None, down=None, on_write=None):
         except LinkError:
             pass
         except (RvceError, OSError) as error:
-            failure = durable.file_error(error) if isinstance(error, OSError) else error
+            failure = durable.explained(error)
             with contextlib.suppress(LinkError):
                 far.send(Failed(failure.kind, str(failure)))
         except Exception as error:

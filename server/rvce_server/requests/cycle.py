@@ -38,7 +38,7 @@ class _Cycle:
 
     def run(self) -> None:
         request, job = self._request, self._request.job
-        self._note_fetched(request.collected)
+        self._note_fetched(request.collected, late=True)
         if request.token:
             self._check_job()
         if request.send or request.token:
@@ -70,12 +70,11 @@ class _Cycle:
         if self._jobs.find(request.token):
             return
         if rerun:
-            self._jobs.check_rerun(
-                request.job,
-                None if rerun.same else self._spec,
-                from_step=rerun.from_step,
-                failed=rerun.failed,
-            )
+            if request.token not in self._jobs.open(request.job).tokens:  # else it was half made
+                spec = None if rerun.same else self._spec
+                self._jobs.check_rerun(
+                    request.job, spec, from_step=rerun.from_step, failed=rerun.failed
+                )
             if rerun.same:
                 self._spec = self._jobs.spec(request.job)
         else:
@@ -141,11 +140,18 @@ class _Cycle:
         if request.fetch == "results" and not remarks.unfinished:
             self._note_fetched(job)
 
-    def _note_fetched(self, job: str) -> None:
+    def _note_fetched(self, id: str, *, late: bool = False) -> None:
+        """`late` news may be of an earlier round, so it does not count after a rerun."""
+        if not id or self._jobs.was_fetched(id):
+            return
         with contextlib.suppress(NotFoundError, OSError):
-            news = job.isdigit() and not self._jobs.was_fetched(job)
-            if news and self._jobs.status(job).state.final:
-                self._jobs.mark_fetched(job)
+            job = self._jobs.open(id)
+            # A task that was run again was all that its job still owed.
+            whole = id.isdigit() or (
+                self._request.follow and self._jobs.was_fetched(id, rounds_ago=1)
+            )
+            if job.final and whole and not (late and job.round > 1):
+                self._jobs.mark_fetched(id)
 
 
 def _lookup(request: Lookup, context: Context) -> Accepted:
