@@ -105,6 +105,8 @@ def _application(desk: Desk, keyring: Keyring) -> FastAPI:
 
 
 def _listen(bind: str, port: int | None) -> socket.socket:
+    if not (bind.isascii() and bind.isprintable()):
+        raise UsageError(f"--bind {bind!a} is not an address or a host name")
     family = socket.AF_INET6 if ":" in bind else socket.AF_INET
     if port is None:
         with contextlib.suppress(OSError):
