@@ -49,6 +49,17 @@ def test_a_token_names_one_job_however_often_it_is_submitted(tmp_path):
     assert [job.id for job in Store(tmp_path).each([1, 2, 3])] == ["1", "3"]
 
 
+def test_a_submitter_that_finishes_and_exits_under_a_reader_keeps_its_job(tmp_path, monkeypatch):
+    create(tmp_path)
+    (tmp_path / "tokens" / "t").unlink()
+
+    def finishes_and_exits(_):
+        return Store(tmp_path).claim_token("t", 1)
+
+    monkeypatch.setattr(Process, "is_dead", finishes_and_exits)
+    assert Store(tmp_path).open(1).id == "1"
+
+
 def test_a_submission_that_died_before_its_token_is_no_job(tmp_path, monkeypatch):
     def crash(*_):
         raise KeyboardInterrupt

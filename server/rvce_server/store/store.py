@@ -29,10 +29,13 @@ class Store:
 
     def open(self, number: int | str, only: int | None = None) -> Job:
         job = Job(self, int(number), only)
-        if job.round == 1 and (owner := self.find(job.first.token)) != job.id:
-            if owner or job.first.by.is_dead():
-                self.discard(job.number)
-            raise NotFoundError(f"there is no job {job.id}: its submission was cut short")
+        if job.round == 1 and self.find(job.first.token) != job.id:
+            # In this order, since a submitter may link its token and then exit at any moment.
+            abandoned, owner = job.first.by.is_dead(), self.find(job.first.token)
+            if owner != job.id:
+                if owner or abandoned:
+                    self.discard(job.number)
+                raise NotFoundError(f"there is no job {job.id}: its submission was cut short")
         return job
 
     def has(self, number: int) -> bool:
