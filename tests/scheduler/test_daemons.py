@@ -105,6 +105,18 @@ def test_stopping_the_server_spares_running_jobs_and_keeps_waiting_ones(site):
     site.rvce("wait", 2)
 
 
+def test_a_stopped_server_is_started_by_a_new_job_but_not_by_a_build_that_ends(site):
+    site.until(site.submit(f"[build]\n{site.GATE}"), "building")
+    site.rvce("server", "stop")
+    site.release()
+    wait_until(lambda: list(site.box.home.glob(".rvce/jobs/1/build-1/exit")))
+    wait_until(
+        lambda: not any("scheduler.launcher" in c for c in site.box.processes().values()), 20
+    )
+    site.until("1", "queued", "the scheduler is stopped")
+    site.rvce("wait", site.submit(), 1)
+
+
 def test_both_leave_when_idle_and_leave_no_socket(site):
     hurried = (
         "from rvce_server.scheduler import launcher as l; import functools; "

@@ -60,9 +60,10 @@ class Builtin(Backend):
         self.submit(job)
 
     def submit(self, job: Job) -> None:
-        if job.submission.by.is_here:
-            mailbox.pin_agent(job)
+        # A round is handed over again after its build, or a cut. Only the first time is it new.
+        if job.submission.by.is_here and not mailbox.is_pinned(job):
             daemon.stop_mark(self.store.home).unlink(missing_ok=True)
+            mailbox.pin_agent(job)
         self._tell(job)
 
     def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:

@@ -44,10 +44,13 @@ def collect(home: Path) -> list[int]:
     return [int(name) for name in names]
 
 
+def is_pinned(job: Job) -> bool:
+    return any(pin.round == job.round for pin in journal.read(job.folder / "agent", [_Agent]))
+
+
 def pin_agent(job: Job) -> None:
-    """The job keeps the first agent that calls this, whichever one the launcher comes from."""
-    if not any(pin.round == job.round for pin in journal.read(job.folder / "agent", [_Agent])):
-        journal.rewrite(job.folder / "agent", _Agent(job.round, _own_worker()), flush=False)
+    """This round of the job keeps this agent, whichever one the launcher comes from."""
+    journal.rewrite(job.folder / "agent", _Agent(job.round, _own_worker()), flush=False)
 
 
 def worker_command(job: Job) -> tuple[str, ...]:

@@ -46,10 +46,7 @@ def host(store: Store) -> HostInfo:
 
 
 def queues(store: Store) -> list[QueueInfo]:
-    return queues_in(view(store))
-
-
-def queues_in(seen: View) -> list[QueueInfo]:
+    seen = view(store)
     running = Counter(grant.request.queue for grant in seen.running)
     waiting: Counter[str] = Counter()
     for request in seen.waiting:
