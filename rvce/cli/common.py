@@ -16,7 +16,7 @@ from rvce.client.session import Session
 
 FileOption = Annotated[
     Path | None,
-    typer.Option("--file", "-f", help="Reach the remote in this description.", show_default=False),
+    typer.Option("--file", "-f", metavar="FILE", help="Reach the remote in this description."),
 ]
 HostOption = Annotated[
     str | None,

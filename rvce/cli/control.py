@@ -64,7 +64,7 @@ def signal(
     ids, names = _ids_and_rest(words)
     names += [which] if which else []
     if len(names) != 1:
-        raise UsageError("name one signal, as in `rvce job signal 12 USR1`")
+        raise UsageError("name one signal, as in `rvce job signal 12 USR1`, or `--signal 10`")
     _act(choice, "signal", ids, reason=reason, text=names[0])
 
 

@@ -20,7 +20,7 @@ from rvce.core.messages.cycle import Rerun
 if TYPE_CHECKING:
     from rvce.client.runs import Intent
 
-FileArgument = Annotated[Path, typer.Argument(metavar="[FILE]", help="The description.")]
+FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Override a param. May be repeated."),
@@ -49,7 +49,7 @@ RetryOption = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=_KeepsDashes)(run)
+    app.command(cls=_KeepsDashes, context_settings={"allow_extra_args": True})(run)
     for command in (resume, sync, fetch, watch):
         app.command()(command)
 
@@ -62,14 +62,15 @@ class _KeepsDashes(typer.core.TyperCommand):
             args, ctx.meta["words"] = args[: args.index("--")], args[args.index("--") + 1 :]
         return super().parse_args(ctx, args)
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
+
 
 def run(
     context: typer.Context,
     file: Annotated[
         Path,
-        typer.Argument(
-            metavar="[FILE] [-- COMMAND]", help="A description, or an sbatch or PBS script."
-        ),
+        typer.Argument(metavar="FILE", help="A description, or an sbatch or PBS script."),
     ] = Path(project.DEFAULT_FILE),
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the job's id once it is submitted, and stop.")
@@ -94,6 +95,11 @@ def run(
     arguments. Ctrl-C detaches: the job goes on, and `rvce resume` picks it up.
     """
     with Report(as_json) as report:
+        if context.args:
+            raise UsageError(
+                "`rvce run` takes one file. A command, or a script's arguments, go after --: "
+                "`rvce run -- make test`, `rvce run job.sh -- 100`"
+            )
         description, intent = targets.to_run(
             file, context.meta.get("words"), overrides or [], host=host, local=local
         )
@@ -115,11 +121,12 @@ def run(
 
 def resume(
     job: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Only the run of this job.")
+        str | None, typer.Argument(metavar="ID", help="Only the run of this job.")
     ] = None,
     retry_for: RetryOption = None,
     file: Annotated[
-        Path | None, typer.Option("--file", "-f", help="Only this description's runs.")
+        Path | None,
+        typer.Option("--file", "-f", metavar="FILE", help="Only this description's runs."),
     ] = None,
     host: Annotated[
         str | None, typer.Option("--host", metavar="HOST", help="Only the runs on this host.")
@@ -136,6 +143,8 @@ def resume(
             if host in (None, journal.intent.remote.host)
             if not file or file.name == journal.intent.spec.description
         ]
+        if file and not pending and not file.is_file():
+            raise UsageError(f"there is no description {file}")
         if job and not pending and not fetching.is_id(job):
             raise UsageError(f"{job!r} is not a job's id. For a description, use -f FILE.")
         if not pending:
@@ -172,7 +181,7 @@ def fetch(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[ID] [PATH]...",
+            metavar="ID|PATH",
             help="A job, by default this folder's last; and paths or globs in the workspace, by "
             "default the job's results. Write ./12 for a path that looks like an id.",
             show_default=False,

@@ -7,7 +7,8 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -16,7 +17,7 @@ from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, pr
 from rvce.cli.control import simple_verb
 from rvce.cli.job_options import Choice, Ids, choosing
 from rvce.cli.terminal import say
-from rvce.client.jobs import JobClient
+from rvce.client.jobs import JobClient, is_id
 from rvce.client.observer import Observer
 from rvce.core.errors import UsageError
 from rvce.core.messages.jobs import ListJobs
@@ -28,7 +29,7 @@ _RECENT = 20
 
 def register(app: typer.Typer) -> None:
     app.command()(choosing(status))
-    app.command()(logs)
+    app.command(cls=_NotLikeTail)(logs)
     app.command()(wait)
     app.command("cancel", help="End jobs, tasks or steps: TERM, then KILL.")(simple_verb("cancel"))
 
@@ -73,6 +74,17 @@ def status(
         say("no jobs" if wanted == Filter() else "no job matches")
     elif not watch:
         job_tables.print_jobs(jobs, steps)
+
+
+class _NotLikeTail(typer.core.TyperCommand):
+    """Fingers type `logs -f 12` to follow, but -f names a description in every command."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "-f" in args:
+            value = "".join(args[args.index("-f") + 1 :][:1])
+            if not value or (is_id(value) and not Path(value).exists()):
+                raise UsageError("-f names a description. To follow a log, use --follow.")
+        return super().parse_args(ctx, args)
 
 
 def logs(

@@ -5,6 +5,7 @@ It imports next to nothing until it can catch a Ctrl-C.
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -16,6 +17,8 @@ def main() -> None:
         _run()
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # spares a last collection, which would only delay the exit
 
 
 def _prepare_streams() -> None:
@@ -37,6 +40,6 @@ def _run() -> None:
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="rvce")
     except (RvceError, OSError) as error:
-        failure = durable.file_error(error) if isinstance(error, OSError) else error
+        failure = durable.explained(error)
         say(str(failure))
         sys.exit(failure.exit_code)

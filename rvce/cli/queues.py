@@ -18,7 +18,7 @@ from rvce.core.messages.queues import ServerStatus
 from rvce.core.queues import HostInfo, Queue, QueueInfo
 from rvce.core.text import duration_text, plural, printable, size_text, some
 
-ReasonOption = Annotated[str, typer.Option(help="Why, for the audit log.", show_default=False)]
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit log.")]
 
 _SWITCHES = {
     "start": "Let a stopped queue start jobs again.",
@@ -70,7 +70,7 @@ def apply(
 
 def _switch(verb: str) -> Callable[..., None]:
     def command(
-        names: Annotated[list[str], typer.Argument(metavar="QUEUE...", help="Their names.")],
+        names: Annotated[list[str], typer.Argument(metavar="QUEUE", help="Their names.")],
         reason: ReasonOption = "",
         file: FileOption = None,
         host: HostOption = None,

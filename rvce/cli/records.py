@@ -34,10 +34,16 @@ def register(app: typer.Typer) -> None:
 def report(
     by: Annotated[By, typer.Option(help="The length of a row.")] = By.DAY,
     since: Annotated[str, typer.Option(metavar="DURATION", help="How far back to go.")] = "30d",
-    project: Annotated[str | None, typer.Option(help="Only this project's jobs.")] = None,
-    user: Annotated[str | None, typer.Option(help="Only this user's jobs.")] = None,
-    queue: Annotated[str | None, typer.Option(help="Only this queue's jobs.")] = None,
-    name: Annotated[str | None, typer.Option(help="Only jobs with this name, or glob.")] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this project's jobs.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Only this user's jobs.")] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this queue's jobs.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Only jobs with this name.")
+    ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
     file: FileOption = None,
     host: HostOption = None,
@@ -72,16 +78,24 @@ def _figures(period: Period) -> tuple[object, ...]:
 
 def audit(
     subject: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Only this job, task or queue.")
+        str | None, typer.Argument(metavar="ID", help="Only this job, task or queue.")
     ] = None,
-    user: Annotated[str | None, typer.Option(help="Only what this account or token did.")] = None,
-    action: Annotated[str | None, typer.Option(help="Only this action, such as cancel.")] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only what this account or token did.")
+    ] = None,
+    action: Annotated[
+        str | None, typer.Option(metavar="VERB", help="Only this action, such as cancel.")
+    ] = None,
     since: Annotated[str | None, typer.Option(metavar="DURATION", help="How far back.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="How many of the newest; 0 for all.")] = 200,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=0, help="How many of the newest; 0 for all.")
+    ] = 200,
     verify: Annotated[bool, typer.Option("--verify", help="Check the whole chain.")] = False,
     digest: Annotated[
         str | None,
-        typer.Option(help="With --verify: also look for this digest of an earlier check."),
+        typer.Option(
+            metavar="HEX", help="With --verify: also look for this digest of an earlier check."
+        ),
     ] = None,
     file: FileOption = None,
     host: HostOption = None,

@@ -30,7 +30,7 @@ Cpus = Annotated[int | None, typer.Option(min=1, metavar="N", help="CPUs for eac
 Ranks = Annotated[int | None, typer.Option(min=1, metavar="N", help="Ranks, for $RVCE_LAUNCH.")]
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="A memory limit, such as 2G.")]
 Time = Annotated[str | None, typer.Option(metavar="DURATION", help="A time limit, such as 30m.")]
-Name = Annotated[str, typer.Option(help="Its name in `rvce status`.", show_default=False)]
+Name = Annotated[str, typer.Option("--name", metavar="NAME", help="Its name in `rvce status`.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -45,7 +45,9 @@ def alloc(
     memory: Memory = None,
     gpus: Annotated[int | None, typer.Option(min=1, metavar="N", help="GPUs a node.")] = None,
     time: Time = None,
-    queue: Annotated[str | None, typer.Option(help="The queue or partition.")] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The queue or partition.")
+    ] = None,
     name: Name = "alloc",
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not wait for them.")] = False,
     file: FileOption = None,
@@ -84,12 +86,15 @@ class _KeepsDashes(TyperCommand):
         at = args.index("--") if "--" in args else None
         return super().parse_args(ctx, args if at is None else [*args[:at], "--", *args[at:]])
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", "[ID]", "-- COMMAND"]
+
 
 def execute(
     context: typer.Context,
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="WORDS", help="[ID] -- COMMAND: the job, and what to run."),
+        typer.Argument(metavar="ID", help="A running job. What to run follows the --."),
     ] = None,
     tty: Annotated[
         bool, typer.Option("--tty", "-t", help="Give it a terminal; with no command, a shell.")

@@ -42,17 +42,15 @@ def choose_remote(
         return remote
     from rvce.desc import load  # the parser is slow to import
 
-    file = file or folder / DEFAULT_FILE
-    if file.exists() or not host:
-        if not file.exists():
-            raise UsageError(
-                f"there is no {file.name} here, and this folder has used no remote yet. "
-                "Give --host HOST or -f FILE, or write a description with `rvce init`."
-            )
-        remote = load.load_remote(file)
+    if file or (folder / DEFAULT_FILE).exists():
+        remote = load.load_remote(file or folder / DEFAULT_FILE)
         if host in (None, remote.host):
             return remote
-    assert host is not None
+    if host is None:
+        raise UsageError(
+            f"there is no {DEFAULT_FILE} here, and this folder has used no remote yet. "
+            "Give --host HOST or -f FILE, or write a description with `rvce init`."
+        )
     other = load.remote_for_host(host, folder)
     return dataclasses.replace(other, dir=remote.dir) if remote else other
 

@@ -16,6 +16,8 @@ from rvce.core.text import printable
 if TYPE_CHECKING:
     from rvce.desc.model import Description
 
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".pbs", ".py")
+
 
 def params(overrides: list[str]) -> dict[str, str]:
     from rvce.desc import load
@@ -56,7 +58,7 @@ def to_run(
     """`words` are those after `--`."""
     script = _batch_script(file)
     path = file if script is None else Path(project.DEFAULT_FILE)
-    if words and host and path == Path(project.DEFAULT_FILE) and not path.exists():
+    if (words or script) and host and path == Path(project.DEFAULT_FILE) and not path.exists():
         from rvce.desc import load
 
         description = on_host(load.load_text("", Path.cwd()), host)
@@ -65,7 +67,7 @@ def to_run(
     intent = dataclasses.replace(intents.to_run(description), overrides=params(overrides))
     if script is not None:
         intent = intents.with_script(intent, file.name, script, words or ())
-    elif words:
+    elif words and any(words):
         intent = intents.with_command(intent, words)
     elif words is not None:
         raise UsageError("no command follows --")
@@ -79,6 +81,11 @@ def _batch_script(file: Path) -> str | None:
     with file.open("rb") as opened:
         data = opened.read(limits.DESCRIPTION_BYTES + 1)
     if not re.match(rb"#!|(\s*#.*\n)*?\s*#(SBATCH|PBS)\s", data[:4096]):
+        if file.suffix in _SCRIPT_SUFFIXES:
+            raise UsageError(
+                f"{printable(str(file))} is not a description, and a script must start with `#!`. "
+                "Add that line, or give a command: `rvce run -- COMMAND`"
+            )
         return None
     if len(data) > limits.DESCRIPTION_BYTES:
         raise UsageError(f"{printable(str(file))} is over {limits.DESCRIPTION_BYTES >> 20} MiB")

@@ -42,6 +42,9 @@ class Statuses:
         start = None if is_array else members[0].start
         own = spec.tasks.params(id.task) if spec.tasks and id.task is not None else {}
         brief = self.brief(id)
+        started = min((task.start.at for task in members if task.start), default=None)
+        # A rerun of some tasks leaves the others as an earlier submission ran them.
+        kept = spec.tasks and started and started < job.submission.at
         status = replace(
             brief,
             name=spec.name,
@@ -56,9 +59,9 @@ class Statuses:
             host=start.host if start else view.host,
             backend=spec.backend or "builtin",
             backend_id=view.backend_id,
-            submitted=job.submission.at,
+            submitted=(job.first if kept else job.submission).at,
             queued=min((task.queued for task in members if task.queued), default=None),
-            started=min((task.start.at for task in members if task.start), default=None),
+            started=started,
             ended=max(task.ended or 0 for task in members) or None if brief.state.final else None,
             build=self._build() if id.task is None else None,
         )

@@ -135,7 +135,7 @@ class _Lines(Tail):
         size, window = self.reader.size(), 1 << 16
         while self._last:
             offset = max(0, size - window)
-            starts = deque(self._line_starts(self.reader, offset, size), self._last + 1)
+            starts = deque(self._line_starts(self.reader, offset, size), min(self._last, size) + 1)
             if len(starts) > self._last:
                 return starts[1]
             if not offset:

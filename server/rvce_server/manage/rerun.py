@@ -59,7 +59,7 @@ def _choose(job: Job, id: Id, spec: JobSpec, from_step: str | None, failed: bool
         )
     names = [step.spec.name for step in plan.declared(spec)]
     if from_step is not None and from_step not in names:
-        raise UsageError(f"job {job.id} has no step {from_step!r}; it has {', '.join(names)}")
+        raise UsageError(f"job {job.id} has no step {from_step!r}. Its steps: {', '.join(names)}")
     if (spec.tasks.indexes() if spec.tasks else [None]) != list(job.tasks):
         raise UsageError(
             f"the description no longer has the tasks of job {job.id}. Start a new job with "

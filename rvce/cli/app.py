@@ -1,0 +1,92 @@
+"""The tree of commands. Only the module of the one that is asked for is imported."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperArgument, TyperGroup, TyperOption
+
+import rvce
+from rvce.core.errors import UsageError
+
+_HELP = ["--help", "-h"]
+
+# Each module's `register` adds its commands.
+_COMMANDS = {
+    "describe": ("init", "check"),
+    "cycle": ("run", "resume", "sync", "fetch", "watch"),
+    "jobs": ("status", "logs", "wait", "cancel"),
+    "control": ("job",),
+    "steps": ("alloc", "exec"),
+    "trace": ("trace",),
+    "queues": ("queue", "hosts", "server"),
+    "records": ("report", "audit"),
+    "ui": ("ui", "token"),
+    "link": ("disconnect",),
+}
+
+
+def build_app(command: str | None = None) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Root,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": _HELP},
+    )
+    app.callback()(_root)
+    wanted = [module for module, names in _COMMANDS.items() if command in names]
+    for module in wanted or _COMMANDS:
+        importlib.import_module(f"rvce.cli.{module}").register(app)
+    return app
+
+
+class _Root(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        bare_group = not args or isinstance(self.commands.get(args[-1]), TyperGroup)
+        if bare_group or not set(args).isdisjoint(_HELP):
+            _tidy_help(self)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # typer would exit with 1, which passes for the job's own code
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            raise typer.Exit(141) from None
+
+
+def _tidy_help(command: Any) -> None:
+    """Typer would show `--detach <bool>` and `<list[str]>`, and keep a docstring's line breaks."""
+    paragraphs = (command.help or "").split("\n\n")
+    command.help = "\n\n".join(" ".join(text.split()) for text in paragraphs)
+    for param in command.get_params(typer.Context(command, help_option_names=_HELP)):
+        if isinstance(param, TyperOption) and param.is_flag:
+            param.metavar = ""
+        elif isinstance(param, TyperArgument):
+            vars(param)["display_type_rich"] = lambda ctx: None
+    for subcommand in getattr(command, "commands", {}).values():
+        _tidy_help(subcommand)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"rvce {rvce.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Send, build, queue, run and fetch a job over a slow or unreliable link.
+
+    Start with `rvce init`, then `rvce run`. After any interruption, `rvce resume` carries on.
+    """
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("the current folder has been removed; `cd` to one that exists") from None
