@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from rvce.cli.main import build_app
+from rvce.cli.app import build_app
 from rvce.desc import load
 
 ROOT = Path(__file__).parents[1]

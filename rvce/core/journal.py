@@ -91,6 +91,11 @@ def rewrite(path: Path, *entries: Record, flush: bool = True) -> None:
     durable.write_file(path, b"".join([HEADER, *map(encode, entries)]), flush=flush)
 
 
+def create(path: Path, record: Record, *, flush: bool = True) -> bool:
+    """Store one record unless `path` exists. Of several rivals exactly one gets True."""
+    return durable.create_file(path, HEADER + encode(record), flush=flush)
+
+
 class Journal(Generic[Timed]):
     """Segments in `folder` named `<name>.<writer>`, merged by each record's time, `at`."""
 

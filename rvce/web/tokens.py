@@ -63,7 +63,7 @@ def create(folder: Path, role: Role, name: str | None = None) -> tuple[Token, st
         )
     token, secret = _mint(name, role)
     path = durable.private_folder(project.state_folder(folder) / "tokens") / name
-    if name == _OWNER or not durable.create_file(path, journal.HEADER + journal.encode(token)):
+    if name == _OWNER or not journal.create(path, token):
         raise UsageError(f"the name {name} is taken. Choose another.")
     return token, secret
 

@@ -26,9 +26,10 @@ def take(job: Job) -> None:
     shared = _matches(workspace, [PathRule(path) for path in job.spec.share])
     results = _matches(workspace, [rule for rule in job.spec.fetch if not rule.exclude])
     source = _Source(workspace, shared, results)
-    if job.round == 1:  # another home may have used this number here
-        for stale in (base, *base.parent.glob(f"{job.id}_*")):
-            remove(stale)
+    if job.round == 1:  # another home may have used this number here, and left results
+        aside = workspace / ".rvce" / "displaced" / f"runs-{os.urandom(4).hex()}"
+        for stale in filter(Path.exists, (base, *base.parent.glob(f"{job.id}_*"))):
+            stale.rename(durable.private_folder(aside) / stale.name)
     else:
         again = (job.run_folder(t) for t in job.tasks.values() if t.state is State.BUILDING)
         for folder in filter(Path.exists, again):

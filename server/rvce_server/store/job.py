@@ -217,7 +217,7 @@ class Job(Ledger):
 
 
 def _create(path: Path, record: journal.Record, flush: bool) -> bool:
-    return durable.create_file(path, journal.HEADER + journal.encode(record), flush=flush)
+    return journal.create(path, record, flush=flush)
 
 
 def _retry_delay(retry: Retry, outcome: Outcome, retries_used: int) -> float | None:

@@ -130,7 +130,7 @@ class Tickets:
 
     def _create(self, path: Path, record: journal.Record) -> bool:
         durable.private_folder(self.folder)
-        return durable.create_file(path, journal.HEADER + journal.encode(record))
+        return journal.create(path, record)
 
 
 def last_line(path: Path) -> str:
