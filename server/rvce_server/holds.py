@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ class Holds:
     def forget(self, token: str) -> None:
         """Cancel the job that has this token, and give up its results."""
         job = self._jobs.find(token)
-        if job is None or not self._exists(job):
+        if job is None or not self._jobs.store.has(int(job)):
             return
         for hold in journal.read(self._path(token), [Hold]):
             journal.rewrite(self._path(token), dataclasses.replace(hold, forgotten=True))
@@ -109,16 +110,21 @@ class Holds:
 
     def successor(self, job: str, fetch: tuple[PathRule, ...], since: float) -> JobStatus | None:
         """The first other job to have started after `since` that writes these results."""
-        rivals = {other for hold, other in self._all() if _overlap(hold.fetch, fetch)}
-        statuses = map(self._jobs.status, rivals - {job.partition("_")[0]})
-        later = [status for status in statuses if (status.started or 0) > since]
+        number, later = int(job.partition("_")[0]), []
+        for hold, other in self._all(removed=True):
+            if int(other) == number or not _overlap(hold.fetch, fetch):
+                continue
+            if not self._jobs.store.has(int(other)):  # only its number tells when it ran
+                later += [JobStatus(other, started=math.inf)] * (int(other) > number)
+            elif ((status := self._jobs.status(other)).started or 0) > since:
+                later.append(status)
         return min(later, key=lambda status: status.started or 0, default=None)
 
     def _owes_results(self, hold: Hold, job: str) -> bool:
+        if not self._jobs.status(job).state.final:
+            return True  # even if forgotten: the request may have ended before it cancelled
         if hold.forgotten:
             return False
-        if not self._jobs.status(job).state.final:
-            return True
         ran = any(folder.started_ns for folder in self._jobs.result_folders(job))
         return ran and not self._jobs.was_fetched(job)
 
@@ -132,13 +138,11 @@ class Holds:
             message = f"job {jobs[0]} {why}{others if jobs[1:] else ''}. {_WAYS_ON}"
             raise WorkspaceBusyError(message, jobs)
 
-    def _all(self) -> list[tuple[Hold, str]]:
+    def _all(self, removed: bool = False) -> list[tuple[Hold, str]]:
         holds = [hold for path in self._folder.glob("[!.]*") for hold in journal.read(path, [Hold])]
         found = [(hold, self._jobs.store.find(hold.token)) for hold in holds]
-        return [(hold, job) for hold, job in found if job and self._exists(job)]
-
-    def _exists(self, job: str) -> bool:
-        return (self._jobs.store.home / "jobs" / job).exists()
+        has = self._jobs.store.has
+        return [(hold, job) for hold, job in found if job and (removed or has(int(job)))]
 
     def _path(self, token: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{8,64}", token):

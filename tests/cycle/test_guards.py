@@ -120,3 +120,10 @@ def test_a_task_that_is_run_again_and_fetched_leaves_nothing_owed(box):
     box.rvce("run")
     box.rvce("job", "rerun", "1_2")
     box.rvce("run")
+
+
+def test_a_removed_job_is_not_in_the_way(box):
+    box.describe("[run]\ntouch out\n[fetch]\nout")
+    box.rvce("run")
+    box.rvce("job", "remove", "1")
+    box.rvce("run")

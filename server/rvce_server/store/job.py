@@ -127,7 +127,7 @@ class Job(Ledger):
         host = host or runner.host
         start = events.Started(task=task.index, attempt=attempt, runner=runner, host=host)
         folder.mkdir(mode=0o700, exist_ok=True)
-        if not _create(folder / "start", start, flush=task.index is None):
+        if not journal.create(folder / "start", start, flush=task.index is None):
             self.catch_up(task)
             return False
         self.store.mark_started(self)
@@ -174,7 +174,7 @@ class Job(Ledger):
 
     def _compete(self, path: Path, claim: Event, flush: bool) -> bool:
         """Whoever loses copies in the winner's claim, in case the winner died before it could."""
-        won = _create(path, claim, flush)
+        won = journal.create(path, claim, flush=flush)
         self._adopt(*([] if won else journal.read(path, [type(claim)])) or [claim])
         return won
 
@@ -214,10 +214,6 @@ class Job(Ledger):
     def _concerns_me(self, line: bytes) -> bool:
         about = _ABOUT_A_TASK.search(line)
         return not about or int(about[1]) == self.only
-
-
-def _create(path: Path, record: journal.Record, flush: bool) -> bool:
-    return journal.create(path, record, flush=flush)
 
 
 def _retry_delay(retry: Retry, outcome: Outcome, retries_used: int) -> float | None:
