@@ -91,7 +91,8 @@ class Statuses:
         if not view or not (task.state.waiting or task.state.started):
             return task.state, task.reason
         if task.state is State.RETRYING and view.state in (None, State.QUEUED):
-            return task.state, "; ".join(filter(None, [task.reason, view.reason]))
+            wait = view.reason.removeprefix(task.reason).removeprefix("; ")
+            return task.state, "; ".join(filter(None, [task.reason, wait]))
         keeps_own = task.state in (State.HELD, State.PAUSED) and view.state is not State.UNKNOWN
         if keeps_own:
             return task.state, task.reason

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.support import wait_until
 from tests.support.link import Profile
 
 SHOW_PROGRESS = """
@@ -94,3 +95,18 @@ def test_progress_goes_on_from_where_a_cut_left_it(rig):
     done, total = map(int, cost.out.splitlines()[-1].split())
     assert done > total / 2
     assert total == 400_000
+
+
+def test_replace_cancels_though_the_request_is_made_twice(box):
+    """The first try ends when the agent finds that it lacks the part that cancels."""
+    box.describe("[params]\nnap = 600\n[run]\nsleep $nap; echo $nap > out\n[fetch]\nout")
+    box.rvce("run", "--detach")
+    assert "job 1 was replaced" in box.rvce("run", "--replace", "--set", "nap=0").stderr
+    assert box.json("status", "1")[0]["state"] == "cancelled"
+
+
+def test_a_retrying_job_gives_its_cause_once(box):
+    box.describe("[job]\nretries = 1\nretry-on = failed\nretry-delay = 1h\n[run]\nexit 3")
+    box.rvce("run", "--detach")
+    wait_until(lambda: box.json("status", "1")[0]["state"] == "retrying")
+    assert box.json("status", "1")[0]["reason"].count("exit code 3") == 1
