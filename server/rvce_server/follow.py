@@ -135,7 +135,7 @@ class Stream:
             self._skip_if_behind(unread, ended)
             if not channel.wait_for_room(0.1):
                 return 0
-            most = int(min(max(channel.rate() / 8, _SMALL), 1 << 20))
+            most = int(min(max(channel.rate() / 8, _SMALL), 4 * channel.portion))
         before = tail.offset
         for message in tail.read(most):
             channel.send(message, more=True)

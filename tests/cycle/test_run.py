@@ -133,9 +133,9 @@ def test_any_path_and_the_archive_can_be_fetched(box):
     box.rvce("fetch", "1", "d")
     assert (box.work / "d/x").exists()
     box.rvce("fetch", "--archive")
-    texts = [p.read_text() for p in box.work.glob("results/1/rvce-archive/**/*") if p.is_file()]
-    assert any("[run]" in text for text in texts)
-    assert "said\n" in texts
+    texts = [p.read_bytes() for p in box.work.glob("results/1/rvce-archive/**/*") if p.is_file()]
+    assert any(b"[run]" in text for text in texts)
+    assert b"said\n" in texts
 
 
 def test_a_dry_run_shows_the_plan_and_changes_nothing(box):

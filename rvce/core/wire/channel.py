@@ -77,12 +77,12 @@ class Channel:
             self._put(self._encoder.frame(message), more)
 
     def send_data(self, data: bytes) -> None:
-        """Bulk bytes. Frames start small, since a cut loses the one in flight, and grow."""
+        """Bulk bytes, in as many frames as suits the link."""
         start = 0
         with self._changed:
             while start < len(data):
                 self._wait_for_buffer()
-                size = min(max(4096, (self._flow.sent + self._outbox_bytes) >> 8), 256 << 10)
+                size = self.portion
                 self._put(Frame(frames.DATA, data[start : start + size]), hold=True)
                 start += size
 
@@ -124,6 +124,11 @@ class Channel:
         """Bytes sent so far. They have arrived once `delivered` reaches this."""
         with self._changed:
             return self._flow.sent + self._outbox_bytes
+
+    @property
+    def portion(self) -> int:
+        """How much a frame should carry. A cut loses the one in flight, so this starts small."""
+        return min(max(4096, self.position >> 8), 256 << 10)
 
     @property
     def delivered(self) -> int:
