@@ -194,7 +194,7 @@ def test_a_dead_node_fails_a_job_that_has_no_retries(site):
 
 
 def test_a_node_that_may_not_submit_leaves_the_retry_to_the_login_node(site):
-    refuse = '[ -z "$(ps -o args= -p $PPID | grep cluster.node)" ] || { echo no >&2; exit 1; }'
+    refuse = '[ -z "$(ps -ww -o args= -p $PPID | grep cluster.node)" ] || { echo no >&2; exit 1; }'
     calls = intercept(site.box, "sbatch", refuse)
     id = site.submit("[job]\nretries = 1\nretry-on = failed\n[run]\n[ $RVCE_ATTEMPT = 2 ]")
     wait_until(lambda: len(calls()) == 2)

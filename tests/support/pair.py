@@ -59,7 +59,7 @@ def joined(far_end, up=None, down=None, on_write=None):
         try:
             far_end(far)
         except LinkError:
-            pass
+            far.close()
         except (RvceError, OSError) as error:
             failure = durable.explained(error)
             with contextlib.suppress(LinkError):

@@ -103,6 +103,20 @@ def test_a_file_that_never_holds_still_is_named(pair):
         pair.sync(on_write=change)
 
 
+def test_a_receiver_whose_stage_is_taken_over_commits_nothing_and_can_be_retried(pair):
+    pair.write("a", noise(20_000_000))
+
+    def take_over(written):
+        for stage in pair.far.glob(".rvce/sync/*/stage-????????") if written > 1e6 else ():
+            stage.rename(stage.with_name("stage-rival"))
+
+    with pytest.raises(LinkError):
+        pair.sync(on_write=take_over)
+    assert not (pair.far / "a").exists()
+    pair.sync()
+    pair.assert_same()
+
+
 def test_a_staged_prefix_that_a_power_cut_spoiled_is_sent_again(pair):
     pair.write("a", noise(900_000))
     with pytest.raises(LinkError):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rvce.core import durable
-from rvce.core.errors import ConflictError, DiskFullError, ProtocolError
+from rvce.core.errors import ConflictError, DiskFullError, FileError, LinkError, ProtocolError
 from rvce.core.messages.sync import Chunks, Committed, Copy, End, Held, Need, Offer, Pack
 from rvce.core.sync import chunks, commit, content, listing, manifest, plan, survey
 from rvce.core.sync.download import Download
@@ -52,20 +52,29 @@ class Receiver:
 
     def receive(self, first: Offer) -> Committed:
         """Go through rounds until the tree is committed. The caller passes on the result."""
-        with self._tree:
-            work = self._consider(first)
-            while True:
-                frame = self._channel.receive_frame()
-                if frame.command == Offer.CODE:
-                    work = self._consider(frame.parse(Offer))
-                elif work is None:
-                    continue  # the rest of a round that `Held` has answered
-                elif frame.command != End.CODE:
-                    self._stage_content(frame, work)
-                elif missing := self._missing(work):
-                    self._ask_for(missing, work)
-                else:
-                    return self._commit(work)
+        stage = self._stage
+        try:
+            with self._tree:
+                return self._rounds(first)
+        except (OSError, FileError):
+            if stage.folder.exists():
+                raise
+            raise _taken_over() from None
+
+    def _rounds(self, first: Offer) -> Committed:
+        work = self._consider(first)
+        while True:
+            frame = self._channel.receive_frame()
+            if frame.command == Offer.CODE:
+                work = self._consider(frame.parse(Offer))
+            elif work is None:
+                continue  # the rest of a round that `Held` has answered
+            elif frame.command != End.CODE:
+                self._stage_content(frame, work)
+            elif missing := self._missing(work):
+                self._ask_for(missing, work)
+            else:
+                return self._commit(work)
 
     @functools.cached_property
     def _stage(self) -> Stage:
@@ -228,7 +237,7 @@ class Receiver:
         with state.claim():
             superseded = state.manifest(self._pairing).tag != work.held_digest
             if superseded or not self._stage.folder.exists():
-                raise ConflictError("a later sync from the same folder has taken over")
+                raise _taken_over()
             self._policy.guard(made.disturbed)
             warnings = commit.commit(state, self._stage, made.steps, work.own)
             self._stage.remove()
@@ -238,3 +247,8 @@ class Receiver:
         placed = [s.row for s in made.steps if s.row and not manifest.is_folder(s.row)]
         removed = sum(path not in work.own.target for path in made.disturbed)
         return Committed(len(placed), sum(map(manifest.size_of, placed)), removed, tuple(warnings))
+
+
+def _taken_over() -> LinkError:
+    """The rival may be the agent of a link that is already dead, so the sender must try again."""
+    return LinkError("another connection took over the transfer")
