@@ -12,6 +12,7 @@ import sys
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a large tree is millions of objects, none of them garbage
     try:
         _prepare_streams()
         _run()

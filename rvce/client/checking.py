@@ -38,6 +38,13 @@ _SAME = {"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "ppc64", "i686": "i38
 _SAME |= {"armv6l": "arm", "armv7l": "arm"}
 _MAY_RUN = ("", ".sh", ".bash", ".sbatch", ".slurm", ".pbs", ".py", ".pl", ".so", ".o", ".exe")
 _CHANGES_PATH = r"(?m)(^|[\s;&|])(module|ml|source|\.|spack|conda|mamba|eval)\s|PATH="
+_TELLING = {*_MAY_RUN, *(suffix for _, suffixes in _LANGUAGES.values() for suffix in suffixes)}
+
+
+def could_matter(name: bytes, mode: int) -> bool:
+    """A quick way to leave the data files of a large tree out of `warnings`."""
+    stem, dot, suffix = name.rpartition(b"/")[2].rpartition(b".")
+    return bool(mode & 0o111) or not stem or (dot + suffix).decode("latin-1").lower() in _TELLING
 
 
 def warnings(

@@ -27,6 +27,7 @@ from rvce.core.errors import (
 )
 from rvce.core.messages.cycle import AwaitRelease
 from rvce.core.status import JobStatus
+from rvce.core.sync import manifest
 from rvce.core.text import some
 from rvce.core.wire.channel import Channel, Done
 
@@ -172,7 +173,11 @@ class Run:
 
         source = self._outgoing.source
         sent = self._outgoing.state.manifest(f"out-{self._cycle.pairing.name()}").rows
-        changed = {path: row for path, row in source.rows.items() if sent.get(path) != row}
+        changed = {
+            path: row
+            for path, row in source.rows.items()
+            if sent.get(path) != row and checking.could_matter(path, manifest.mode_of(row))
+        }
         for warning in checking.warnings(self._description, sending.located(source, changed)):
             self.session.observer.on_warning(warning)
 

@@ -120,12 +120,12 @@ def preview(description: Description) -> list[tuple[str, Path]]:
     """Each file that would be sent: its name at the far end, and where it is here."""
     job, state = description.job, tree_state(description.folder)
     source = Outgoing(state, description.send, description.ignore, job.fetch, job.snapshot).source
-    return located(source, source.rows)
+    files = located(source, source.rows)
+    return [(os.fsdecode(path), Path(os.fsdecode(place))) for path, place in files]
 
 
-def located(source: Source, rows: manifest.Rows) -> list[tuple[str, Path]]:
-    files = (path for path, row in rows.items() if manifest.is_file(row))
-    return [(os.fsdecode(path), Path(os.fsdecode(source.locate(path)))) for path in files]
+def located(source: Source, rows: manifest.Rows) -> list[tuple[bytes, bytes]]:
+    return [(path, source.locate(path)) for path, row in rows.items() if manifest.is_file(row)]
 
 
 def _ignore_test(patterns: tuple[str, ...]) -> Callable[[bytes, bool], bool] | None:

@@ -6,6 +6,7 @@ No job depends on it. Each area's module has a `HANDLERS` table and is imported 
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 
@@ -51,6 +52,7 @@ class _Pipes:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a large tree is millions of objects, none of them garbage
     context = Context(Channel(_Pipes(), watchful=False), rvce_home())
     importlib.import_module(_AREAS[0x03])  # most requests need it, and the first is still in flight
     serve(context)

@@ -124,6 +124,7 @@ class _Commit:
         self._failed: dict[bytes, OSError] = {}
         self._names = names
         self._now = 0
+        self._made: set[bytes] = set()  # folders that nothing else can be in yet
 
     def run(self, steps: list[Step], change: Change, edit: Edit) -> list[str]:
         """A step that fails is left out of the manifest, and raised once the others are done."""
@@ -214,18 +215,20 @@ class _Commit:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=folder)
         os.mkdir(name, 0o700, dir_fd=folder)
+        self._made.add(step.path)
 
     def _move_in(self, step: Step) -> None:
         staged = self._stage + self._names[step.path].encode()
+        is_file = step.needs_content
         try:
-            if step.needs_content:
+            if is_file:
                 os.chmod(staged, manifest.mode_of(step.row) & 0o777)
                 os.utime(staged, ns=(self._now, self._now))
             else:
                 os.lstat(staged)
         except FileNotFoundError:
             return  # it was moved in before the crash
-        status = self._tree.status(step.path)
+        status = None if manifest.parent(step.path) in self._made else self._tree.status(step.path)
         if status and stat.S_ISDIR(status.st_mode):
             if not self._remove_if_empty(step.path):
                 self._displace(step.path, status)
@@ -238,7 +241,7 @@ class _Commit:
             if error.errno != errno.EXDEV:
                 raise
             self._move_across(staged, step.path)
-        if step.needs_content and (status := self._tree.status(step.path)):
+        if is_file and (status := self._tree.status(step.path)):
             self._state.stats.placed(step.path, status, manifest.tail_of(step.row))
 
     def _move_across(self, staged: bytes, path: bytes) -> None:

@@ -21,11 +21,18 @@ _ZEROS_HASH = hashlib.sha256(ZEROS).digest()
 READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | durable.BINARY
 
 
+def _seek_and_read(descriptor: int, size: int, start: int, /) -> bytes:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
+_pread = os.pread if hasattr(os, "pread") else _seek_and_read
+
+
 def read_at(descriptor: int, start: int, size: int) -> bytes:
     """Short only at the end of the file."""
-    os.lseek(descriptor, start, os.SEEK_SET)
-    data = os.read(descriptor, size)
-    while len(data) < size and (more := os.read(descriptor, size - len(data))):
+    data = _pread(descriptor, size, start)
+    while len(data) < size and (more := _pread(descriptor, size - len(data), start + len(data))):
         data += more
     return data
 

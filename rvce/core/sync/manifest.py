@@ -43,7 +43,8 @@ def mode_of(row: bytes) -> int:
 
 
 def size_of(row: bytes) -> int:
-    return int.from_bytes(row[2:10], "big")
+    size: int = _HEAD.unpack_from(row)[1]
+    return size
 
 
 def tail_of(row: bytes) -> bytes:

@@ -47,8 +47,15 @@ class Source:
         return self.elsewhere.get(path, path)
 
     def locate(self, path: bytes) -> bytes:
-        key = self.elsewhere.get(path)
-        return self.root + b"/" + path if key is None else os.path.join(self.root, key)
+        return self.place(self.elsewhere.get(path, path))
+
+    def place(self, key: bytes) -> bytes:
+        # What os.path.join gives, in a tenth of the time.
+        return (
+            key
+            if key[:1] == b"/" or (os.name == "nt" and os.path.isabs(key))
+            else self.root + b"/" + key
+        )
 
 
 @dataclass(frozen=True)
@@ -215,18 +222,20 @@ class Scanner:
                 items = list(os.scandir(os.path.join(self.source.root, key)))
             except (FileNotFoundError, NotADirectoryError):
                 continue
+            key, name, path = (top and top + b"/" for top in (key, name, path))
             for item in items:
                 try:
                     leaf, status = item.name, item.stat(follow_symlinks=False)
                     folder = stat.S_ISDIR(status.st_mode)
-                    if rules.ALWAYS_SKIPPED(leaf) or walk.skip(join(name, leaf), folder):
+                    if rules.ALWAYS_SKIPPED(leaf) or walk.skip(name + leaf, folder):
                         continue
-                    self._add(join(key, leaf), join(path, leaf), status, walk.compress)
+                    add = self._add_file if stat.S_ISREG(status.st_mode) else self._add
+                    add(key + leaf, path + leaf, status, walk.compress)
                 except FileNotFoundError:
                     continue  # deleted as we look
                 if folder:
-                    if fault := manifest.path_fault(join(path, leaf)):
-                        raise LimitError(f"{printable(join(path, leaf)[:200])} {fault}")
+                    if fault := manifest.path_fault(path + leaf):
+                        raise LimitError(f"{printable((path + leaf)[:200])} {fault}")
                     pending.append(join(below, leaf))
 
     def _add(
@@ -275,7 +284,7 @@ class Scanner:
     def _read(self, key: bytes) -> tuple[os.stat_result, bytes]:
         for _ in range(_TRIES):
             try:
-                descriptor = os.open(os.path.join(self.source.root, key), content.READ)
+                descriptor = os.open(self.source.place(key), content.READ)
             except PermissionError as error:
                 raise durable.file_error(error) from None
             try:

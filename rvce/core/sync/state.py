@@ -96,7 +96,7 @@ class SenderMemory:
 
     def settle(self, change: Change, before: bytes, after: bytes) -> None:
         """The receiver has made this change."""
-        old = {change.base.get(path, b"") for path in (*change.puts, *change.removes)}
+        old = [change.base[path] for path in (*change.puts, *change.removes) if path in change.base]
         with contextlib.suppress(OSError):
             self.agreed.update(change.puts, change.removes, before, after)
         self._state.cache.drop(old, unless_in=self.agreed.rows)

@@ -90,6 +90,8 @@ class Tree:
         stack = self._open
         if not stack:
             stack.append((b"", os.open(self.root, _FOLDER)))
+        elif stack[-1][0] == path:
+            return stack[-1][1]
         while not manifest.within(path, stack[-1][0]):
             os.close(stack.pop()[1])
         while stack[-1][0] != path:
