@@ -20,7 +20,7 @@ from rvce_server.scheduler.protocol import Change, View
 from rvce_server.sharing import shared
 from rvce_server.store.store import Store
 
-_STOP_WITHIN = 20.0
+_STOP_WITHIN, _ASK_AGAIN = 20.0, 3.0
 
 
 def status(home: Path) -> ServerStatus:
@@ -82,11 +82,15 @@ def change(home: Path, request: Change) -> View:
 
 
 def _end(one: Daemon) -> None:
-    deadline = time.monotonic() + _STOP_WITHIN
-    if address := one.find():
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(address.process.pid, signal.SIGTERM)
-        while not address.process.is_dead():
-            if time.monotonic() > deadline:
-                raise BackendError(f"the {one.name}, process {address.process.pid}, will not stop")
-            time.sleep(0.01)
+    address, asked_at = one.find(), -_ASK_AGAIN
+    began = time.monotonic()
+    while address and not address.process.is_dead():
+        waited = time.monotonic() - began
+        if waited > _STOP_WITHIN:
+            raise BackendError(f"the {one.name}, process {address.process.pid}, will not stop")
+        # The exit that a signal raises is lost in a finalizer, and can strand a claim just taken.
+        if waited >= asked_at + _ASK_AGAIN:
+            asked_at = waited
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(address.process.pid, signal.SIGTERM)
+        time.sleep(0.01)
