@@ -18,7 +18,7 @@ from rvce.core.errors import UsageError
 from rvce.core.messages.cycle import Rerun
 
 if TYPE_CHECKING:
-    from rvce.client.runs import Intent
+    pass
 
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
 SetOption = Annotated[
@@ -112,7 +112,7 @@ def run(
             return report.dismiss()
         if local:
             say(f"rehearsing on this machine, in {intent.remote.dir}")
-        intent = _guarded(intent, wait, replace, force)
+        intent = intents.guarded(intent, wait, replace, force)
         begun = Run.begin(
             description.folder, intent, report.terminal, _seconds(retry_for), description
         )
@@ -170,7 +170,7 @@ def sync(
     """Bring the workspace up to date with this folder, and run nothing."""
     with Report(as_json) as report:
         description = targets.described(file, overrides or [], host)
-        intent = _guarded(intents.to_sync(description), wait, replace, force)
+        intent = intents.guarded(intents.to_sync(description), wait, replace, force)
         begun = Run.begin(
             description.folder, intent, report.terminal, _seconds(retry_for), description
         )
@@ -252,12 +252,6 @@ def rerun(
 
 def _folder(file: Path | None) -> Path:
     return file.absolute().parent if file else Path.cwd()
-
-
-def _guarded(intent: Intent, wait: bool, replace: bool, force: bool) -> Intent:
-    if wait and replace:
-        raise UsageError("choose one of --wait and --replace")
-    return dataclasses.replace(intent, replace=replace, force=force)
 
 
 def _seconds(duration: str | None) -> float | None:

@@ -62,7 +62,7 @@ def run(
 ) -> Outcome:
     """Send, build, queue, run and fetch. The options are those of `rvce run`."""
     described = _loaded(description)
-    intent = _guarded(_to_run(described, local), wait, replace, force)
+    intent = intents.guarded(_to_run(described, local), wait, replace, force)
     return _carry_out(described, intent, observer, wait=wait)
 
 
@@ -77,7 +77,7 @@ def submit(
 ) -> Job:
     """Send, and return as soon as the far end has the job, like `rvce run --detach`."""
     described = _loaded(description)
-    intent = _guarded(_to_run(described, local), wait, replace, force)
+    intent = intents.guarded(_to_run(described, local), wait, replace, force)
     if not intent.token:
         raise UsageError("the description has nothing to run: give it a [run] section")
     outcome = _carry_out(described, intent, observer, wait=wait, detach=True)
@@ -95,7 +95,7 @@ def sync(
 ) -> Outcome:
     """Bring the workspace up to date with the description's folder, and run nothing."""
     described = _loaded(description)
-    intent = _guarded(intents.to_sync(described), wait, replace, force)
+    intent = intents.guarded(intents.to_sync(described), wait, replace, force)
     return _carry_out(described, intent, observer, wait=wait)
 
 
@@ -135,12 +135,6 @@ def _loaded(description: Description | StrPath) -> Description:
 def _to_run(description: Description, local: bool) -> Intent:
     intent = dataclasses.replace(intents.to_run(description), overrides=description.overrides)
     return intents.as_rehearsal(intent, description) if local else intent
-
-
-def _guarded(intent: Intent, wait: bool, replace: bool, force: bool) -> Intent:
-    if wait and replace:
-        raise UsageError("choose one of `wait` and `replace`")
-    return dataclasses.replace(intent, replace=replace, force=force)
 
 
 def _carry_out(

@@ -108,6 +108,13 @@ def to_fetch(known: Intent, job: str, kind: str, paths: Sequence[str] = ()) -> I
     return Intent(known.remote, spec, known.text, known.mkdir, job=job, fetch=kind)
 
 
+def guarded(intent: Intent, wait: bool, replace: bool, force: bool) -> Intent:
+    """With the user's way past a job that is in the way."""
+    if wait and replace:
+        raise UsageError("choose one of `wait` and `replace`")
+    return dataclasses.replace(intent, replace=replace, force=force)
+
+
 def new_token() -> str:
     return os.urandom(12).hex()
 
