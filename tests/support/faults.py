@@ -55,8 +55,8 @@ class Cutter:
         """What gets through, and whether the link then breaks."""
         self._pending += data
         passed = b""
-        while len(self._pending) >= frames.HEADER.size:
-            size = frames.HEADER.size + frames.HEADER.unpack_from(self._pending)[3]
+        while bounds := frames.payload_bounds(self._pending):
+            size = bounds[1]
             if len(self._pending) < size:
                 break
             frame, self._pending = self._pending[:size], self._pending[size:]
@@ -88,7 +88,7 @@ class AgentStream:
         return b""
 
     def write(self, data):
-        self._asked |= frames.HEADER.unpack_from(data)[0] > frames.PACE or len(data) > 64
+        self._asked |= int.from_bytes(data[:2]) > frames.PACE or len(data) > 64
         self._filter("up", data, self._end.sendall)
 
     def close(self):

@@ -24,6 +24,7 @@ Rows = dict[bytes, bytes]
 Moves = tuple[tuple[bytes, bytes], ...]
 
 DIGEST_SIZE = 16
+_TAG_SIZE = 9  # of a manifest's digest, which every run sends five times
 EMPTY = b""  # the digest of a manifest with no rows
 STATE = b".rvce"
 _HEAD = struct.Struct(">HQ")
@@ -120,8 +121,8 @@ class Change:
     def digest_after(self, before: bytes) -> bytes:
         old = ((path, self.base[path]) for path in (*self.puts, *self.removes) if path in self.base)
         total = int.from_bytes(before, "big") + _sum(self.puts.items()) - _sum(old)
-        total %= 1 << 8 * DIGEST_SIZE
-        return total.to_bytes(DIGEST_SIZE, "big") if total else EMPTY
+        total %= 1 << 8 * _TAG_SIZE
+        return total.to_bytes(_TAG_SIZE, "big") if total else EMPTY
 
     @functools.cached_property
     def target(self) -> Rows:

@@ -198,8 +198,9 @@ class Channel:
 
     def _ping(self) -> None:
         if self._flow.waiting_since is None:
-            self._flow.on_send(frames.HEADER.size, time.monotonic(), probe=True)
-            self._urgent.append(Frame(frames.PING, options=frames.ACK_WANTED))
+            ping = Frame(frames.PING, options=frames.ACK_WANTED)
+            self._flow.on_send(ping.size, time.monotonic(), probe=True)
+            self._urgent.append(ping)
             self._changed.notify_all()
 
     def _wait(
@@ -220,11 +221,12 @@ class Channel:
 
     def _watch(self, now: float, quiet: float) -> float:
         """Ping or give up, as is due, and say when to look again."""
-        if now >= self._flow.heard_at + quiet:
+        ping_at = self._flow.ping_at(quiet)
+        if now >= ping_at:
             self._ping()
         dead_at = self._flow.dead_at()
         if dead_at is None:
-            return self._flow.heard_at + quiet
+            return ping_at
         if now >= dead_at and self._inbox_bytes < _BUFFER:
             silence = LinkError(f"the link has been silent for {now - self._flow.heard_at:.0f} s")
             self._end(silence)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 _FIRST_WINDOW, _LEAST_WINDOW, _MOST_WINDOW = 64 << 10, 8 << 10, 8 << 20
 _SLACK = 0.25  # seconds of data to queue beyond the link's own delay
 _LEAST_PATIENCE = 10.0
+_PROMPT = 2.0  # most requests are answered by now, which spares them a ping and its two packets
 # SSH hands over whole packets only, so a live link can be silent for as long as one takes.
 _SSH_PACKET = 32 << 10
 _SLOWEST_RATE = 1000.0
@@ -34,7 +35,7 @@ class Flow:
         self.acknowledged = self._probed = 0
         self._probes: deque[_Probe] = deque()
         self._last_ack = (0, now)
-        self._probe_next = self._answered = False
+        self._asked_at: int | None = None  # where a request began, until anything comes back
         self._sent_at = now
         self._arrivals = (0, now)
         self._arrival_rate = 0.0
@@ -49,7 +50,11 @@ class Flow:
         return self._probes[0].sent_at if self._probes else None
 
     def on_request(self, now: float) -> None:
-        self._probe_next, self._answered, self.heard_at = True, False, now
+        self._asked_at, self.heard_at = self.sent, now
+
+    def ping_at(self, quiet: float) -> float:
+        """When silence should be questioned, if `quiet` seconds of it are usual."""
+        return self.heard_at + (quiet if self._asked_at is None else min(quiet, _PROMPT))
 
     def on_send(self, size: int, now: float, probe: bool = False) -> bool:
         """Count a frame, and say whether it should ask for an acknowledgement."""
@@ -58,8 +63,8 @@ class Flow:
         self._sent_at = now
         self.sent += size
         full = self.room <= 0 and not self._probes
-        if probe or self._probe_next or full or self.sent - self._probed >= self.window / 4:
-            self._probed, self._probe_next = self.sent, False
+        if probe or full or self.sent - self._probed >= self.window / 4:
+            self._probed = self.sent
             self._probes.append(_Probe(self.sent, now, *self._last_ack))
             return True
         return False
@@ -86,7 +91,7 @@ class Flow:
 
     def on_receive(self, size: int, now: float) -> None:
         self.received += size
-        self.heard_at, self._answered = now, True
+        self.heard_at, self._asked_at = now, None
         before, since = self._arrivals
         if now - since >= 2:
             self._arrival_rate = max(self._arrival_rate, (self.received - before) / (now - since))
@@ -97,7 +102,9 @@ class Flow:
         asked = self.waiting_since
         if asked is None:
             return None
-        packet = _SSH_PACKET if self._answered else min(self.sent - self.acknowledged, _SSH_PACKET)
+        packet = _SSH_PACKET
+        if self._asked_at is not None:
+            packet = min(self.sent - self._asked_at, packet)
         rate = max(_SLOWEST_RATE, (self.rate or 0) / 2, self._arrival_rate / 2)
         patience = max(_LEAST_PATIENCE, 4 * (self.round_trip or 0)) + packet / rate
         return max(asked, self.heard_at) + patience

@@ -1,6 +1,6 @@
 """The codec: messages in, bytes out, and back. It does no I/O.
 
-A frame is a command (2 bytes), options (1), security (1), a length (4) and a payload. A message's
+A frame is a command (2 bytes), options (1), security (1), a length (1-4) and a payload. A message's
 payload is a line of JSON and then its blob, sent through one deflate stream for the whole
 conversation, so that each message is compressed against those before it.
 """
@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple, Protocol, TypeVar
 from rvce.core import limits, records
 from rvce.core.errors import FormatError, LimitError, ProtocolError
 
-HEADER = struct.Struct(">HBBI")
+_HEAD = struct.Struct(">HBB")
 
 # Commands below 0x0100 carry plain bytes; the rest are messages.
 PING, ACK, BYE, PACE, DATA = range(5)
@@ -49,10 +49,19 @@ class Frame(NamedTuple):
 
     @property
     def size(self) -> int:
-        return HEADER.size + len(self.payload)
+        return len(self.header) + len(self.payload)
+
+    @property
+    def header(self) -> bytes:
+        """The length goes seven bits to a byte, low bits first; a high bit says more follow."""
+        header, length = bytearray(_HEAD.pack(self.command, self.options, 0)), len(self.payload)
+        while length > 0x7F:
+            header.append(length & 0x7F | 0x80)
+            length >>= 7
+        return bytes([*header, length])
 
     def to_bytes(self) -> bytes:
-        return HEADER.pack(self.command, self.options, 0, len(self.payload)) + self.payload
+        return self.header + self.payload
 
     def parse(self, *expected: type[M]) -> M:
         """The message in this decoded frame, which must be of one of the expected types."""
@@ -60,10 +69,25 @@ class Frame(NamedTuple):
             if self.command == cls.CODE:
                 fields, _, blob = self.payload.partition(b"\n")
                 try:
-                    return records.loads(cls, fields, blob)
+                    return records.loads(cls, fields or b"{}", blob)
                 except FormatError as error:
                     raise ProtocolError(f"the other end sent a bad message: {error}") from None
         raise ProtocolError(f"the other end sent message {self.command:#06x} out of turn")
+
+
+def payload_bounds(data: bytes | bytearray) -> tuple[int, int] | None:
+    """Where the first frame's payload starts and ends, once its header has all come."""
+    if len(data) >= _HEAD.size and (data[3] or data[2] > DEFLATED | ACK_WANTED):
+        raise ProtocolError("the other end sent something that is not an rvce frame")
+    length = 0
+    for count, byte in enumerate(data[_HEAD.size : _HEAD.size + 4]):
+        length |= (byte & 0x7F) << 7 * count
+        if length > limits.FRAME_BYTES or (count == 3 and byte > 0x7F):
+            raise ProtocolError("the other end sent an oversized frame")
+        if byte <= 0x7F:
+            start = _HEAD.size + count + 1
+            return start, start + length
+    return None
 
 
 class Encoder:
@@ -72,6 +96,8 @@ class Encoder:
 
     def frame(self, message: Message) -> Frame:
         payload = b"%s\n%s" % (records.dumps(message), getattr(message, "blob", b""))
+        if payload == b"{}\n":
+            return Frame(message.CODE)
         if len(payload) > limits.FRAME_BYTES * 0.99:  # deflate may add a little
             raise LimitError(f"a message is over the limit of {limits.FRAME_BYTES >> 20} MiB")
         packed = self._deflate.compress(payload) + self._deflate.flush(zlib.Z_SYNC_FLUSH)
@@ -90,17 +116,12 @@ class Decoder:
 
     def next(self) -> Frame | None:
         """The next whole frame, if there is one."""
-        if len(self._buffer) < HEADER.size:
+        bounds = payload_bounds(self._buffer)
+        if bounds is None or len(self._buffer) < bounds[1]:
             return None
-        command, options, security, length = HEADER.unpack_from(self._buffer)
-        if security or options > DEFLATED | ACK_WANTED:
-            raise ProtocolError("the other end sent something that is not an rvce frame")
-        if length > limits.FRAME_BYTES:
-            raise ProtocolError(f"the other end sent an oversized frame ({length:,} bytes)")
-        end = HEADER.size + length
-        if len(self._buffer) < end:
-            return None
-        payload = bytes(memoryview(self._buffer)[HEADER.size : end])
+        start, end = bounds
+        command, options, _ = _HEAD.unpack_from(self._buffer)
+        payload = bytes(memoryview(self._buffer)[start:end])
         del self._buffer[:end]
         if options & DEFLATED:
             payload = self._unpack(payload)
