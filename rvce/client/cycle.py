@@ -15,6 +15,7 @@ from pathlib import Path
 from rvce.client import runs
 from rvce.client.asked import Asked
 from rvce.client.following import Follower
+from rvce.client.kin import add_kin
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.pairing import Pairing
 from rvce.client.runs import Intent, Phase, RunJournal
@@ -158,6 +159,7 @@ class NearCycle:
             self._progress("send"),
             quick=self.quick,
             frugal=self._session.stalls > 1,
+            add_kin=add_kin,
         )
         self.outcome.sent += self._report(sender.send(self._outgoing.source, self._outgoing.scan))
 

@@ -35,9 +35,18 @@ def test_messages_survive_whole_byte_by_byte_and_with_a_partial_frame_behind():
     assert decode(data[:-1]) == MESSAGES[:-1]
 
 
+@pytest.mark.parametrize("size", [0, 127, 128, 16383, 16384, 2 << 20])
+def test_a_length_survives_at_each_width(size):
+    frame, decoder = Frame(frames.DATA, bytes(size)), Decoder()
+    decoder.feed(frame.to_bytes())
+    assert (decoder.next(), frame.size) == (frame, len(frame.to_bytes()))
+
+
 def test_an_oversized_frame_is_refused_from_its_header_alone():
     with pytest.raises(ProtocolError, match="oversized"):
-        decode(frames.HEADER.pack(frames.DATA, 0, 0, 1 << 30))
+        decode(Frame(frames.DATA, bytes(17 << 20)).header)
+    with pytest.raises(ProtocolError, match="oversized"):
+        decode(Frame(frames.DATA).header[:-1] + b"\x80" * 4)
     with pytest.raises(LimitError, match="16 MiB"):
         Encoder().frame(Chunks(0, 0, bytes(17 << 20)))
 
@@ -101,11 +110,14 @@ def test_the_window_keeps_a_link_full_without_a_long_queue_or_a_false_death(rate
 def test_silence_is_a_dead_link_only_while_an_answer_is_owed():
     flow = Flow(0)
     assert flow.dead_at() is None
-    flow.on_send(300, now=100, probe=True)
-    assert 110 < flow.dead_at() < 111
-    flow.on_receive(8, now=101)
-    flow.on_ack(101)
-    assert flow.dead_at() is None
+    flow.on_request(now=100)
+    assert not flow.on_send(300, now=100)
+    assert flow.dead_at() is None and flow.ping_at(quiet=60) == 102
+    flow.on_send(5, now=102, probe=True)
+    assert 112 < flow.dead_at() < 113
+    flow.on_receive(5, now=103)
+    flow.on_ack(103)
+    assert flow.dead_at() is None and flow.ping_at(quiet=60) == 163
 
 
 def test_a_failure_arrives_as_its_own_class_made_safe_to_print():
@@ -135,9 +147,10 @@ def test_a_receiver_that_stops_reading_holds_the_sender_back():
 
 def test_the_level_follows_the_link():
     codecs = compression.available()
-    levels = [compression.choose(codecs, 0.25, rate)[1] for rate in (7e3, 5e6, 20e6, 80e6, 1e9)]
-    assert levels == [19, 12, 7, 3, 1]
-    assert compression.choose(codecs, 1.0, 7e3) == ("none", 0)
+    choices = [compression.choose(codecs, 0.25, rate, True) for rate in (7e3, 5e6, 20e6, 80e6, 1e9)]
+    assert choices == [("lzma", 19), ("zstd", 12), ("zstd", 7), ("zstd", 3), ("zstd", 1)]
+    assert compression.choose(codecs, 0.25, 7e3, bulk=False) == ("zstd", 19)
+    assert compression.choose(codecs, 1.0, 7e3, bulk=True) == ("none", 0)
 
 
 def test_the_package_and_the_system_library_read_each_others_deltas(monkeypatch):

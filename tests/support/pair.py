@@ -7,6 +7,7 @@ import stat
 import threading
 from pathlib import Path
 
+from rvce.client.kin import add_kin
 from rvce.client.sending import Outgoing
 from rvce.core import durable
 from rvce.core.errors import LinkError, RvceError
@@ -113,7 +114,8 @@ class Pair:
         self.notes = source.notes
         with joined(self.receiver(pairing, **policy), up, down, on_write) as (channel, streams):
             try:
-                return Sender(channel, outgoing.state, pairing).send(source, outgoing.scan)
+                sender = Sender(channel, outgoing.state, pairing, add_kin=add_kin)
+                return sender.send(source, outgoing.scan)
             finally:
                 self.cost = sum(stream.written for stream in streams)
                 self.was_cut = any(stream.was_cut for stream in streams)

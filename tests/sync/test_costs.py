@@ -34,6 +34,19 @@ def test_an_edit_costs_about_the_edit(pair, rng):
     assert pair.cost < 400
 
 
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_new_file_made_from_its_neighbour_costs_about_the_difference(pair, rng, lost):
+    for number in range(1, 40):
+        pair.write(f"runs/{number}.cfg", rng.randbytes(1000 * number))
+    pair.sync()
+    pair.write("runs/next.cfg", (pair.near / "runs/20.cfg").read_bytes() + b"steps = 12\n")
+    if lost:
+        (pair.far / "runs/20.cfg").unlink()
+    pair.sync()
+    pair.assert_same()
+    assert pair.cost < (41_500 if lost else 400)
+
+
 def test_compress_no_is_honoured_for_each_entry(pair):
     pair.write("plain", b"a" * 100_000)
     pair.write("packed", b"b" * 100_000)
@@ -156,10 +169,9 @@ def test_a_lost_acknowledgement_costs_nothing(pair, rng):
     pair.sync()
     pair.write("b", rng.randbytes(100_000))
     pair.sync()
-    answer = 60
-    pair.write("c", rng.randbytes(100_000))
+    pair.write("c", rng.randbytes(5000))  # too little to be acknowledged before the answer
     with pytest.raises(LinkError):
-        pair.sync(down=answer - 12)
+        pair.sync(down=0)
     assert os.path.exists(pair.far / "c")
     pair.write("d", "and then one more")
     pair.sync()

@@ -13,13 +13,13 @@ from collections import deque
 from rvce.core.errors import ProtocolError
 from rvce.core.messages.sync import Copy, Pack, Span
 from rvce.core.sync import content, manifest
-from rvce.core.sync.chunks import PIECE
 from rvce.core.sync.manifest import Change
+from rvce.core.sync.packs import DELTAS
 from rvce.core.sync.stage import Stage, name_of
 from rvce.core.sync.tree import Tree
 from rvce.core.wire import compression
 
-_MOST_PREFIX = 4 * PIECE
+_MOST_PREFIX = 2 * DELTAS
 
 
 class Download:

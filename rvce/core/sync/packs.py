@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rvce.core.messages.sync import Copy, Pack, Span
@@ -13,8 +14,11 @@ from rvce.core.wire import compression
 from rvce.core.wire.channel import Channel
 
 Progress = Callable[[int, int], None]  # bytes done, of how many
+_Choice = tuple[str, int]  # a codec and level
 
-SOLID = 8 << 20  # new content is compressed this much at a time
+SOLID = 8 << 20  # new content is compressed this much at a time,
+DELTAS = 2 << 20  # and small files that have old versions, this much
+_BULK = 64 << 10
 
 
 class AnsweredEarlyError(Exception):
@@ -63,16 +67,15 @@ class Packer:
         self._compress = True
         self._least_rate = 0.0
 
-    def add(self, piece: Piece, old: Piece | None = None, compress: bool = True) -> None:
+    def add(self, piece: Piece, old: Sequence[Piece] = (), compress: bool = True) -> None:
         """`old` is what to compress it against."""
         if self._new and not self._fits(piece, old, compress):
             self.flush()
         self._compress = compress
         self._new.append(piece)
         self._size += len(piece.data)
-        if old:
-            self._old.append(old)
-            self._old_size += len(old.data)
+        self._old += old
+        self._old_size += sum(len(base.data) for base in old)
 
     def copy(self, instruction: Copy) -> None:
         self.flush()
@@ -80,40 +83,47 @@ class Packer:
         self._sent(instruction.size)
 
     def flush(self) -> None:
-        new, old = self._new, self._old
+        new, old = self._new, sorted(self._old)
         self._new, self._old, self._size, self._old_size = [], [], 0, 0
         data, prefix = (b"".join(piece.data for piece in pieces) for pieces in (new, old))
         ratio = compression.ratio(self._codecs, data, prefix) if data and self._compress else 1.0
+        choose = functools.partial(self._choose, ratio, len(data), len(prefix))
         position = 0
         while position < len(data):
-            choice = self._choose(ratio, len(data) + len(prefix))
+            choice = choose()
             pack = Pack(choice[0], _span(new, position), _span(old, 0) if old else None)
             self._channel.send(pack, more=True)
-            position = self._stream(data, position, prefix, ratio, choice)
+            position = self._stream(data, position, prefix, ratio, choice, choose)
 
-    def _fits(self, piece: Piece, old: Piece | None, compress: bool) -> bool:
+    def _fits(self, piece: Piece, old: Sequence[Piece], compress: bool) -> bool:
         before = self._new[-1]
         if before.ref == piece.ref:
             follows = piece.start == before.start + len(before.data) and not (old or self._old)
         else:
-            whole_old = all(p.last and not p.start for p in (old, *self._old[-1:]) if p)
+            whole_old = all(p.last and not p.start for p in (*old, *self._old[-1:]))
             follows = before.last and not piece.start and whole_old
-        most = PIECE if old or self._old else SOLID
-        room = self._size + len(piece.data) <= most and self._old_size <= PIECE
+        most = DELTAS if old or self._old else SOLID
+        room = self._size + len(piece.data) <= most and self._old_size <= DELTAS
         return follows and room and compress == self._compress
 
-    def _choose(self, ratio: float, size: int = SOLID) -> tuple[str, int]:
+    def _choose(self, ratio: float, size: int, old_size: int) -> _Choice:
         # For a little data any level is quick, so it is not worth a ping to choose well.
-        rate = self._channel.rate(ask=size > PIECE // 2)
-        return compression.choose(self._codecs, ratio, max(rate, self._least_rate))
+        rate = max(self._channel.rate(ask=size + old_size > PIECE // 2), self._least_rate)
+        return compression.choose(self._codecs, ratio, rate, bulk=size > _BULK and not old_size)
 
     def _stream(
-        self, data: bytes, position: int, prefix: bytes, ratio: float, choice: tuple[str, int]
+        self,
+        data: bytes,
+        position: int,
+        prefix: bytes,
+        ratio: float,
+        choice: _Choice,
+        choose: Callable[[], _Choice],
     ) -> int:
         """Send until the data ends or another level suits better, and say how far it got."""
         compress = compression.compressor(*choice, len(data) - position, prefix)
         busy_at, busy_position = time.monotonic(), self._channel.position
-        last = False
+        last, counted = False, position
         while not last:
             # A cut loses what cannot be decoded yet, so flush often until much has got through.
             goal = max(8192, self._channel.position >> 4)
@@ -123,11 +133,19 @@ class Packer:
                 busy_at, busy_position = now, self._channel.position
             elif now - busy_at > 1.5:  # the link waits for us, so it is faster than it seems
                 self._least_rate = 8 * (self._channel.position - busy_position) / (now - busy_at)
-            last = end == len(data) or (len(data) - end > 1 << 20 and self._choose(ratio) != choice)
-            self._channel.send_data(compress(data[position:end], last))
-            self._sent(end - position)
+            last = end == len(data) or (len(data) - end > 1 << 20 and choose() != choice)
+            if packed := compress(data[position:end], last):
+                self._send(packed, end - counted, 2 * goal)
+                counted = end
             position = end
         return position
+
+    def _send(self, packed: bytes, size: int, step: int) -> None:
+        """lzma gives its output in large lumps, so `size` is shared out to keep progress even."""
+        for start in range(0, len(packed), step):
+            end = min(start + step, len(packed))
+            self._channel.send_data(packed[start:end])
+            self._sent(size * end // len(packed) - size * start // len(packed))
 
     def _sent(self, size: int) -> None:
         self._meter.count(size)

@@ -28,7 +28,10 @@ _TRIES = 5
 
 
 class Sender:
-    """`quick` skips the receiver's check of unchanged files; `frugal` never asks for chunks."""
+    """`quick` skips the receiver's check of unchanged files; `frugal` never asks for chunks.
+
+    `add_kin` may name files that the receiver has and that new ones are likely to resemble.
+    """
 
     def __init__(
         self,
@@ -39,10 +42,11 @@ class Sender:
         *,
         quick: bool = False,
         frugal: bool = False,
+        add_kin: Callable[[Change, list[Want]], list[Want]] = lambda change, wants: wants,
     ) -> None:
         self.memory = SenderMemory(state, pairing)
         self._channel, self._cache, self._progress = channel, state.cache, progress
-        self._quick, self._frugal = quick, frugal
+        self._quick, self._frugal, self._add_kin = quick, frugal, add_kin
         self._old_chunks: dict[int, Chunks] = {}
         self._kept: Change | None = None
 
@@ -115,8 +119,9 @@ class Sender:
         changed = None
         try:
             codecs = tuple(c for c in compression.available() if c in self.memory.codecs)
+            upload = Upload(self._channel, source, change, self._cache, codecs, meter)
             with contextlib.suppress(AnsweredEarlyError):
-                Upload(self._channel, source, change, self._cache, codecs, meter).send(wants)
+                upload.send(self._add_kin(change, wants))
         except SourceChangedError as error:
             changed = error
         self._channel.send(End())

@@ -24,6 +24,7 @@ class Want(NamedTuple):
     start: int = 0  # the receiver has staged this much
     delta: bool = True  # False once a delta has failed
     old_chunks: Chunks | None = None
+    kin: tuple[bytes, ...] = ()  # unchanged files to compress a new one against
 
 
 class Upload:
@@ -62,9 +63,14 @@ class Upload:
         if data is None:
             raise SourceChangedError(self._source.key(want.path))
         compress = self._compresses(want)
-        base = self._cache.small(old) if old and compress and self._prefixes else None
-        piece = Piece(want.ref, want.start, data[want.start :])
-        self._packer.add(piece, Piece(want.ref, 0, base) if base else None, compress)
+        bases = self._bases(want, old) if compress and self._prefixes else []
+        self._packer.add(Piece(want.ref, want.start, data[want.start :]), bases, compress)
+
+    def _bases(self, want: Want, old: bytes | None) -> list[Piece]:
+        found = {want.ref: self._cache.small(old)} if old else {}
+        for ref, path in zip(self._change.refs_of(want.kin), want.kin) if want.kin else ():
+            found[ref] = content.read_small(self._source.locate(path), self._source.rows[path])
+        return [Piece(ref, 0, data) for ref, data in found.items() if data]
 
     def _large(self, want: Want, size: int, old: bytes | None) -> None:
         with contextlib.ExitStack() as stack:
@@ -127,7 +133,7 @@ class Upload:
             first = max(0, guess - MARGIN)
             old = Piece(want.ref, first, read_old(first, len(data) + 2 * MARGIN), last=False)
             self._packer.flush()
-            self._packer.add(Piece(want.ref, start, data, last=False), old if old.data else None)
+            self._packer.add(Piece(want.ref, start, data, last=False), [old] if old.data else [])
             guess += len(data)
 
     def _check(self) -> None:

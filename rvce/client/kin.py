@@ -1,0 +1,55 @@
+"""A new file often starts as a copy of its neighbour, so it is compressed against a few. No I/O.
+
+Only a workspace is sure to still have what it was sent, so results do not travel this way.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+
+from rvce.core.sync import manifest
+from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.manifest import Change
+from rvce.core.sync.upload import Want
+
+_WORTH_IT = 1000  # a smaller file would save less than naming its kin costs
+_TIMES = 8  # a file gets kin of up to this many times its size
+
+
+def add_kin(change: Change, wants: list[Want]) -> list[Want]:
+    """Kin are unchanged files with the same folder and suffix, the nearest in size first."""
+    new = [w.path for w in wants if w.delta and change.origin(w.path) not in change.base]
+    sizes = {path: manifest.size_of(change.puts[path]) for path in new}
+    new = [path for path in new if sizes[path] >= _WORTH_IT]
+    # Much new content is its own best guide, and packs better without a prefix.
+    if not new or sum(sizes.values()) > PIECE:
+        return wants
+    families = _families(change, new, absent={want.path for want in wants})
+    kin: dict[bytes, list[bytes]] = defaultdict(list)
+    share = min(_TIMES, 2 * PIECE / sum(sizes.values()))
+    for path in new:
+        family, room = families[_family(path)], share * sizes[path]
+        for _, other in sorted((abs(size - sizes[path]), other) for other, size in family.items()):
+            if family[other] > room:
+                break
+            room -= family.pop(other)  # a pack can name a file only once
+            kin[path].append(other)
+    return [want._replace(kin=tuple(kin[want.path])) for want in wants]
+
+
+def _families(
+    change: Change, new: list[bytes], absent: set[bytes]
+) -> dict[bytes, dict[bytes, int]]:
+    families: dict[bytes, dict[bytes, int]] = {_family(path): {} for path in new}
+    folders = tuple({manifest.parent(path) for path in new})
+    for path in (path for path in change.base if path.startswith(folders)):
+        row, family = change.target.get(path), families.get(_family(path))
+        unchanged = path not in change.puts and path not in absent
+        if family is not None and unchanged and row and manifest.is_file(row):
+            family[path] = manifest.size_of(row)
+    return families
+
+
+def _family(path: bytes) -> bytes:
+    return manifest.join(manifest.parent(path), b"*" + posixpath.splitext(path)[1])
