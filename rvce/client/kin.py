@@ -19,15 +19,19 @@ _TIMES = 8  # a file gets kin of up to this many times its size
 
 def add_kin(change: Change, wants: list[Want]) -> list[Want]:
     """Kin are unchanged files with the same folder and suffix, the nearest in size first."""
-    new = [w.path for w in wants if w.delta and change.origin(w.path) not in change.base]
-    sizes = {path: manifest.size_of(change.puts[path]) for path in new}
-    new = [path for path in new if sizes[path] >= _WORTH_IT]
-    # Much new content is its own best guide, and packs better without a prefix.
-    if not new or sum(sizes.values()) > PIECE:
+    sizes, total = {}, 0
+    for want in wants:
+        if want.delta and change.origin(want.path) not in change.base:
+            sizes[want.path] = manifest.size_of(change.puts[want.path])
+            total += sizes[want.path]
+            if total > PIECE:  # much new content is its own best guide
+                return wants
+    new = [path for path, size in sizes.items() if size >= _WORTH_IT]
+    if not new:
         return wants
     families = _families(change, new, absent={want.path for want in wants})
     kin: dict[bytes, list[bytes]] = defaultdict(list)
-    share = min(_TIMES, 2 * PIECE / sum(sizes.values()))
+    share = min(_TIMES, 2 * PIECE / total)
     for path in new:
         family, room = families[_family(path)], share * sizes[path]
         for _, other in sorted((abs(size - sizes[path]), other) for other, size in family.items()):

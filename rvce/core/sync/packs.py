@@ -19,6 +19,7 @@ _Choice = tuple[str, int]  # a codec and level
 SOLID = 8 << 20  # new content is compressed this much at a time,
 DELTAS = 2 << 20  # and small files that have old versions, this much
 _BULK = 64 << 10
+_MOST_FILES = 5000  # so that the receiver writes tiny files while the next ones are read
 
 
 class AnsweredEarlyError(Exception):
@@ -104,7 +105,7 @@ class Packer:
             follows = before.last and not piece.start and whole_old
         most = DELTAS if old or self._old else SOLID
         room = self._size + len(piece.data) <= most and self._old_size <= DELTAS
-        return follows and room and compress == self._compress
+        return follows and room and len(self._new) < _MOST_FILES and compress == self._compress
 
     def _choose(self, ratio: float, size: int, old_size: int) -> _Choice:
         # For a little data any level is quick, so it is not worth a ping to choose well.
