@@ -1,7 +1,6 @@
 """The bytes that a change takes, with and without cuts, and with each codec."""
 
 import os
-import random
 import shutil
 
 import pytest
@@ -14,11 +13,6 @@ from rvce.core.wire import compression
 def prose(rng, size):
     words = [rng.randbytes(rng.randint(1, 4)).hex() for _ in range(500)]
     return " ".join(rng.choices(words, k=size // 6)).encode()
-
-
-@pytest.fixture
-def rng():
-    return random.Random(7)
 
 
 def test_an_edit_costs_about_the_edit(pair, rng):

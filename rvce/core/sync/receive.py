@@ -22,6 +22,8 @@ from rvce.core.text import plural, printable, some
 from rvce.core.wire import compression, frames
 from rvce.core.wire.channel import Channel
 
+_MANY = 10_000
+
 
 @dataclass
 class _Work:
@@ -112,7 +114,9 @@ class Receiver:
         for step in steps.steps:
             if step.needs_content and manifest.size_of(step.row):
                 wanted.setdefault(name_of(step.row), step)
-        stage.keep_only({name, *wanted})
+        new = {s.path for s in steps.steps if manifest.is_folder(s.row or None) and not s.mode_only}
+        newcomers = {n: s for n, s in wanted.items() if manifest.parent(s.path) in new}
+        stage.expect({name, *wanted}, newcomers)
         lacking = sum(manifest.size_of(s.row) - stage.size(n) for n, s in wanted.items())
         download = Download(offered, self._tree, stage)
         return _Work(offer, offered, own, held.tag, steps, wanted, download, lacking)
@@ -183,6 +187,8 @@ class Receiver:
             if not (isinstance(failure, DiskFullError) and self._state.cache.clear()):
                 raise failure from None
         self._progress(min(download.staged, work.lacking), work.lacking)
+        if len(work.wanted) > _MANY and download.staged > 0.7 * work.lacking:
+            self._stage.flush_ahead()
 
     def _missing(self, work: _Work) -> list[Step]:
         missing = [s for name, s in work.wanted.items() if not self._stage.holds(name, s.row)]
@@ -239,7 +245,7 @@ class Receiver:
             if superseded or not self._stage.folder.exists():
                 raise _taken_over()
             self._policy.guard(made.disturbed)
-            warnings = commit.commit(state, self._stage, made.steps, work.own)
+            warnings = commit.commit(state, self._stage, made.steps, work.own, work.offer.target)
             self._stage.remove()
         self._progress(work.lacking, work.lacking)
         if made.left:

@@ -22,7 +22,7 @@ from rvce.core.sync.upload import Upload, Want
 from rvce.core.wire import compression
 from rvce.core.wire.channel import Channel
 
-_WORTH_ASKING = 1 << 20
+_WORTH_ASKING, _WORTH_WAITING = 1 << 20, 0.25  # bytes, and seconds on the link
 _SHORT = 4096  # this little is sent again sooner than asked about
 _TRIES = 5
 
@@ -83,7 +83,7 @@ class Sender:
             not self.memory.codecs
             or (_size(source, wants) > _SHORT and (not before or self.memory.in_doubt))
             or any(change.origin(change.changed[ref]) in change.base for ref in large)
-            or _size(source, unknown) > _WORTH_ASKING
+            or self._worth_asking(_size(source, unknown))
         ):
             wants = []
         repeated = before != after and self.memory.note_offer(change, before, after)
@@ -106,6 +106,9 @@ class Sender:
             self._keep(source, change)
             self.memory.settle(change, before, after)
         return answer
+
+    def _worth_asking(self, size: int) -> bool:
+        return size > _WORTH_ASKING and size > self._channel.rate() * _WORTH_WAITING
 
     def _send_listing(self, text: bytes) -> None:
         meter = Meter(self._channel, len(text), self._progress)

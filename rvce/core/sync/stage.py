@@ -9,11 +9,14 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import threading
 from collections.abc import Container
 from pathlib import Path
 
 from rvce.core import durable
 from rvce.core.sync import content, manifest
+from rvce.core.sync.nursery import Nursery
+from rvce.core.sync.plan import Step
 
 _WRITE = os.O_WRONLY | os.O_CREAT | durable.BINARY
 
@@ -35,12 +38,32 @@ class Stage:
             earlier.rename(self.folder)
         durable.private_folder(self.folder)
         self._prefix = f"{self.folder}{os.sep}"
+        self.nursery = Nursery(self.folder)
+        self._newcomers: dict[str, Step] = {}
+        self._flushing = False
+        self._take_stock()
+
+    def _take_stock(self) -> None:
+        self.nursery.dissolve()
         self._sizes = {
-            item.name: item.stat(follow_symlinks=False).st_size for item in os.scandir(self.folder)
+            item.name: item.stat(follow_symlinks=False).st_size
+            for item in os.scandir(self.folder)
+            if not item.is_dir(follow_symlinks=False)
         }
         self._sound: set[str] = set()
+        self.nursed: dict[str, bytes] = {}  # the path in the nursery, for what is there
+
+    def expect(self, names: Container[str], newcomers: dict[str, Step]) -> None:
+        """Keep only `names`. `newcomers` are those that go into a new folder."""
+        if self.nursery.folders:
+            self._take_stock()
+        self._newcomers = newcomers
+        for name in [name for name in self._sizes if name not in names]:
+            self.discard(name)
 
     def path(self, name: str) -> str:
+        if name in self.nursed:
+            return os.fsdecode(self.nursery.place(self.nursed[name]))
         return self._prefix + name
 
     def size(self, name: str) -> int:
@@ -73,8 +96,13 @@ class Stage:
         """A small file that comes in one piece is verified now, to save reading it back."""
         name = name_of(row)
         whole = not start and name not in self._sizes and len(data) <= content.BLOCK
-        self.write(name, start, data)
-        if whole and content.small_digest(data).hex() == name:
+        sound = whole and content.small_digest(data).hex() == name
+        step = self._newcomers.get(name) if sound else None
+        if step and self.nursery.add(step.path, manifest.mode_of(step.row), data):
+            self.nursed[name], self._sizes[name] = step.path, len(data)
+        else:
+            self.write(name, start, data)
+        if sound:
             self._sound.add(name)
 
     def copy_in(self, row: bytes, source: int) -> bool:
@@ -112,10 +140,17 @@ class Stage:
         self._sound.discard(name)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path(name))
+        self.nursed.pop(name, None)
 
-    def keep_only(self, names: Container[str]) -> None:
-        for name in [name for name in self._sizes if name not in names]:
-            self.discard(name)
+    def flush_ahead(self) -> None:
+        """Once, start on the commit's flush while the rest arrives."""
+        if not self._flushing:
+            self._flushing = True
+            threading.Thread(target=self._flush, daemon=True).start()
+
+    def _flush(self) -> None:
+        with contextlib.suppress(OSError):
+            durable.flush_filesystem(self.folder)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
