@@ -105,7 +105,8 @@ def test_an_alteration_sends_only_what_changed():
     update = ["scontrol", "update", "JobId=7", "Partition=short", "TimeLimit=00:01:00"]
     assert SLURM.alter(old, new, "7") == [update]
     move, alter = TORQUE.alter(old, new, "7.head")
-    assert (move, alter[:2]) == (["qmove", "short", "7.head"], ["qalter", "-l"])
+    assert move == ["qmove", "short", "7.head"]
+    assert alter == ["qalter", "-l", "walltime=00:01:00", "7.head"]
     assert SLURM.alter(old, old, "7") == OPENPBS.alter(old, old, "7.head") == []
 
 

@@ -171,6 +171,9 @@ class Pbs(Dialect):
     def alter(self, old: Request, new: Request, id: str) -> Sequence[Command]:
         before = self._options(old)
         changes = {k: value for k, value in self._options(new).items() if value != before.get(k)}
+        if "-l" in changes:  # a running job refuses any resource but its time, even unchanged
+            had = before.get("-l", "").split(",")
+            changes["-l"] = ",".join(each for each in changes["-l"].split(",") if each not in had)
         moves = [["qmove", changes.pop("-q"), id]] if "-q" in changes else []
         return moves + [["qalter", *_words(changes), id]] * bool(changes)
 
