@@ -90,6 +90,19 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
         view = view[os.write(descriptor, view) :]
 
 
+def write_and_close(descriptor: int, data: bytes, path: Path, flush: bool) -> None:
+    """An error names `path`, which the system's own would not."""
+    try:
+        write_all(descriptor, data)
+        if flush:
+            os.fsync(descriptor)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        os.close(descriptor)
+
+
 def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileError:
     """Say which file on which host failed, and how."""
     name = path or error.filename
@@ -111,15 +124,7 @@ def _draft(path: Path, data: bytes, flush: bool) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o600)
     try:
-        try:
-            write_all(descriptor, data)
-            if flush:
-                os.fsync(descriptor)
-        except OSError as error:
-            error.filename = str(path)
-            raise
-        finally:
-            os.close(descriptor)
+        write_and_close(descriptor, data, path, flush)
         yield draft
     finally:
         draft.unlink(missing_ok=True)

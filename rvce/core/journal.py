@@ -71,17 +71,10 @@ def read(path: Path, types: Iterable[type[R]]) -> list[R]:
 
 
 def append(path: Path, *entries: Record, flush: bool = True) -> None:
+    data = b"".join(map(encode, entries))
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | durable.BINARY, 0o600)
-    try:
-        new = os.fstat(descriptor).st_size == 0
-        durable.write_all(descriptor, b"".join([HEADER * new, *map(encode, entries)]))
-        if flush:
-            os.fsync(descriptor)
-    except OSError as error:
-        error.filename = str(path)
-        raise
-    finally:
-        os.close(descriptor)
+    new = os.fstat(descriptor).st_size == 0
+    durable.write_and_close(descriptor, HEADER * new + data, path, flush)
     if new and flush:
         durable.flush_folder(path.parent)
 
