@@ -152,6 +152,7 @@ def crowded(box: Box) -> Iterator[Row]:
         ("status", "--json"),
         ("status", "5000"),
         ("status", "--state", "failed"),
+        ("status", "--state", "held"),
     ):
         seconds = statistics.median(timed(lambda c=command: box.rvce(*c)) for _ in range(3))
         yield f"`{' '.join(command)}` {when}", f"{seconds:.2f} s", "1 s"

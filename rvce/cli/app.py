@@ -23,7 +23,7 @@ _COMMANDS = {
     "steps": ("alloc", "exec"),
     "trace": ("trace",),
     "queues": ("queue", "hosts", "server"),
-    "records": ("report", "audit"),
+    "reports": ("report", "audit"),
     "ui": ("ui", "token"),
     "link": ("disconnect",),
 }

@@ -5,20 +5,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from rvce.cli.common import FileOption, HostOption, JsonOption
-from rvce.cli.reporting import Report, show_dry_run
+from rvce.cli.outcomes import Report, show_dry_run
 from rvce.cli.terminal import Terminal, say
 from rvce.client import fetching, intents, project, runs, targets
 from rvce.client.running import Run
 from rvce.core.errors import UsageError
 from rvce.core.messages.cycle import Rerun
-
-if TYPE_CHECKING:
-    pass
 
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
 SetOption = Annotated[

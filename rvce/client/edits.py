@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from rvce.client.hints import Hints
+from rvce.client.file_events import Hints
 from rvce.client.observer import Observer
 from rvce.client.sending import Outgoing
 from rvce.core.sync import manifest

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from rvce.client.survey import Survey, survey
+from rvce.client.layout import Survey, survey
 from rvce.core import limits
 from rvce.core.errors import UsageError
 from rvce.desc import compose, decode, load

@@ -19,7 +19,7 @@ _PARTS = (
     "rvce_server.packed_trace",
     "rvce_server.sharing",
     "rvce_server.scheduler.rehearsal",
-    "rvce_server.scheduler.survey",
+    "rvce_server.scheduler.overview",
     "rvce_server.backends.cluster",
     "rvce_server.tracing",
     "rvce_server.parallel",

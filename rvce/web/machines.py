@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from starlette.responses import PlainTextResponse
 
-from rvce.client import records
+from rvce.client import reports
 from rvce.client.queues import QueueClient
 from rvce.core.status import State
 from rvce.web.desk import PATIENCE
@@ -63,7 +63,7 @@ def get_summary(
 ) -> Json:
     """As `rvce report --json` gives it, with a count of the unfinished jobs by state."""
     with desk.session() as session:
-        report = records.report(session, by, days * 86400)
+        report = reports.report(session, by, days * 86400)
     desk.mirror.settled.wait(PATIENCE)
     counts = _by_state(desk.mirror)
     unfinished = {state.value: counts[state] for state in State if not state.final}

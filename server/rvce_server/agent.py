@@ -22,7 +22,7 @@ _AREAS = {
     0x03: "rvce_server.requests.cycle",
     0x04: "rvce_server.requests.jobs",
     0x05: "rvce_server.requests.queues",
-    0x06: "rvce_server.requests.records",
+    0x06: "rvce_server.requests.reports",
     0x07: "rvce_server.requests.probe",
     0x08: "rvce_server.requests.traces",
     0x09: "rvce_server.requests.changes",

@@ -8,7 +8,7 @@ import threading
 import pytest
 from watchdog import events
 
-from rvce.client import hints, sending
+from rvce.client import file_events, sending
 from rvce.client.edits import Edits
 from rvce.client.observer import Observer
 from rvce.core.spec import PathRule
@@ -153,14 +153,16 @@ def no_watches(self, *arguments, **options):
 def test_it_falls_back_to_scanning_and_says_so(tmp_path, monkeypatch, fault):
     path, notices = tmp_path / "a", Notices()
     path.write_text("1")
-    handle = hints.Hints.on_any_event
+    handle = file_events.Hints.on_any_event
     if fault == "limit":
-        monkeypatch.setattr(hints.Observer, "schedule", no_watches)
+        monkeypatch.setattr(file_events.Observer, "schedule", no_watches)
     elif fault == "no events":
-        monkeypatch.setattr(hints.Hints, "on_any_event", lambda self, event: None)
+        monkeypatch.setattr(file_events.Hints, "on_any_event", lambda self, event: None)
     else:
         lost = events.EventsLostEvent(os.fspath(tmp_path))
-        monkeypatch.setattr(hints.Hints, "on_any_event", lambda self, event: handle(self, lost))
+        monkeypatch.setattr(
+            file_events.Hints, "on_any_event", lambda self, event: handle(self, lost)
+        )
     outgoing = sending.Outgoing(sending.tree_state(tmp_path), (PathRule("."),), (), (), False)
     edits = Edits(tmp_path / "job.desc", notices)
     edits.follow(outgoing)

@@ -3,7 +3,7 @@
 import pytest
 
 from rvce.client import scaffold
-from rvce.client.survey import survey
+from rvce.client.layout import survey
 from rvce.desc import load
 from tests.support import need
 

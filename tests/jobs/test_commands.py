@@ -29,6 +29,18 @@ def test_status_filters_and_survives_the_loss_of_its_index(local):
     ]
 
 
+def test_status_finds_held_jobs_however_they_came_to_be_held(local):
+    for _ in range(3):
+        local.submit("[job]\nstart = +2h\n[run]\ntrue")
+    local.submit("[job]\nhold = yes\n[run]\ntrue")
+    local.rvce("job", "hold", "2", "3")
+    local.rvce("job", "release", "3")
+    local.run("[run]\ntrue")
+    local.box.describe("[job]\nhold = yes\n[run]\ntrue")
+    local.rvce("job", "rerun", "5", "--detach")
+    assert [job["id"] for job in local.json("status", "--state", "held")] == ["2", "4", "5"]
+
+
 def test_bad_requests_say_what_is_wrong(local):
     id = local.submit("[job]\nhold = yes\n[run]\ntrue")
     for arguments, code, words in (

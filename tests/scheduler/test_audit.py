@@ -5,7 +5,7 @@ import pytest
 
 from rvce.core import journal
 from rvce.core.audit import AuditEntry
-from rvce.core.messages.records import ReadAudit
+from rvce.core.messages.reports import ReadAudit
 from rvce.core.secrets import mask_text, mask_values
 from rvce_server import audit
 from rvce_server.upkeep import chain

@@ -2,8 +2,8 @@ import csv
 import io
 from datetime import UTC, datetime
 
-from rvce.client.records import report_csv
-from rvce.core.messages.records import MakeReport
+from rvce.client.reports import report_csv
+from rvce.core.messages.reports import MakeReport
 from rvce.core.status import State
 from rvce_server.store.index import Row
 from rvce_server.upkeep import report

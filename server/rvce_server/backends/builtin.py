@@ -109,14 +109,14 @@ class Builtin(Backend):
         return views
 
     def hosts(self) -> list[HostInfo]:
-        from rvce_server.scheduler import survey
+        from rvce_server.scheduler import overview
 
-        return [survey.host(self.store)]
+        return [overview.host(self.store)]
 
     def queues(self) -> list[QueueInfo]:
-        from rvce_server.scheduler import survey
+        from rvce_server.scheduler import overview
 
-        return survey.queues(self.store)
+        return overview.queues(self.store)
 
     def foreign(self) -> list[JobStatus]:
         """Other users' unfinished jobs, on a shared machine."""

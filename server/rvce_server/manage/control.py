@@ -17,7 +17,7 @@ from rvce.core.status import Id, State
 from rvce.core.text import duration_text, size_text
 from rvce_server import audit
 from rvce_server.jobs import Jobs
-from rvce_server.manage.listing import Lister
+from rvce_server.manage.search import Lister
 from rvce_server.runner import snapshot, supervisor
 from rvce_server.store import bells
 from rvce_server.store.events import Controlled

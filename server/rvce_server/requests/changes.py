@@ -26,7 +26,7 @@ from rvce.core.wire.channel import Channel
 from rvce_server.context import Context, Handlers
 from rvce_server.holds import Holds
 from rvce_server.jobs import Jobs
-from rvce_server.manage.listing import Lister
+from rvce_server.manage.search import Lister
 from rvce_server.results import Results
 from rvce_server.store import bells
 from rvce_server.workspace import Workspace

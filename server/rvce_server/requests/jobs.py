@@ -11,7 +11,7 @@ from rvce_server import workspace
 from rvce_server.context import Context, Handlers
 from rvce_server.follow import Stream
 from rvce_server.jobs import Jobs
-from rvce_server.manage import control, execute, history, listing, logs
+from rvce_server.manage import control, execute, history, logs, search
 from rvce_server.tail import Tail
 
 
@@ -32,7 +32,7 @@ def _read_log(request: messages.ReadLog, context: Context) -> Over:
 
 
 def _list(request: messages.ListJobs, context: Context) -> messages.Page:
-    return listing.serve(Jobs(context.home), request, context.channel)
+    return search.serve(Jobs(context.home), request, context.channel)
 
 
 def _control(request: messages.Control, context: Context) -> messages.Effects:

@@ -9,7 +9,7 @@ from rvce.core.queues import QueueConfig
 from rvce.core.spec import JobSpec
 from rvce.core.text import duration_text, some
 from rvce_server.scheduler import reasons
-from rvce_server.scheduler.ledger import Ledger, demand
+from rvce_server.scheduler.holdings import Holdings, demand
 from rvce_server.scheduler.model import Request
 
 
@@ -34,7 +34,7 @@ def admit(spec: JobSpec, config: QueueConfig, disk: int) -> JobSpec:
             "one machine. Remove `nodes`, or set `backend` to slurm or pbs."
         )
     request = Request("", asked, room=disk)
-    if reason := reasons.impossible(Ledger(config), request, demand(request)):
+    if reason := reasons.impossible(Holdings(config), request, demand(request)):
         raise UsageError(
             f"this job can never run: it {reason}. Ask for less in [job], "
             "or declare what the machine has with `rvce queue apply`."

@@ -13,7 +13,7 @@ from collections import Counter
 
 from rvce.core.queues import Queue, QueueConfig
 from rvce_server.scheduler import model, reasons
-from rvce_server.scheduler.ledger import CPUS, LIMITS, Ledger, Reservation, cpus_of, end_of
+from rvce_server.scheduler.holdings import CPUS, LIMITS, Holdings, Reservation, cpus_of, end_of
 from rvce_server.scheduler.model import Action, Event, Grant, Hold, Request, Start, job_of
 from rvce_server.scheduler.waiting import Entry, Waiting
 
@@ -22,7 +22,7 @@ Party = tuple[str, ...]
 
 class Scheduler:
     def __init__(self, config: QueueConfig) -> None:
-        self.ledger = Ledger(config)
+        self.holdings = Holdings(config)
         self.waiting = Waiting()
         self.head: str | None = None
         self._now = self._load = 0.0
@@ -41,7 +41,7 @@ class Scheduler:
     def why(self, unit: str) -> str:
         """Why a job or task waits; empty if it does not."""
         entries = self.waiting.jobs.get(job_of(unit))
-        if not entries or (unit in self.ledger.grants):
+        if not entries or (unit in self.holdings.grants):
             return ""
         entry = entries.get(unit) or entries.get(job_of(unit)) or next(iter(entries.values()))
         request = entry.request
@@ -51,8 +51,8 @@ class Scheduler:
             return reasons.too_early(request)
         if barred := self._barred(entry):
             return barred
-        if lacking := self.ledger.lacking(request, entry.amounts):
-            return reasons.shortage(self.ledger, request, lacking[0], entry.amounts[lacking[0]])
+        if lacking := self.holdings.lacking(request, entry.amounts):
+            return reasons.shortage(self.holdings, request, lacking[0], entry.amounts[lacking[0]])
         return f"would delay job {self.head}, which is ahead of it"
 
     def _apply(self, event: Event) -> list[Hold]:
@@ -68,7 +68,7 @@ class Scheduler:
             self._release(event.grant.id)
             self._grant(event.grant)
         elif isinstance(event, model.Configured):
-            self.ledger.config = event.config
+            self.holdings.config = event.config
         elif isinstance(event, model.Loaded):
             self._load = event.load
         elif isinstance(event, model.Paused):
@@ -79,13 +79,13 @@ class Scheduler:
 
     def _plan(self) -> list[Start]:
         starts: list[Start] = []
-        ledger, reservation = self.ledger, None
+        holdings, reservation = self.holdings, None
         while choice := self._choose(reservation):
             entry, reservation = choice
             request, unit = entry.request, entry.units.popleft()
             if not entry.units:
                 self.waiting.remove(entry)
-            if unit in ledger.grants:
+            if unit in holdings.grants:
                 continue  # it was offered again while its start was on the way
             if reservation:
                 reservation.lend(entry.amounts, end_of(request, self._now))
@@ -93,25 +93,25 @@ class Scheduler:
                 self._turn += 1
                 self._turns.update(dict.fromkeys(_parties(request), self._turn))
                 self.head = None
-            gpus = ledger.pick_gpus(request.resources.gpus or 0)
+            gpus = holdings.pick_gpus(request.resources.gpus or 0)
             self._grant(Grant(unit, request, self._now, gpus, backfilled=bool(reservation)))
             starts.append(Start(unit, gpus))
         return starts
 
     def _choose(self, reservation: Reservation | None) -> tuple[Entry, Reservation | None] | None:
         """The next to start, with the head's reservation if it passes the head."""
-        ledger, fronts = self.ledger, self.waiting.fronts(self._now)
-        if ledger.used[CPUS] >= (ledger.config.resources.cpus or 0):
+        holdings, fronts = self.holdings, self.waiting.fronts(self._now)
+        if holdings.used[CPUS] >= (holdings.config.resources.cpus or 0):
             return None
         for entry in sorted(fronts, key=self._rank):
             request = entry.request
-            lacking = ledger.lacking(request, entry.amounts)
+            lacking = holdings.lacking(request, entry.amounts)
             if (lacking and (reservation or lacking[0].kind in LIMITS)) or self._barred(entry):
                 continue
             if lacking:
                 self.head, reservation = (
                     request.id,
-                    ledger.reserve(request, entry.amounts, self._now),
+                    holdings.reserve(request, entry.amounts, self._now),
                 )
             elif not reservation or reservation.allows(entry.amounts, end_of(request, self._now)):
                 return entry, reservation
@@ -125,10 +125,10 @@ class Scheduler:
 
     def _barred(self, entry: Entry) -> str:
         """A reason to wait that no job's ending would remove."""
-        request, config = entry.request, self.ledger.config
+        request, config = entry.request, self.holdings.config
         if not (self._queue(request).started or request.urgent):
             return f"queue {request.queue} is stopped"
-        if impossible := reasons.impossible(self.ledger, request, entry.amounts):
+        if impossible := reasons.impossible(self.holdings, request, entry.amounts):
             return impossible
         if self._load > (limit := config.resources.max_load or self._load):
             return f"the machine's load is over the limit of {limit:g}"
@@ -136,14 +136,14 @@ class Scheduler:
 
     def _queue(self, request: Request) -> Queue:
         """The jobs of a queue that has been dropped run on, with no limits."""
-        return self.ledger.config.queues.get(request.queue) or Queue()
+        return self.holdings.config.queues.get(request.queue) or Queue()
 
     def _grant(self, grant: Grant) -> None:
-        self.ledger.add(grant)
+        self.holdings.add(grant)
         self._count_share(grant, +1)
 
     def _release(self, unit: str) -> Grant | None:
-        if grant := self.ledger.remove(unit):
+        if grant := self.holdings.remove(unit):
             self._count_share(grant, -1)
         return grant
 

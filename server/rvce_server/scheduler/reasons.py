@@ -8,32 +8,31 @@ from __future__ import annotations
 import time
 
 from rvce.core.text import plural, size_text, some
-from rvce_server.scheduler.ledger import LIMITS, Amounts, Ledger, Resource
+from rvce_server.scheduler.holdings import LIMITS, Amounts, Holdings, Resource
 from rvce_server.scheduler.model import Request
 
 
-def shortage(ledger: Ledger, request: Request, resource: Resource, amount: int) -> str:
+def shortage(holdings: Holdings, request: Request, resource: Resource, amount: int) -> str:
     kind, name, queue = resource
     if kind in LIMITS:
-        limit = int(ledger.capacity(resource, request))
+        limit = int(holdings.capacity(resource, request))
         if kind == "throttle":
             return f"its throttle allows {plural(limit, 'task')} at a time"
         whose = "" if kind == "queue" else f" for {kind} {name}"
         return f"queue {queue} allows {plural(limit, 'running job')}{whose}"
-    holders = ledger.holders(resource)
+    holders = holdings.holders(resource)
     held = f"job {holders[0]} holds" if len(holders) == 1 else f"jobs {some(holders, 3)} hold"
-    if (free := int(ledger.free(resource, request))) > 0:
+    if (free := int(holdings.free(resource, request))) > 0:
         return f"needs {_amount(resource, amount)}; {_count(resource, free)} free, {held} the rest"
-    return (
-        f"needs {_amount(resource, amount)}; {held} {'it' if ledger.used[resource] == 1 else 'all'}"
-    )
+    them = "it" if holdings.used[resource] == 1 else "all"
+    return f"needs {_amount(resource, amount)}; {held} {them}"
 
 
-def impossible(ledger: Ledger, request: Request, amounts: Amounts) -> str:
+def impossible(holdings: Holdings, request: Request, amounts: Amounts) -> str:
     """What the machine could not give even if it were empty."""
-    has, asked = ledger.config.resources, request.resources
+    has, asked = holdings.config.resources, request.resources
     for resource, amount in amounts.items():
-        if amount > (capacity := ledger.capacity(resource, request)):
+        if amount > (capacity := holdings.capacity(resource, request)):
             there = _count(resource, int(capacity)) if capacity else "none"
             return f"needs {_amount(resource, amount)}, and this machine has {there}"
     for label in asked.needs:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rvce.core.queues import Capacity
 from rvce.core.spec import JobSpec, Resources
 from rvce.core.text import plural, size_text
-from rvce_server.scheduler.ledger import cpus_of
+from rvce_server.scheduler.holdings import cpus_of
 
 
 def cut_down(spec: JobSpec, has: Capacity, notice: Callable[[str], None]) -> JobSpec:

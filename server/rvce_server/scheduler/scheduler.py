@@ -93,12 +93,12 @@ class Service:
     def view(self, peer: Peer, ask: Ask) -> View:
         policy = self.policy
         why = {unit: policy.why(peer.prefix + unit) for unit in ask.why}
-        view = View(policy.ledger.config, os.getpid(), prefix=peer.prefix, why=why)
+        view = View(policy.holdings.config, os.getpid(), prefix=peer.prefix, why=why)
         if not ask.everything:
             return view
         waiting = tuple(entry.remainder() for entry in policy.waiting)
         why.update((request.id, policy.why(request.id)) for request in waiting)
-        running = tuple(policy.ledger.grants.values())
+        running = tuple(policy.holdings.grants.values())
         return dataclasses.replace(view, running=running, waiting=waiting)
 
     def decide(self, *events: Event) -> None:
@@ -171,7 +171,7 @@ class Service:
         yield from (model.Ended(peer.prefix + unit, outcome) for unit, outcome in report.ended)
 
     def grants_of(self, prefix: str) -> list[str]:
-        return [unit for unit in self.policy.ledger.grants if unit.startswith(prefix)]
+        return [unit for unit in self.policy.holdings.grants if unit.startswith(prefix)]
 
     def _change(self, peer: Peer, change: Change) -> None:
         config = _changed(self.config, change)

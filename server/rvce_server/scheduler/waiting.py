@@ -12,7 +12,7 @@ import heapq
 from collections import deque
 from collections.abc import Iterator
 
-from rvce_server.scheduler.ledger import demand
+from rvce_server.scheduler.holdings import demand
 from rvce_server.scheduler.model import Request, job_of
 
 

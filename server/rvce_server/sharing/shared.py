@@ -24,7 +24,7 @@ from rvce.core import journal
 from rvce.core.errors import NotAllowedError, NotFoundError, ProtocolError
 from rvce_server import audit
 from rvce_server.context import rvce_home
-from rvce_server.scheduler import daemon, ledger, model
+from rvce_server.scheduler import daemon, holdings, model
 from rvce_server.scheduler.daemon import Daemon
 from rvce_server.scheduler.protocol import (
     LONGEST_MESSAGE,
@@ -162,7 +162,7 @@ class SharedService(Service):
     def _take_report(self, peer: Peer, report: Report) -> None:
         requests = [*report.offered, *(grant.request for grant in report.running)]
         ids = [*(request.id for request in requests), *(grant.id for grant in report.running)]
-        amounts = [amount for request in requests for amount in ledger.demand(request).values()]
+        amounts = [amount for request in requests for amount in holdings.demand(request).values()]
         if not all(re.fullmatch(r"\d+(_\d+)?", id) for id in ids) or min(amounts, default=0) < 0:
             raise ProtocolError("the scheduler was offered something that is not a job")
         if self._role(peer) == "viewer":

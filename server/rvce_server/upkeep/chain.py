@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rvce.core import journal
 from rvce.core.audit import AuditEntry
-from rvce.core.messages.records import AuditCheck, ReadAudit
+from rvce.core.messages.reports import AuditCheck, ReadAudit
 from rvce_server import audit
 
 _MOST_PROBLEMS = 20

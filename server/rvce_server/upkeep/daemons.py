@@ -14,7 +14,7 @@ from rvce.core.errors import BackendError, NotAllowedError
 from rvce.core.messages.queues import ServerStatus
 from rvce_server import audit
 from rvce_server.backends import builtin
-from rvce_server.scheduler import daemon, survey
+from rvce_server.scheduler import daemon, overview
 from rvce_server.scheduler.daemon import Daemon
 from rvce_server.scheduler.protocol import Change, View
 from rvce_server.sharing import shared
@@ -24,7 +24,7 @@ _STOP_WITHIN, _ASK_AGAIN = 20.0, 3.0
 
 
 def status(home: Path) -> ServerStatus:
-    view, launcher = survey.view(Store(home)), Daemon(home, "launcher").find()
+    view, launcher = overview.view(Store(home)), Daemon(home, "launcher").find()
     if daemon.stop_mark(home).exists():
         state = "stopped"
     elif view.pid:

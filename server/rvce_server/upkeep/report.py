@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from rvce.core.errors import UsageError
-from rvce.core.messages.records import MakeReport, Period, Report
+from rvce.core.messages.reports import MakeReport, Period, Report
 from rvce.core.secrets import mask_text
 from rvce.core.status import State
 from rvce_server.store.index import Row

@@ -9,6 +9,7 @@ import contextlib
 import fnmatch
 import itertools
 import json
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -47,6 +48,25 @@ def _summary(store: Store, number: int) -> JobStatus | None:
         if kept.events == sum(segment.stat().st_size for segment in folder.glob("events/*")):
             return kept.status
     return None
+
+
+def _may_be_held(store: Store, number: int) -> bool:
+    """Going by its folder's bytes, which is far quicker than opening the job."""
+    folder = f"{store.home}/jobs/{number}"
+    try:
+        submission = _bytes_of(f"{folder}/round-1")
+        events = [_bytes_of(f"{folder}/events/{name}") for name in os.listdir(f"{folder}/events")]
+    except FileNotFoundError:
+        return False
+    # A cluster may hold a job by itself, and a later round has a submission of its own.
+    if b'"backend":"builtin"' not in submission or any(b" reran " in data for data in events):
+        return True
+    return any(b'"hold"' in data for data in (submission, *events))
+
+
+def _bytes_of(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 def rows(store: Store) -> Iterator[index.Row]:
@@ -154,9 +174,11 @@ class Lister:
     def _candidates(self, request: ListJobs) -> Iterator[int]:
         wanted, store = request.filter, self._store
         states = wanted.states or tuple(State)
-        waiting = any(not state.final and not state.started for state in states)
+        waiting = {state for state in states if not state.final and not state.started}
         active = set(store.active())
-        unfinished = active if waiting else set(store.started())
+        unfinished = active if waiting - {State.HELD} else set(store.started())
+        if waiting == {State.HELD}:
+            unfinished |= {number for number in active if _may_be_held(store, number)}
         endings = [b'"state":"%s"' % state.encode() for state in wanted.states if state.final]
         needles, left = _needles(wanted), request.finished
         history = left != 0 and any(state.final for state in states)

@@ -8,7 +8,7 @@ from collections import Counter
 
 from rvce.core.queues import Capacity, HostInfo, Queue, QueueInfo
 from rvce_server.scheduler import daemon, machine, offers
-from rvce_server.scheduler.ledger import cpus_of
+from rvce_server.scheduler.holdings import cpus_of
 from rvce_server.scheduler.model import Grant, Request
 from rvce_server.scheduler.protocol import Ask, View
 from rvce_server.store.store import Store

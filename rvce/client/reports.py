@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from rvce.client.session import Session
 from rvce.core.audit import AuditEntry
-from rvce.core.messages import records as messages
-from rvce.core.messages.records import AuditCheck, Report
+from rvce.core.messages import reports as messages
+from rvce.core.messages.reports import AuditCheck, Report
 from rvce.core.status import Filter
 from rvce.core.text import printable
 

@@ -62,7 +62,7 @@ class Reservation(NamedTuple):
                 self.spare[resource] -= amounts.get(resource, 0)
 
 
-class Ledger:
+class Holdings:
     def __init__(self, config: QueueConfig) -> None:
         self.config = config
         self.grants: dict[str, Grant] = {}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
-from rvce.core.messages import records as messages
+from rvce.core.messages import reports as messages
 from rvce_server.backends import base
 from rvce_server.context import Context, Handlers
-from rvce_server.manage import listing
+from rvce_server.manage import search
 from rvce_server.store.store import Store
 from rvce_server.upkeep import chain, report
 
@@ -24,7 +24,7 @@ def _make_report(request: messages.MakeReport, context: Context) -> messages.Rep
     store, cpus = Store(context.home), None
     if request.backend in (None, "builtin"):
         cpus = base.load("builtin", store).hosts()[0].has.cpus
-    return report.make(listing.rows(store), request, cpus, time.time())
+    return report.make(search.rows(store), request, cpus, time.time())
 
 
 HANDLERS: Handlers = {

@@ -13,10 +13,10 @@ from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, pr
 from rvce.cli.durations import seconds
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
-from rvce.client import records
+from rvce.client import reports
 from rvce.core.audit import AuditEntry
 from rvce.core.errors import FormatError, UsageError
-from rvce.core.messages.records import AuditCheck, Period, ReadAudit
+from rvce.core.messages.reports import AuditCheck, Period, ReadAudit
 from rvce.core.status import Filter, iso_time
 from rvce.core.text import duration_text, plural, printable
 
@@ -57,11 +57,11 @@ def report(
         Filter(project=project, name=name, queue=queue, user=user),
     )
     with open_session(file, host, as_json) as session:
-        made = records.report(session, by.value, within, only)
+        made = reports.report(session, by.value, within, only)
     if as_json:
         print_json(made.to_json())
     elif as_csv:
-        print(records.report_csv(made), end="")
+        print(reports.report_csv(made), end="")
     else:
         titles = (by.upper(), "JOBS", "SUCCESS", "WAIT", "RUN", "CPU-HOURS", "USE")
         rows = [(period.start, *_figures(period)) for period in made.periods]
@@ -105,8 +105,8 @@ def audit(
     within = seconds("--since", since) if since else None
     with open_session(file, host, as_json) as session:
         if verify or digest:
-            return _show_check(records.verify(session, digest), as_json)
-        entries = records.audit(session, ReadAudit(limit, None, subject, user, action, within))
+            return _show_check(reports.verify(session, digest), as_json)
+        entries = reports.audit(session, ReadAudit(limit, None, subject, user, action, within))
     if as_json:
         print_json(list(map(_entry_json, entries)))
     else:
