@@ -33,6 +33,8 @@ from rvce.core.errors import (
 from rvce.core.messages.cycle import Accepted, Cycle, Lookup, Remarks
 from rvce.core.messages.sync import Committed, Offer
 from rvce.core.status import Cursor, JobStatus, State
+from rvce.core.sync import manifest
+from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Progress
 from rvce.core.sync.plan import Policy
 from rvce.core.sync.receive import Receiver
@@ -64,6 +66,7 @@ class NearCycle:
         self.follow, self.full_status, self.quick = True, False, False
         self.accepted = bool(self.job)
         self._follower: Follower | None = None
+        self._unconfirmed: Change | None = None  # a cut came before its `Committed`
         self._best: dict[tuple[str, int], int] = {}
         self._largest = {"send": 0, "fetch": 0}  # of the transfers that were begun
         self._began = _Stopwatch()
@@ -161,11 +164,20 @@ class NearCycle:
             frugal=self._session.stalls > 1,
             add_kin=add_kin,
         )
-        self.outcome.sent += self._report(sender.send(self._outgoing.source, self._outgoing.scan))
+        try:
+            sent = self._report(sender.send(self._outgoing.source, self._outgoing.scan))
+        except LinkError:
+            self._unconfirmed = self._unconfirmed or sender.delivered
+            raise
+        if sent != Moved():
+            self.outcome.sent, self._unconfirmed = self.outcome.sent + sent, None
 
     def _accept(self, reply: Accepted) -> None:
         if not self.accepted:
             self._session.progressed()
+        if self._unconfirmed:
+            self.outcome.sent += _moved_by(self._unconfirmed)
+            self._unconfirmed = None
         for notice in reply.notices:
             self._session.observer.on_notice(notice)
         self.replaced += reply.replaced
@@ -262,6 +274,12 @@ def _peak_memory() -> int | None:
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak << 10
+
+
+def _moved_by(change: Change) -> Moved:
+    placed = [row for row in change.puts.values() if not manifest.is_folder(row)]
+    removed = sum(not manifest.is_folder(change.base[path]) for path in change.removes)
+    return Moved(len(placed), sum(map(manifest.size_of, placed)), removed)
 
 
 def _checked_id(job: str) -> str:

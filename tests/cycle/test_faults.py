@@ -55,6 +55,8 @@ def test_the_job_runs_once_and_nothing_is_lost(box, fault):
         else:
             assert done.returncode == 0, done.stderr
             assert done.stderr.count("warning") == 1, done.stderr
+            if fault.startswith("cut"):
+                assert "sent 3 files (5.9 KiB), removed 1 file, fetched 2 files" in done.stderr
         assert output == expected
         assert runs.read_text() == "ran\n"
         assert tree(box.workspace / "src") == tree(box.work / "src")

@@ -45,6 +45,7 @@ class Sender:
         add_kin: Callable[[Change, list[Want]], list[Want]] = lambda change, wants: wants,
     ) -> None:
         self.memory = SenderMemory(state, pairing)
+        self.delivered: Change | None = None  # all of it has left, so it may be committed
         self._channel, self._cache, self._progress = channel, state.cache, progress
         self._quick, self._frugal, self._add_kin = quick, frugal, add_kin
         self._old_chunks: dict[int, Chunks] = {}
@@ -128,6 +129,8 @@ class Sender:
         except SourceChangedError as error:
             changed = error
         self._channel.send(End())
+        if wants or change.base:  # else the receiver may have had it all before
+            self.delivered = change
         if wants and not changed and not self._channel.poll():
             self._keep(source, change)  # while the answer is on its way
         while wants and not self._channel.poll(0.2):
