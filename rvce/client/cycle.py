@@ -19,7 +19,7 @@ from rvce.client.kin import add_kin
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.pairing import Pairing
 from rvce.client.runs import Intent, Phase, RunJournal
-from rvce.client.sending import Outgoing
+from rvce.client.sending import Outgoing, note_fetched
 from rvce.client.session import Session
 from rvce.core import durable
 from rvce.core.claim import Claim
@@ -204,6 +204,8 @@ class NearCycle:
         with self._lock("fetching"):
             name, progress = self.pairing.name(kind), self._progress("fetch")
             committed = Receiver(channel, self._state, name, policy, progress).receive(first)
+        if kind == "results" and committed.files:
+            note_fetched(self._state, self._state.manifest(f"in-{name}").rows)
         self.collected = kind == "results" and not remarks.unfinished
         if self.collected:
             self.pairing.note(collected=self.job or self._intent.job)

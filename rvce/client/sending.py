@@ -32,6 +32,16 @@ def tree_state(folder: Path) -> TreeState:
     return TreeState(folder, _CACHE_BYTES)
 
 
+def note_fetched(state: TreeState, rows: manifest.Rows) -> None:
+    """A snapshot's results stay out of later sends, even of a job that takes no snapshot."""
+    if b"results" in rows and any(map(_JOB_RESULTS, rows)):
+        _results_mark(state).touch(0o600)
+
+
+def _results_mark(state: TreeState) -> Path:
+    return state.sync / "job-results"
+
+
 class Outgoing:
     """Scans a project for one description. `source` is the latest scan."""
 
@@ -46,7 +56,7 @@ class Outgoing:
         self.state, self._send = state, send
         self._ignored = _ignore_test(ignore)
         self._results = Selection(results, arriving=True) if results else None
-        self._job_results = _JOB_RESULTS if snapshot else _ARCHIVES
+        self._job_results = _JOB_RESULTS if snapshot or _results_mark(state).exists() else _ARCHIVES
         self._named = Selection(send)
         self._scanner: Scanner | None = None
         self._walks: list[Walk] = []

@@ -106,11 +106,12 @@ def write_and_close(descriptor: int, data: bytes, path: Path, flush: bool) -> No
 def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileError:
     """Say which file on which host failed, and how."""
     name = path or error.filename
-    where = f"{printable(os.fsdecode(name))} on " if name and not isinstance(name, int) else ""
-    where += socket.gethostname()
+    what = printable(os.fsdecode(name)) if name and not isinstance(name, int) else "a file"
+    where = f"{what} on {socket.gethostname()}"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DiskFullError(
-            f"no room for {where}: {error.strerror}. Make room, then run `rvce resume`."
+            f"no room for {where}: {error.strerror}. Make room and try again; "
+            "`rvce resume` carries on a run."
         )
     return FileError(f"{where}: {error.strerror or error}")
 

@@ -85,6 +85,17 @@ def test_what_is_fetched_is_not_sent_back(box):
     assert box.json("run")["sent"]["files"] == 0
 
 
+def test_a_sweeps_results_are_not_sent_by_a_job_without_a_snapshot(box):
+    plain = "[send]\n.\n[run]\ntouch out\n[fetch]\nout\n"
+    box.describe(f"{plain}[sweep]\nn = 1, 2")
+    box.rvce("run")
+    box.write("results/notes", "mine")
+    assert box.rvce("run", "--", "ls results").stdout == "notes\n"
+    box.describe(plain)
+    box.rvce("run")
+    assert [path.name for path in (box.workspace / "results").iterdir()] == ["notes"]
+
+
 def test_fetch_renames_globs_and_exclusions(box):
     box.describe("""
         [run]
