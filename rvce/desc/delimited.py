@@ -47,7 +47,7 @@ def read(text: str, mistakes: Mistakes) -> tuple[list[Word], list[tuple[str, ...
     _check_unnamed(header, body, mistakes)
     body = [row for row in body if _is_task(row, used, separator, mistakes)]
     values = [tuple(row.cells[index] for index in used) for row in body]
-    _warn_of_decimal_commas(body, separator, mistakes)
+    _warn_of_commas_in_numbers(body, mistakes)
     if _is_units(values):
         mistakes.warn(body[0], "this row is run as a task; if it gives units, remove it")
     line = text.split("\n", header.line)[header.line - 1]
@@ -170,9 +170,9 @@ def _is_units(rows: list[tuple[str, ...]]) -> bool:
     return len(rows) > 2 and not any(numbers[0]) and any(map(all, zip(*numbers[1:], strict=True)))
 
 
-def _warn_of_decimal_commas(body: list[_Row], separator: str, mistakes: Mistakes) -> None:
-    for row in body if separator != "," else ():
+def _warn_of_commas_in_numbers(body: list[_Row], mistakes: Mistakes) -> None:
+    for row in body:
         for cell in row.cells:
-            if re.fullmatch(r"[-+]?\d[\d.]*,\d+(?:[eE][-+]?\d+)?", cell):
+            if re.fullmatch(r"[-+]?\d[\d.]*(?:,\d+|(?:,\d{3})+(?:\.\d+)?)(?:[eE][-+]?\d+)?", cell):
                 mistakes.warn(row, f"{quote(cell)} reaches the job as typed, with its comma")
                 return

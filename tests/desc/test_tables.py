@@ -74,6 +74,7 @@ def test_narrow_and_odd_tables(read, sweep, content, columns, rows):
     ("content", "warning"),
     [
         ("a;b\n0,5;1\n", "t.csv:2: `0,5` reaches the job as typed"),
+        ('a,b\n"1,234.5",1\n', "t.csv:2: `1,234.5` reaches the job as typed"),
         ("a b,c\n1,2\n", "t.csv:1: the column `a b` is the variable `a_b`"),
         ("a,b\n1,2\n\nchecked in June,\n", "t.csv:4: this row is run as a task"),
         ("a,b\n[mm],-\n1,2\n3,4\n", "t.csv:2: this row is run as a task; if it gives units"),
