@@ -54,7 +54,9 @@ class _Pipes:
 def main() -> None:
     gc.set_threshold(100_000)  # a large tree is millions of objects, none of them garbage
     context = Context(Channel(_Pipes(), watchful=False), rvce_home())
-    importlib.import_module(_AREAS[0x03])  # most requests need it, and the first is still in flight
+    with contextlib.suppress(LinkError):
+        if not context.channel.poll(0.005):  # the first request is in flight, and is likely a run
+            importlib.import_module(_AREAS[0x03])
     serve(context)
 
 

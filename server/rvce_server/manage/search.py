@@ -26,7 +26,7 @@ from rvce_server.store import bells, index
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 
-_POLL_BATCH = 200
+_POLL_BATCH = 250  # more than a page, so that a page and the job after it take one batch
 _TASK_BATCH = 2000
 _LARGE_ARRAY = 100
 _WATCH_EVERY = (0.5, 2.0)
@@ -207,7 +207,10 @@ class Lister:
         unknown = set(numbers).difference(map(int, _NUMBER.findall(data)))
         for job in self._store.each(sorted(unknown)):
             self._store.reindex(job)
-        lines = data.splitlines()
+        wanted = all(needle in data for needle in needles)
+        if endings and unfinished.isdisjoint(numbers):
+            wanted = wanted and any(ending in data for ending in endings)
+        lines = data.splitlines() if wanted else []
         for needle in needles:
             lines = [line for line in lines if needle in line]
         hinted = _numbers_in(lines)

@@ -159,6 +159,6 @@ class Store:
 
     def _listed(self, kind: str) -> list[int]:
         try:
-            return sorted(int(name) for name in os.listdir(self.home / kind) if name.isdecimal())
+            return sorted(map(int, filter(str.isdecimal, os.listdir(self.home / kind))))
         except FileNotFoundError:
             return []
