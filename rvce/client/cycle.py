@@ -66,7 +66,7 @@ class NearCycle:
         self.follow, self.full_status, self.quick = True, False, False
         self.accepted = bool(self.job)
         self._follower: Follower | None = None
-        self._unconfirmed: Change | None = None  # a cut came before its `Committed`
+        self._unconfirmed = Moved()  # sent, but a cut came before its `Committed`
         self._best: dict[tuple[str, int], int] = {}
         self._largest = {"send": 0, "fetch": 0}  # of the transfers that were begun
         self._began = _Stopwatch()
@@ -167,17 +167,17 @@ class NearCycle:
         try:
             sent = self._report(sender.send(self._outgoing.source, self._outgoing.scan))
         except LinkError:
-            self._unconfirmed = self._unconfirmed or sender.delivered
+            if sender.delivered and self._unconfirmed == Moved():
+                self._unconfirmed = _moved_by(sender.delivered)  # now, as its base will move on
             raise
         if sent != Moved():
-            self.outcome.sent, self._unconfirmed = self.outcome.sent + sent, None
+            self.outcome.sent, self._unconfirmed = self.outcome.sent + sent, Moved()
 
     def _accept(self, reply: Accepted) -> None:
         if not self.accepted:
             self._session.progressed()
-        if self._unconfirmed:
-            self.outcome.sent += _moved_by(self._unconfirmed)
-            self._unconfirmed = None
+        self.outcome.sent += self._unconfirmed
+        self._unconfirmed = Moved()
         for notice in reply.notices:
             self._session.observer.on_notice(notice)
         self.replaced += reply.replaced

@@ -74,7 +74,7 @@ class Sender:
 
     def _offer(self, source: Source, listed: int | None) -> Committed | Held:
         """`listed` is how much of the listing the receiver has, if it has said."""
-        before = self.memory.agreed.tag
+        before, self.delivered = self.memory.agreed.tag, None
         change = Change.between(self.memory.agreed.rows, source.rows)
         after = change.digest_after(before)
         wants = self._predict(change)
