@@ -106,13 +106,14 @@ def write_and_close(descriptor: int, data: bytes, path: Path, flush: bool) -> No
 def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileError:
     """Say which file on which host failed, and how."""
     name = path or error.filename
-    what = printable(os.fsdecode(name)) if name and not isinstance(name, int) else "a file"
-    where = f"{what} on {socket.gethostname()}"
+    what = printable(os.fsdecode(name)) if name and not isinstance(name, int) else ""
+    host = socket.gethostname()
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DiskFullError(
-            f"no room for {where}: {error.strerror}. Make room and try again; "
+            f"no room for {what or 'a file'} on {host}: {error.strerror}. Make room and try again; "
             "`rvce resume` carries on a run."
         )
+    where = f"{what} on {host}" if what else host
     return FileError(f"{where}: {error.strerror or error}")
 
 
