@@ -279,9 +279,8 @@ def _peak_memory() -> int | None:
 
 
 def _moved_by(change: Change) -> Moved:
-    placed = [row for row in change.puts.values() if not manifest.is_folder(row)]
     removed = sum(not manifest.is_folder(change.base[path]) for path in change.removes)
-    return Moved(len(placed), sum(map(manifest.size_of, placed)), removed)
+    return Moved(*manifest.tally(change.puts.values()), removed)
 
 
 def _checked_id(job: str) -> str:

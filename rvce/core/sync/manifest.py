@@ -65,6 +65,12 @@ def same_content(one: bytes, other: bytes | None) -> bool:
     return other is not None and one[0] >> 4 == other[0] >> 4 and one[2:] == other[2:]
 
 
+def tally(rows: Iterable[bytes]) -> tuple[int, int]:
+    """How many are files or links, and their whole size. An empty row is a removal."""
+    placed = [row for row in rows if row and not is_folder(row)]
+    return len(placed), sum(map(size_of, placed))
+
+
 def parent(path: bytes) -> bytes:
     return path.rpartition(b"/")[0]
 

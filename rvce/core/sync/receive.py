@@ -250,9 +250,9 @@ class Receiver:
         self._progress(work.lacking, work.lacking)
         if made.left:
             warnings.append(f"no longer sent, but kept since it changed there: {some(made.left)}")
-        placed = [s.row for s in made.steps if s.row and not manifest.is_folder(s.row)]
+        files, size = manifest.tally(step.row for step in made.steps)
         removed = sum(path not in work.own.target for path in made.disturbed)
-        return Committed(len(placed), sum(map(manifest.size_of, placed)), removed, tuple(warnings))
+        return Committed(files, size, removed, tuple(warnings))
 
 
 def _taken_over() -> LinkError:
