@@ -12,6 +12,7 @@ from rvce.core.messages.probe import Echo, discard
 from rvce.core.remote import RemoteSettings
 from rvce.core.wire.channel import Done
 from rvce.link import connect
+from rvce.link.keeper.pool import Line
 from tests.support import wait_until
 from tests.support.rig import Rig
 
@@ -40,6 +41,24 @@ def test_disconnect(either):
     assert not [path for path in (either.root / "tmp").rglob("*") if path.is_socket()]
     assert either.rvce().connections == 1
     assert "disconnected from far" in either.measure("cd /; rvce disconnect --all").err
+
+
+def test_dropping_a_line_waits_for_the_close_that_another_thread_began():
+    """The keeper exits next, and would leave the sockets of a half-closed connection behind."""
+    may_finish, steps = threading.Event(), []
+
+    class SlowToClose:
+        def close(self):
+            steps.append("closing")
+            may_finish.wait(60)
+            steps.append("closed")
+
+    line = Line(SlowToClose())
+    threading.Thread(target=line.retire).start()
+    wait_until(lambda: steps)
+    threading.Timer(0.1, may_finish.set).start()
+    line.drop()
+    assert steps == ["closing", "closed"]
 
 
 def test_keep_link_no_keeps_nothing(either):

@@ -64,20 +64,29 @@ class Line:
         self.connection = connection
         self.agents: set[Agent] = set()
         self.retired = False
-        self._closing = threading.Lock()  # taken once, for good
+        self._closing = threading.Lock()
+        self._closed = False
 
     def retire(self) -> None:
         self.retired = True
         self.close_if_done()
 
     def close_if_done(self) -> None:
-        if self.retired and not self.agents and self._closing.acquire(blocking=False):
-            self.connection.close()
+        if self.retired and not self.agents:
+            self._close()
 
     def drop(self) -> None:
-        self.retire()
+        """Returns once the connection is closed, even if an agent's own thread closes it."""
+        self.retired = True
         for agent in list(self.agents):
             agent.end()
+        self._close()
+
+    def _close(self) -> None:
+        with self._closing:
+            if not self._closed:
+                self._closed = True
+                self.connection.close()
 
 
 class _Switchboard:
