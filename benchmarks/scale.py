@@ -2,7 +2,8 @@
 
     python -m benchmarks.scale [--files 10000 100000 1000000] [--gigabytes 5]
 
-Memory is the peak resident size of the largest process at each end.
+Memory is the peak resident size of the largest process at each end. After each sync of many files,
+a local command does the least that the sync had to, which shows how the disk itself scales.
 """
 
 import argparse
@@ -16,6 +17,8 @@ from pathlib import Path
 from tests.support.rig import Rig
 
 DESCRIPTION = "[remote]\nhost = far\ndir = w\nbackend = builtin\n[send]\nsrc\n"
+COPY = "cp -R src ../copy && sync"
+LOOK = "find src ../copy -size +9"  # a stat of every file in both trees
 
 
 def peaks(rig, found):
@@ -26,7 +29,7 @@ def peaks(rig, found):
             found[end] = max(found[end], peak * 1024 / 1e6)
 
 
-def report(rig, name):
+def report(rig, name, local=None):
     found, done = {"near": 0, "far": 0}, threading.Event()
 
     def sample():
@@ -41,7 +44,14 @@ def report(rig, name):
     peaks(rig, found)
     assert cost.code == 0, cost.err
     memory = f"{found['near']:.0f} MB | {found['far']:.0f} MB"
-    print(f"| {name} | {cost.seconds:.1f} s | {cost.bytes:,} B | {memory} |", flush=True)
+    times = f"{cost.seconds:.1f} s | {time_of(rig, local) if local else '-'}"
+    print(f"| {name} | {times} | {cost.bytes:,} B | {memory} |", flush=True)
+
+
+def time_of(rig, command):
+    cost = rig.measure(command, 3000)
+    assert cost.code == 0, cost.err
+    return f"{cost.seconds:.2f} s"
 
 
 @contextlib.contextmanager
@@ -67,12 +77,13 @@ def main():
     parser.add_argument("--files", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--gigabytes", type=int, default=5)
     options = parser.parse_args()
-    print("| sync | time | link | near memory | far memory |\n|---|---|---|---|---|")
+    print("| sync | time | local command | link | near memory | far memory |")
+    print("|---|---|---|---|---|---|")
     for count in options.files:
         with project() as rig:
             many_files(rig.work / "src", count)
-            report(rig, f"{count:,} files, first")
-            report(rig, f"{count:,} files, unchanged")
+            report(rig, f"{count:,} files, first", COPY)
+            report(rig, f"{count:,} files, unchanged", LOOK)
     if options.gigabytes:
         with project() as rig, (rig.work / "src/big").open("wb") as file:
             for _ in range(options.gigabytes * 1000):
