@@ -207,6 +207,7 @@ class Lister:
         unknown = set(numbers).difference(map(int, _NUMBER.findall(data)))
         for job in self._store.each(sorted(unknown)):
             self._store.reindex(job)
+        # Where nothing matches, one search of the whole text costs far less than one of each line.
         wanted = all(needle in data for needle in needles)
         if endings and unfinished.isdisjoint(numbers):
             wanted = wanted and any(ending in data for ending in endings)
