@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from unittest import mock
 
-from rvce.client.session import Session
+from rvce.client.remote.session import Session
 from rvce.core.messages.probe import Echo
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Channel, Done
 from rvce.link import connect
 from tests.support.link import PROFILES

@@ -17,8 +17,8 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from rvce.core import journal
-from rvce_server.scheduler.daemon import stop_mark
+from rvce.core.storage import journal
+from rvce_server.backends.builtin.scheduler.daemon import stop_mark
 from rvce_server.store import index
 from rvce_server.store.events import Description, Login
 from rvce_server.store.store import Store

@@ -38,7 +38,7 @@ out
 WEIGHTS = {"cut": 40, "silence": 1, "client": 20, "keeper": 10, "agent": 20, "scheduler": 10}
 COMMANDS = {
     "keeper": "rvce.link.keeper",
-    "agent": "rvce_server.agent",
+    "agent": "rvce_server.agent.main",
     "scheduler": "scheduler.scheduler",
 }
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from rvce.core import trace
+from rvce.core.model import trace
 from tests.support.browser import chromium
 from tests.support.mpi import mpi_environment
 from tests.support.rig import HOST, Cost, Rig

@@ -59,10 +59,10 @@ if TYPE_CHECKING:
         UsageError,
         WorkspaceBusyError,
     )
-    from rvce.core.status import JobStatus, State, StepStatus
+    from rvce.core.model.status import JobStatus, State, StepStatus
     from rvce.desc.model import Description
 
-_HOMES = ("core.errors", "core.status", "desc.model", "client.handles", "client.api")
+_HOMES = ("core.errors", "core.model.status", "desc.model", "client.handles", "client.api")
 
 
 def __getattr__(name: str) -> object:

@@ -17,8 +17,8 @@ _HELP = ["--help", "-h"]
 # Each module's `register` adds its commands.
 _COMMANDS = {
     "describe": ("init", "check"),
-    "cycle": ("run", "resume", "sync", "fetch", "watch"),
-    "jobs": ("status", "logs", "wait", "cancel"),
+    "run": ("run", "resume", "sync", "fetch", "watch"),
+    "status": ("status", "logs", "wait", "cancel"),
     "control": ("job",),
     "steps": ("alloc", "exec"),
     "trace": ("trace",),

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from rvce.cli.terminal import Terminal
-from rvce.client import project
-from rvce.client.session import Session
+from rvce.client.folder import choose_remote
+from rvce.client.remote.session import Session
 
 FileOption = Annotated[
     Path | None,
@@ -28,7 +28,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON documen
 @contextlib.contextmanager
 def open_session(file: Path | None, host: str | None, as_json: bool = False) -> Iterator[Session]:
     """A session with the remote that the options, or this folder, name."""
-    remote = project.choose_remote(Path.cwd(), file, host)
+    remote = choose_remote(Path.cwd(), file, host)
     with Terminal(as_json) as terminal, Session(remote, terminal) as session:
         yield session
 

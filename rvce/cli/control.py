@@ -13,11 +13,12 @@ from rvce.cli.job_options import Choice, Ids, Reason, choosing, parsed
 from rvce.cli.job_tables import local_time
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
-from rvce.client.jobs import JobClient, is_id, raise_refusals
+from rvce.client.remote.jobs import JobClient, is_id, raise_refusals
 from rvce.core.errors import UsageError
-from rvce.core.messages.jobs import ListJobs
-from rvce.core.spec import Alteration
-from rvce.core.status import Filter, iso_time
+from rvce.core.messages.control import ListJobs
+from rvce.core.model.spec import Alteration
+from rvce.core.model.status import Filter
+from rvce.core.model.units import iso_time
 from rvce.core.text import plural
 
 _SIMPLE = {
@@ -149,13 +150,13 @@ def rerun(
     reason: Reason = "",
 ) -> None:
     """Run finished jobs again under the same ids, with the current files and description."""
-    from rvce.cli import cycle
+    from rvce.cli import run
 
     targets = choice.targets(ids)
     if isinstance(targets, Filter):
         with choice.session() as session:
             targets = _resolved(JobClient(session), targets)
-    cycle.rerun(
+    run.rerun(
         *(targets, choice.file, choice.host, choice.as_json),
         same=same,
         from_step=from_step,

@@ -10,13 +10,14 @@ import typer
 
 from rvce.cli.common import JsonOption, print_json
 from rvce.cli.terminal import Terminal, say
-from rvce.client.project import DEFAULT_FILE
+from rvce.client.folder import DEFAULT_FILE
 from rvce.core.errors import RvceError
-from rvce.core.text import duration_text, plural, printable, size_text
+from rvce.core.model.units import duration_text, size_text
+from rvce.core.text import plural, printable
 
 if TYPE_CHECKING:
-    from rvce.client.inspection import Inspection
-    from rvce.client.probe import Facts
+    from rvce.client.check.inspection import Inspection
+    from rvce.client.remote.probe import Facts
 
 _File = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
 
@@ -34,7 +35,7 @@ def init(
 
     It knows make, CMake, Python and batch scripts, and never replaces a file.
     """
-    from rvce.client import scaffold
+    from rvce.client.init import scaffold
 
     found = scaffold.write_description(file, host)
     kind = "" if found.kind == "plain" else f" for a {found.kind} project"
@@ -58,7 +59,7 @@ def check(
 
     After one `--remote`, it also warns of what the host lacks.
     """
-    from rvce.client import inspection
+    from rvce.client.check import inspection
     from rvce.desc import load, report
 
     try:

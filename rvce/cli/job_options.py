@@ -12,9 +12,9 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from rvce.cli.common import FileOption, HostOption, JsonOption, open_session
-from rvce.client.session import Session
+from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError
-from rvce.core.status import Filter, State
+from rvce.core.model.status import Filter, State
 
 T = TypeVar("T")
 

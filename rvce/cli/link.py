@@ -9,7 +9,7 @@ import typer
 
 from rvce.cli.common import FileOption, HostOption
 from rvce.cli.terminal import say
-from rvce.client import project
+from rvce.client.folder import choose_remote
 from rvce.link import connect
 
 
@@ -25,6 +25,6 @@ def disconnect(
     ] = False,
 ) -> None:
     """Close the kept connection. Jobs carry on, and the next command logs in again."""
-    chosen = None if everywhere else host or project.choose_remote(Path.cwd(), file).host
+    chosen = None if everywhere else host or choose_remote(Path.cwd(), file).host
     hosts = connect.disconnect(chosen)
     say(f"disconnected from {', '.join(hosts)}" if hosts else "no connection was open")

@@ -35,8 +35,8 @@ def _prepare_streams() -> None:
 def _run() -> None:
     from rvce.cli.app import build_app
     from rvce.cli.terminal import say
-    from rvce.core import durable
     from rvce.core.errors import RvceError
+    from rvce.core.storage import durable
 
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="rvce")

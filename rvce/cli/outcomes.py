@@ -10,13 +10,14 @@ import typer
 from rvce.cli.common import print_json
 from rvce.cli.terminal import Terminal, say
 from rvce.client.outcome import Outcome
-from rvce.core import durable
 from rvce.core.errors import LinkError, LoginError, RvceError
-from rvce.core.text import duration_text, plural, printable, size_text
+from rvce.core.model.units import duration_text, size_text
+from rvce.core.storage import durable
+from rvce.core.text import plural, printable
 
 if TYPE_CHECKING:
-    from rvce.client.preview import DryRun
-    from rvce.client.running import Run
+    from rvce.client.run.dry_run import DryRun
+    from rvce.client.run.lifecycle import Run
 
 _MOST_LISTED = 200
 

@@ -13,10 +13,11 @@ from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, pr
 from rvce.cli.durations import seconds
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
-from rvce.client.queues import QueueClient
+from rvce.client.remote.queues import QueueClient
 from rvce.core.messages.queues import ServerStatus
-from rvce.core.queues import HostInfo, Queue, QueueInfo
-from rvce.core.text import duration_text, plural, printable, size_text, some
+from rvce.core.model.queues import HostInfo, Queue, QueueInfo
+from rvce.core.model.units import duration_text, size_text
+from rvce.core.text import plural, printable, some
 
 ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit log.")]
 

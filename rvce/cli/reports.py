@@ -13,12 +13,13 @@ from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, pr
 from rvce.cli.durations import seconds
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
-from rvce.client import reports
-from rvce.core.audit import AuditEntry
+from rvce.client.remote import reports
 from rvce.core.errors import FormatError, UsageError
 from rvce.core.messages.reports import AuditCheck, Period, ReadAudit
-from rvce.core.status import Filter, iso_time
-from rvce.core.text import duration_text, plural, printable
+from rvce.core.model.audit import AuditEntry
+from rvce.core.model.status import Filter
+from rvce.core.model.units import duration_text, iso_time
+from rvce.core.text import plural, printable
 
 
 class By(enum.StrEnum):

@@ -18,12 +18,12 @@ from typer.core import TyperCommand
 from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
 from rvce.cli.job_options import parsed
 from rvce.cli.terminal import say
-from rvce.client import project
-from rvce.client.execution import Execution
-from rvce.client.jobs import JobClient, is_id
+from rvce.client.folder import DEFAULT_FILE
+from rvce.client.remote.exec import Execution
+from rvce.client.remote.jobs import JobClient, is_id
 from rvce.core.errors import UsageError
-from rvce.core.spec import Command, JobSpec
-from rvce.core.status import JobStatus
+from rvce.core.model.spec import Command, JobSpec
+from rvce.core.model.status import JobStatus
 from rvce.desc import values
 
 Cpus = Annotated[int | None, typer.Option(min=1, metavar="N", help="CPUs for each rank.")]
@@ -133,7 +133,7 @@ def execute(
 
 def _described(file: Path | None) -> JobSpec:
     """The description's resources and environment, without its work."""
-    path = file or Path(project.DEFAULT_FILE)
+    path = file or Path(DEFAULT_FILE)
     if not file and not path.exists():
         return JobSpec()
     from rvce.desc import load

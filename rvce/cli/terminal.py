@@ -7,12 +7,13 @@ import time
 from typing import TYPE_CHECKING, Self
 
 from rvce.client.observer import Observer
-from rvce.core.text import duration_text, printable, size_text
+from rvce.core.model.units import duration_text, size_text
+from rvce.core.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from rvce.core.status import JobStatus
+    from rvce.core.model.status import JobStatus
 
 _VERBS = {"send": "sending", "fetch": "fetching"}
 _BAR_AFTER = 0.3  # seconds; a quicker transfer is not worth a bar, or rich's import

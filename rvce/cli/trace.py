@@ -55,7 +55,8 @@ def trace(
 
     It writes a page and opens it. A trace that came back with the results needs no link.
     """
-    from rvce.client import project, traces
+    from rvce.client.folder import state_folder
+    from rvce.client.remote import traces
     from rvce.replay import page, perfetto, text
 
     if job.endswith(".trace"):
@@ -73,7 +74,7 @@ def trace(
         print(document, end="", flush=True)
         return
     # Beside the project's own files it would be sent with the next run.
-    path = output or project.state_folder(Path()) / f"trace-{replay.overview.job}{suffix}"
+    path = output or state_folder(Path()) / f"trace-{replay.overview.job}{suffix}"
     path.write_text(document, encoding="utf-8")
     say(f"wrote {path}")
     if form is Format.HTML and output is None and _has_browser():

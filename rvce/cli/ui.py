@@ -13,7 +13,7 @@ import typer
 from rvce.cli.common import FileOption, HostOption, JsonOption, print_json
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
-from rvce.client import project
+from rvce.client.folder import DEFAULT_FILE, choose_remote
 from rvce.core.errors import UsageError
 from rvce.web import tokens
 from rvce.web.tokens import Role
@@ -55,8 +55,8 @@ def ui(
     from rvce.web.server import Server
 
     folder = _folder(file)
-    remote = project.choose_remote(folder, file, host)
-    described = file.name if file else project.DEFAULT_FILE
+    remote = choose_remote(folder, file, host)
+    described = file.name if file else DEFAULT_FILE
     server = Server(folder, described, remote, bind, port, names or [], say)
     say(f"the dashboard for {remote.host} is at {server.address(server.keyring.owner)}")
     if not server.is_private:

@@ -10,12 +10,14 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from rvce.client import intents, project, runs, targets
+from rvce.client import targets
+from rvce.client.folder import DEFAULT_FILE, choose_remote
 from rvce.client.handles import Job, Printer, Remote, carried, file_errors
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
-from rvce.client.running import Run
-from rvce.client.runs import Intent
+from rvce.client.run import plan
+from rvce.client.run.journal import RunPlan, unfinished
+from rvce.client.run.lifecycle import Run
 from rvce.core.errors import UsageError
 from rvce.desc import compose
 from rvce.desc import load as loading
@@ -25,7 +27,7 @@ StrPath = str | os.PathLike[str]
 
 
 def load(
-    file: StrPath = project.DEFAULT_FILE,
+    file: StrPath = DEFAULT_FILE,
     *,
     params: Mapping[str, object] | None = None,
     host: str | None = None,
@@ -52,7 +54,7 @@ def describe(
 
 
 def run(
-    description: Description | StrPath = project.DEFAULT_FILE,
+    description: Description | StrPath = DEFAULT_FILE,
     *,
     observer: Observer | None = None,
     local: bool = False,
@@ -62,12 +64,12 @@ def run(
 ) -> Outcome:
     """Send, build, queue, run and fetch. The options are those of `rvce run`."""
     described = _loaded(description)
-    intent = intents.guarded(_to_run(described, local), wait, replace, force)
+    intent = plan.guarded(_to_run(described, local), wait, replace, force)
     return _carry_out(described, intent, observer, wait=wait)
 
 
 def submit(
-    description: Description | StrPath = project.DEFAULT_FILE,
+    description: Description | StrPath = DEFAULT_FILE,
     *,
     observer: Observer | None = None,
     local: bool = False,
@@ -77,7 +79,7 @@ def submit(
 ) -> Job:
     """Send, and return as soon as the far end has the job, like `rvce run --detach`."""
     described = _loaded(description)
-    intent = intents.guarded(_to_run(described, local), wait, replace, force)
+    intent = plan.guarded(_to_run(described, local), wait, replace, force)
     if not intent.token:
         raise UsageError("the description has nothing to run: give it a [run] section")
     outcome = _carry_out(described, intent, observer, wait=wait, detach=True)
@@ -86,7 +88,7 @@ def submit(
 
 
 def sync(
-    description: Description | StrPath = project.DEFAULT_FILE,
+    description: Description | StrPath = DEFAULT_FILE,
     *,
     observer: Observer | None = None,
     wait: bool = False,
@@ -95,7 +97,7 @@ def sync(
 ) -> Outcome:
     """Bring the workspace up to date with the description's folder, and run nothing."""
     described = _loaded(description)
-    intent = intents.guarded(intents.to_sync(described), wait, replace, force)
+    intent = plan.guarded(plan.to_sync(described), wait, replace, force)
     return _carry_out(described, intent, observer, wait=wait)
 
 
@@ -103,7 +105,7 @@ def resume(folder: StrPath = ".", *, observer: Observer | None = None) -> list[O
     """Carry on the folder's unfinished runs, oldest first, each from where it stopped."""
     place, outcomes = Path(folder).resolve(), []
     with file_errors():
-        for journal in runs.unfinished(place):
+        for journal in unfinished(place):
             if resumed := Run.resumed(place, journal, observer or Printer()):
                 outcomes.append(carried(resumed))
     return outcomes
@@ -117,7 +119,7 @@ def connect(
     described = None if file is None else place / file
     place = described.parent if described else place
     with file_errors():
-        return Remote(place, project.choose_remote(place, described, host))
+        return Remote(place, choose_remote(place, described, host))
 
 
 def _texts(params: Mapping[str, object] | None) -> dict[str, str]:
@@ -132,14 +134,14 @@ def _loaded(description: Description | StrPath) -> Description:
     return description if isinstance(description, Description) else load(description)
 
 
-def _to_run(description: Description, local: bool) -> Intent:
-    intent = dataclasses.replace(intents.to_run(description), overrides=description.overrides)
-    return intents.as_rehearsal(intent, description) if local else intent
+def _to_run(description: Description, local: bool) -> RunPlan:
+    intent = dataclasses.replace(plan.to_run(description), overrides=description.overrides)
+    return plan.as_rehearsal(intent, description) if local else intent
 
 
 def _carry_out(
     description: Description,
-    intent: Intent,
+    intent: RunPlan,
     observer: Observer | None,
     *,
     wait: bool,

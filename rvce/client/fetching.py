@@ -7,13 +7,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rvce.client import intents, project, runs
-from rvce.client.runs import Intent
+from rvce.client.folder import DEFAULT_FILE
+from rvce.client.run import plan
+from rvce.client.run.journal import RunPlan, latest, of_job
 from rvce.core.errors import UsageError
-from rvce.core.messages.cycle import Rerun
-from rvce.core.remote import RemoteSettings
-from rvce.core.spec import JobSpec
-from rvce.core.status import Id
+from rvce.core.messages.run import Rerun
+from rvce.core.model.ids import Id
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import JobSpec
 
 
 def is_id(word: str) -> bool:
@@ -28,10 +29,10 @@ def fetches(
     *,
     archive: bool = False,
     file: Path | None = None,
-) -> list[Intent]:
+) -> list[RunPlan]:
     """With no job and no paths, it is the results of the folder's last job that has any."""
     job = job and str(Id.parse(job)._replace(step=None))
-    run = runs.of_job(folder, remote, job) if job else runs.latest(folder, remote)
+    run = of_job(folder, remote, job) if job else latest(folder, remote)
     if run and not job and (archive or (not paths and not file and run.intent.spec.fetch)):
         job = run.job
     if archive and not job:
@@ -39,15 +40,15 @@ def fetches(
     if run and job and not file:
         known = run.intent
     elif paths and not job:
-        known = Intent(remote, JobSpec())
+        known = RunPlan(remote, JobSpec())
     else:
         known = _described(folder, file, remote, {}, check_paths=False)
     wanted = []
     if paths:
-        wanted.append(intents.to_fetch(known, job, "paths", paths))
+        wanted.append(plan.to_fetch(known, job, "paths", paths))
     elif known.spec.fetch or not archive:
-        wanted.append(intents.to_fetch(known, job, "results"))
-    return wanted + [intents.to_fetch(known, job, "archive")] * archive
+        wanted.append(plan.to_fetch(known, job, "results"))
+    return wanted + [plan.to_fetch(known, job, "archive")] * archive
 
 
 def rerun(
@@ -57,10 +58,10 @@ def rerun(
     how: Rerun,
     overrides: dict[str, str],
     file: Path | None = None,
-) -> Intent:
+) -> RunPlan:
     """With the current files and description, and the params that the job had."""
     job = str(Id.parse(job)._replace(step=None))
-    run = runs.of_job(folder, remote, job)
+    run = of_job(folder, remote, job)
     if how.same and overrides:
         raise UsageError("--same keeps the job's description, so --set cannot apply")
     if run is None:
@@ -68,10 +69,10 @@ def rerun(
     elif how.same:
         known = run.intent
     else:
-        file = file or folder / (run.intent.spec.description or project.DEFAULT_FILE)
+        file = file or folder / (run.intent.spec.description or DEFAULT_FILE)
         overrides = run.intent.overrides | overrides
         known = _described(folder, file, run.intent.remote, overrides, check_paths=True)
-    return intents.as_rerun(dataclasses.replace(known, force=False, replace=False), job, how)
+    return plan.as_rerun(dataclasses.replace(known, force=False, replace=False), job, how)
 
 
 def _described(
@@ -80,14 +81,14 @@ def _described(
     remote: RemoteSettings,
     overrides: dict[str, str],
     check_paths: bool,
-) -> Intent:
-    path = file or folder / project.DEFAULT_FILE
+) -> RunPlan:
+    path = file or folder / DEFAULT_FILE
     if not file and not path.exists():
-        return Intent(remote, JobSpec())
+        return RunPlan(remote, JobSpec())
     from rvce.desc import load
 
     description = load.load(path, overrides=overrides, check_paths=check_paths)
-    intent = intents.to_sync(description)
-    if remote.dir == intents.rehearsal_dir(description):
-        intent = intents.as_rehearsal(intent, description)
+    intent = plan.to_sync(description)
+    if remote.dir == plan.rehearsal_dir(description):
+        intent = plan.as_rehearsal(intent, description)
     return dataclasses.replace(intent, remote=remote, overrides=overrides)

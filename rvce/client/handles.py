@@ -17,17 +17,17 @@ from itertools import islice
 from pathlib import Path
 
 from rvce.client import fetching
-from rvce.client.jobs import JobClient, is_id, raise_refusals
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
-from rvce.client.running import Run
-from rvce.client.session import Session
-from rvce.core import durable
+from rvce.client.remote.jobs import JobClient, is_id, raise_refusals
+from rvce.client.remote.session import Session
+from rvce.client.run.lifecycle import Run
 from rvce.core.errors import LinkError, MissingResultError, RvceError, UsageError
-from rvce.core.messages.cycle import Rerun
-from rvce.core.messages.jobs import ListJobs
-from rvce.core.remote import RemoteSettings
-from rvce.core.status import Filter, JobStatus, State
+from rvce.core.messages.control import ListJobs
+from rvce.core.messages.run import Rerun
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.status import Filter, JobStatus, State
+from rvce.core.storage import durable
 from rvce.core.text import printable
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rvce.core.status import JobStatus
+    from rvce.core.model.status import JobStatus
 
 
 class Observer:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from rvce.core.errors import RvceError
-from rvce.core.status import JobStatus
-from rvce.core.text import plural, size_text
+from rvce.core.model.status import JobStatus
+from rvce.core.model.units import size_text
+from rvce.core.text import plural
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rvce.client import intents, project
-from rvce.client.runs import Intent
+from rvce.client.folder import DEFAULT_FILE, state_folder
+from rvce.client.run import plan
+from rvce.client.run.journal import RunPlan
 from rvce.core import limits
 from rvce.core.errors import UsageError
 from rvce.core.text import printable
@@ -29,7 +30,7 @@ def described(file: Path, overrides: list[str], host: str | None = None) -> Desc
     from rvce.desc import load
 
     if file.is_file():
-        project.state_folder(file.parent)  # where the parser keeps its work for the next command
+        state_folder(file.parent)  # where the parser keeps its work for the next command
     return on_host(load.load(file, overrides=params(overrides)), host)
 
 
@@ -54,24 +55,24 @@ def to_run(
     *,
     host: str | None = None,
     local: bool = False,
-) -> tuple[Description, Intent]:
+) -> tuple[Description, RunPlan]:
     """`words` are those after `--`."""
     script = _batch_script(file)
-    path = file if script is None else Path(project.DEFAULT_FILE)
-    if (words or script) and host and path == Path(project.DEFAULT_FILE) and not path.exists():
+    path = file if script is None else Path(DEFAULT_FILE)
+    if (words or script) and host and path == Path(DEFAULT_FILE) and not path.exists():
         from rvce.desc import load
 
         description = on_host(load.load_text("", Path.cwd()), host)
     else:
         description = described(path, overrides, host)
-    intent = dataclasses.replace(intents.to_run(description), overrides=params(overrides))
+    intent = dataclasses.replace(plan.to_run(description), overrides=params(overrides))
     if script is not None:
-        intent = intents.with_script(intent, file.name, script, words or ())
+        intent = plan.with_script(intent, file.name, script, words or ())
     elif words and any(words):
-        intent = intents.with_command(intent, words)
+        intent = plan.with_command(intent, words)
     elif words is not None:
         raise UsageError("no command follows --")
-    return description, intents.as_rehearsal(intent, description) if local else intent
+    return description, plan.as_rehearsal(intent, description) if local else intent
 
 
 def _batch_script(file: Path) -> str | None:

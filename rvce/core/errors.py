@@ -116,7 +116,7 @@ class PartMissingError(RvceError):
     kind = "part-missing"
 
 
-class OrderUnknownError(RvceError):
+class ConfigUnknownError(RvceError):
     """The far end no longer has the description that a request named by its digest."""
 
     kind = "order-unknown"

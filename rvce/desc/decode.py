@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 
 from rvce.core.errors import DescriptionError
-from rvce.core.text import printable, size_text
+from rvce.core.model.units import size_text
+from rvce.core.text import printable
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

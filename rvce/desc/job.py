@@ -7,7 +7,7 @@ import itertools
 import re
 
 from rvce.core import limits
-from rvce.core.spec import JobSpec, Resources, Retry, Tasks
+from rvce.core.model.spec import JobSpec, Resources, Retry, Tasks
 from rvce.desc import paths, values
 from rvce.desc.mistakes import BadValue, quote, unknown
 from rvce.desc.outline import Entry

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from rvce.core import limits
 from rvce.core.errors import DescriptionError, UsageError
-from rvce.core.remote import RemoteSettings
-from rvce.core.spec import JobSpec
-from rvce.core.text import printable, size_text
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.units import size_text
+from rvce.core.text import printable
 from rvce.desc import decode, job, measures, paths, remote, steps, sweep, values
 from rvce.desc.mistakes import BadValue, Mistakes, Word, nearest, quote, unknown
 from rvce.desc.model import Description

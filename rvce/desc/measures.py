@@ -6,7 +6,7 @@ import dataclasses
 import re
 import warnings
 
-from rvce.core.spec import Metric, TraceSpec
+from rvce.core.model.spec import Metric, TraceSpec
 from rvce.desc import paths, values
 from rvce.desc.mistakes import BadValue, Word, unknown
 from rvce.desc.outline import Entry

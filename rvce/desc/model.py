@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rvce.core.remote import RemoteSettings
-from rvce.core.spec import JobSpec, PathRule
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import JobSpec, PathRule
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import ClassVar
 
 import rvce
-from rvce.core import journal
 from rvce.core.errors import FormatError
+from rvce.core.storage import journal
 from rvce.desc.mistakes import Word
 
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rvce.core import limits
-from rvce.core.spec import PathRule, Tasks
+from rvce.core.model.spec import PathRule, Tasks
 from rvce.core.sync.rules import destination, expand
 from rvce.desc import sweep, values
 from rvce.desc.mistakes import BadValue, Word, nearest, quote

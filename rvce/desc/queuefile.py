@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rvce.core.queues import Capacity, Queue, QueueConfig
+from rvce.core.model.queues import Capacity, Queue, QueueConfig
 from rvce.desc import values, yamlfile
 from rvce.desc.mistakes import BadValue, Mistakes, Word, quote, unknown
 from rvce.desc.nodes import Node, Table

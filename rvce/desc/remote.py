@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rvce.core.errors import DescriptionError
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
 from rvce.desc import values
 from rvce.desc.mistakes import BadValue, Word, quote, unknown
 from rvce.desc.outline import Entry

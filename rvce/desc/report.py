@@ -9,8 +9,8 @@ import dataclasses
 from datetime import UTC, datetime
 
 from rvce.core.errors import RvceError
+from rvce.core.model.spec import JobSpec, PathRule, Tasks
 from rvce.core.secrets import MASK, is_secret, mask_text, mask_values
-from rvce.core.spec import JobSpec, PathRule, Tasks
 from rvce.desc.mistakes import MistakesError
 from rvce.desc.model import Description
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 
-from rvce.core.spec import JobSpec, StepSpec
+from rvce.core.model.spec import JobSpec, StepSpec
 from rvce.desc import values
 from rvce.desc.mistakes import Word, quote, unknown
 from rvce.desc.outline import Outline, Section

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rvce.core import limits
 from rvce.core.errors import DescriptionError
-from rvce.core.spec import Tasks
+from rvce.core.model.spec import Tasks
 from rvce.desc import values
 from rvce.desc.mistakes import Word, quote
 from rvce.desc.outline import Entry

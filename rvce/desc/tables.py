@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rvce.core import limits
-from rvce.core.spec import Tasks
+from rvce.core.model.spec import Tasks
 from rvce.desc import delimited
 from rvce.desc.decode import read_text
 from rvce.desc.mistakes import Mistakes, Word, quote

@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
 import rvce
-from rvce.client import api, intents, project, session
+from rvce.client import api
+from rvce.client.folder import DEFAULT_FILE
 from rvce.client.handles import WaitTimeoutError, carried, time_limit
-from rvce.client.jobs import JobClient, is_id, raise_refusals
 from rvce.client.observer import Observer
-from rvce.client.running import Run
+from rvce.client.remote import session
+from rvce.client.remote.jobs import JobClient, is_id, raise_refusals
+from rvce.client.run import plan
+from rvce.client.run.lifecycle import Run
 from rvce.core import errors as causes
-from rvce.core.messages.jobs import ListJobs
-from rvce.core.status import JobStatus
+from rvce.core.messages.control import ListJobs
+from rvce.core.model.status import JobStatus
 from rvce.desc.model import Description
 from rvce.drmaa import errors, template
 from rvce.drmaa.states import JobControlAction, JobInfo, JobState, job_info, job_state
@@ -68,7 +71,7 @@ class _Active:
         self._lock = threading.Lock()
 
     def submit(self, description: Description) -> str:
-        run = Run.begin(description.folder, intents.to_run(description), Observer())
+        run = Run.begin(description.folder, plan.to_run(description), Observer())
         job = carried(run, detach=True).job
         assert job
         run.journal.finish()  # there is nothing to fetch, and so nothing to resume
@@ -141,7 +144,7 @@ class Session:
     def initialize(contactString: str | None = None) -> None:
         if Session._active:
             raise errors.AlreadyActiveSessionException("this process has a session already")
-        default = project.DEFAULT_FILE if Path(project.DEFAULT_FILE).exists() else "local"
+        default = DEFAULT_FILE if Path(DEFAULT_FILE).exists() else "local"
         contact = contactString or default
         with _as_drmaa(errors.InvalidContactStringException):
             is_file = contact.endswith(".desc") or Path(contact).is_file()

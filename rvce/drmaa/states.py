@@ -6,7 +6,7 @@ import enum
 import re
 from typing import NamedTuple
 
-from rvce.core.status import JobStatus, State
+from rvce.core.model.status import JobStatus, State
 
 
 class JobState(enum.StrEnum):

@@ -6,9 +6,10 @@ import dataclasses
 import sys
 from collections.abc import Callable
 
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.stream import Stream
-from rvce.link import bundle, transports
+from rvce.link import transports
+from rvce.link.agent import bundle
 from rvce.link.prompts import Console
 from rvce.link.transport import Connection, Pipe, User
 
@@ -42,7 +43,7 @@ def disconnect(host: str | None) -> list[str]:
 
 
 def _open_directly(settings: RemoteSettings, user: User, progressed: Callable[[], None]) -> Stream:
-    from rvce.link import bootstrap
+    from rvce.link.agent import bootstrap
 
     connection = transports.connect(settings, user)
     try:

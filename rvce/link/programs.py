@@ -13,8 +13,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rvce.core import durable
 from rvce.core.errors import UsageError
+from rvce.core.storage import durable
 from rvce.core.text import printable
 from rvce.link.transport import Ending, Pipe, RemoteSettings
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from rvce.core.errors import LinkError, LoginError
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
 
 __all__ = [
     "Connection",

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rvce.core.status import Id
-from rvce.core.trace import TICKS, Overview, Span, Trace
+from rvce.core.model.ids import Id
+from rvce.core.model.trace import TICKS, Overview, Span, Trace
 from rvce.replay import clocks, lanes, matching, usage, waits
 from rvce.replay.clocks import Correction
 from rvce.replay.lanes import Lane

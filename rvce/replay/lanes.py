@@ -10,9 +10,9 @@ from itertools import accumulate, compress
 from operator import add, sub
 from typing import NamedTuple
 
-from rvce.core import trace
 from rvce.core.errors import FormatError
-from rvce.core.trace import CallTotal, LaneRecord, Role
+from rvce.core.model import trace
+from rvce.core.model.trace import CallTotal, LaneRecord, Role
 
 _MESSAGES = {Role.SENT.value, Role.RECEIVED.value}
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import count, zip_longest
 from typing import NamedTuple
 
-from rvce.core.trace import Role
+from rvce.core.model.trace import Role
 from rvce.replay.lanes import Lane
 
 

@@ -17,9 +17,9 @@ from importlib import resources
 from operator import sub
 from string import Template
 
-from rvce.core import trace
+from rvce.core.model import trace
+from rvce.core.model.trace import Span
 from rvce.core.text import printable
-from rvce.core.trace import Span
 from rvce.replay.analysis import Replay, split
 from rvce.replay.findings import findings, straggler
 from rvce.replay.lanes import Lane

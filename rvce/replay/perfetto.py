@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from rvce.core.trace import TICKS
+from rvce.core.model.trace import TICKS
 from rvce.replay.analysis import Replay
 from rvce.replay.lanes import Lane
 from rvce.replay.usage import Process

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from rvce.core import trace
-from rvce.core.trace import TICKS, ProcessRecord
+from rvce.core.model import trace
+from rvce.core.model.trace import TICKS, ProcessRecord
 from rvce.replay.clocks import Correction
 
 

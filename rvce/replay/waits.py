@@ -13,7 +13,7 @@ from collections import Counter
 from itertools import accumulate
 from operator import itemgetter
 
-from rvce.core.trace import Kind
+from rvce.core.model.trace import Kind
 from rvce.replay.lanes import Lane
 from rvce.replay.matching import Traffic
 

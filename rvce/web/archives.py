@@ -13,17 +13,19 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from rvce.client import intents, project, runs, sending
-from rvce.client.cycle import NearCycle
-from rvce.client.runs import Intent
-from rvce.client.session import Session
-from rvce.core import durable
-from rvce.core.claim import Claim
+from rvce.client.folder import state_folder
+from rvce.client.remote.session import Session
+from rvce.client.run import plan
+from rvce.client.run.journal import RunPlan, host_key
+from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.run.protocol import RunProtocol
 from rvce.core.errors import LimitError
 from rvce.core.messages.changes import ListResults, ResultList
-from rvce.core.messages.cycle import ARCHIVE
-from rvce.core.spec import JobSpec
-from rvce.core.status import Id
+from rvce.core.messages.run import ARCHIVE
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JobSpec
+from rvce.core.storage import durable
+from rvce.core.storage.lock import Lock
 
 _KEPT = 3
 _MOST_FILES = 100_000
@@ -35,22 +37,22 @@ def pack(session: Session, folder: Path, id: str, with_results: bool) -> IO[byte
     if with_results and listed.count > _MOST_FILES:
         raise LimitError(f"job {id} has over {_MOST_FILES:,} results: use `rvce fetch {id}`")
     id = str(Id.parse(id)._replace(step=None))
-    caches = durable.private_folder(project.state_folder(folder) / "ui" / "archives")
-    with Claim(caches.with_suffix(".claim")):
-        cache = durable.private_folder(caches / f"{runs.host_key(session.settings)}-{id}")
+    caches = durable.private_folder(state_folder(folder) / "ui" / "archives")
+    with Lock(caches.with_suffix(".claim")):
+        cache = durable.private_folder(caches / f"{host_key(session.settings)}-{id}")
         os.utime(cache)
         for old in sorted(caches.iterdir(), key=os.path.getmtime)[:-_KEPT]:
             shutil.rmtree(old, ignore_errors=True)
-        known = Intent(session.settings, JobSpec(fetch=listed.rules))
-        _fetch(session, cache, intents.to_fetch(known, id, "archive"))
+        known = RunPlan(session.settings, JobSpec(fetch=listed.rules))
+        _fetch(session, cache, plan.to_fetch(known, id, "archive"))
         if listed.files:  # as "paths", so that the far end does not count them as collected
-            _fetch(session, cache, Intent(known.remote, known.spec, job=id, fetch="paths"))
+            _fetch(session, cache, RunPlan(known.remote, known.spec, job=id, fetch="paths"))
         return _tar(cache, id, listed)
 
 
-def _fetch(session: Session, cache: Path, intent: Intent) -> None:
-    outgoing = sending.Outgoing.of(sending.tree_state(cache), intent)
-    NearCycle(session, cache, intent, outgoing).run()
+def _fetch(session: Session, cache: Path, intent: RunPlan) -> None:
+    outgoing = Outgoing.of(tree_state(cache), intent)
+    RunProtocol(session, cache, intent, outgoing).run()
 
 
 def _tar(cache: Path, id: str, listed: ResultList) -> IO[bytes]:

@@ -8,14 +8,14 @@ from fastapi import APIRouter, Request
 from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
-from rvce.client.jobs import is_id
+from rvce.client.remote.jobs import is_id
 from rvce.core.errors import LinkError, LoginError, NotFoundError, RvceError
-from rvce.core.messages.cycle import Rerun
-from rvce.core.messages.jobs import Effect
+from rvce.core.messages.control import Effect
+from rvce.core.messages.run import Rerun
 from rvce.web import streams
-from rvce.web.desk import Desk
 from rvce.web.replies import Json
 from rvce.web.schemas import Actor, Order, TheDesk
+from rvce.web.service import JobService
 
 _ASSETS = Path(__file__).with_name("assets")
 # Not from the system's table, which on Windows may call a script plain text.
@@ -73,7 +73,7 @@ def reconnect(desk: TheDesk) -> Json:
     return Json({})
 
 
-def _rerun(desk: Desk, id: str, actor: str, reason: str) -> Effect:
+def _rerun(desk: JobService, id: str, actor: str, reason: str) -> Effect:
     try:
         desk.rerun(id, Rerun(same=True, reason=reason), actor)
     except (LinkError, LoginError):

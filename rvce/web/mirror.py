@@ -17,15 +17,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from rvce.client import project, runs
+from rvce.client.folder import state_folder
 from rvce.client.observer import Observer
-from rvce.client.session import Session
-from rvce.core import durable, journal
+from rvce.client.remote.session import Session
+from rvce.client.run.journal import host_key
 from rvce.core.errors import LinkError, LoginError, RvceError
 from rvce.core.messages.changes import Changes, Focus, Subscribe, checksum
-from rvce.core.queues import HostInfo, QueueInfo
-from rvce.core.remote import RemoteSettings
-from rvce.core.status import JobStatus
+from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.status import JobStatus
+from rvce.core.storage import durable, journal
 from rvce.core.wire.channel import Channel
 
 _QUIET = 20.0  # seconds of silence before a ping
@@ -34,7 +35,7 @@ _AFTER_FAILURE = 60.0
 
 
 @dataclass(frozen=True)
-class Picture:
+class RemoteState:
     """It is replaced and never changed, so any thread may read one."""
 
     KIND: ClassVar[str] = "picture"
@@ -45,7 +46,7 @@ class Picture:
     true_at: float | None = None  # when it was last known to be true, by this machine's clock
     skew: float = 0  # how far ahead the far end's clock is
 
-    def after(self, changes: Changes, now: float) -> Picture:
+    def after(self, changes: Changes, now: float) -> RemoteState:
         jobs = dict(self.jobs)
         for id in changes.gone:
             jobs.pop(id, None)
@@ -53,7 +54,7 @@ class Picture:
             jobs[patch.job.id] = patch.applied_to(jobs.get(patch.job.id))
         hosts = {host.name: host for host in (*self.hosts, *changes.hosts)}
         names = hosts if changes.host_names is None else changes.host_names
-        return Picture(
+        return RemoteState(
             jobs,
             tuple(hosts[name] for name in names if name in hosts),
             self.queues if changes.queues is None else changes.queues,
@@ -74,9 +75,9 @@ class Mirror(Observer):
 
     def __init__(self, folder: Path, remote: RemoteSettings, say: Callable[[str], None]) -> None:
         self._remote, self._say = dataclasses.replace(remote, retry_for=math.inf), say
-        place = durable.private_folder(project.state_folder(folder) / "ui")
-        self._path = place / f"seen-{runs.host_key(remote)}"
-        self.picture = next(iter(journal.read(self._path, [Picture])), Picture())
+        place = durable.private_folder(state_folder(folder) / "ui")
+        self._path = place / f"seen-{host_key(remote)}"
+        self.picture = next(iter(journal.read(self._path, [RemoteState])), RemoteState())
         self.link, self.reason = "connecting", ""
         self.settled = threading.Event()  # the first try has worked, or failed
         self.closed = False

@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from rvce.core import durable
 from rvce.core.errors import RvceError
+from rvce.core.storage import durable
 from rvce.desc.report import error_to_json
 
 _STATUS = {

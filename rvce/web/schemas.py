@@ -9,11 +9,11 @@ from fastapi import Depends, Header, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from rvce.core.errors import UsageError
-from rvce.core.status import State
+from rvce.core.model.status import State
 from rvce.desc.compose import compose
 from rvce.desc.model import Description
-from rvce.web.confine import Fence
-from rvce.web.desk import Desk
+from rvce.web.sandbox import DescriptionSandbox
+from rvce.web.service import JobService
 
 
 class _Request(BaseModel):
@@ -30,7 +30,7 @@ class Submission(_Request):
     file: str | None = Field(default=None, description="A description in the project's folder.")
     params: dict[str, str] = Field(default={}, description="As `--set` gives them.")
 
-    def described(self, fence: Fence) -> Description:
+    def described(self, fence: DescriptionSandbox) -> Description:
         if self.description is None:
             return fence.from_file(self.file or fence.file, self.params)
         if self.file is not None:
@@ -103,8 +103,8 @@ class Submitted(BaseModel):
     error: Problem | None
 
 
-async def _desk(request: Request) -> Desk:
-    desk: Desk = request.app.state.desk
+async def _desk(request: Request) -> JobService:
+    desk: JobService = request.app.state.desk
     return desk
 
 
@@ -113,7 +113,7 @@ async def _actor(request: Request) -> str:
     return actor
 
 
-TheDesk = Annotated[Desk, Depends(_desk)]
+TheDesk = Annotated[JobService, Depends(_desk)]
 Actor = Annotated[str, Depends(_actor)]
 Key = Annotated[
     str, Header(alias="Idempotency-Key", description="A repeat with the same key acts only once.")

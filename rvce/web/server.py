@@ -15,12 +15,12 @@ from fastapi.security import HTTPBearer
 
 import rvce
 from rvce.core.errors import RvceError, UsageError
-from rvce.core.remote import RemoteSettings
-from rvce.web import dashboard, jobs, machines, replies, schemas
-from rvce.web.confine import Fence
-from rvce.web.desk import Desk
+from rvce.core.model.remote import RemoteSettings
+from rvce.web import dashboard, job_routes, machine_routes, replies, schemas
 from rvce.web.guard import Guard
 from rvce.web.mirror import Mirror
+from rvce.web.sandbox import DescriptionSandbox
+from rvce.web.service import JobService
 from rvce.web.tokens import Keyring
 
 DEFAULT_PORT = 7823
@@ -42,7 +42,9 @@ class Server:
         self._socket = _listen(bind, port)
         self._host, self._port = self._socket.getsockname()[:2]
         self._names = [bind, self._host, *names] + [socket.gethostname()] * (not self.is_private)
-        self._desk = Desk(Fence(folder, file, remote), Mirror(folder, remote, say), say)
+        self._desk = JobService(
+            DescriptionSandbox(folder, file, remote), Mirror(folder, remote, say), say
+        )
         self.keyring = Keyring(folder)
 
     @property
@@ -83,7 +85,7 @@ class _Uvicorn(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _application(desk: Desk, keyring: Keyring) -> FastAPI:
+def _application(desk: JobService, keyring: Keyring) -> FastAPI:
     app = FastAPI(
         title="rvce",
         version=rvce.__version__,
@@ -97,9 +99,9 @@ def _application(desk: Desk, keyring: Keyring) -> FastAPI:
     # The guard checks the token; this only tells the OpenAPI document so.
     bearer = [Depends(HTTPBearer(auto_error=False))]
     failure = {"model": schemas.Failure, "description": "A failure."}
-    for router in (jobs.router, machines.router):
+    for router in (job_routes.router, machine_routes.router):
         app.include_router(router, dependencies=bearer, responses={"default": failure})
-    app.include_router(machines.public)
+    app.include_router(machine_routes.public)
     app.include_router(dashboard.router)
     return app
 

@@ -15,13 +15,13 @@ from collections.abc import AsyncIterator, Callable
 
 from fastapi import Request
 
-from rvce.client.jobs import JobClient
 from rvce.client.observer import Observer
+from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import NotFoundError
-from rvce.core.messages.jobs import ReadLog
-from rvce.core.status import JobStatus
-from rvce.web.desk import Desk
+from rvce.core.messages.control import ReadLog
+from rvce.core.model.status import JobStatus
 from rvce.web.mirror import Mirror
+from rvce.web.service import JobService
 
 Welcome = Callable[[], bool]
 
@@ -35,7 +35,7 @@ def still_welcome(request: Request) -> Welcome:
     return lambda: not server.desk.mirror.closed and bool(server.keyring.find(secret))
 
 
-async def log(desk: Desk, wanted: ReadLog, welcome: Welcome) -> AsyncIterator[bytes]:
+async def log(desk: JobService, wanted: ReadLog, welcome: Welcome) -> AsyncIterator[bytes]:
     """It returns once the log is known to exist, so that an error can still set the status."""
     pump = _LogPump(desk, wanted, welcome)
     threading.Thread(target=pump.run, daemon=True).start()
@@ -58,7 +58,7 @@ async def log(desk: Desk, wanted: ReadLog, welcome: Welcome) -> AsyncIterator[by
 class _LogPump(Observer):
     """Reads on a thread of its own, no faster than the pieces are taken."""
 
-    def __init__(self, desk: Desk, wanted: ReadLog, welcome: Welcome) -> None:
+    def __init__(self, desk: JobService, wanted: ReadLog, welcome: Welcome) -> None:
         self.may_skip_output = wanted.may_skip
         self._wanted, self._welcome = wanted, welcome
         self._session, self._remote = desk.new_session(self), desk.remote

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from rvce.client import project
-from rvce.core import durable, journal
+from rvce.client.folder import state_folder
 from rvce.core.errors import NotFoundError, UsageError
-from rvce.core.status import iso_time
+from rvce.core.model.units import iso_time
+from rvce.core.storage import durable, journal
 
 ACTOR_PREFIX = "token/"  # not a colon, after which the name would be masked as a secret
 _OWNER = "dashboard"
@@ -62,7 +62,7 @@ def create(folder: Path, role: Role, name: str | None = None) -> tuple[Token, st
             f"{name!r} cannot name a token: use up to 64 letters, digits, `.`, `-`, `_` and `@`"
         )
     token, secret = _mint(name, role)
-    path = durable.private_folder(project.state_folder(folder) / "tokens") / name
+    path = durable.private_folder(state_folder(folder) / "tokens") / name
     if name == _OWNER or not journal.create(path, token):
         raise UsageError(f"the name {name} is taken. Choose another.")
     return token, secret

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from rvce_server.backends.cluster.board import Board
+from rvce_server.backends.cluster.poll_cache import PollCache
 from tests.support import need, wait_until
 from tests.support.cluster import CLUSTERS, intercept
 
@@ -24,7 +24,7 @@ def first_time(site, script):
 
 def let_time_pass(site, seconds):
     """Age the doubts on record, in place of waiting out their grace."""
-    board = Board(site.box.home / ".rvce", site.backend)
+    board = PollCache(site.box.home / ".rvce", site.backend)
     with board.turn():
         listing = board.read()
         assert listing.doubts

@@ -3,7 +3,7 @@
 import pytest
 
 from rvce.core.errors import DescriptionError
-from rvce.core.spec import JobSpec, Resources, Tasks
+from rvce.core.model.spec import JobSpec, Resources, Tasks
 from rvce_server.backends.cluster.script import adopt
 from tests.support.cluster import CLUSTERS
 

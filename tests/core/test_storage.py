@@ -13,11 +13,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rvce.core import durable, journal, records
-from rvce.core.claim import Claim
 from rvce.core.errors import FormatError
-from rvce.core.process import Process
-from rvce.core.spec import JobSpec, PathRule, Resources, Tasks
+from rvce.core.model.spec import JobSpec, PathRule, Resources, Tasks
+from rvce.core.storage import durable, journal, records
+from rvce.core.storage.lock import Lock
+from rvce.core.storage.process import Process
 from rvce.core.sync.table import Table
 
 
@@ -112,7 +112,7 @@ def test_a_claim_has_one_holder_at_a_time(tmp_path):
 
     def work():
         for _ in range(30):
-            with Claim(tmp_path / "claim"):
+            with Lock(tmp_path / "claim"):
                 inside.append(1)
                 os.listdir(tmp_path)  # lets the others run
                 most.append(len(inside))
@@ -130,7 +130,7 @@ def test_a_dead_holders_claim_is_broken(tmp_path):
     code = "import pathlib, sys, rvce.core.claim as c; c.Claim(pathlib.Path(sys.argv[1])).take()"
     subprocess.run([sys.executable, "-c", code, tmp_path / "claim"], check=True)
     assert (tmp_path / "claim").exists()
-    assert Claim(tmp_path / "claim").take()
+    assert Lock(tmp_path / "claim").take()
 
 
 def test_another_hosts_claim_stands_until_it_stops_showing_life(tmp_path):
@@ -138,9 +138,9 @@ def test_another_hosts_claim_stands_until_it_stops_showing_life(tmp_path):
     held = durable.private_folder(tmp_path / "claim") / "holder"
     held.write_bytes(records.dumps(stranger))
     assert not stranger.is_dead()
-    assert not Claim(tmp_path / "claim").take()
+    assert not Lock(tmp_path / "claim").take()
     os.utime(held, (0, 0))
-    assert Claim(tmp_path / "claim").take()
+    assert Lock(tmp_path / "claim").take()
 
 
 def test_a_reboot_or_a_reused_pid_is_not_taken_for_the_same_process():

@@ -8,10 +8,11 @@ import threading
 import pytest
 from watchdog import events
 
-from rvce.client import file_events, sending
-from rvce.client.edits import Edits
 from rvce.client.observer import Observer
-from rvce.core.spec import PathRule
+from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.watch import file_events
+from rvce.client.watch.edits import Edits
+from rvce.core.model.spec import PathRule
 from tests.support import wait_until
 from tests.support.pair import tree
 
@@ -163,7 +164,7 @@ def test_it_falls_back_to_scanning_and_says_so(tmp_path, monkeypatch, fault):
         monkeypatch.setattr(
             file_events.Hints, "on_any_event", lambda self, event: handle(self, lost)
         )
-    outgoing = sending.Outgoing(sending.tree_state(tmp_path), (PathRule("."),), (), (), False)
+    outgoing = Outgoing(tree_state(tmp_path), (PathRule("."),), (), (), False)
     edits = Edits(tmp_path / "job.desc", notices)
     edits.follow(outgoing)
     before = dict(outgoing.source.rows)

@@ -5,9 +5,9 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rvce.core import records
 from rvce.core.errors import DescriptionError
-from rvce.core.spec import JobSpec
+from rvce.core.model.spec import JobSpec
+from rvce.core.storage import records
 from rvce.desc import job, load, remote, report, syntax
 from rvce.desc.compose import compose, pattern
 

@@ -7,16 +7,17 @@ import struct
 
 import pytest
 
-from rvce.client import checking, probe
+from rvce.client.check import pitfalls
+from rvce.client.remote import probe
 from rvce.core.messages.probe import Machine, Nodes
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
 from tests.support import cluster, need
 from tests.support.link import Profile
 from tests.support.rig import HOST, Rig
 from tests.support.slurm import Sandbox
 
 BARE = Machine("far", "Linux", "", "x86_64", 4, 8 << 30, 0, 1 << 30, "3.9.0")
-BARE = dataclasses.replace(BARE, programs=dict.fromkeys(checking.PROGRAMS, False) | {"make": True})
+BARE = dataclasses.replace(BARE, programs=dict.fromkeys(pitfalls.PROGRAMS, False) | {"make": True})
 CLUSTER = dataclasses.replace(
     BARE, programs={"sbatch": True}, scheduler="slurm", nodes=Nodes(2, 64, 32, 64 << 30, 2)
 )
@@ -36,7 +37,7 @@ def warn(read, folder, monkeypatch):
         for name, content in files.items():
             (folder / name).write_bytes(content)
         listed = [(name, folder / name) for name in ("src/main.c", *files)]
-        return checking.warnings(read(f"[remote]\nhost = far\n{text}"), listed)
+        return pitfalls.warnings(read(f"[remote]\nhost = far\n{text}"), listed)
 
     return find
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rvce.client import scaffold
-from rvce.client.layout import survey
+from rvce.client.init import scaffold
+from rvce.client.init.survey import survey
 from rvce.desc import load
 from tests.support import need
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rvce.client import scaffold
+from rvce.client.init import scaffold
 from rvce.core.errors import DescriptionError
 from rvce.desc import job, remote, syntax
 

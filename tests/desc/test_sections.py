@@ -4,10 +4,10 @@ from datetime import datetime
 
 import pytest
 
-from rvce.core import records
 from rvce.core.errors import DescriptionError, UsageError
-from rvce.core.remote import RemoteSettings
-from rvce.core.spec import Metric, PathRule, Resources, Retry, StepSpec, Tasks, TraceSpec
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import Metric, PathRule, Resources, Retry, StepSpec, Tasks, TraceSpec
+from rvce.core.storage import records
 from rvce.desc import load, values
 from rvce.desc.compose import compose
 

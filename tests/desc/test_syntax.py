@@ -9,7 +9,7 @@ import pytest
 
 from rvce.core import limits
 from rvce.core.errors import DescriptionError
-from rvce.core.spec import PathRule
+from rvce.core.model.spec import PathRule
 from rvce.desc import load
 
 CLEAN = """\

@@ -7,14 +7,14 @@ import threading
 
 import pytest
 
-from rvce.client.following import Follower
 from rvce.client.observer import Observer
-from rvce.core import journal
+from rvce.client.remote.following import Follower
 from rvce.core.errors import LinkError
-from rvce.core.status import Cursor
+from rvce.core.model.status import Cursor
+from rvce.core.storage import journal
 from rvce.core.wire.channel import Channel
-from rvce_server import follow
-from rvce_server.jobs import Jobs
+from rvce_server.jobs import follow
+from rvce_server.jobs.service import Jobs
 from rvce_server.store import events
 from rvce_server.store.store import Store
 from tests.support import wait_until

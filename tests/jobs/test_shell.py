@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from rvce.core.spec import JobSpec
-from rvce_server.runner import login, shell
+from rvce.core.model.spec import JobSpec
+from rvce_server.runner import shell
 from rvce_server.store.events import Login
+from rvce_server.system import login
 from tests.support import need
 
 

@@ -83,7 +83,7 @@ def test_exec_outlives_its_agent_and_runs_once(local):
     process = local.box.start("exec", "--", "sh", "-c", script, stdin=subprocess.PIPE)
     print("before", file=process.stdin, flush=True)
     local.await_file("up")
-    (agent,) = local.alive("rvce_server.agent")
+    (agent,) = local.alive("rvce_server.agent.main")
     os.kill(agent, signal.SIGKILL)
     out, err = process.communicate("after\n", timeout=60)
     assert (process.returncode, out) == (0, "before\nafter\n")

@@ -14,17 +14,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rvce.core import durable, journal
 from rvce.core.errors import NotFoundError
-from rvce.core.process import Process
-from rvce.core.spec import JobSpec, Retry, Tasks
-from rvce.core.status import CHANGES, State
-from rvce_server.jobs import Jobs
+from rvce.core.model.spec import JobSpec, Retry, Tasks
+from rvce.core.model.status import CHANGES, State
+from rvce.core.storage import durable, journal
+from rvce.core.storage.process import Process
+from rvce_server.jobs.service import Jobs
 from rvce_server.runner import lost
 from rvce_server.store import events
 from rvce_server.store.events import Controlled, Outcome, Submission
-from rvce_server.store.ledger import Ledger
 from rvce_server.store.output import LogReader, LogWriter
+from rvce_server.store.state import JobState
 from rvce_server.store.store import Store
 
 SUCCESS, LOST = Outcome("success", exit_code=0), Outcome("lost", "lost")
@@ -190,7 +190,7 @@ EVENTS = st.one_of(
 
 @given(st.lists(EVENTS, max_size=12))
 def test_in_any_order_of_events_an_attempt_changes_only_as_the_table_says(history):
-    ledger = Ledger(1, lambda _: submission(tasks=Tasks(((1, 2, 1),))))
+    ledger = JobState(1, lambda _: submission(tasks=Tasks(((1, 2, 1),))))
     for event in history:
         before = [(task, task.attempt, task.state) for task in ledger.tasks.values()]
         ledger.apply(event)

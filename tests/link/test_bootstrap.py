@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from rvce.core.errors import LinkError
-from rvce.core.remote import RemoteSettings
-from rvce.link import bootstrap, connect
+from rvce.core.model.remote import RemoteSettings
+from rvce.link import connect
+from rvce.link.agent import bootstrap
 from tests.support import need, wait_until
 from tests.support.link import Profile
 
@@ -46,7 +47,7 @@ def test_the_agent_is_small_private_and_sent_once(inside):
     assert 10_000 < first - second < 80_000
     folder = agent_folder(inside)
     assert stat.S_IMODE(folder.parent.parent.stat().st_mode) == 0o700
-    assert list(folder.glob("rvce_server/__pycache__/agent.*.pyc"))
+    assert list(folder.glob("rvce_server/agent/__pycache__/main.*.pyc"))
 
 
 @pytest.mark.parametrize(

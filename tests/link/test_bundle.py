@@ -9,13 +9,13 @@ import types
 
 import pytest
 
-from rvce.client.session import Session
+from rvce.client.remote.session import Session
 from rvce.core.errors import ProtocolError
 from rvce.core.messages.parts import InstallPart
 from rvce.core.messages.probe import Echo
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Done
-from rvce.link import bundle, minify, packing
+from rvce.link.agent import bundle, minify, packing
 from tests.support import skip
 
 TRICKY = b'''
@@ -113,20 +113,21 @@ def test_shortening_names_changes_no_instruction_in_the_whole_agent(monkeypatch)
 def test_what_only_a_part_needs_travels_with_it():
     archives = packing.pack(
         {
-            "rvce_server/agent.py": b"import rvce.core.shared\ndef f(): import rvce_server.tracing",
-            "rvce_server/tracing/__init__.py": b"from rvce.core import rare, shared",
-            "rvce_server/tracing/shim.c": b"int x;",
+            "rvce_server/agent/main.py": b"import rvce.core.shared\n"
+            b"def f(): import rvce_server.runner.tracing",
+            "rvce_server/runner/tracing/__init__.py": b"from rvce.core import rare, shared",
+            "rvce_server/runner/tracing/shim.c": b"int x;",
             "rvce/core/shared.py": b"",
             "rvce/core/rare.py": b"",
             "rvce/core/near_only.py": b"",
         }
     )
-    base = {"rvce_server/agent.py", "rvce/core/shared.py", "parts/index"}
+    base = {"rvce_server/agent/main.py", "rvce/core/shared.py", "parts/index"}
     assert files_in(archives[packing.BASE]).keys() == base
-    assert list(files_in(archives["rvce_server.tracing"])) == [
-        "rvce_server/tracing/shim.c",
+    assert list(files_in(archives["rvce_server.runner.tracing"])) == [
+        "rvce_server/runner/tracing/shim.c",
         "rvce/core/rare.py",
-        "rvce_server/tracing/__init__.py",
+        "rvce_server/runner/tracing/__init__.py",
     ]
 
 
@@ -135,14 +136,14 @@ def test_python_39_serves_and_imports_every_part(python39, inside):
     with Session(RemoteSettings("local", python=python39)) as session:
         session.call(Echo(), Done)  # which is in a part
         (folder,) = (inside.home / ".rvce" / "agent").iterdir()
-        assert not (folder / "rvce_server" / "tracing").exists()
+        assert not (folder / "rvce_server/runner/tracing").exists()
         for name in archives.keys() - {packing.BASE}:
             session.call(bundle.part_message(name), Done)
-    assert list(folder.glob("rvce_server/tracing/*.c"))
+    assert list(folder.glob("rvce_server/runner/tracing/*.c"))
     subprocess.run([python39, "-I", "-S", "-W", "error", "-c", IMPORT_ALL, folder], check=True)
 
 
 def test_a_part_stays_inside_the_agents_folder(inside):
     with Session(RemoteSettings("local")) as session, pytest.raises(ProtocolError):
-        session.call(InstallPart("rvce_server.tracing", b"rvce/../../stray\0x"), Done)
+        session.call(InstallPart("rvce_server.runner.tracing", b"rvce/../../stray\0x"), Done)
     assert not list(inside.home.rglob("stray"))

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
-from rvce.client.session import Session
+from rvce.client.remote.session import Session
 from rvce.core.messages.probe import Echo, discard
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Done
 from rvce.link import connect
 from rvce.link.keeper.pool import Line

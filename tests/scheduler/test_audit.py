@@ -3,24 +3,24 @@ import threading
 
 import pytest
 
-from rvce.core import journal
-from rvce.core.audit import AuditEntry
 from rvce.core.messages.reports import ReadAudit
+from rvce.core.model.audit import AuditEntry
 from rvce.core.secrets import mask_text, mask_values
-from rvce_server import audit
-from rvce_server.upkeep import chain
+from rvce.core.storage import journal
+from rvce_server.jobs.manage import audit_chain
+from rvce_server.store import audit
 
 
 @pytest.fixture
 def log(tmp_path):
     for number in range(1, 6):
         audit.record(tmp_path, "submit", str(number))
-    assert chain.verify(tmp_path).problems == ()
+    assert audit_chain.verify(tmp_path).problems == ()
     return tmp_path / "audit" / "log.000000"
 
 
 def problems(log):
-    return "; ".join(chain.verify(log.parents[1]).problems)
+    return "; ".join(audit_chain.verify(log.parents[1]).problems)
 
 
 @pytest.mark.parametrize(
@@ -43,15 +43,15 @@ def test_an_edit_is_found_even_after_more_has_been_written(log, edit, found):
 
 def test_a_rebuilt_chain_is_found_by_a_digest_kept_elsewhere(log):
     home = log.parents[1]
-    kept = chain.verify(home).digest
+    kept = audit_chain.verify(home).digest
     audit.record(home, "submit", "6")
-    assert chain.verify(home, kept).problems == ()
+    assert audit_chain.verify(home, kept).problems == ()
     entries = journal.read(log, [AuditEntry])
     log.unlink()
     (log.parent / "head").unlink()
     audit.append(home, entries[1:])
-    assert chain.verify(home).problems == ()
-    assert "rewritten or cut" in chain.verify(home, kept).problems[0]
+    assert audit_chain.verify(home).problems == ()
+    assert "rewritten or cut" in audit_chain.verify(home, kept).problems[0]
 
 
 def test_a_crash_in_mid_write_is_no_edit(log):
@@ -60,7 +60,7 @@ def test_a_crash_in_mid_write_is_no_edit(log):
     (log.parent / "head").write_bytes(head)
     log.write_bytes(log.read_bytes() + b'0badc0de audit 0 {"at":1')
     audit.record(log.parents[1], "submit", "7")
-    check = chain.verify(log.parents[1])
+    check = audit_chain.verify(log.parents[1])
     assert (check.entries, check.problems) == (7, ())
 
 
@@ -76,11 +76,11 @@ def test_rival_writers_make_one_chain_across_segments(tmp_path):
         writer.start()
     for writer in writers:
         writer.join()
-    check = chain.verify(tmp_path)
+    check = audit_chain.verify(tmp_path)
     assert (check.entries, check.problems) == (10_010, ())
-    page = chain.read(tmp_path, ReadAudit(3, before=10_002, actor="ann"))
+    page = audit_chain.read(tmp_path, ReadAudit(3, before=10_002, actor="ann"))
     assert [entry.number for entry in page] == [9999, 10_000, 10_001]
-    assert [e.subject for e in chain.read(tmp_path, ReadAudit(1, subject="1"))] == ["1_9989"]
+    assert [e.subject for e in audit_chain.read(tmp_path, ReadAudit(1, subject="1"))] == ["1_9989"]
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ import pytest
 
 import rvce
 import rvce_server
-from rvce.core import journal
 from rvce.core.errors import FormatError
-from rvce_server.scheduler.daemon import Daemon
-from rvce_server.scheduler.protocol import Ask, Line, View
+from rvce.core.storage import journal
+from rvce_server.backends.builtin.scheduler.daemon import Daemon
+from rvce_server.backends.builtin.scheduler.protocol import Ask, Line, View
 from rvce_server.store.events import Controlled
 from rvce_server.store.store import Store
 from tests.support import kill_marked, need, skip, wait_until

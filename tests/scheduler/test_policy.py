@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
-from rvce.core.queues import Capacity, Queue, QueueConfig
-from rvce.core.spec import Resources
-from rvce_server.scheduler.model import (
+from rvce.core.model.queues import Capacity, Queue, QueueConfig
+from rvce.core.model.spec import Resources
+from rvce_server.backends.builtin.scheduler.model import (
     Configured,
     Declared,
     Ended,
@@ -16,7 +16,7 @@ from rvce_server.scheduler.model import (
     Submitted,
     Withdrawn,
 )
-from rvce_server.scheduler.policy import Scheduler
+from rvce_server.backends.builtin.scheduler.policy import Scheduler
 
 G = 1 << 30
 

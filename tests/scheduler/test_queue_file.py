@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rvce.core.errors import DescriptionError
-from rvce.core.queues import Capacity, Queue, QueueConfig
+from rvce.core.model.queues import Capacity, Queue, QueueConfig
 from rvce.desc import queuefile
 
 MANUAL = Path(__file__).parents[2] / "docs"

@@ -2,11 +2,11 @@ import csv
 import io
 from datetime import UTC, datetime
 
-from rvce.client.reports import report_csv
+from rvce.client.remote.reports import report_csv
 from rvce.core.messages.reports import MakeReport
-from rvce.core.status import State
+from rvce.core.model.status import State
+from rvce_server.jobs.manage import report
 from rvce_server.store.index import Row
-from rvce_server.upkeep import report
 
 HOUR, DAY = 3600, 86400
 SUNDAY = datetime(2026, 3, 1, tzinfo=UTC).timestamp()

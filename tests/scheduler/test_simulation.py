@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from rvce.core.queues import Capacity, Queue, QueueConfig
-from rvce.core.spec import Resources
-from rvce_server.scheduler.model import Ended, Request, Submitted
-from rvce_server.scheduler.policy import Scheduler
+from rvce.core.model.queues import Capacity, Queue, QueueConfig
+from rvce.core.model.spec import Resources
+from rvce_server.backends.builtin.scheduler.model import Ended, Request, Submitted
+from rvce_server.backends.builtin.scheduler.policy import Scheduler
 
 CONFIG = QueueConfig(
     Capacity(cpus=8, memory=32, gpus=2, licenses={"tool": 3}),

@@ -126,9 +126,9 @@ def main():
     if kind == "crash" and is_agent == (side == "far"):
         crash_before(int(count), report)
     if is_agent:
-        from rvce_server import agent
+        from rvce_server.agent import main
 
-        return agent.main()
+        return main.main()
     from rvce.cli import main
     from rvce.link import connect
 

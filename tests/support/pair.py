@@ -7,15 +7,15 @@ import stat
 import threading
 from pathlib import Path
 
-from rvce.client.kin import add_kin
-from rvce.client.sending import Outgoing
-from rvce.core import durable
+from rvce.client.run.outgoing import Outgoing
+from rvce.client.run.similar_files import add_similar
 from rvce.core.errors import LinkError, RvceError
 from rvce.core.messages.sync import Offer
-from rvce.core.spec import PathRule
+from rvce.core.model.spec import PathRule
+from rvce.core.storage import durable
 from rvce.core.sync.plan import Policy
-from rvce.core.sync.receive import Receiver
-from rvce.core.sync.send import Sender
+from rvce.core.sync.receive.receiver import Receiver
+from rvce.core.sync.send.sender import Sender
 from rvce.core.sync.state import TreeState
 from rvce.core.wire.channel import Channel, Failed
 
@@ -114,7 +114,7 @@ class Pair:
         self.notes = source.notes
         with joined(self.receiver(pairing, **policy), up, down, on_write) as (channel, streams):
             try:
-                sender = Sender(channel, outgoing.state, pairing, add_kin=add_kin)
+                sender = Sender(channel, outgoing.state, pairing, add_similar=add_similar)
                 return sender.send(source, outgoing.scan)
             finally:
                 self.cost = sum(stream.written for stream in streams)

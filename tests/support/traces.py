@@ -2,8 +2,8 @@
 
 import struct
 
-from rvce.core import trace
-from rvce.core.trace import TICKS, CallTotal, Kind, LaneRecord, Overview, Role, Span, Trace
+from rvce.core.model import trace
+from rvce.core.model.trace import TICKS, CallTotal, Kind, LaneRecord, Overview, Role, Span, Trace
 
 EPOCH = 1_800_000_000
 MS = TICKS // 1000

@@ -114,4 +114,4 @@ class VisitedRig(Rig):
         return self.running("rvce.link.keeper")
 
     def agents(self):
-        return self.running("rvce_server.agent")
+        return self.running("rvce_server.agent.main")

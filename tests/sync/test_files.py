@@ -16,7 +16,7 @@ import pytest
 
 from rvce.core.errors import ConflictError, DiskFullError, FileError, LimitError, LinkError
 from rvce.core.sync import statcache
-from rvce.core.sync.tree import Tree
+from rvce.core.sync.receive.tree import Tree
 from rvce.core.text import printable
 from tests.support import skip
 from tests.support.pair import Pair, tree

@@ -8,9 +8,9 @@ import shutil
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rvce.client.sending import Outgoing
+from rvce.client.run.outgoing import Outgoing
 from rvce.core.errors import LinkError
-from rvce.core.spec import PathRule
+from rvce.core.model.spec import PathRule
 from rvce.core.sync.state import TreeState
 from tests.support.pair import Pair
 

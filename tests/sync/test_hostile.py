@@ -9,16 +9,16 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rvce.client.asked import Asked
-from rvce.client.runs import Intent
-from rvce.client.sending import Outgoing
+from rvce.client.run.fetch_filter import FetchFilter
+from rvce.client.run.journal import RunPlan
+from rvce.client.run.outgoing import Outgoing
 from rvce.core.errors import ProtocolError, RvceError
 from rvce.core.messages.sync import Committed, Copy, End, Need, Offer, Pack, Span
-from rvce.core.remote import RemoteSettings
-from rvce.core.spec import JobSpec, PathRule
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.sync import content, listing, manifest
 from rvce.core.sync.manifest import Change
-from rvce.core.sync.send import Sender
+from rvce.core.sync.send.sender import Sender
 from rvce.core.sync.state import TreeState
 from tests.support.pair import Pair, joined, tree
 
@@ -147,7 +147,7 @@ def test_a_fetch_accepts_only_what_it_asked_for(pair, name, asked):
         *(PathRule("out"), PathRule("*.log"), PathRule("mesh.bin", "kept/mesh")),
         PathRule("*.tmp", exclude=True),
     )
-    accepts = Asked(Intent(RemoteSettings(), JobSpec(fetch=rules)), "12").accepts
+    accepts = FetchFilter(RunPlan(RemoteSettings(), JobSpec(fetch=rules)), "12").accepts
     path = name.encode()
     rows = dict.fromkeys(manifest.ancestors(path), FOLDER) | {path: file(b"")}
     with contextlib.nullcontext() if asked else pytest.raises(ProtocolError, match="not asked for"):

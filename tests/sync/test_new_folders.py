@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from rvce.core.errors import LinkError
-from rvce.core.sync import mover
+from rvce.core.sync.receive import mover
 from rvce.core.sync.state import TreeState
 from tests.support.pair import Pair
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from rvce.core.errors import ConflictError, DescriptionError, UsageError
-from rvce.core.spec import PathRule
+from rvce.core.model.spec import PathRule
 from tests.support.pair import tree
 
 

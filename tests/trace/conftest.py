@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rvce.core import trace
+from rvce.core.model import trace
 from rvce.replay.analysis import analyse
 from tests.support import need
 from tests.support.mpi import mpi_environment

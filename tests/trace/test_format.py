@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rvce.client.traces import replay_file
-from rvce.core import journal, trace
+from rvce.client.remote.traces import replay_file
 from rvce.core.errors import FormatError
+from rvce.core.model import trace
+from rvce.core.storage import journal
 from rvce.replay.analysis import analyse
 from rvce.replay.findings import straggler
 from tests.support.traces import job, ping_pong

@@ -5,8 +5,8 @@ import struct
 import pytest
 from playwright.sync_api import expect
 
-from rvce.core import trace
-from rvce.core.trace import ProcessRecord
+from rvce.core.model import trace
+from rvce.core.model.trace import ProcessRecord
 from rvce.replay.analysis import analyse
 from rvce.replay.page import render
 from tests.support.browser import browser, page  # noqa: F401

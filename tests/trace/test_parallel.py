@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from rvce.core.spec import JobSpec
-from rvce_server import toolchain
-from rvce_server.parallel.mpi import Library, launcher
+from rvce.core.model.spec import JobSpec
+from rvce_server.runner import toolchain
+from rvce_server.runner.parallel.mpi import Library, launcher
 from tests.support import need
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

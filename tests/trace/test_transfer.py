@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from rvce.core import trace
+from rvce.core.model import trace
 from rvce.replay.analysis import analyse
 from tests.support.mpi import mpi_environment
 from tests.support.rig import HOST, Rig

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from rvce.core import records
 from rvce.core.messages.changes import Patch
-from rvce.core.status import JobStatus, State
+from rvce.core.model.status import JobStatus, State
+from rvce.core.storage import records
 from tests.support import wait_until
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.rig import HOST, Rig

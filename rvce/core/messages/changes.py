@@ -10,10 +10,10 @@ import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from rvce.core import records
-from rvce.core.queues import HostInfo, QueueInfo
-from rvce.core.spec import PathRule
-from rvce.core.status import JobStatus
+from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.spec import PathRule
+from rvce.core.model.status import JobStatus
+from rvce.core.storage import records
 
 _BLANK = vars(JobStatus())
 

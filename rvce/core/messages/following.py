@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rvce.core.status import JobStatus
+from rvce.core.model.status import JobStatus
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,6 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Over:
+class Finished:
     CODE: ClassVar[int] = 0x0402
     job: JobStatus

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rvce.core.queues import HostInfo, QueueConfig, QueueInfo
+from rvce.core.model.queues import HostInfo, QueueConfig, QueueInfo
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Clean:
 
 
 @dataclass(frozen=True)
-class Swept:
+class Removed:
     kind: str  # "agent", "cache" or "job"
     name: str
     size: int
@@ -87,4 +87,4 @@ class Swept:
 @dataclass(frozen=True)
 class Cleaned:
     CODE: ClassVar[int] = 0x0508
-    items: tuple[Swept, ...] = ()
+    items: tuple[Removed, ...] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rvce.core.audit import AuditEntry
+from rvce.core.model.audit import AuditEntry
 
 
 @dataclass(frozen=True)

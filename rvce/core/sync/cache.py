@@ -12,8 +12,8 @@ import struct
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from rvce.core import durable
-from rvce.core.claim import Claim
+from rvce.core.storage import durable
+from rvce.core.storage.lock import Lock
 from rvce.core.sync import content, manifest
 from rvce.core.sync.chunks import PIECE
 from rvce.core.sync.manifest import Rows
@@ -64,7 +64,7 @@ class BaseCache:
         if not wanted:
             return
         try:
-            with Claim(durable.private_folder(self._folder) / "claim"):
+            with Lock(durable.private_folder(self._folder) / "claim"):
                 self._evict(room)
                 self._keep_small([f for f in wanted.values() if manifest.size_of(f[1]) <= PIECE])
                 for path, row in wanted.values():

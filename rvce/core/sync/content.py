@@ -11,7 +11,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator
 
-from rvce.core import durable
+from rvce.core.storage import durable
 from rvce.core.sync.manifest import DIGEST_SIZE, size_of, tail_of
 
 BLOCK = 1 << 20

@@ -13,7 +13,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from rvce.core.spec import PathRule
+from rvce.core.model.spec import PathRule
 from rvce.core.sync.manifest import join
 
 # Left out of every walk: tools' own folders, and the files that editors keep while they work.

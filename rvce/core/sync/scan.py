@@ -8,9 +8,10 @@ import stat
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from rvce.core import durable, limits
+from rvce.core import limits
 from rvce.core.errors import FileError, LimitError, UsageError
-from rvce.core.spec import PathRule
+from rvce.core.model.spec import PathRule
+from rvce.core.storage import durable
 from rvce.core.sync import content, manifest, rules
 from rvce.core.sync.chunks import PIECE
 from rvce.core.sync.manifest import Rows, join

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from rvce.core import durable
+from rvce.core.storage import durable
 from rvce.core.sync import content
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.table import Table

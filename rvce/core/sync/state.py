@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from rvce.core import durable, journal
-from rvce.core.claim import Claim
+from rvce.core.storage import durable, journal
+from rvce.core.storage.lock import Lock
 from rvce.core.sync.cache import BaseCache
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.statcache import StatCache
@@ -46,9 +46,9 @@ class TreeState:
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Hold the tree still, with no commit half made. Never wait on the link under it."""
-        with Claim(durable.private_folder(self.sync) / "claim"):
+        with Lock(durable.private_folder(self.sync) / "claim"):
             if (self.sync / "intent").exists():
-                from rvce.core.sync import commit
+                from rvce.core.sync.receive import commit
 
                 commit.finish(self)
             yield

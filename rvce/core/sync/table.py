@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from rvce.core import durable, journal
-from rvce.core.claim import Claim
 from rvce.core.errors import FormatError
+from rvce.core.storage import durable, journal
+from rvce.core.storage.lock import Lock
 from rvce.core.sync.manifest import Rows
 
 
@@ -75,7 +75,7 @@ class Table:
         if not puts and not removes:
             return
         durable.private_folder(self._path.parent)
-        with Claim(self._path.with_suffix(".claim")):
+        with Lock(self._path.with_suffix(".claim")):
             if self.refresh().tag != before:
                 return
             self._seen = False  # if the write fails, memory and disk differ

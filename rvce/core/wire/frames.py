@@ -11,8 +11,9 @@ import struct
 import zlib
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
-from rvce.core import limits, records
+from rvce.core import limits
 from rvce.core.errors import FormatError, LimitError, ProtocolError
+from rvce.core.storage import records
 
 _HEAD = struct.Struct(">HBB")
 

@@ -13,9 +13,9 @@ import sys
 import threading
 import time
 
-from rvce.core import durable
 from rvce.core.errors import LinkError, RvceError
-from rvce.link.bundle import Bundle
+from rvce.core.storage import durable
+from rvce.link.agent.bundle import Bundle
 from rvce.link.keeper import messages
 from rvce.link.keeper.messages import Control
 from rvce.link.keeper.pool import Agent, Pool

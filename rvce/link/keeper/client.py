@@ -15,7 +15,8 @@ from pathlib import Path
 import rvce
 from rvce.core.errors import error_of_kind
 from rvce.core.wire.stream import Stream
-from rvce.link import bundle, private
+from rvce.link import private
+from rvce.link.agent import bundle
 from rvce.link.keeper import messages
 from rvce.link.keeper.messages import Control
 from rvce.link.transport import RemoteSettings, User

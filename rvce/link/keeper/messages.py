@@ -11,8 +11,8 @@ import socket
 from dataclasses import dataclass
 from typing import Any
 
-from rvce.core import records
-from rvce.core.remote import RemoteSettings
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.storage import records
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ import threading
 from collections.abc import Callable
 
 from rvce.core.errors import LinkError, RvceError
-from rvce.link import bootstrap, transports
-from rvce.link.bundle import Bundle
+from rvce.link import transports
+from rvce.link.agent import bootstrap
+from rvce.link.agent.bundle import Bundle
 from rvce.link.keeper.messages import Borrow
 from rvce.link.ssh import config
 from rvce.link.transport import Connection, Pipe, RemoteSettings, User

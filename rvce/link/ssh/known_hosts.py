@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rvce.core import durable
+from rvce.core.storage import durable
 from rvce.link.ssh.config import Host
 from rvce.link.transport import LoginError, User
 

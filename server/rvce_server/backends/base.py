@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rvce.core.errors import NotFoundError, UsageError
-from rvce.core.spec import JobSpec
-from rvce.core.status import JobStatus, State
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import JobStatus, State
 
 if TYPE_CHECKING:
-    from rvce.core.queues import HostInfo, QueueInfo
+    from rvce.core.model.queues import HostInfo, QueueInfo
     from rvce_server.store.events import Controlled
     from rvce_server.store.job import Job
-    from rvce_server.store.ledger import Task
+    from rvce_server.store.state import Task
     from rvce_server.store.store import Store
 
-_MODULES = {"builtin": "builtin", "slurm": "cluster", "pbs": "cluster"}
+_MODULES = {"builtin": "builtin.backend", "slurm": "cluster", "pbs": "cluster"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Backend(abc.ABC):
 
     def prepare(self, job: Job) -> None:
         """Have a detached process call `runner.build.run(job)`, which ends by calling `submit`."""
-        from rvce_server.runner import processes
+        from rvce_server.system import processes
 
         processes.detach("rvce_server.runner.build", job)
 

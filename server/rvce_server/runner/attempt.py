@@ -14,7 +14,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from rvce.core.status import State
+from rvce.core.model.status import State
 from rvce_server.runner import plan, shell
 from rvce_server.runner.allocation import Allocation
 from rvce_server.runner.metrics import Metrics
@@ -22,7 +22,7 @@ from rvce_server.runner.steps import Steps, out_of_time
 from rvce_server.runner.supervisor import Supervisor, failure
 from rvce_server.store.events import Controlled, Measured, Noticed, Outcome
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task, cancellation
+from rvce_server.store.state import Task, cancellation
 from rvce_server.store.store import Store
 
 _LOOK_EVERY = 0.5  # for requests from other hosts, which cannot wake this process
@@ -89,7 +89,7 @@ class _Attempt:
         env = self._allocation.env | {"RVCE_RUNNER": str(self._folder)}
         if not job.spec.trace.kinds:
             return self._run_steps(env)
-        from rvce_server.tracing.recorder import record
+        from rvce_server.runner.tracing.recorder import record
 
         with record(job.spec, self._folder / "trace") as tracing:
             return self._run_steps(env | tracing)

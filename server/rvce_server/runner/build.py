@@ -10,12 +10,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from rvce.core import durable
-from rvce.core.claim import Claim
-from rvce.core.process import Process
-from rvce.core.status import State
-from rvce_server import toolchain
-from rvce_server.runner import shell
+from rvce.core.model.status import State
+from rvce.core.storage import durable
+from rvce.core.storage.lock import Lock
+from rvce.core.storage.process import Process
+from rvce_server.runner import shell, toolchain
 from rvce_server.runner.supervisor import Child, Supervisor, failure
 from rvce_server.store.events import Building, Built, Outcome
 from rvce_server.store.job import Job
@@ -32,7 +31,7 @@ def main() -> None:
 
 def run(job: Job) -> None:
     """For the main thread of a detached process with no other children. A twin does nothing."""
-    from rvce_server.jobs import Jobs
+    from rvce_server.jobs.service import Jobs
 
     job.refresh()
     start = Building(round=job.round, runner=Process.current())
@@ -73,7 +72,7 @@ class _Build:
 
     @contextlib.contextmanager
     def _turn(self, supervisor: Supervisor) -> Iterator[None]:
-        claim = Claim(durable.private_folder(Path(self._job.spec.workspace, ".rvce")) / "building")
+        claim = Lock(durable.private_folder(Path(self._job.spec.workspace, ".rvce")) / "building")
         waited = 0.0
         while not claim.take() and not self._given_up(supervisor):
             if waited < 1 <= waited + _TRY_EVERY:

@@ -7,11 +7,11 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from rvce.core.process import Process
-from rvce_server.runner import processes
+from rvce.core.storage.process import Process
 from rvce_server.store.events import Built, Outcome
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
+from rvce_server.system import processes
 
 
 def check(job: Job, tasks: Sequence[Task] | None = None) -> None:

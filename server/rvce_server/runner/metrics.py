@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from rvce.core.spec import Metric
-from rvce_server.runner import login
+from rvce.core.model.spec import Metric
+from rvce_server.system import login
 
 _LONGEST_LINE = 1 << 16
 _LONGEST_VALUE = 200

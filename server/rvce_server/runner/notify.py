@@ -8,11 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-from rvce.core import durable
-from rvce_server.runner import processes, shell
+from rvce.core.storage import durable
+from rvce_server.runner import shell
 from rvce_server.store.events import Noticed
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
+from rvce_server.system import processes
 
 _PATIENCE = 60
 

@@ -10,11 +10,10 @@ import os
 import shlex
 from pathlib import Path
 
-from rvce.core import durable
-from rvce_server import parts
-from rvce_server.runner import login
+from rvce.core.storage import durable
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
+from rvce_server.system import login, parts
 
 # Vendors' scripts are not written for -e, so [setup] has a trap in its place. It passes over what
 # fails in other files, and a `source` that found its file. A function wrapped around `source`
@@ -84,7 +83,7 @@ def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = Tr
 
 def install_command(job: Job) -> None:
     """`rvce exec` must work inside a job on a host that has only the agent."""
-    program = shlex.join(parts.python_command("rvce_server.inside"))
+    program = shlex.join(parts.python_command("rvce_server.jobs.inside"))
     path, text = job.folder / "bin" / "rvce", os.fsencode(f'#!/bin/sh\nexec {program} "$@"\n')
     if not os.access(path, os.X_OK) or path.read_bytes() != text:
         path.parent.mkdir(mode=0o700, exist_ok=True)

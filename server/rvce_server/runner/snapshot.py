@@ -12,12 +12,12 @@ import shutil
 import stat
 from pathlib import Path
 
-from rvce.core import durable
-from rvce.core.spec import PathRule
-from rvce.core.status import State
+from rvce.core.model.spec import PathRule
+from rvce.core.model.status import State
+from rvce.core.storage import durable
 from rvce.core.sync import rules
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
 
 
 def take(job: Job) -> None:

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rvce.core import durable
-from rvce.core.status import State
-from rvce.core.text import duration_text, size_text
-from rvce_server import toolchain
-from rvce_server.runner import processes, shell
+from rvce.core.model.status import State
+from rvce.core.model.units import duration_text, size_text
+from rvce.core.storage import durable
+from rvce_server.runner import shell, toolchain
 from rvce_server.runner.allocation import Allocation, Share
 from rvce_server.runner.plan import Plan, Step
 from rvce_server.runner.supervisor import Child, Supervisor
 from rvce_server.store.events import Event, Outcome, StepChanged
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
 from rvce_server.store.output import LogWriter
+from rvce_server.store.state import Task
+from rvce_server.system import processes
 
 if TYPE_CHECKING:
     from rvce_server.runner.console import Console

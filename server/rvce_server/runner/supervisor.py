@@ -18,12 +18,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rvce.core import durable
 from rvce.core.errors import RvceError
-from rvce_server.runner import processes
+from rvce.core.storage import durable
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import WAKE
 from rvce_server.store.output import STDERR, STDOUT
+from rvce_server.system import processes
 
 if TYPE_CHECKING:
     from rvce_server.runner.console import Console

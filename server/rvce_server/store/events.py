@@ -10,9 +10,9 @@ import time
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from rvce.core.process import Process
-from rvce.core.spec import Alteration, Command, JobSpec
-from rvce.core.status import State
+from rvce.core.model.spec import Alteration, Command, JobSpec
+from rvce.core.model.status import State
+from rvce.core.storage.process import Process
 
 
 @dataclass(frozen=True)

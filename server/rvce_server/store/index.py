@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from rvce.core import durable, journal
-from rvce.core.status import State
+from rvce.core.model.status import State
+from rvce.core.storage import durable, journal
 
 if TYPE_CHECKING:
     from rvce_server.store.job import Job

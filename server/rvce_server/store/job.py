@@ -17,14 +17,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rvce.core import durable, journal
 from rvce.core.errors import NotFoundError
-from rvce.core.process import Process
-from rvce.core.spec import Retry
-from rvce.core.status import Id
-from rvce_server.store import bells, events
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import Retry
+from rvce.core.storage import durable, journal
+from rvce.core.storage.process import Process
+from rvce_server.store import events, wakeups
 from rvce_server.store.events import Controlled, Ended, Event, Outcome, Submission
-from rvce_server.store.ledger import Ledger, Task, cancellation
+from rvce_server.store.state import JobState, Task, cancellation
 
 if TYPE_CHECKING:
     from rvce_server.store.store import Store
@@ -34,7 +34,7 @@ WAKE = signal.SIGURG
 _ABOUT_A_TASK = re.compile(rb'"task":(\d+)')
 
 
-class Job(Ledger):
+class Job(JobState):
     """With `only`, the events of other tasks are not read, and their states mean nothing."""
 
     def __init__(self, store: Store, number: int, only: int | None = None) -> None:
@@ -101,7 +101,7 @@ class Job(Ledger):
         try:
             journal.append(self.folder / "events" / socket.gethostname(), *news, flush=flush)
         finally:
-            self.store.bells.ring(self.id, bells.ALL)
+            self.store.bells.ring(self.id, wakeups.ALL)
         self.refresh()
 
     def control(self, request: Controlled) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rvce.core import durable
+from rvce.core.storage import durable
 
 STDOUT, STDERR = 1, 2
 _SOURCE = re.compile(rb"^(\d+) (\d+) ([12])\n", re.MULTILINE)

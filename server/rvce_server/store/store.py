@@ -14,18 +14,18 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from rvce.core import durable, journal
 from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.storage import durable, journal
 from rvce_server.store import index
-from rvce_server.store.bells import Bells
 from rvce_server.store.events import Description, Login, Submission
 from rvce_server.store.job import Job
+from rvce_server.store.wakeups import Wakeups
 
 
 class Store:
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.bells = Bells(home)
+        self.bells = Wakeups(home)
 
     def open(self, number: int | str, only: int | None = None) -> Job:
         job = Job(self, int(number), only)

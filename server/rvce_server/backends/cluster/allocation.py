@@ -11,21 +11,20 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from rvce.core import durable, records
 from rvce.core.errors import FormatError
-from rvce.core.text import size_text
-from rvce_server import parts
+from rvce.core.model.units import size_text
+from rvce.core.storage import durable, records
 from rvce_server.backends.cluster import outputs
 from rvce_server.backends.cluster.launcher import SCRIPT_PID
 from rvce_server.backends.cluster.scheduler import Scheduler
 from rvce_server.backends.cluster.slurm import Slurm
 from rvce_server.backends.cluster.step import RESTORE, Report, is_restored, signals_file
-from rvce_server.backends.cluster.tickets import last_line
-from rvce_server.runner import processes
+from rvce_server.backends.cluster.submissions import last_line
 from rvce_server.runner.allocation import Allocation, Share
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
+from rvce_server.system import parts, processes
 
 # These describe the node or the allocation, so they outrank the login shell's.
 _GRANTED = re.compile(r"SLURM|PBS_|CUDA_VIS|ROCR_VIS|GPU_DEVICE|(TMPDIR|HOSTNAME|NCPUS)$")

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rvce.core.errors import NotFoundError
-from rvce.core.spec import JobSpec
-from rvce.core.status import Id, State
-from rvce_server.backends.cluster.tickets import Tickets
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import State
+from rvce_server.backends.cluster.submissions import Submissions
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
 from rvce_server.store.store import Store
 
 
@@ -57,7 +58,7 @@ def look_up(store: Store, spec: JobSpec) -> Dependencies:
 
 
 def _consider(found: Dependencies, kind: str, name: str, job: Job, tasks: list[Task]) -> None:
-    tickets = Tickets(job)
+    tickets = Submissions(job)
     found.upset |= len(tickets.all) > 1 or any(t.state is State.CANCELLED for t in tasks)
     unfinished = {task for task in tasks if not task.state.final}
     failed = next((t for t in tasks if t.state.final and t.state is not State.SUCCESS), None)

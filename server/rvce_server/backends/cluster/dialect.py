@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rvce.core.errors import UsageError
-from rvce.core.queues import HostInfo, QueueInfo
-from rvce.core.spec import JobSpec
+from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.spec import JobSpec
 
 Command = Sequence[str]
 

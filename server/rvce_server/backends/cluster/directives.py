@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass
 
 from rvce.core.errors import DescriptionError
-from rvce.core.spec import Resources
+from rvce.core.model.spec import Resources
 from rvce.core.text import printable
 from rvce_server.backends.cluster import units
 

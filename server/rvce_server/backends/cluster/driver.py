@@ -10,22 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import UsageError
-from rvce.core.queues import HostInfo, QueueInfo
-from rvce.core.spec import JobSpec
-from rvce.core.status import Id, State
-from rvce.core.text import duration_text
+from rvce.core.model.ids import Id
+from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import State
+from rvce.core.model.units import duration_text
 from rvce_server.backends.base import Backend, View
 from rvce_server.backends.cluster import dependencies, outputs, submitting, verdicts
-from rvce_server.backends.cluster.board import Listing
 from rvce_server.backends.cluster.dialect import Command, Request
+from rvce_server.backends.cluster.poll_cache import Listing
+from rvce_server.backends.cluster.poller import Poller, attempt_key
 from rvce_server.backends.cluster.scheduler import Scheduler
-from rvce_server.backends.cluster.tickets import Ticket, Tickets, last_line
-from rvce_server.backends.cluster.watch import Watch, attempt_key
-from rvce_server.runner import login
+from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions, last_line
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
 from rvce_server.store.store import Store
+from rvce_server.system import login
 
 _SUBMIT_PATIENCE = 12.0  # for a clear answer; after that any later poll finishes the submission
 
@@ -33,8 +34,8 @@ _SUBMIT_PATIENCE = 12.0  # for a clear answer; after that any later poll finishe
 class Cluster(Backend):
     def __init__(self, name: str, store: Store) -> None:
         super().__init__(name, store)
-        self._watch = Watch(name, store)
-        self._cached: Tickets | None = None
+        self._watch = Poller(name, store)
+        self._cached: Submissions | None = None
 
     @functools.cached_property
     def _scheduler(self) -> Scheduler:
@@ -60,7 +61,7 @@ class Cluster(Backend):
         lines += [f"#   {line}" for line in submitting.batch_file(*drafts[0]).splitlines()]
         return "\n".join(lines)
 
-    def _drafts(self, spec: JobSpec) -> list[tuple[Ticket, Request]]:
+    def _drafts(self, spec: JobSpec) -> list[tuple[SubmissionRecord, Request]]:
         """What would be submitted, with words in capitals for what is not known until then."""
         indices = spec.tasks.indexes() if spec.tasks else []
         begin = spec.start_at or (spec.start_in and time.time() + spec.start_in)
@@ -139,7 +140,7 @@ class Cluster(Backend):
                 lifted = job.spec.start_at or job.spec.hold
                 (scheduler.suggest if lifted else scheduler.tell)("top", ids)
 
-    def _ids(self, tickets: Tickets, tasks: Sequence[Task]) -> list[str]:
+    def _ids(self, tickets: Submissions, tasks: Sequence[Task]) -> list[str]:
         """The fewest ids that name these tasks and no other unfinished one."""
         listing, ids, chosen = self._watch.board.read(), [], set(tasks)
         for ticket in (ticket for ticket in tickets.all if ticket.only is None):
@@ -167,19 +168,19 @@ class Cluster(Backend):
         details = [self._scheduler.run(command).out for command in others]
         return dialect.queues(self._scheduler.insist(first), *details)
 
-    def _tickets(self, job: Job) -> Tickets:
+    def _tickets(self, job: Job) -> Submissions:
         if self._cached and self._cached.job is job:
             self._cached.refresh()
         else:
-            self._cached = Tickets(job)
+            self._cached = Submissions(job)
         return self._cached
 
-    def _scheduler_of(self, tickets: Tickets) -> Scheduler:
+    def _scheduler_of(self, tickets: Submissions) -> Scheduler:
         dialect = tickets.all[-1].dialect if tickets.all else self._scheduler.dialect.name
         return Scheduler(self.name, tickets.job.login().env, dialect)
 
 
-def _view(tickets: Tickets, listing: Listing, task: Task) -> View:
+def _view(tickets: Submissions, listing: Listing, task: Task) -> View:
     ticket, view = tickets.of(task), View()
     if not ticket or task.state.final:
         return View(backend_id=tickets.id_of(task))

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from rvce.core.queues import Capacity, HostInfo, Queue, QueueInfo
+from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
 from rvce_server.backends.cluster import units
 
 _COLUMNS = "NodeList StateLong CPUsState Memory AllocMem CPUsLoad Features Gres GresUsed Reason"

@@ -16,12 +16,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rvce.core import durable
-from rvce_server import audit, parts
+from rvce.core.storage import durable
 from rvce_server.backends.cluster import directives
 from rvce_server.backends.cluster.directives import Directives
+from rvce_server.store import audit
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
+from rvce_server.system import parts
 
 SCRIPT_PID = "script.pid"  # in the attempt's folder
 

@@ -15,14 +15,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import RvceError
-from rvce_server.backends.cluster import allocation, dependencies, tickets, verdicts
+from rvce_server.backends.cluster import allocation, dependencies, submissions, verdicts
 from rvce_server.backends.cluster.dialect import number_of
+from rvce_server.backends.cluster.poller import Poller
 from rvce_server.backends.cluster.scheduler import Scheduler, dialect_called
+from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions
 from rvce_server.backends.cluster.submitting import Submitter
-from rvce_server.backends.cluster.tickets import Ticket, Tickets
-from rvce_server.backends.cluster.watch import Watch
 from rvce_server.runner import attempt, notify
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
 from rvce_server.store.store import Store
 
 _NFS_PATIENCE = 75
@@ -37,20 +37,20 @@ def main() -> int:
     while path.name not in os.listdir(path.parent) and time.monotonic() < deadline:
         time.sleep(1)
     try:
-        return _BatchJob(Store(path.parents[3]), path.parents[1].name, tickets.read(path)).run()
+        return _BatchJob(Store(path.parents[3]), path.parents[1].name, submissions.read(path)).run()
     except RvceError as error:
         print(f"rvce: {error}", file=sys.stderr)
         return _DID_NOT_RUN
 
 
 class _BatchJob:
-    def __init__(self, store: Store, job_id: str, ticket: Ticket) -> None:
+    def __init__(self, store: Store, job_id: str, ticket: SubmissionRecord) -> None:
         self._ticket = ticket
         self._id, member = dialect_called(ticket.dialect).own_id(os.environ)
         (index,) = (task for task, its in ticket.members.items() if its in (None, member))
         self._job = job = store.open(job_id, only=index)
         self._task = job.tasks[index]
-        self._tickets = Tickets(job)
+        self._tickets = Submissions(job)
         self._scheduler = Scheduler(job.spec.backend or "", job.login().env, ticket.dialect)
         self._submitter = Submitter(self._scheduler, self._tickets)
 
@@ -98,7 +98,7 @@ class _BatchJob:
         job, task = self._job, self._task
         waits = dependencies.of(job, [task])
         if waits.unmet:  # perhaps only because nobody has seen that its node died
-            Watch(job.spec.backend or "", job.store).poll()
+            Poller(job.spec.backend or "", job.store).poll()
             waits = dependencies.of(job, [task])
         if waits.never or waits.unmet or task.held:
             self._submitter.issue([task], early=bool(waits.unmet))

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rvce.core import journal
+from rvce.core.storage import journal
 from rvce.core.sync import rules
 from rvce_server.store.job import Job
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
 
 _MOST_FILES = 10_000
 _LATEST = 75.0  # seconds after the end; NFS keeps what it knows of a folder for up to 60

@@ -14,8 +14,8 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from rvce.core.errors import NotAllowedError
-from rvce.core.queues import HostInfo, QueueInfo
-from rvce.core.spec import Resources
+from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.spec import Resources
 from rvce_server.backends.cluster import inventory, ranges
 from rvce_server.backends.cluster.dialect import (
     TOKEN,

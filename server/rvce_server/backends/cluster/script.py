@@ -11,10 +11,10 @@ import shlex
 import signal
 from dataclasses import replace
 
-from rvce.core.spec import JobSpec, Resources, Retry, Tasks
-from rvce_server import parts
+from rvce.core.model.spec import JobSpec, Resources, Retry, Tasks
 from rvce_server.backends.cluster import directives, ranges
 from rvce_server.backends.cluster.directives import Directive, Directives
+from rvce_server.system import parts
 
 _MARK = "# a batch script\n"
 _REQUEUES = 100  # for a script that asks to be requeued, which sets no limit of its own

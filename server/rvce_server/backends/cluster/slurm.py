@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from rvce.core.queues import HostInfo, QueueInfo
+from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce_server.backends.cluster import inventory, ranges
 from rvce_server.backends.cluster.dialect import (
     TOKEN,

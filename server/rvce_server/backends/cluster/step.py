@@ -18,8 +18,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from rvce.core import durable, records
-from rvce_server.runner import processes
+from rvce.core.storage import durable, records
+from rvce_server.system import processes
 
 RESTORE = "RVCE_RESTORE"
 

@@ -13,18 +13,18 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rvce.core import durable
-from rvce.core.claim import Claim
 from rvce.core.errors import BackendError
-from rvce.core.spec import JobSpec
-from rvce_server import parts
+from rvce.core.model.spec import JobSpec
+from rvce.core.storage import durable
+from rvce.core.storage.lock import Lock
 from rvce_server.backends.cluster import dependencies, ranges
 from rvce_server.backends.cluster.dependencies import Dependencies
 from rvce_server.backends.cluster.dialect import Reply, Request, number_of
 from rvce_server.backends.cluster.scheduler import Scheduler, dialect_called
-from rvce_server.backends.cluster.tickets import Ticket, Tickets, log_path
+from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions, log_path
 from rvce_server.store.events import Noticed
-from rvce_server.store.ledger import Task
+from rvce_server.store.state import Task
+from rvce_server.system import parts
 
 _NO_ANSWER = re.compile(
     r"(?i)timed? ?out|unable to contact|cannot connect|connection|communication|temporarily"
@@ -42,13 +42,13 @@ def refusal(scheduler: Scheduler, reply: Reply) -> BackendError | None:
 
 def plan(
     scheduler: Scheduler, spec: JobSpec, indices: list[int], attempt: int, waits: Dependencies
-) -> Iterator[Ticket]:
+) -> Iterator[SubmissionRecord]:
     """Tickets, not yet numbered, for these tasks; `indices` is empty for a plain job."""
     dialect = scheduler.dialect
     limit = scheduler.array_limit if len(indices) > 1 else 1
     for start in range(0, len(indices) or 1, limit):
         some = indices[start : start + limit]
-        yield Ticket(
+        yield SubmissionRecord(
             number=0,
             token=os.urandom(8).hex(),
             dialect=dialect.name,
@@ -61,7 +61,7 @@ def plan(
 
 
 def request_for(
-    ticket: Ticket,
+    ticket: SubmissionRecord,
     spec: JobSpec,
     folder: Path,
     hold: bool,
@@ -82,7 +82,7 @@ def request_for(
     )
 
 
-def batch_file(ticket: Ticket, request: Request) -> str:
+def batch_file(ticket: SubmissionRecord, request: Request) -> str:
     command = parts.python_command("rvce_server.backends.cluster.node")
     command.append(str(request.file.with_name(f"ticket-{ticket.number}")))
     member = f'."${dialect_called(ticket.dialect).index_variable}"' * bool(request.array)
@@ -91,7 +91,7 @@ def batch_file(ticket: Ticket, request: Request) -> str:
 
 
 class Submitter:
-    def __init__(self, scheduler: Scheduler, tickets: Tickets) -> None:
+    def __init__(self, scheduler: Scheduler, tickets: Submissions) -> None:
         self._scheduler, self._tickets, self._job = scheduler, tickets, tickets.job
 
     def submit(self, tasks: Sequence[Task]) -> None:
@@ -125,9 +125,9 @@ class Submitter:
                     raise
                 self.issue([job.tasks[index] for index in ticket.members])
 
-    def send(self, ticket: Ticket, not_before: float = 0) -> None:
+    def send(self, ticket: SubmissionRecord, not_before: float = 0) -> None:
         """Submit a ticket, unless it has an id or somebody else is submitting it."""
-        claim = Claim(self._tickets.path("sending", ticket))
+        claim = Lock(self._tickets.path("sending", ticket))
         if claim.take():
             try:
                 self._tickets.refresh()
@@ -136,7 +136,7 @@ class Submitter:
             finally:
                 claim.release()
 
-    def _send(self, ticket: Ticket, not_before: float) -> None:
+    def _send(self, ticket: SubmissionRecord, not_before: float) -> None:
         job, tickets, dialect = self._job, self._tickets, self._scheduler.dialect
         tasks = [job.tasks[index] for index in ticket.members]
         first = next((task for task in tasks if task.state.waiting), tasks[0])

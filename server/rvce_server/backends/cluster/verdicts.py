@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rvce.core.status import State
+from rvce.core.model.status import State
 from rvce_server.backends.base import View
 from rvce_server.backends.cluster.dialect import Entry, Phase
 from rvce_server.store.events import Outcome

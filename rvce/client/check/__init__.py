@@ -1,0 +1,1 @@
+"""`rvce check`: what a description would send, and what may go wrong."""

@@ -1,0 +1,60 @@
+"""A project folder at the near end: who it is, and which remote it last used."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core.errors import UsageError
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.storage import durable, journal
+
+DEFAULT_FILE = "job.desc"
+
+
+@dataclass(frozen=True)
+class _LastUsed:
+    KIND: ClassVar[str] = "last-used"
+    remote: RemoteSettings
+
+
+def state_folder(folder: Path) -> Path:
+    """`.rvce` in a project's folder, made on first use, and hidden from git."""
+    state = folder / ".rvce"
+    if not (state / ".gitignore").exists():
+        durable.write_file(durable.private_folder(state) / ".gitignore", b"*\n", flush=False)
+    return state
+
+
+def remember_remote(folder: Path, remote: RemoteSettings) -> None:
+    if _last_used(folder) != remote:
+        journal.rewrite(state_folder(folder) / "remote", _LastUsed(remote))
+
+
+def choose_remote(
+    folder: Path, file: Path | None = None, host: str | None = None
+) -> RemoteSettings:
+    """The remote in `file`, else the one last used, else job.desc's. `host` overrides them."""
+    remote = None if file else _last_used(folder)
+    if remote and host in (None, remote.host):
+        return remote
+    from rvce.desc import load  # the parser is slow to import
+
+    if file or (folder / DEFAULT_FILE).exists():
+        remote = load.load_remote(file or folder / DEFAULT_FILE)
+        if host in (None, remote.host):
+            return remote
+    if host is None:
+        raise UsageError(
+            f"there is no {DEFAULT_FILE} here, and this folder has used no remote yet. "
+            "Give --host HOST or -f FILE, or write a description with `rvce init`."
+        )
+    other = load.remote_for_host(host, folder)
+    return dataclasses.replace(other, dir=remote.dir) if remote else other
+
+
+def _last_used(folder: Path) -> RemoteSettings | None:
+    found = journal.read(folder / ".rvce" / "remote", [_LastUsed])
+    return found[0].remote if found else None

@@ -1,0 +1,1 @@
+"""`rvce init`: a description that fits a folder."""

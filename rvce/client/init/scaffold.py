@@ -1,0 +1,96 @@
+"""`rvce init`: a short, commented description for a folder. It never replaces a file."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from rvce.client.init.survey import Survey, survey
+from rvce.core import limits
+from rvce.core.errors import UsageError
+from rvce.desc import compose, decode, load
+
+
+def write_description(path: Path, host: str = "local") -> Survey:
+    """Returns what the folder was found to hold."""
+    folder = path.absolute().parent
+    if not folder.is_dir():
+        raise UsageError(f"there is no folder {path.parent} to describe")
+    load.remote_for_host(host, folder)  # refuses what is no host
+    found = survey(folder)
+    text = _text(found, host, _git_patterns(folder))
+    try:
+        with path.open("x", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+    except FileExistsError:
+        raise UsageError(
+            f"{path} exists, and is left as it is. Edit it, or try `rvce init other.desc`."
+        ) from None
+    return found
+
+
+def _git_patterns(folder: Path) -> list[str]:
+    if not (folder / ".gitignore").is_file():
+        return []
+    lines = decode.read_text(folder / ".gitignore", limits.DESCRIPTION_BYTES // 2).split("\n")
+    # As in git, spaces at the end count only after a backslash.
+    patterns = (line if line.endswith("\\ ") else line.rstrip() for line in lines)
+    return [line for line in dict.fromkeys(patterns) if line and not line.startswith("#")]
+
+
+def _text(found: Survey, host: str, git_patterns: list[str]) -> str:
+    products = [name for name in found.products if name not in git_patterns]
+    ignore = [compose.pattern(name) for name in products]
+    if git_patterns:
+        ignore.append("# From .gitignore. Take out any data that the job needs.")
+        ignore += map(compose.pattern, git_patterns)
+    backend = "pbs" if found.kind == "PBS" else "slurm"
+    parts = [
+        ["# `rvce check` checks this file; `rvce run` sends, builds, runs and fetches."],
+        [
+            "[remote]",
+            f"host = {host}  # an ssh alias or user@host; `local` is this machine",
+            f"# backend = {backend}  # on a cluster",
+        ],
+        ["[mkdir]", *found.results],
+        ["[send]", ".  # the whole folder, less .git, what is ignored and what is fetched"],
+        ["[ignore]", *ignore] if ignore else [],
+        _setup(found),
+        ["[build]", *found.build] if found.build else [],
+        _job(found),
+        _run(found),
+        ["[fetch]", *(f"{name}  optional=yes" for name in found.results)],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+
+
+def _setup(found: Survey) -> list[str]:
+    if found.requirements:
+        return [
+            "[setup]",
+            "# To install the requirements at the far end:",
+            "# [ -d .venv ] || python3 -m venv .venv",
+            "# . .venv/bin/activate",
+            "# pip install --quiet -r requirements.txt",
+        ]
+    return ["[setup]", f"# module load {'openmpi' if found.mpi else 'gcc'}"] if found.build else []
+
+
+def _job(found: Survey) -> list[str]:
+    if found.script:
+        return []
+    sizes = ["parallel = mpi", "ranks = 2"] if found.mpi else ["# cpus = 4"]
+    return ["[job]", *sizes, "# memory = 2G", "# time = 30m"]
+
+
+def _run(found: Survey) -> list[str]:
+    if found.script:
+        return [
+            "[run]",
+            f"# `rvce run {shlex.quote(found.script)}` submits the script with its own directives.",
+            "# Plain `rvce run` runs it as an ordinary script, without them:",
+            str(found.run),
+        ]
+    if found.run:
+        return ["[run]", found.run]
+    return ["[run]", "# Put your own command here.", "ls"]

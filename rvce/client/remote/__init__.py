@@ -1,0 +1,1 @@
+"""Requests to the far end, over a session that outlasts cuts."""

@@ -1,0 +1,71 @@
+"""The near end of following: output and status go to the observer, and the cursor keeps up.
+
+The cursor moves with each piece that the observer has been given, so a request that is repeated
+with it after a cut repeats no byte and misses none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from rvce.client.remote.session import Session
+from rvce.core.messages.following import Finished, Output, Update
+from rvce.core.model.status import Cursor, JobStatus
+from rvce.core.model.units import size_text
+from rvce.core.wire.channel import Channel
+from rvce.core.wire.frames import Message
+
+QUIET = 60  # seconds of silence before a ping
+_ALIVE_FOR = 30  # a connection that stayed up this long was progress, even for a silent job
+
+
+@dataclass
+class Follower:
+    """Keep one across reconnections."""
+
+    id: str
+    cursor: Cursor = field(default_factory=Cursor)
+    status: JobStatus | None = None
+
+    def receive(
+        self, channel: Channel, session: Session, on_advance: Callable[[], None] | None = None
+    ) -> JobStatus:
+        """Until the job is over. The observer hears of every status but that last one."""
+        while True:
+            heard = channel.bytes_down
+            while not channel.poll(_ALIVE_FOR, QUIET):
+                if channel.bytes_down > heard:
+                    session.progressed()
+            message: Message = channel.receive_frame().parse(Output, Update, Finished)
+            session.progressed()
+            if isinstance(message, Finished):
+                return replace(message.job, id=message.job.id or self.id)
+            if isinstance(message, Update):
+                self._update(message, session)
+            elif isinstance(message, Output):
+                self._output(message, session)
+                if on_advance:
+                    on_advance()
+
+    def _update(self, update: Update, session: Session) -> None:
+        status = replace(update.job, id=self.id)
+        if status == self.status:
+            return
+        self.status = status
+        if not status.state.final:
+            session.observer.on_status(status)
+        elif not session.observer.may_skip_output:
+            left = size_text(update.left)
+            session.observer.on_notice(f"{status.summary()}; {left} of its output is still to come")
+
+    def _output(self, output: Output, session: Session) -> None:
+        if output.skipped:
+            session.observer.on_notice(
+                f"skipped {size_text(output.skipped)} of output, which came faster than the link "
+                f"carries; `rvce logs {self.id}` has it all"
+            )
+        end = (0 if output.log else self.cursor.offset) + len(output.blob)
+        if output.blob:
+            session.observer.on_output("stderr" if output.stderr else "stdout", output.blob)
+        self.cursor = Cursor(output.log or self.cursor.log, output.end or end)

@@ -1,0 +1,168 @@
+"""Looking at jobs and controlling them. Every call outlasts a cut link and acts only once."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from rvce.client.remote.following import QUIET, Follower
+from rvce.client.remote.session import Session
+from rvce.core.errors import UsageError, error_of_kind
+from rvce.core.messages import control as messages
+from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import Alteration, JobSpec
+from rvce.core.model.status import Filter, JobStatus
+from rvce.core.wire.channel import Channel
+from rvce.core.wire.frames import Message
+
+_PAGE = 1000
+
+
+class JobClient:
+    """`actor` is who the audit log names; by default, the account at the far end."""
+
+    def __init__(self, session: Session, actor: str = "") -> None:
+        self._session, self._actor = session, actor
+
+    def status(self, ids: Sequence[str], *, tasks: bool = True) -> list[JobStatus]:
+        """These jobs, tasks or steps, with their steps and, if asked, an array's tasks."""
+        return list(self.page(ListJobs(tuple(ids), steps=True, tasks=tasks)).jobs) if ids else []
+
+    def page(self, request: ListJobs) -> Page:
+        """The newest jobs that match, oldest first. Pass its `before` on for those before them."""
+        _check(request.ids)
+
+        def ask(channel: Channel) -> Page:
+            channel.send(request)
+            return _receive_page(channel)
+
+        return self._session.converse(ask)
+
+    def every(self, request: ListJobs) -> Iterator[JobStatus]:
+        """All that match, newest first, a page at a time."""
+        request = replace(request, limit=_PAGE)
+        while True:
+            page = self.page(request)
+            yield from reversed(page.jobs)
+            if page.before is None:
+                return
+            request = replace(request, before=page.before)
+
+    def watch(self, request: ListJobs, show: Callable[[list[JobStatus]], None]) -> list[JobStatus]:
+        """Call `show` at each change: until the jobs named have ended, or with none for ever."""
+        _check(request.ids)
+
+        def follow(channel: Channel) -> list[JobStatus]:
+            channel.send(replace(request, watch=True))
+            known: dict[str, JobStatus] = {}
+            while True:
+                page = _receive_page(channel, QUIET)
+                self._session.progressed()
+                known |= {job.id: job for job in page.jobs}
+                known = {id: job for id, job in known.items() if id not in page.gone}
+                show(list(known.values()))
+                if page.last:
+                    return list(known.values())
+
+        return self._session.converse(follow)
+
+    def wait(self, id: str, *, for_start: bool = False) -> JobStatus:
+        """Until it ends, or `for_start` until it runs. The observer hears of changes on the way."""
+        _check([id])
+        return self._follow(Follower(id), lambda _: messages.Await(id, for_start))
+
+    def logs(
+        self,
+        id: str,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        grep: str | None = None,
+        build: bool = False,
+        attempt: int | None = None,
+    ) -> JobStatus:
+        """Give the latest attempt's output to the observer. Returns the job's brief status."""
+        _check([id])
+        may_skip = follow and grep is None and self._session.observer.may_skip_output
+        request = messages.ReadLog(
+            id, follow=follow, tail=tail, grep=grep, build=build, attempt=attempt, may_skip=may_skip
+        )
+        return self._follow(Follower(id), lambda at: replace(request, cursor=at.cursor))
+
+    def control(
+        self,
+        verb: str,
+        jobs: Sequence[str] | Filter,
+        *,
+        reason: str = "",
+        text: str = "",
+        alteration: Alteration | None = None,
+        force: bool = False,
+    ) -> list[Effect]:
+        """One job's refusal does not stop the others: it is in that job's effect.
+
+        `text` is the note, or the signal's name. An empty Filter means every job.
+        """
+        ids, wanted = ((), jobs) if isinstance(jobs, Filter) else (tuple(jobs), Filter())
+        if not ids and not isinstance(jobs, Filter):
+            return []
+        _check(ids)
+        token = secrets.token_hex(8)
+        request = messages.Control(
+            verb, token, ids, wanted, self._actor, reason, text, alteration, force
+        )
+        return list(self._session.call(request, messages.Effects).effects)
+
+    def history(self, ids: Sequence[str]) -> list[HistoryEntry]:
+        _check(ids)
+        reply = self._session.call(messages.ReadHistory(tuple(ids)), messages.History)
+        return list(reply.happenings)
+
+    def allocate(self, spec: JobSpec) -> str:
+        """Submit a job that has no steps, and holds its resources until it is cancelled."""
+        remote = self._session.settings
+        backend = remote.backend or ("builtin" if remote.host == "local" else None)
+        spec = replace(spec, backend=backend)
+        request = messages.Allocate(spec, remote.dir, secrets.token_hex(16), self._actor)
+        return self._session.call(request, messages.Allocated).id
+
+    def _follow(self, follower: Follower, request: Callable[[Follower], Message]) -> JobStatus:
+        def follow(channel: Channel) -> JobStatus:
+            channel.send(request(follower))
+            return follower.receive(channel, self._session)
+
+        return self._session.converse(follow)
+
+
+def raise_refusals(effects: Sequence[Effect]) -> None:
+    """Raise one error that tells of every refusal among `effects`, if there was any."""
+    if refused := [effect for effect in effects if effect.error]:
+        text = "\n".join(dict.fromkeys(effect.text for effect in refused))
+        raise error_of_kind(refused[0].error or "", text)
+
+
+def is_id(text: str) -> bool:
+    """On a shared machine, another user's job is `ann/12`."""
+    try:
+        _check([text])
+    except UsageError:
+        return False
+    return True
+
+
+def _check(ids: Sequence[str]) -> None:
+    for id in ids:
+        Id.parse(id.rpartition("/")[2])
+
+
+def _receive_page(channel: Channel, quiet: float = 5) -> Page:
+    tasks: dict[str, list[JobStatus]] = {}
+    while True:
+        message: Message = channel.receive_frame(quiet).parse(messages.TaskBatch, Page)
+        if isinstance(message, Page):
+            jobs = (replace(job, tasks=tuple(tasks.get(job.id, ()))) for job in message.jobs)
+            return replace(message, jobs=tuple(jobs))
+        if isinstance(message, messages.TaskBatch):
+            tasks.setdefault(message.job, []).extend(message.tasks)

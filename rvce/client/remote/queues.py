@@ -1,0 +1,45 @@
+"""Queues, hosts and the server, as the remote's back end sees them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rvce.client.remote.session import Session
+from rvce.core.messages import queues as messages
+from rvce.core.messages.queues import Removed, ServerStatus
+from rvce.core.model.queues import HostInfo, QueueInfo
+
+
+class QueueClient:
+    """`actor` is who the audit log names beside the account, such as a token of the HTTP API."""
+
+    def __init__(self, session: Session, actor: str = "") -> None:
+        self._session, self._actor = session, actor
+        self._backend = session.settings.backend
+
+    def hosts(self) -> tuple[HostInfo, ...]:
+        return self._session.call(messages.ListHosts(self._backend), messages.Hosts).hosts
+
+    def queues(self) -> tuple[QueueInfo, ...]:
+        return self._session.call(messages.ListQueues(self._backend), messages.Queues).queues
+
+    def apply(self, path: Path, reason: str = "") -> tuple[QueueInfo, ...]:
+        from rvce.desc import queuefile
+
+        config = queuefile.load(path)
+        request = messages.ChangeQueues("apply", "", config, self._backend, self._actor, reason)
+        return self._session.call(request, messages.Queues).queues
+
+    def switch(self, verb: str, queue: str, reason: str = "") -> QueueInfo:
+        """`verb` is start, stop, enable or disable."""
+        request = messages.ChangeQueues(verb, queue, None, self._backend, self._actor, reason)
+        found = self._session.call(request, messages.Queues).queues
+        return next(info for info in found if info.name == queue)
+
+    def server(self, verb: str, shared: bool = False) -> ServerStatus:
+        """`verb` is status, start or stop."""
+        return self._session.call(messages.ControlServer(verb, shared, self._backend), ServerStatus)
+
+    def clean(self, older_than: float, dry_run: bool = False) -> tuple[Removed, ...]:
+        request = messages.Clean(older_than, self._session.settings.dir, dry_run)
+        return self._session.call(request, messages.Cleaned).items

@@ -1,0 +1,63 @@
+"""The audit log and reports."""
+
+from __future__ import annotations
+
+import csv
+import io
+import time
+from dataclasses import replace
+
+from rvce.client.remote.session import Session
+from rvce.core.messages import reports as messages
+from rvce.core.messages.reports import AuditCheck, Report
+from rvce.core.model.audit import AuditEntry
+from rvce.core.model.status import Filter
+from rvce.core.text import printable
+
+_PAGE = 1000
+_COLUMNS = (
+    *("start", "jobs", "succeeded", "failed", "cancelled", "success_rate"),
+    *("mean_wait", "mean_run", "cpu_hours", "machine_use"),
+)
+
+
+def audit(session: Session, query: messages.ReadAudit) -> list[AuditEntry]:
+    """Oldest first. A limit of 0 is none."""
+    found: list[AuditEntry] = []
+    while size := min(_PAGE, query.limit - len(found)) if query.limit else _PAGE:
+        ask = replace(query, limit=size, before=found[0].number if found else None)
+        page = session.call(ask, messages.AuditPage).entries
+        found[:0] = page
+        if len(page) < size:
+            break
+    return found
+
+
+def verify(session: Session, digest: str | None = None) -> AuditCheck:
+    return session.call(messages.VerifyAudit(digest), AuditCheck)
+
+
+def report(session: Session, by: str, within: float, only: Filter | None = None) -> Report:
+    """`by` is day or week. Of the filter, project, user, queue and name count."""
+    only = only or Filter()
+    request = messages.MakeReport(
+        *(by, within, time.localtime().tm_gmtoff, session.settings.backend),
+        *(only.project, only.user, only.queue, only.name),
+    )
+    return session.call(request, Report)
+
+
+def report_csv(made: Report) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*_COLUMNS, "commonest_failure", "commonest_failure_jobs"])
+    for period in made.periods:
+        reason, count = period.failures[0] if period.failures else ("", None)
+        writer.writerow([*(getattr(period, key) for key in _COLUMNS), _as_text(reason), count])
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet runs a cell that opens with one of these, and some split cells at `;`."""
+    pieces = printable(cell).split(";")
+    return ";".join(f"'{p}" if p.lstrip(' "').startswith(tuple("=+-@")) else p for p in pieces)

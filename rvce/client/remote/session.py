@@ -1,0 +1,139 @@
+"""Talking to one remote for the length of a command, across as many connections as it takes."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+from rvce.client.observer import Observer
+from rvce.core.errors import LinkError, PartMissingError
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.units import duration_text
+from rvce.core.wire.channel import Channel, Done
+from rvce.core.wire.frames import M, Message
+from rvce.link import connect
+
+T = TypeVar("T")
+
+_LONGEST_PAUSE = 60.0
+
+
+class Session:
+    """Connects on first use. For one thread, except for `interrupt`."""
+
+    def __init__(self, settings: RemoteSettings, observer: Observer | None = None) -> None:
+        self.settings = settings
+        self.observer = observer or Observer()
+        self.reconnects = 0
+        self.stalls = 0  # connections in a row that achieved nothing
+        self._channel: Channel | None = None
+        self._closed_bytes = (0, 0)
+        self._progressed = False
+        self._interrupted = threading.Event()
+
+    def call(self, request: Message, reply: type[M]) -> M:
+        """One request and its reply. The request must be safe to repeat."""
+
+        def exchange(channel: Channel) -> M:
+            channel.send(request)
+            return channel.receive(reply)
+
+        return self.converse(exchange)
+
+    def converse(self, conversation: Callable[[Channel], T]) -> T:
+        """Run `conversation`, and again on a new connection each time that the link fails.
+
+        It goes on for as long as the conversation calls `progressed`, and `retry-for` beyond.
+        """
+        stalled_at = None
+        self.stalls = 0
+        while True:
+            self._progressed = False
+            try:
+                return self._attempt(conversation)
+            except LinkError as error:
+                if self._interrupted.is_set():
+                    raise
+                if self._progressed or stalled_at is None:
+                    stalled_at = time.monotonic()
+                self.stalls = 0 if self._progressed else self.stalls + 1
+                self._pause(error, self.settings.retry_for - (time.monotonic() - stalled_at))
+                self.reconnects += 1
+
+    def progressed(self) -> None:
+        self._progressed = True
+
+    def interrupt(self) -> None:
+        """From another thread: make the conversation, and every later one, raise LinkError."""
+        self._interrupted.set()
+        if channel := self._channel:
+            channel.close()
+
+    @property
+    def link_bytes(self) -> tuple[int, int]:
+        """Up and down, without the transport's own overhead."""
+        up, down = self._closed_bytes
+        if self._channel:
+            return up + self._channel.bytes_up, down + self._channel.bytes_down
+        return up, down
+
+    def close(self) -> None:
+        self._hang_up(Channel.say_goodbye)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _attempt(self, conversation: Callable[[Channel], T]) -> T:
+        installed = set()
+        while True:
+            try:
+                return conversation(self._connected())
+            except PartMissingError as missing:
+                self._hang_up(Channel.close)
+                if (part := str(missing)) in installed:
+                    raise
+                installed.add(part)
+                self._attempt(lambda channel: self._install(channel, part))
+            except BaseException:
+                # The agent may be in mid-conversation, so nobody else can use it.
+                self._hang_up(Channel.close)
+                raise
+
+    def _install(self, channel: Channel, part: str) -> None:
+        from rvce.link.agent import bundle
+
+        channel.send(bundle.part_message(part))
+        channel.receive(Done)
+
+    def _connected(self) -> Channel:
+        if self._channel is None and not self._interrupted.is_set():
+            stream = connect.open_agent(self.settings, self.observer.on_notice, self.progressed)
+            self._channel = Channel(stream, watchful=True, bandwidth=self.settings.bandwidth)
+        if self._channel is None or self._interrupted.is_set():
+            raise LinkError("interrupted")
+        self._channel.begin()
+        return self._channel
+
+    def _hang_up(self, how: Callable[[Channel], None]) -> None:
+        if self._channel:
+            how(self._channel)
+            self._closed_bytes, self._channel = self.link_bytes, None
+
+    def _pause(self, error: LinkError, time_left: float) -> None:
+        if time_left <= 0:
+            raise LinkError(
+                f"{self.settings.host}: {error}; gave up after "
+                f"{duration_text(self.settings.retry_for)} without progress."
+            ) from None
+        # The first try is immediate; later ones back off, with jitter, for sites that count them.
+        pause = min(2.0 ** min(self.stalls - 2, 10), _LONGEST_PAUSE) if self.stalls > 1 else 0
+        pause = min(pause * random.uniform(0.6, 1.2), time_left)
+        when = f" in {duration_text(pause)}" if pause else ""
+        self.observer.on_notice(f"{self.settings.host}: {error}; reconnecting{when}")
+        self._interrupted.wait(pause)

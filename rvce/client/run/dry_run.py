@@ -1,0 +1,97 @@
+"""What a run would send, remove and run, and about how long the link would take."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from rvce.client.observer import Observer
+from rvce.client.remote import probe
+from rvce.client.remote.session import Session
+from rvce.client.run.journal import RunPlan
+from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.run.sync_pair import SyncPair
+from rvce.core import secrets
+from rvce.core.messages.run import Accepted, Preview
+from rvce.core.sync import content, listing, manifest
+from rvce.core.sync.cache import BaseCache
+from rvce.core.sync.manifest import Change
+from rvce.core.sync.scan import Source
+from rvce.core.wire import compression
+
+_TRIAL_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """Judged by what this folder remembers of the workspace; the far end is not examined."""
+
+    send: dict[str, int]  # sizes by name
+    remove: list[str]
+    scripts: dict[str, str]  # by section
+    fetch: list[str]
+    submission: str | None  # the exact one, for Slurm and PBS
+    link_bytes: int  # an estimate that errs high for large files with a few changes
+    seconds: float | None  # None until `rvce check --remote` has measured the link
+
+
+def dry_run(folder: Path, intent: RunPlan, observer: Observer) -> DryRun:
+    state = tree_state(folder)
+    source = Outgoing.of(state, intent).source
+    sent = state.manifest(f"out-{SyncPair(folder, intent).name()}").rows if intent.send else {}
+    change = Change.between(sent, source.rows)
+    state.cache.refresh()
+    size = _estimate(source, change, state.cache)
+    facts = probe.remembered(folder, intent.remote)
+    rate = min(filter(None, (facts.rate if facts else None, intent.remote.bandwidth)), default=None)
+    return DryRun(
+        send={
+            os.fsdecode(path): manifest.size_of(change.puts[path])
+            for path in change.changed
+            if not manifest.is_folder(change.puts[path])
+        },
+        remove=[os.fsdecode(p) for p in change.removes if not manifest.is_folder(sent[p])],
+        scripts=_scripts(intent) if intent.token else {},
+        fetch=[rule.source for rule in intent.spec.fetch if intent.fetch and not rule.exclude],
+        submission=_submission(intent, observer),
+        link_bytes=size,
+        seconds=rate and size / rate + (facts.round_trip if facts else 0),
+    )
+
+
+def _scripts(intent: RunPlan) -> dict[str, str]:
+    spec = intent.spec
+    scripts = {"setup": spec.setup, "build": spec.build, "run": spec.run, "script": spec.script}
+    scripts |= {f"step {step.name}": step.script for step in spec.steps}
+    return {name: secrets.mask_text(script) for name, script in scripts.items() if script}
+
+
+def _submission(intent: RunPlan, observer: Observer) -> str | None:
+    if not intent.token or intent.spec.backend not in ("slurm", "pbs"):
+        return None
+    with Session(intent.remote, observer) as session:
+        reply = session.call(Preview(intent.remote.dir, intent.spec), Accepted)
+    return secrets.mask_text("\n".join(reply.notices))
+
+
+def _estimate(source: Source, change: Change, cache: BaseCache) -> int:
+    """Compress the start of each file, until enough has been tried to go by the average."""
+    held = {row[2:] for row in change.base.values()}
+    total = tried = packed = 0.0
+    for path, row in change.puts.items():
+        if not manifest.is_file(row) or row[2:] in held:
+            continue
+        held.add(row[2:])
+        if path in source.plain:
+            ratio = 1.0
+        elif tried > _TRIAL_BYTES:
+            ratio = packed / tried
+        else:
+            with open(source.locate(path), "rb") as file:
+                data = content.read_at(file.fileno(), 0, content.BLOCK)
+            old = change.base.get(change.origin(path))
+            ratio = compression.ratio(("zstd",), data, (old and cache.small(old)) or b"")
+            tried, packed = tried + len(data), packed + len(data) * ratio
+        total += manifest.size_of(row) * min(ratio, 1)
+    return int(total) + len(listing.write(change))

@@ -1,0 +1,78 @@
+"""What the near end knows of one description's workspace, apart from the manifests."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.client.folder import state_folder
+from rvce.client.run.journal import RunPlan
+from rvce.core.messages.run import RunConfig
+from rvce.core.storage import durable, journal, records
+from rvce.core.wire import compression
+
+
+@dataclass(frozen=True)
+class _Identity:
+    KIND: ClassVar[str] = "identity"
+    path: str
+    id: str
+    label: str
+
+
+@dataclass(frozen=True)
+class _Known:
+    KIND: ClassVar[str] = "known"
+    order: bytes = b""  # the last that the far end was given
+    collected: str = ""  # a job whose results are here, until the far end has surely heard
+
+
+class SyncPair:
+    def __init__(self, folder: Path, intent: RunPlan) -> None:
+        identity = _identity(folder)
+        results = () if intent.spec.fetch else intent.results
+        self.order = RunConfig(
+            identity.id,
+            identity.label,
+            intent.spec,
+            intent.mkdir,
+            intent.text,
+            results,
+            compression.available(),
+        )
+        self._place = [intent.remote.host, intent.remote.command, intent.remote.dir]
+        self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"
+
+    def name(self, purpose: str = "") -> str:
+        """Of the manifest for sending, or for a kind of fetch."""
+        parts = [*self._place, self.order.pairing(purpose)]
+        return hashlib.sha256(records.dumps(parts)).hexdigest()[:16]
+
+    @property
+    def known(self) -> _Known:
+        return next(iter(journal.read(self._path, [_Known])), _Known())
+
+    def note(self, *, order: bytes | None = None, collected: str = "") -> None:
+        before = self.known
+        after = dataclasses.replace(before, collected=collected)
+        after = after if order is None else dataclasses.replace(after, order=order)
+        if after != before:
+            durable.private_folder(self._path.parent)
+            journal.rewrite(self._path, after, flush=False)
+
+
+def _identity(folder: Path) -> _Identity:
+    """It outlasts a change of host name, since it is stored, and the loss of `.rvce`, since it is
+    derived. A copy of the folder gets another."""
+    path, place = state_folder(folder) / "identity", str(folder.resolve())
+    for identity in journal.read(path, [_Identity]):
+        if identity.path == place:
+            return identity
+    label = f"{socket.gethostname()}:{place}"
+    identity = _Identity(place, hashlib.sha256(records.dumps(label)).hexdigest()[:16], label)
+    journal.rewrite(path, identity, flush=False)
+    return identity

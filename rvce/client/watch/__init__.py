@@ -1,0 +1,1 @@
+"""`rvce watch`: noticing edits, and syncing or running on each."""

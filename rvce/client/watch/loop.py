@@ -1,0 +1,164 @@
+"""`rvce watch`: sync on every change, and perhaps run again. It outlasts most errors."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import threading
+from collections.abc import Callable, Iterator
+
+from rvce.client.folder import remember_remote
+from rvce.client.observer import Observer
+from rvce.client.remote.session import Session
+from rvce.client.run import plan
+from rvce.client.run.journal import RunPlan
+from rvce.client.run.lifecycle import Run, await_release
+from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.run.protocol import RunProtocol
+from rvce.client.watch.edits import Edits
+from rvce.core.errors import LoginError, RvceError, WorkspaceBusyError
+from rvce.core.storage import durable
+from rvce.core.sync.manifest import Rows
+from rvce.core.text import some
+from rvce.desc.model import Description
+
+
+class Watch:
+    """`describe` reads the description afresh. With `run`, the observer hears from two threads."""
+
+    def __init__(
+        self, describe: Callable[[], Description], observer: Observer, *, run: bool, force: bool
+    ) -> None:
+        self._describe, self._observer, self._runs, self._force = describe, observer, run, force
+        self._description = describe()
+        self._edits = Edits(self._description.path, observer)
+        self._state = tree_state(self._description.folder)
+        self._outgoing = Outgoing.of(self._state, plan.to_sync(self._description))
+        self._version = self._description_version()
+        self._session: Session | None = None
+        self._sent: Rows | None = None  # None: the far end must look at everything
+        self._job: _Job | None = None
+        self._complaint = ""
+
+    def keep_current(self) -> None:
+        what = "running again" if self._runs else "syncing"
+        self._observer.on_notice(f"watching {self._description.folder}, and {what} on each change")
+        try:
+            with self._surviving():
+                self._adopt()
+                self._act()
+            while True:
+                with self._surviving():
+                    try:
+                        self._edits.wait()
+                    finally:
+                        self._reread()
+                    self._act()
+        finally:
+            self._edits.close()
+            if self._session:
+                self._session.close()
+            if self._job and (job := self._job.detach()):
+                self._observer.on_notice(
+                    f"job {job} goes on: `rvce resume` follows it, `rvce cancel {job}` ends it"
+                )
+
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except (LoginError, BrokenPipeError):
+            raise
+        except (RvceError, OSError) as error:
+            self._complain(durable.explained(error))
+
+    def _complain(self, error: RvceError) -> None:
+        if str(error) != self._complaint:
+            self._complaint = str(error)
+            self._observer.on_notice(f"{error}\nStill watching.")
+
+    def _description_version(self) -> bytes | None:
+        with contextlib.suppress(OSError):
+            return self._description.path.read_bytes()
+        return None
+
+    def _reread(self) -> None:
+        """A broken description is reported, and the last good one stands."""
+        version = self._description_version()
+        if version != self._version:
+            self._version = version
+            with self._surviving():
+                self._description = self._describe()
+                self._observer.on_notice(f"{self._description.path.name} changed")
+                self._adopt()
+
+    def _adopt(self) -> None:
+        intent = plan.to_sync(self._description)
+        remote = dataclasses.replace(intent.remote, retry_for=math.inf)
+        remember_remote(self._description.folder, intent.remote)
+        if self._session:
+            self._session.close()
+        self._session, self._sent = Session(remote, self._observer), None
+        self._outgoing = Outgoing.of(self._state, intent)
+        self._edits.follow(self._outgoing)
+
+    def _act(self) -> None:
+        if self._outgoing.source.rows == self._sent:
+            return
+        if self._runs:
+            intent = plan.to_run(self._description)
+            replaces = self._job.give_way() if self._job else ()
+            intent = dataclasses.replace(intent, force=self._force, replaces=replaces)
+            self._job = _Job(self._description, intent, self._observer)
+        else:
+            self._sync(dataclasses.replace(plan.to_sync(self._description), force=self._force))
+        self._sent, self._force, self._complaint = dict(self._outgoing.source.rows), False, ""
+
+    def _sync(self, intent: RunPlan) -> None:
+        assert self._session
+        while True:
+            cycle = RunProtocol(self._session, self._description.folder, intent, self._outgoing)
+            cycle.quick = self._sent is not None
+            try:
+                cycle.run()
+                break
+            except WorkspaceBusyError as busy:
+                self._observer.on_notice(f"holding back: job {some(busy.jobs)} needs the old files")
+                await_release(self._session, busy.jobs)
+                self._outgoing.scan()
+        self._observer.on_notice(f"up to date; sent {cycle.outcome.sent}")
+
+
+class _Job:
+    """One run, on a thread of its own so that the next change can cut in."""
+
+    def __init__(self, description: Description, intent: RunPlan, observer: Observer) -> None:
+        self._intent, self._observer = intent, observer
+        self._run = Run.begin(description.folder, intent, observer, math.inf, description)
+        self._dismissed = False
+        self._thread = threading.Thread(target=self._carry_on, daemon=True)
+        self._thread.start()
+
+    def give_way(self) -> tuple[str, ...]:
+        """Stop following, and return the tokens of the jobs that the next run must replace."""
+        self.detach()
+        earlier = () if self._run.outcome.job else self._intent.replaces
+        return (*earlier, self._intent.token) if self._run.resumable else earlier
+
+    def detach(self) -> str | None:
+        """The job's id, if it is left unfinished."""
+        self._dismissed = True
+        self._run.session.interrupt()
+        self._thread.join()
+        job = self._run.outcome.job
+        return job.id if job and not job.state.final else None
+
+    def _carry_on(self) -> None:
+        outcome = self._run.carry_on(wait=True)
+        if outcome.error and self._dismissed:
+            return
+        if outcome.error:
+            self._observer.on_notice(f"{outcome.error}\nStill watching.")
+        else:
+            self._observer.on_notice(outcome.summary())

@@ -1,0 +1,1 @@
+"""What both ends talk about: job specs, statuses, ids, queues and traces. No I/O."""

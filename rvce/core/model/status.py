@@ -1,0 +1,173 @@
+"""What became of a job: its states, the changes between them that are legal, and its status.
+
+Times are seconds since the epoch, on the far end's clock.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from rvce.core.model.ids import Id
+from rvce.core.model.units import iso_time
+from rvce.core.text import plural
+
+
+class State(str, enum.Enum):
+    CREATED = "created"
+    BUILDING = "building"
+    QUEUED = "queued"
+    HELD = "held"
+    DISPATCHED = "dispatched"
+    RUNNING = "running"
+    PAUSED = "paused"
+    RETRYING = "retrying"
+    UNKNOWN = "unknown"
+    SUCCESS = "success"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def final(self) -> bool:
+        return self in _FINAL
+
+    @property
+    def waiting(self) -> bool:
+        """Built, and in need of a runner."""
+        return self in _WAITING
+
+    @property
+    def started(self) -> bool:
+        """A runner has it."""
+        return self in _STARTED
+
+
+_FINAL = {State.SUCCESS, State.FAILED, State.CANCELLED, State.TIMEOUT}
+_WAITING = {State.QUEUED, State.HELD, State.DISPATCHED, State.RETRYING}
+_STARTED = {State.RUNNING, State.PAUSED, State.UNKNOWN}
+_ENDINGS = _FINAL | {State.RETRYING}
+
+#: Where each state may lead. A final state leads back to `created` only through a rerun.
+CHANGES = {
+    State.CREATED: {State.BUILDING, State.QUEUED, State.HELD} | _ENDINGS,
+    State.BUILDING: {State.QUEUED, State.HELD} | _ENDINGS,
+    **{state: _WAITING | {State.RUNNING} | _ENDINGS for state in _WAITING},
+    **dict.fromkeys(_STARTED, _STARTED | _ENDINGS),
+    **{state: {State.CREATED} for state in _FINAL},
+}
+
+
+@dataclass(frozen=True)
+class StepStatus:
+    """A step, or the build."""
+
+    id: str
+    name: str
+    state: State = State.QUEUED
+    exit_code: int | None = None
+    reason: str = ""
+    started: float | None = None
+    ended: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+
+    def to_json(self) -> dict[str, object]:
+        times = {"started": iso_time(self.started), "ended": iso_time(self.ended)}
+        return vars(self) | times | {"state": self.state.value, "reason": self.reason or None}
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """A job or a task. For an array, `counts` has the number of tasks in each state."""
+
+    id: str = ""
+    state: State = State.CREATED
+    reason: str = ""
+    exit_code: int | None = None
+    attempt: int = 1
+    stage: str | None = None
+    metrics: dict[str, str] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+
+    # Following leaves these out, to spare the link.
+    name: str = ""
+    queue: str | None = None
+    priority: int = 0
+    project: str | None = None
+    account: str | None = None
+    tags: tuple[str, ...] = ()
+    params: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    user: str = ""
+    host: str | None = None
+    backend: str = "builtin"
+    backend_id: str | None = None
+    submitted: float | None = None
+    queued: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    build: StepStatus | None = None
+    steps: tuple[StepStatus, ...] = ()
+    tasks: tuple[JobStatus, ...] = ()
+
+    def summary(self) -> str:
+        id = Id.read(self.id)
+        noun = id.noun if id else "job"
+        line = f"{noun} {self.id} {self.state}"
+        if self.attempt > 1 and not self.counts:
+            line += f" (attempt {self.attempt})"
+        details = [self.reason, self.tally(), f"stage {self.stage}" if self.stage else ""]
+        return f"{line}: {'; '.join(filter(None, details))}" if any(details) else line
+
+    def tally(self) -> str:
+        if not self.counts:
+            return ""
+        states = ", ".join(f"{count:,} {state}" for state, count in self.counts.items())
+        return f"{plural(sum(self.counts.values()), 'task')}: {states}"
+
+    def exit_status(self) -> int:
+        """What rvce exits with, once the job has ended."""
+        if self.state is State.FAILED and self.exit_code:
+            return self.exit_code
+        return {State.SUCCESS: 0, State.TIMEOUT: 124}.get(self.state, 125)
+
+    def to_json(self) -> dict[str, object]:
+        document = {"id": self.id, "name": self.name, **vars(self)}
+        document |= {
+            "state": self.state.value,
+            "reason": self.reason or None,
+            "tags": list(self.tags),
+            "notes": list(self.notes),
+            "build": self.build and self.build.to_json(),
+            "steps": [step.to_json() for step in self.steps],
+            "tasks": [task.to_json() for task in self.tasks],
+        }
+        for key in ("submitted", "queued", "started", "ended"):
+            document[key] = iso_time(getattr(self, key))
+        if not self.counts:
+            del document["tasks"], document["counts"]
+        return document
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which jobs. Each field that is given must match; `name` may be a glob."""
+
+    states: tuple[State, ...] = ()
+    project: str | None = None
+    tags: tuple[str, ...] = ()
+    name: str | None = None
+    queue: str | None = None
+    user: str | None = None
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """How much of a job's output has been seen. The default is the start of its latest run."""
+
+    log: str = ""
+    offset: int = 0

@@ -1,0 +1,1 @@
+"""Keeping state on disk: durable writes, records, journals and locks."""

@@ -1,0 +1,1 @@
+"""The receiver's half of a sync: plan, stage, verify and commit."""

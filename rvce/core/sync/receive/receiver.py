@@ -1,0 +1,261 @@
+"""The receiver's side of a sync. It trusts nothing that the sender says."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from rvce.core.errors import ConflictError, DiskFullError, FileError, LinkError, ProtocolError
+from rvce.core.messages.sync import Chunks, Committed, Copy, End, Held, Need, Offer, Pack
+from rvce.core.storage import durable
+from rvce.core.sync import chunks, content, listing, manifest, plan
+from rvce.core.sync.manifest import Change
+from rvce.core.sync.packs import Progress
+from rvce.core.sync.plan import Plan, Policy, Step
+from rvce.core.sync.receive import commit, survey
+from rvce.core.sync.receive.download import Download
+from rvce.core.sync.receive.stage import Stage, name_of
+from rvce.core.sync.receive.tree import Tree
+from rvce.core.sync.state import TreeState
+from rvce.core.text import plural, printable, some
+from rvce.core.wire import compression, frames
+from rvce.core.wire.channel import Channel
+
+_MANY = 10_000
+
+
+@dataclass
+class _Work:
+    """An offer that has been understood."""
+
+    offer: Offer
+    offered: Change  # in the sender's terms, which give the reference numbers
+    own: Change  # against the manifest held here
+    held_digest: bytes
+    plan: Plan
+    wanted: dict[str, Step]  # the first step for each content
+    download: Download
+    lacking: int  # bytes
+
+
+class Receiver:
+    def __init__(
+        self,
+        channel: Channel,
+        state: TreeState,
+        pairing: str,
+        policy: Policy,
+        progress: Progress = lambda done, total: None,
+    ) -> None:
+        self._channel, self._state, self._policy, self._progress = channel, state, policy, progress
+        self._pairing = f"in-{pairing}"
+        self._tree = Tree(state.root)
+
+    def receive(self, first: Offer) -> Committed:
+        """Go through rounds until the tree is committed. The caller passes on the result."""
+        stage = self._stage
+        try:
+            with self._tree:
+                return self._rounds(first)
+        except (OSError, FileError):
+            if stage.folder.exists():
+                raise
+            raise _taken_over() from None
+
+    def _rounds(self, first: Offer) -> Committed:
+        work = self._consider(first)
+        while True:
+            frame = self._channel.receive_frame()
+            if frame.command == Offer.CODE:
+                work = self._consider(frame.parse(Offer))
+            elif work is None:
+                continue  # the rest of a round that `Held` has answered
+            elif frame.command != End.CODE:
+                self._stage_content(frame, work)
+            elif missing := self._missing(work):
+                self._ask_for(missing, work)
+            else:
+                return self._commit(work)
+
+    @functools.cached_property
+    def _stage(self) -> Stage:
+        with self._state.claim():
+            return Stage(self._state.sync / self._pairing)
+
+    def _consider(self, offer: Offer) -> _Work | None:
+        """None, with `Held` sent, if the offer cannot be read yet."""
+        stage = self._stage
+        held = self._state.manifest(self._pairing)
+        name = f"listing-{offer.base[:16].hex()}-{offer.target[:16].hex()}-{offer.length}"
+        if not 0 <= offer.start <= offer.length <= listing.MOST_BYTES:
+            raise ProtocolError("the other end offered an oversized list of files")
+        if offer.base not in (held.tag, manifest.EMPTY):
+            self._channel.send(Held(held.tag))
+            return None
+        self._read_listing(offer, name)
+        if stage.size(name) < offer.length:
+            self._channel.send(Held(offer.base, stage.size(name)))
+            return None
+        text = Path(stage.path(name)).read_bytes() if offer.length else b""
+        try:
+            offered = listing.read(text, held.rows if offer.base else {})
+            if offered.digest_after(offer.base) != offer.target:
+                raise ProtocolError("the other end's list of files does not match its digest")
+        except ProtocolError:
+            stage.discard(name)
+            if not offer.start:
+                raise
+            self._channel.send(Held(offer.base))  # a power cut spoiled the part that was staged
+            return None
+        own = offered if offer.base == held.tag else Change.between(held.rows, offered.target)
+        steps = self._plan(offer, own)
+        wanted: dict[str, Step] = {}
+        for step in steps.steps:
+            if step.needs_content and manifest.size_of(step.row):
+                wanted.setdefault(name_of(step.row), step)
+        new = {s.path for s in steps.steps if manifest.is_folder(s.row or None) and not s.mode_only}
+        newcomers = {n: s for n, s in wanted.items() if manifest.parent(s.path) in new}
+        stage.expect({name, *wanted}, newcomers)
+        lacking = sum(manifest.size_of(s.row) - stage.size(n) for n, s in wanted.items())
+        download = Download(offered, self._tree, stage)
+        return _Work(offer, offered, own, held.tag, steps, wanted, download, lacking)
+
+    def _read_listing(self, offer: Offer, name: str) -> None:
+        """It is staged like content, since a long one must survive cuts too."""
+        position = offer.start
+        if not position:
+            self._stage.discard(name)
+        while position < offer.length:
+            frame = self._channel.receive_frame()
+            if frame.command != frames.DATA or position + len(frame.payload) > offer.length:
+                raise ProtocolError("the other end sent a damaged list of files")
+            self._stage.write(name, position, frame.payload)
+            position += len(frame.payload)
+            self._progress(position, offer.length)
+
+    def _plan(self, offer: Offer, change: Change) -> Plan:
+        policy, target = self._policy, change.target
+        leaving = change.removes if policy.mirror else []
+        for other in self._state.other_receivers(self._pairing) if leaving else ():
+            leaving = [path for path in leaving if path not in other.rows]
+        leaving = survey.without_aliases(self._tree, target, leaving)
+        paths: list[bytes] | manifest.Rows = target
+        if offer.quick:
+            paths = sorted({p for put in change.puts for p in (put, *manifest.ancestors(put))})
+        self._tree.forget()
+        with self._state.stats as stats:
+            found = survey.differences(self._tree, stats, (*paths, *leaving), target)
+        for path in {*found, *change.puts} & target.keys():
+            if not policy.accepts(path, manifest.is_folder(target[path])):
+                raise ProtocolError(
+                    f"the other end sent {printable(path)}, which was not asked for"
+                )
+        made = plan.make(change.base, target, found, policy)
+        self._refuse_if_unsafe(made, offer, target)
+        policy.guard(made.disturbed)
+        return made
+
+    def _refuse_if_unsafe(self, made: Plan, offer: Offer, target: manifest.Rows) -> None:
+        if made.conflicts:
+            raise ConflictError(
+                f"{some(made.conflicts)} changed in {printable(self._state.root)} after rvce sent "
+                "it. To have the change come back, list it in [fetch] too; to leave it be, add it "
+                "to [ignore]; to replace it (keeping a copy), use --force."
+            )
+        for folder in () if self._policy.force else offer.hollow:
+            lost = [p for p in made.disturbed if p not in target and manifest.within(p, folder)]
+            if lost and lost != [folder]:
+                raise ConflictError(
+                    f"{printable(folder) or 'the folder'} is now empty or missing here, which "
+                    f"would remove {plural(len(lost), 'file')} at the far end. If it is not just "
+                    "unmounted, use --force."
+                )
+
+    def _stage_content(self, frame: frames.Frame, work: _Work) -> None:
+        download = work.download
+        try:
+            if frame.command == frames.DATA:
+                download.feed(frame.payload)
+            elif frame.command == Copy.CODE:
+                download.copy(frame.parse(Copy))
+            else:
+                download.open(frame.parse(Pack))
+        except OSError as error:
+            failure = durable.file_error(error, os.path.join(self._state.root, download.path))
+            # What could not be written is asked for again, if the cache gave up some room.
+            if not (isinstance(failure, DiskFullError) and self._state.cache.clear()):
+                raise failure from None
+        self._progress(min(download.staged, work.lacking), work.lacking)
+        if len(work.wanted) > _MANY and download.staged > 0.7 * work.lacking:
+            self._stage.flush_ahead()
+
+    def _missing(self, work: _Work) -> list[Step]:
+        missing = [s for name, s in work.wanted.items() if not self._stage.holds(name, s.row)]
+        if not missing:
+            return []
+        # Content that is already here under another name is copied, not sent.
+        changing = {step.path for step in work.plan.steps}
+        places = {row[2:]: path for path, row in work.own.target.items() if path not in changing}
+        places.update((row[2:], path) for path, row in work.own.base.items())
+        copyable = (step for step in missing if step.row[2:] in places)
+        copied = {step for step in copyable if self._copy_in(step.row, places[step.row[2:]])}
+        return [step for step in missing if step not in copied] if copied else missing
+
+    def _copy_in(self, row: bytes, path: bytes) -> bool:
+        status = self._tree.status(path)
+        if not status or status.st_size != manifest.size_of(row):
+            return False
+        known = self._state.stats.lookup(path, status)
+        descriptor = self._tree.open_file(path) if known in (None, manifest.tail_of(row)) else None
+        if descriptor is None:
+            return False
+        try:
+            return self._stage.copy_in(row, descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _ask_for(self, missing: list[Step], work: _Work) -> None:
+        refs = work.offered.refs_of(step.path for step in missing)
+        unknown, staged = set(work.offer.unknown), []
+        runs: list[tuple[int, int]] = []
+        for ref, step in sorted(zip(refs, missing)):
+            if ref in unknown and not work.download.staged:
+                self._send_chunks(ref, work.offered.origin(step.path))
+            if size := self._stage.size(name_of(step.row)):
+                staged.append((ref, size))
+            if runs and sum(runs[-1]) == ref:
+                runs[-1] = (runs[-1][0], runs[-1][1] + 1)
+            else:
+                runs.append((ref, 1))
+        self._channel.send(Need(tuple(runs), tuple(staged), compression.available()))
+
+    def _send_chunks(self, ref: int, path: bytes) -> None:
+        descriptor = self._tree.open_file(path)
+        if descriptor is not None:
+            with open(descriptor, "rb"):
+                size = os.fstat(descriptor).st_size
+                blob = chunks.pack(chunks.cut(content.blocks(descriptor, size), size))
+            self._channel.send(Chunks(ref, size, blob[: 12 << 20]), more=True)
+
+    def _commit(self, work: _Work) -> Committed:
+        state, made = self._state, work.plan
+        with state.claim():
+            superseded = state.manifest(self._pairing).tag != work.held_digest
+            if superseded or not self._stage.folder.exists():
+                raise _taken_over()
+            self._policy.guard(made.disturbed)
+            warnings = commit.commit(state, self._stage, made.steps, work.own, work.offer.target)
+            self._stage.remove()
+        self._progress(work.lacking, work.lacking)
+        if made.left:
+            warnings.append(f"no longer sent, but kept since it changed there: {some(made.left)}")
+        files, size = manifest.tally(step.row for step in made.steps)
+        removed = sum(path not in work.own.target for path in made.disturbed)
+        return Committed(files, size, removed, tuple(warnings))
+
+
+def _taken_over() -> LinkError:
+    """The rival may be the agent of a link that is already dead, so the sender must try again."""
+    return LinkError("another connection took over the transfer")

@@ -1,0 +1,1 @@
+"""The sender's half of a sync."""

@@ -1,0 +1,147 @@
+"""Reading the files that a receiver needs, and choosing the cheapest way to describe each."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from rvce.core.messages.sync import Chunks, Copy
+from rvce.core.sync import chunks, content, manifest
+from rvce.core.sync.cache import BaseCache
+from rvce.core.sync.chunks import MARGIN, PIECE, Run
+from rvce.core.sync.manifest import Change
+from rvce.core.sync.packs import Meter, Packer, Piece
+from rvce.core.sync.scan import Source, SourceChangedError, is_steady
+from rvce.core.wire.channel import Channel
+
+
+class Want(NamedTuple):
+    ref: int
+    path: bytes
+    start: int = 0  # the receiver has staged this much
+    delta: bool = True  # False once a delta has failed
+    old_chunks: Chunks | None = None
+    similar: tuple[bytes, ...] = ()  # unchanged files to compress a new one against
+
+
+class Upload:
+    """One round's content. Raises SourceChangedError as soon as a file differs from its entry."""
+
+    def __init__(
+        self,
+        channel: Channel,
+        source: Source,
+        change: Change,
+        cache: BaseCache,
+        codecs: tuple[str, ...],
+        meter: Meter,
+    ) -> None:
+        self._source, self._change, self._cache = source, change, cache
+        self._prefixes = "zstd" in codecs
+        self._packer = Packer(channel, codecs, meter, self._check)
+        self._watched: bytes | None = None
+
+    def send(self, wants: Iterable[Want]) -> None:
+        for want in wants:
+            row = self._source.rows[want.path]
+            old = self._change.base.get(self._change.origin(want.path)) if want.delta else None
+            old = old if manifest.is_file(old) else None
+            if manifest.size_of(row) <= PIECE:
+                self._small(want, row, old)
+            else:
+                self._large(want, manifest.size_of(row), old)
+        self._packer.flush()
+
+    def _compresses(self, want: Want) -> bool:
+        return want.path not in self._source.plain
+
+    def _small(self, want: Want, row: bytes, old: bytes | None) -> None:
+        data = content.read_small(self._source.locate(want.path), row)
+        if data is None:
+            raise SourceChangedError(self._source.key(want.path))
+        compress = self._compresses(want)
+        bases = self._bases(want, old) if compress and self._prefixes else []
+        self._packer.add(Piece(want.ref, want.start, data[want.start :]), bases, compress)
+
+    def _bases(self, want: Want, old: bytes | None) -> list[Piece]:
+        found = {want.ref: self._cache.small(old)} if old else {}
+        for ref, path in (
+            zip(self._change.refs_of(want.similar), want.similar) if want.similar else ()
+        ):
+            found[ref] = content.read_small(self._source.locate(path), self._source.rows[path])
+        return [Piece(ref, 0, data) for ref, data in found.items() if data]
+
+    def _large(self, want: Want, size: int, old: bytes | None) -> None:
+        with contextlib.ExitStack() as stack:
+            try:
+                new = os.open(self._source.locate(want.path), content.READ)
+            except (FileNotFoundError, NotADirectoryError):
+                raise SourceChangedError(self._source.key(want.path)) from None
+            stack.callback(os.close, new)
+            self._watched = want.path
+            self._check()
+            base = self._cache.open_large(old) if old else None
+            if base is not None:
+                stack.callback(os.close, base)
+            for run in self._runs(want, new, size, base):
+                if not run.fresh:
+                    self._packer.copy(Copy(want.ref, run.start, run.size, run.source))
+                elif base is not None and self._prefixes and self._compresses(want):
+                    self._against(want, new, run, base)
+                else:
+                    self._whole(want, new, run, size)
+            self._packer.flush()  # while it is still watched
+        self._watched = None
+
+    def _runs(self, want: Want, new: int, size: int, base: int | None) -> Iterator[Run]:
+        if base is not None:
+            old_size = os.fstat(base).st_size
+            old = chunks.cut(content.blocks(base, old_size), old_size)
+        elif want.delta and want.old_chunks:
+            old_size, old = want.old_chunks.size, chunks.unpack(want.old_chunks.blob)
+        else:
+            return iter([Run(want.start, size - want.start, None, fresh=True)])
+        pieces = chunks.cut(content.blocks(new, size, want.start), old_size)
+        shortest = MARGIN if base is not None and self._prefixes and self._compresses(want) else 0
+        return chunks.match(pieces, old, want.start, shortest)
+
+    def _whole(self, want: Want, new: int, run: Run, size: int) -> None:
+        position, zeros = run.start, 0
+        for block in content.blocks(new, run.start + run.size, run.start):
+            if block is content.ZEROS:
+                zeros += len(block)
+            else:
+                if zeros:
+                    self._packer.copy(Copy(want.ref, position - zeros, zeros))
+                piece, zeros = Piece(want.ref, position, block, position + len(block) == size), 0
+                self._packer.add(piece, compress=self._compresses(want))
+            position += len(block)
+        if zeros:
+            self._packer.copy(Copy(want.ref, position - zeros, zeros))
+        if position < run.start + run.size:
+            raise SourceChangedError(self._source.key(want.path))
+
+    def _against(self, want: Want, new: int, run: Run, base: int) -> None:
+        read_old = functools.partial(content.read_at, base)
+        guess = run.source or 0
+        for start in range(run.start, run.start + run.size, PIECE):
+            data = content.read_at(new, start, min(PIECE, run.start + run.size - start))
+            if not data:
+                raise SourceChangedError(self._source.key(want.path))
+            guess = chunks.align(data, read_old, guess)
+            first = max(0, guess - MARGIN)
+            old = Piece(want.ref, first, read_old(first, len(data) + 2 * MARGIN), last=False)
+            self._packer.flush()
+            self._packer.add(Piece(want.ref, start, data, last=False), [old] if old.data else [])
+            guess += len(data)
+
+    def _check(self) -> None:
+        if path := self._watched:
+            before = self._source.large[path]
+            with contextlib.suppress(OSError):
+                if is_steady(before, os.stat(self._source.locate(path)), self._source.growing):
+                    return
+            raise SourceChangedError(self._source.key(path))

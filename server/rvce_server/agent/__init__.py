@@ -1,0 +1,1 @@
+"""The agent: the process that SSH starts, which serves requests until the link ends."""

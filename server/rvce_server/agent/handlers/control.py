@@ -1,0 +1,70 @@
+"""Requests about jobs: status, logs, waiting, control, history, alloc and exec."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rvce.core.messages import control as messages
+from rvce.core.messages.following import Finished
+from rvce.core.model.ids import Id
+from rvce.core.model.status import Cursor, JobStatus
+from rvce_server.agent.context import Context, Handlers
+from rvce_server.jobs.follow import Stream
+from rvce_server.jobs.manage import control, execute, history, logs, query
+from rvce_server.jobs.service import Jobs
+from rvce_server.jobs.tail import Tail
+from rvce_server.workspace import folder
+
+
+def _await(request: messages.Await, context: Context) -> Finished:
+    jobs = Jobs(context.home)
+    job, id = jobs.current(request.id), Id.parse(request.id)
+
+    def over(status: JobStatus) -> bool:
+        return status.state.final or (request.start and status.state.started)
+
+    stream = Stream(jobs, job, context.channel, Tail(lambda: iter(()), Cursor()))
+    stream.run(lambda: jobs.statuses(job).brief(id), over)
+    return Finished(jobs.statuses(job).full(id))
+
+
+def _read_log(request: messages.ReadLog, context: Context) -> Finished:
+    return logs.serve(Jobs(context.home), request, context.channel)
+
+
+def _list(request: messages.ListJobs, context: Context) -> messages.Page:
+    return query.serve(Jobs(context.home), request, context.channel)
+
+
+def _control(request: messages.Control, context: Context) -> messages.Effects:
+    return control.serve(Jobs(context.home), request)
+
+
+def _history(request: messages.ReadHistory, context: Context) -> messages.History:
+    jobs = Jobs(context.home)
+    happenings: list[messages.HistoryEntry] = []
+    for id in request.ids:
+        jobs.status(id)
+        happenings += history.of(jobs.open(id), Id.parse(id))
+    return messages.History(tuple(happenings))
+
+
+def _allocate(request: messages.Allocate, context: Context) -> messages.Allocated:
+    spec = replace(request.spec, workspace=str(folder.resolve(request.dir)), alloc=True)
+    return messages.Allocated(Jobs(context.home).submit(spec, request.token, actor=request.actor))
+
+
+def _execute(request: messages.Execute, context: Context) -> None:
+    execute.serve(Jobs(context.home), request, context.channel)
+
+
+HANDLERS: Handlers = {
+    messages.Await: _await,
+    messages.ReadLog: _read_log,
+    messages.ListJobs: _list,
+    messages.Control: _control,
+    messages.ReadHistory: _history,
+    messages.Allocate: _allocate,
+    messages.Execute: _execute,
+    messages.Input: lambda *_: None,  # the rest of an exec that has already failed
+}

@@ -1,0 +1,116 @@
+"""Describes this machine for `rvce check --remote`. It runs nothing of the user's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from rvce.core import limits
+from rvce.core.messages.probe import Echo, Machine, Nodes, Probe, discard
+from rvce.core.model.spec import JobSpec
+from rvce.core.wire.channel import Done
+from rvce_server.agent.context import Context, Handlers
+from rvce_server.backends.builtin.scheduler import machine
+from rvce_server.runner import toolchain
+from rvce_server.system import login
+
+_VARIABLES = ("CC", "CXX", "FC", "MPICC", "MPIFC")
+
+
+def _probe(request: Probe, context: Context) -> Machine:
+    env = dict(login.capture().env)
+    has = machine.in_force(machine.stored_config(context.home)).resources
+
+    def found(program: str) -> bool:
+        return shutil.which(program, path=env.get("PATH")) is not None
+
+    system = os.uname()
+    return Machine(
+        name=system.nodename,
+        os=system.sysname,
+        release=_release() or system.release,
+        architecture=system.machine,
+        cpus=has.cpus or 1,
+        memory=has.memory or 0,
+        gpus=has.gpus or 0,
+        free_disk=_free_disk(Path.home() / login.expand(request.dir, env)),
+        python=platform.python_version(),
+        compilers=_compilers(env),
+        programs={program: found(program) for program in request.programs},
+        mpi=_mpi(env) if found("mpiexec") else None,
+        scheduler="slurm" if found("sbatch") else "pbs" if found("qsub") else None,
+        nodes=_slurm_nodes(env) if found("sinfo") else None,
+    )
+
+
+def _output(script: str, env: dict[str, str]) -> str:
+    """Nothing, if it fails to answer: a scheduler or a licence server may be down."""
+    try:
+        return subprocess.run(
+            ["/bin/sh", "-c", script], env=env, input=b"", capture_output=True, timeout=5
+        ).stdout.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
+def _release() -> str | None:
+    with contextlib.suppress(OSError, ValueError):
+        if match := re.search(r'(?m)^PRETTY_NAME="?([^"\n]*)', Path("/etc/os-release").read_text()):
+            return match[1]
+    return None
+
+
+def _free_disk(workspace: Path) -> int:
+    existing = next(path for path in (workspace, *workspace.parents) if os.path.exists(path))
+    return shutil.disk_usage(existing).free
+
+
+def _compilers(env: dict[str, str]) -> dict[str, str]:
+    """Those that a job would be given."""
+    script = toolchain.step_prelude(JobSpec(), 1, 1)
+    script += "".join(f'echo "${name}"\n' for name in _VARIABLES)
+    found = {}
+    for name, program in zip(_VARIABLES, _output(script, env).splitlines()):
+        if program:
+            version = re.search(r" (\d+\.[\d.]+)\s", _output(f"exec {program} --version", env))
+            found[name] = f"{program} {version[1]}" if version else program
+    return found
+
+
+def _mpi(env: dict[str, str]) -> str:
+    text = _output("exec mpiexec --version", env)
+    version = re.search(r"\d+\.\d[\d.]*", text)
+    known = {"Open": "Open MPI", "Intel": "Intel MPI", "HYDRA": "MPICH"}
+    name = next((name for sign, name in known.items() if sign in text), "mpiexec")
+    return f"{name} {version[0]}" if version else name
+
+
+def _slurm_nodes(env: dict[str, str]) -> Nodes | None:
+    text = _output("exec sinfo --all --noheader --Node --format='%N %c %m %G'", env)
+    # A node is listed once for each of its partitions.
+    nodes = {row[0]: row[1:] for row in re.findall(r"(?m)^(\S+) (\d+)\+? (\d+)\+? (.*)", text)}
+    if not nodes:
+        return None
+    cpus, megabytes, devices = zip(*nodes.values())
+    gpus = (re.findall(r"gpu:(?:[^:,(]+:)?(\d+)(?![\w:])", each) for each in devices)
+    return Nodes(
+        count=len(nodes),
+        all_cpus=sum(map(int, cpus)),
+        cpus=max(map(int, cpus)),
+        memory=max(map(int, megabytes)) << 20,
+        gpus=max(sum(map(int, counts)) for counts in gpus),
+    )
+
+
+def _echo(request: Echo, context: Context) -> Done:
+    discard(context.channel, request.sent)
+    context.channel.send_data(os.urandom(max(0, min(request.wanted, limits.FRAME_BYTES))))
+    return Done()
+
+
+HANDLERS: Handlers = {Probe: _probe, Echo: _echo}

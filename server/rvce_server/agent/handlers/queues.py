@@ -1,0 +1,58 @@
+"""Queues, hosts and the server's own upkeep."""
+
+from __future__ import annotations
+
+from rvce.core.errors import NotAllowedError
+from rvce.core.messages import queues as messages
+from rvce_server.agent.context import Context, Handlers
+from rvce_server.backends import base
+from rvce_server.backends.builtin.admin import daemons
+from rvce_server.backends.builtin.scheduler.protocol import Change
+from rvce_server.jobs.manage import clean
+from rvce_server.store.store import Store
+
+
+def _backend(name: str | None, context: Context) -> base.Backend:
+    return base.load(name or "builtin", Store(context.home))
+
+
+def _need_builtin(name: str | None, otherwise: str) -> None:
+    if name not in (None, "builtin"):
+        raise NotAllowedError(f"this remote uses {name}: {otherwise}")
+
+
+def _list_queues(request: messages.ListQueues, context: Context) -> messages.Queues:
+    return messages.Queues(tuple(_backend(request.backend, context).queues()))
+
+
+def _list_hosts(request: messages.ListHosts, context: Context) -> messages.Hosts:
+    return messages.Hosts(tuple(_backend(request.backend, context).hosts()))
+
+
+def _change_queues(request: messages.ChangeQueues, context: Context) -> messages.Queues:
+    _need_builtin(request.backend, "only the cluster's administrators can change its queues")
+    change = Change(request.verb, request.queue, request.config, request.actor, request.reason)
+    daemons.change(context.home, change)
+    return _list_queues(messages.ListQueues(), context)
+
+
+def _control_server(request: messages.ControlServer, context: Context) -> messages.ServerStatus:
+    if request.verb == "start":
+        _need_builtin(request.backend, "rvce runs no scheduler of its own there")
+        daemons.start(context.home, request.shared)
+    elif request.verb == "stop":
+        daemons.stop(context.home)
+    return daemons.status(context.home)
+
+
+def _clean(request: messages.Clean, context: Context) -> messages.Cleaned:
+    return messages.Cleaned(tuple(clean.sweep(context.home, request)))
+
+
+HANDLERS: Handlers = {
+    messages.ListQueues: _list_queues,
+    messages.ListHosts: _list_hosts,
+    messages.ChangeQueues: _change_queues,
+    messages.ControlServer: _control_server,
+    messages.Clean: _clean,
+}

@@ -1,0 +1,39 @@
+"""Sends a job's trace.
+
+The last packing is kept, since a running job's trace changes, and a transfer that was cut must go
+on from the same bytes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+
+from rvce.core.messages.traces import TraceFollows, WantTrace
+from rvce.core.storage import durable
+from rvce_server.agent.context import Context, Handlers
+from rvce_server.jobs.manage.packed_trace import pack
+from rvce_server.jobs.service import Jobs
+
+
+def _send_trace(request: WantTrace, context: Context) -> None:
+    jobs = Jobs(context.home)
+    kept = jobs.open(request.job).folder / "packed-trace"
+    packed = b""
+    if request.offset > 0:
+        with contextlib.suppress(OSError):
+            packed = kept.read_bytes()
+    if _digest(packed) != request.digest:
+        packed = pack(jobs, request.job)
+        with contextlib.suppress(OSError):  # on a full disk it can still be sent
+            durable.write_file(kept, packed, flush=False)
+    offset = max(0, min(request.offset, len(packed))) if _digest(packed) == request.digest else 0
+    context.channel.send(TraceFollows(_digest(packed), len(packed), offset), more=True)
+    context.channel.send_data(packed[offset:])
+
+
+def _digest(packed: bytes) -> str:
+    return hashlib.sha256(packed).hexdigest()[:16]
+
+
+HANDLERS: Handlers = {WantTrace: _send_trace}

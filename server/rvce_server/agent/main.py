@@ -1,0 +1,101 @@
+"""The agent: serves requests from standard input, one after another, until the link ends.
+
+No job depends on it. Each area's module has a `HANDLERS` table and is imported on first use.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+
+from rvce.core.errors import LinkError, ProtocolError, RvceError
+from rvce.core.storage import durable
+from rvce.core.wire.channel import Channel, Failed
+from rvce.core.wire.frames import Frame
+from rvce_server.agent.context import Context, Handlers
+from rvce_server.system import parts
+from rvce_server.system.home import rvce_home
+
+_AREAS = {
+    0x02: "rvce_server.agent.install_part",
+    0x03: "rvce_server.agent.run",
+    0x04: "rvce_server.agent.handlers.control",
+    0x05: "rvce_server.agent.handlers.queues",
+    0x06: "rvce_server.agent.handlers.reports",
+    0x07: "rvce_server.agent.handlers.probe",
+    0x08: "rvce_server.agent.handlers.traces",
+    0x09: "rvce_server.agent.handlers.changes",
+}
+
+
+class _Pipes:
+    """The link, moved off descriptors 0 and 1 so that no child or stray print can touch it."""
+
+    def __init__(self) -> None:
+        self._input, self._output = os.dup(0), os.dup(1)
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
+        os.dup2(nothing, 1)
+        os.close(nothing)
+
+    def read(self) -> bytes:
+        return os.read(self._input, 1 << 18)
+
+    def write(self, data: bytes) -> None:
+        durable.write_all(self._output, data)
+
+    def close(self) -> None:
+        """The link ends with the process."""
+
+    release = abandon = close
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # a large tree is millions of objects, none of them garbage
+    context = Context(Channel(_Pipes(), watchful=False), rvce_home())
+    with contextlib.suppress(LinkError):
+        if not context.channel.poll(0.005):  # the first request is in flight, and is likely a run
+            importlib.import_module(_AREAS[0x03])
+    serve(context)
+
+
+def serve(context: Context) -> None:
+    channel = context.channel
+    with contextlib.suppress(LinkError):
+        while True:
+            try:
+                _answer(channel.receive_frame(), context)
+            except LinkError:
+                raise
+            except Exception as error:
+                failure = _as_failure(error)
+                channel.send(Failed(failure.kind, str(failure), getattr(failure, "jobs", ())))
+                if isinstance(failure, ProtocolError):
+                    return channel.drain()
+
+
+def _answer(frame: Frame, context: Context) -> None:
+    module = _AREAS.get(frame.command >> 8)
+    if module is None:
+        return  # the rest of a transfer whose request has already failed
+    handlers: Handlers = importlib.import_module(module).HANDLERS
+    request = frame.parse(*handlers)
+    reply = handlers[type(request)](request, context)
+    if reply is not None:
+        context.channel.send(reply)
+
+
+def _as_failure(error: Exception) -> RvceError:
+    if isinstance(error, RvceError):
+        return error
+    if isinstance(error, OSError):
+        return durable.file_error(error)
+    if isinstance(error, ImportError) and (missing := parts.missing_part(error)):
+        return missing
+    import traceback
+
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(place.filename)}, {place.name}"
+    return RvceError(f"a fault in rvce's agent ({where}): {error!r}. Please report it.")

@@ -1,0 +1,1 @@
+"""The builtin back end: a queue for one machine."""

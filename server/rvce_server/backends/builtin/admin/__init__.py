@@ -1,0 +1,1 @@
+"""Showing, starting and stopping the builtin queue's daemons."""

@@ -1,0 +1,166 @@
+"""The builtin back end: a queue for one machine, whose daemons start when they are needed.
+
+A job belongs to the host that accepted it. Other hosts that share the home leave notes for that
+host's launcher, and never start or judge its jobs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rvce.core.errors import BackendError, NotAllowedError, UsageError
+from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import JobStatus, State
+from rvce.core.text import plural
+from rvce_server.backends.base import Backend, View
+from rvce_server.backends.builtin.scheduler import daemon, machine, mailbox, protocol
+from rvce_server.backends.builtin.scheduler.daemon import Daemon
+from rvce_server.system import parts
+
+if TYPE_CHECKING:
+    from rvce_server.store.events import Controlled
+    from rvce_server.store.job import Job
+    from rvce_server.store.state import Task
+    from rvce_server.store.store import Store
+
+_SHARED_AWAY = "this machine's shared scheduler is not running"
+
+
+class Builtin(Backend):
+    def __init__(self, name: str, store: Store) -> None:
+        super().__init__(name, store)
+        self.under_orders = False  # from a shared machine's admin
+        self._why: dict[str, str] = {}
+
+    def check(self, spec: JobSpec, notice: Callable[[str], None]) -> JobSpec:
+        from rvce_server.backends.builtin.scheduler import admission
+
+        terms = self._terms()
+        if terms.role == "viewer":
+            raise NotAllowedError(f"you may only view the queue that {terms.shared_by} shares here")
+        if spec.rehearsal:
+            from rvce_server.backends.builtin.scheduler import rehearsal
+
+            spec = rehearsal.cut_down(spec, terms.config.resources, notice)
+        workspace = Path(spec.workspace or self.store.home)
+        existing = next(folder for folder in (workspace, *workspace.parents) if folder.exists())
+        return admission.admit(spec, terms.config, shutil.disk_usage(existing).total)
+
+    def preview(self, spec: JobSpec) -> str:
+        cpus = plural((spec.resources.cpus or 1) * (spec.resources.ranks or 1), "CPU")
+        return f"builtin queue {spec.queue}, with {cpus}"
+
+    def prepare(self, job: Job) -> None:
+        self.submit(job)
+
+    def submit(self, job: Job) -> None:
+        # A round is handed over again after its build, or a cut. Only the first time is it new.
+        if job.submission.by.is_here and not mailbox.is_pinned(job):
+            daemon.stop_mark(self.store.home).unlink(missing_ok=True)
+            mailbox.pin_agent(job)
+        self._tell(job)
+
+    def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
+        if request.verb == "start" and not self.under_orders and self._terms().role != "admin":
+            raise NotAllowedError("on a shared machine only an admin may put a job first")
+        if request.alteration:
+            altered = request.alteration.applied_to(job.spec)
+            if self.check(altered, lambda _: None).resources.time != altered.resources.time:
+                raise UsageError(f"queue {altered.queue} has a time limit: alter `time` as well")
+
+    def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
+        self._tell(job)
+
+    def poll(self, jobs: Sequence[Job]) -> None:
+        from rvce_server.runner import lost
+
+        mine = [job for job in jobs if job.submission.by.is_here]
+        for job in mine:
+            if any(count and state.started for state, count in job.counts.items()):
+                lost.check(job)
+        waiting = tuple(
+            job.id for job in mine if job.counts[State.QUEUED] + job.counts[State.RETRYING]
+        )
+        if daemon.stop_mark(self.store.home).exists():
+            self._why = dict.fromkeys(waiting, "the scheduler is stopped until `rvce server start`")
+        elif not all(job.final for job in mine):
+            with contextlib.suppress(BackendError):  # a failed poll is not a failed job
+                shared = start(self.store.home).socket
+                self._why = self._ask_why(waiting, shared) if waiting else {}
+
+    def views(self, job: Job) -> dict[int | None, View]:
+        if not job.counts[State.QUEUED] + job.counts[State.RETRYING]:
+            return {}
+        accepted = job.submission.by
+        why = self._why.get(job.id, "") if accepted.is_here else f"waits on {accepted.host}"
+        views: dict[int | None, View] = {None: View(reason=why)}
+        if job.counts[State.RETRYING] or job.counts[State.HELD]:
+            for task in job.tasks.values():
+                if task.state is State.HELD:
+                    views[task.index] = View(reason=task.reason)
+                elif task.state is State.RETRYING:
+                    views[task.index] = View(reason="; ".join(filter(None, [task.reason, why])))
+        return views
+
+    def hosts(self) -> list[HostInfo]:
+        from rvce_server.backends.builtin.admin import overview
+
+        return [overview.host(self.store)]
+
+    def queues(self) -> list[QueueInfo]:
+        from rvce_server.backends.builtin.admin import overview
+
+        return overview.queues(self.store)
+
+    def foreign(self) -> list[JobStatus]:
+        """Other users' unfinished jobs, on a shared machine."""
+        if not daemon.shared_socket():
+            return []
+        from rvce_server.backends.builtin.sharing import others
+
+        return others.statuses(self.store.home)
+
+    def control_foreign(self, id: str, request: Controlled) -> str:
+        from rvce_server.backends.builtin.sharing import others
+
+        return others.control(self.store.home, id, request)
+
+    def _tell(self, job: Job) -> None:
+        mailbox.post(job)
+        if job.submission.by.is_here and not daemon.stop_mark(self.store.home).exists():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(start(self.store.home).process.pid, daemon.WAKE)
+
+    def _ask_why(self, ids: tuple[str, ...], shared: str) -> dict[str, str]:
+        home = self.store.home
+        if line := protocol.Line.to(shared, home) if shared else daemon.connect(home):
+            return line.call(protocol.Ask(ids), protocol.View).why
+        return dict.fromkeys(ids, _SHARED_AWAY) if shared else {}
+
+    def _terms(self) -> protocol.View:
+        """The configuration that is in force, and this user's role."""
+        if not (address := daemon.shared_socket()):
+            return protocol.View(machine.in_force(machine.stored_config(self.store.home)))
+        parts.require(
+            "rvce_server.backends.builtin.sharing"
+        )  # the launcher will need it, to obey an admin
+        if not (line := protocol.Line.to(address, self.store.home)):
+            raise BackendError(
+                f"{_SHARED_AWAY}: ask the owner of {address} for `rvce server start --shared`"
+            )
+        return line.call(protocol.Ask(), protocol.View)
+
+
+def start(home: Path) -> daemon.Address:
+    """See that this host's launcher runs."""
+    daemon.warm_up(home)
+    return Daemon(home, "launcher").ensure()
+
+
+backend = Builtin

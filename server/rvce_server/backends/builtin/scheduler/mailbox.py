@@ -1,0 +1,66 @@
+"""How a launcher is told to look at a job again, from its own host or any that shares the home."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from rvce.core.storage import durable, journal
+from rvce_server.backends.builtin.scheduler import daemon
+from rvce_server.system import parts
+
+if TYPE_CHECKING:
+    from rvce_server.store.job import Job
+
+
+@dataclass(frozen=True)
+class _Agent:
+    KIND: ClassVar[str] = "agent"
+    round: int
+    worker: tuple[str, ...]
+
+
+def post(job: Job) -> None:
+    inbox = daemon.host_folder(job.store.home, job.submission.by.host) / "inbox"
+    (durable.private_folder(inbox) / job.id).touch(0o600)
+
+
+def waiting(home: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(_inbox(home)) if name.isdecimal()]
+    except FileNotFoundError:
+        return []
+
+
+def collect(home: Path) -> list[int]:
+    """A note is removed before its job is read, so a later change leaves another."""
+    names = waiting(home)
+    for name in names:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(_inbox(home) / name)
+    return [int(name) for name in names]
+
+
+def is_pinned(job: Job) -> bool:
+    return any(pin.round == job.round for pin in journal.read(job.folder / "agent", [_Agent]))
+
+
+def pin_agent(job: Job) -> None:
+    """This round of the job keeps this agent, whichever one the launcher comes from."""
+    journal.rewrite(job.folder / "agent", _Agent(job.round, _own_worker()), flush=False)
+
+
+def worker_command(job: Job) -> tuple[str, ...]:
+    pinned = journal.read(job.folder / "agent", [_Agent])
+    return pinned[0].worker if pinned else _own_worker()
+
+
+def _own_worker() -> tuple[str, ...]:
+    return tuple(parts.python_command("rvce_server.backends.builtin.scheduler.worker"))
+
+
+def _inbox(home: Path) -> Path:
+    return daemon.host_folder(home) / "inbox"

@@ -1,0 +1,93 @@
+"""From a job's folder to the requests that the scheduler is offered."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import State
+from rvce_server.backends.builtin.scheduler.model import Request
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+
+
+class Dependency(NamedTuple):
+    id: Id
+    verb: str
+    met_by: tuple[State, ...]
+
+
+class Verdict(NamedTuple):
+    reason: str = ""  # empty once every dependency is met
+    hopeless: bool = False
+
+
+def dependencies(spec: JobSpec) -> list[Dependency]:
+    failed = (State.FAILED, State.TIMEOUT)
+    kinds = (
+        (spec.after, "succeed", (State.SUCCESS,)),
+        (spec.after_any, "end", (State.SUCCESS, State.CANCELLED, *failed)),
+        (spec.after_fail, "fail", failed),
+    )
+    return [Dependency(Id.parse(id), verb, met_by) for ids, verb, met_by in kinds for id in ids]
+
+
+def judge(needed: list[Dependency], state_of: Callable[[Id], State | None]) -> Verdict:
+    """`state_of` gives None for a job of which nothing is known any more."""
+    verdict = Verdict()
+    for id, verb, met_by in reversed(needed):
+        state = state_of(id)
+        if state not in met_by:
+            if state is None or state.final:
+                fate = f"ended as {state}" if state else "is gone"
+                return Verdict(f"it needed job {id} to {verb}, and that {fate}", hopeless=True)
+            verdict = Verdict(f"waits for job {id} to {verb}")
+    return verdict
+
+
+def terms(job: Job) -> Request:
+    """What all of the job's tasks have in common."""
+    spec = job.spec
+    request = Request(
+        job.id,
+        spec.resources,
+        throttle=spec.tasks.throttle if spec.tasks else None,
+        name=spec.name,
+        project=spec.project or "",
+        queue=spec.queue or "",
+        priority=spec.priority or 0,
+        submitted=job.submission.at,
+    )
+    if spec.resources.disk:
+        with contextlib.suppress(OSError):
+            volume, space = str(os.stat(spec.workspace).st_dev), os.statvfs(spec.workspace)
+            return replace(request, volume=volume, room=space.f_bavail * space.f_frsize)
+    return request
+
+
+def requests(job: Job, tasks: list[Task], dependency: str) -> list[Request]:
+    """One request for the most tasks that wait alike, and one for each of the others."""
+    alike: dict[tuple[str, float, bool], list[Task]] = {}
+    for task in tasks:
+        alike.setdefault(_own_terms(job, task, dependency), []).append(task)
+    common = terms(job)
+    found: list[Request] = []
+    for (blocked, not_before, urgent), group in sorted(alike.items(), key=lambda p: -len(p[1])):
+        request = replace(common, blocked=blocked, not_before=not_before, urgent=urgent)
+        request = replace(request, held=bool(group[0].held))
+        if len(group) > 1 and not found:
+            found.append(replace(request, tasks=tuple(task.index or 0 for task in group)))
+        else:
+            found += [replace(request, id=str(task.id)) for task in group]
+    return found
+
+
+def _own_terms(job: Job, task: Task, dependency: str) -> tuple[str, float, bool]:
+    start_at = 0 if task.urgent else job.spec.start_at or 0
+    blocked = task.reason or "held" if task.held else dependency
+    return blocked, max(task.not_before, start_at), task.urgent

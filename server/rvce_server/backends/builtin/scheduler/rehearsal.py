@@ -1,0 +1,58 @@
+"""`rvce run --local`: a job that was written for another machine, made to fit this one. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rvce.core.model.queues import Capacity
+from rvce.core.model.spec import JobSpec, Resources
+from rvce.core.model.units import size_text
+from rvce.core.text import plural
+from rvce_server.backends.builtin.scheduler.pool import cpus_of
+
+
+def cut_down(spec: JobSpec, has: Capacity, notice: Callable[[str], None]) -> JobSpec:
+    """The job cut down to this machine, without what exists only at the real remote."""
+    asked = spec.resources
+    cpus, ranks = _within(has.cpus or 1, asked.cpus, asked.ranks)
+    memory = _at_most(asked.memory, has.memory)
+    given = Resources(cpus, ranks, memory=memory, gpus=_at_most(asked.gpus, has.gpus))
+    given = replace(given, time=asked.time)
+    steps = []
+    for step in spec.steps:
+        cpus, ranks = _within(cpus_of(given), step.cpus, step.ranks)
+        steps.append(replace(step, cpus=cpus, ranks=ranks, memory=_at_most(step.memory, memory)))
+
+    cuts = [
+        f"{key} {text(before)} -> {text(getattr(given, key) or 0)}"
+        for key, text in (("ranks", str), ("cpus", str), ("memory", size_text), ("gpus", str))
+        if (before := getattr(asked, key)) and before != getattr(given, key)
+    ]
+    foreign = {
+        "queue": spec.queue,
+        "nodes": (asked.nodes or 1) > 1,
+        "disk": asked.disk,
+        "licenses": asked.licenses,
+        "needs": asked.needs,
+        "after": spec.after or spec.after_any or spec.after_fail,
+        "start": spec.start_at or spec.start_in,
+        "hold": spec.hold,
+    }
+    changes = [f"scaled down ({', '.join(cuts)})"] if cuts else []
+    if ignored := [key for key, value in foreign.items() if value]:
+        changes.append(f"ignoring {', '.join(ignored)}")
+    if changes:
+        notice(f"rehearsing on this machine's {plural(has.cpus or 1, 'CPU')}: {'; '.join(changes)}")
+    spec = replace(spec, after=(), after_any=(), after_fail=(), start_at=None, start_in=None)
+    return replace(spec, resources=given, steps=tuple(steps), queue=None, hold=False)
+
+
+def _within(total: int, cpus: int | None, ranks: int | None) -> tuple[int | None, int | None]:
+    """Ranks are kept in preference to CPUs, since they change what a program does."""
+    ranks = _at_most(ranks, total)
+    return _at_most(cpus, total // (ranks or 1)), ranks
+
+
+def _at_most(asked: int | None, limit: int | None) -> int | None:
+    return min(asked or 0, limit or 0) or None

@@ -1,0 +1,79 @@
+"""The scheduler's last answer, kept in the home for every client and login node to read."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core.storage import durable, journal
+from rvce.core.storage.lock import Lock
+from rvce_server.backends.cluster import ranges
+from rvce_server.backends.cluster.dialect import Entry, number_of
+from rvce_server.backends.cluster.submissions import SubmissionRecord
+
+
+@dataclass(frozen=True)
+class Listing:
+    KIND: ClassVar[str] = "listing"
+    asked: float = 0
+    next_ask: float = 0
+    answered: float = 0  # when `entries` was true
+    error: str = ""  # why the last question got no answer
+    entries: tuple[Entry, ...] = ()
+    doubts: dict[str, float] = field(default_factory=dict)  # since when, by attempt
+
+    def is_due(self) -> bool:
+        # A question from the future was asked by a host whose clock is ahead, or has jumped.
+        return not self.asked - (self.next_ask - self.asked) < time.time() < self.next_ask
+
+    def find(self, ticket: SubmissionRecord, id: str, task: int | None) -> Entry | None:
+        """Never another job that has since been given the same id."""
+        number = number_of(id)
+        entry = self._index.get((number, ticket.members[task])) or self._index.get((number, None))
+        return entry if entry and entry.token in (None, ticket.token) else None
+
+    def is_reused(self, ticket: SubmissionRecord, id: str) -> bool:
+        entries = [entry for entry in self.entries if entry.number == number_of(id)]
+        return any(entry.token not in (None, ticket.token) for entry in entries)
+
+    @functools.cached_property
+    def _index(self) -> dict[tuple[int, int | None], Entry]:
+        return {
+            (entry.number, member): entry
+            for entry in self.entries
+            for member in (ranges.expand(entry.members) if entry.members else [None])
+        }
+
+
+class PollCache:
+    def __init__(self, home: Path, backend: str) -> None:
+        self._path = home / "cluster" / backend
+        self._data, self._listing = b"", Listing()
+
+    def read(self) -> Listing:
+        try:
+            data = self._path.read_bytes()
+        except FileNotFoundError:
+            data = b""
+        if data != self._data:
+            self._data = data
+            self._listing = next(journal.decode(data, [Listing], self._path), Listing())
+        return self._listing
+
+    def write(self, listing: Listing) -> None:
+        journal.rewrite(self._path, listing, flush=False)
+
+    def forget(self, ids: Sequence[str]) -> None:
+        """What was said of these jobs is out of date, since they have just been changed."""
+        listing, numbers = self.read(), set(map(number_of, ids))
+        entries = tuple(entry for entry in listing.entries if entry.number not in numbers)
+        if entries != listing.entries:
+            self.write(replace(listing, entries=entries))
+
+    def turn(self) -> Lock:
+        """Whoever holds this may ask the scheduler."""
+        return Lock(durable.private_folder(self._path.parent) / f"{self._path.name}.asking")

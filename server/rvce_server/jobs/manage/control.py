@@ -1,0 +1,215 @@
+"""The verbs of `rvce job`, and `cancel`.
+
+Asking for what is already so changes nothing and is no error, so each is safe to repeat. A request
+is stored in the job's folder first; its runner and its back end act on what they read there.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from dataclasses import replace
+
+from rvce.core.errors import NotAllowedError, PartMissingError, RvceError, UsageError
+from rvce.core.messages.control import Control, Effect, Effects, ListJobs
+from rvce.core.model.ids import Id
+from rvce.core.model.status import State
+from rvce.core.model.units import duration_text, size_text
+from rvce_server.jobs.manage.query import Lister
+from rvce_server.jobs.service import Jobs
+from rvce_server.runner import snapshot, supervisor
+from rvce_server.store import audit, wakeups
+from rvce_server.store.events import Controlled
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+
+_DONE = {
+    "cancel": "cancelled",
+    "hold": "held",
+    "release": "released",
+    "start": "put first",
+    "pause": "paused",
+    "unpause": "unpaused",
+    "signal": "signalled",
+    "alter": "altered",
+    "checkpoint": "asked to checkpoint",
+    "note": "noted",
+    "remove": "removed",
+}
+_FOR_BACKEND = ("cancel", "hold", "release", "start", "alter")
+_FOR_STEPS = ("cancel", "signal", "checkpoint")
+_PATIENCE = supervisor.GRACE + 3
+
+
+def serve(jobs: Jobs, request: Control) -> Effects:
+    if request.verb not in _DONE:
+        raise UsageError(f"there is no verb {request.verb!r}")
+    effects, acting = [], []
+    for id in request.ids or _matching(jobs, request):
+        order = Controlled(
+            verb=request.verb,
+            token=f"{request.token}-{id}",
+            actor=request.actor,
+            reason=request.reason,
+            text=request.text,
+            alteration=request.alteration,
+        )
+        try:
+            effects.append(apply(jobs, id, order, request.force))
+            if effects[-1].changed and request.verb in ("cancel", "pause", "unpause"):
+                acting += [] if "/" in id else [(jobs.open(id), Id.parse(id))]
+        except PartMissingError:
+            raise
+        except RvceError as error:
+            # A filter means "those of them that it suits".
+            if request.ids or not isinstance(error, _Unsuited):
+                effects.append(Effect(id, str(error), error=error.kind))
+    _await_runners(jobs, acting, request.verb)
+    return Effects(tuple(effects))
+
+
+def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect:
+    order = replace(order, actor=order.actor or audit.user_name(os.getuid()), text=_text(order))
+    done = Effect(id, _DONE[order.verb], changed=True)
+    if "/" in id:
+        return replace(done, text=jobs.backend("builtin").control_foreign(id, order))
+    parsed = Id.parse(id)
+    if order.verb == "remove":
+        return _remove(jobs, parsed, order, force)
+    job = jobs.current(id)
+    if order.token and order.token in job.tokens:
+        return done
+    state = jobs.statuses(job).brief(parsed).state
+    tasks = _targets(job, parsed, order, state)
+    if not tasks and order.verb != "note":
+        return Effect(id, f"{'already ' * state.final}{state}; nothing to do")
+    order = replace(order, tasks=() if parsed.task is None else (parsed.task,))
+    order = replace(order, step=parsed.step or None)
+    backend = jobs.backend(job.spec.backend)
+    theirs = order.verb in _FOR_BACKEND and not order.step
+    if theirs:
+        backend.before_control(job, tasks, order)
+    job.control(order)
+    jobs.audit(order.verb, id, order.text, order.reason, order.actor)
+    if order.alteration:
+        jobs.store.reindex(job)
+    if theirs:
+        backend.control(job, tasks, order)
+    return done
+
+
+def remove(job: Job) -> None:
+    """Delete a finished job's logs and snapshots. Its row in the index stays, for reports."""
+    runs = job.run_folder().parent
+    if job.spec.snapshot:
+        for folder in (job.run_folder(), *runs.glob(f"{job.id}_*")):
+            snapshot.remove(folder)
+    job.store.discard(job.number)
+
+
+class _Unsuited(NotAllowedError):
+    """The job is in no state for the verb."""
+
+
+def _targets(job: Job, id: Id, order: Controlled, state: State) -> list[Task]:
+    """The tasks that the verb would change."""
+    verb = order.verb
+    if id.step and verb not in _FOR_STEPS:
+        raise UsageError(f"`{verb}` is for a whole job or task: name {id._replace(step=None)}")
+    tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
+    live = [] if state.final else [task for task in tasks if not task.state.final]
+    waiting = [task for task in live if not task.state.started]
+    running = [task for task in live if task.state.started]
+    if verb == "alter":
+        _check_alteration(job, id, order, bool(running))
+    elif verb == "checkpoint" and not job.spec.checkpoint_signal:
+        raise _Unsuited(
+            f"job {job.id} has no `checkpoint` in [job], so no signal is known to be safe. "
+            f"To send one anyway: `rvce job signal {id} --signal USR1`."
+        )
+    needed = {"hold": waiting, "alter": live}.get(verb, running)
+    if verb in ("hold", "alter", "pause", "signal", "checkpoint") and not needed:
+        other = {"hold": "pause", "pause": "hold"}.get(verb)
+        advice = f" Did you mean `rvce job {other} {id}`?" if other and live else ""
+        raise _Unsuited(f"{id} cannot be {_DONE[verb]}: its state is {state}.{advice}")
+    return {
+        "cancel": [task for task in live if not task.stopping],
+        "hold": [task for task in waiting if not task.held],
+        "release": [task for task in live if task.held],
+        "start": [task for task in waiting if task.held or not task.urgent],
+        "pause": [task for task in running if task.state is not State.PAUSED],
+        "unpause": [task for task in running if task.state is State.PAUSED],
+    }.get(verb, needed)
+
+
+def _check_alteration(job: Job, id: Id, order: Controlled, running: bool) -> None:
+    change = order.alteration
+    if not change or not order.text:
+        raise UsageError("say what to alter, such as --priority 10")
+    if id.task is not None:
+        raise UsageError(f"an array is altered as a whole: name {job.id}")
+    if running and (change.cpus or change.memory or change.queue):
+        raise _Unsuited(f"job {job.id} has started, so its queue, CPUs and memory are settled")
+
+
+def _text(order: Controlled) -> str:
+    if order.alteration:
+        shown = vars(order.alteration) | {
+            "time": order.alteration.time and duration_text(order.alteration.time),
+            "memory": order.alteration.memory and size_text(order.alteration.memory),
+            "tags": order.alteration.tags and ",".join(order.alteration.tags),
+        }
+        return ", ".join(f"{key}={value}" for key, value in shown.items() if value is not None)
+    if order.verb != "signal":
+        return order.text
+    name = order.text.upper().removeprefix("SIG")
+    try:
+        known = signal.Signals(int(name)) if name.isdigit() else signal.Signals[f"SIG{name}"]
+    except (KeyError, ValueError):
+        raise UsageError(f"there is no signal {order.text!r}: try USR1, INT or TERM") from None
+    return known.name.removeprefix("SIG")
+
+
+def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
+    if id != Id(id.job):
+        raise UsageError(f"a job is removed as a whole: name {id.job}")
+    if (jobs.store.home / "jobs" / str(id)).is_dir() and not jobs.store.has(id.job):
+        return Effect(str(id), "already removed; nothing to do")
+    job = jobs.current(str(id))
+    if not job.final:
+        raise _Unsuited(f"job {id} is still {job.state}: `rvce cancel {id}` first")
+    ran = any(task.start for task in job.tasks.values())
+    if job.spec.fetch and ran and not (force or jobs.was_fetched(job.id)):
+        raise NotAllowedError(
+            f"the results of job {id} have not been fetched: `rvce fetch {id}` first, or --force"
+        )
+    remove(job)
+    jobs.audit("remove", job.id, "", order.reason, order.actor)
+    return Effect(job.id, "removed", changed=True)
+
+
+def _matching(jobs: Jobs, request: Control) -> list[str]:
+    """Newest first, so that cancelling a job does not let in the next that is to be cancelled."""
+    finished = None if request.verb in ("remove", "note") else 0
+    found = Lister(jobs).search(ListJobs(filter=request.filter, finished=finished))
+    return [status.id for status in found]
+
+
+def _await_runners(jobs: Jobs, acting: list[tuple[Job, Id]], verb: str) -> None:
+    """For a bounded time, so that the next `status` shows what was asked for."""
+
+    def behind(job: Job, id: Id) -> bool:
+        job.refresh()
+        if id.step:
+            return job.task(id).state.started and not jobs.statuses(job).step(id).state.final
+        tasks = job.tasks.values() if id.task is None else [job.task(id)]
+        stale = {"pause": [State.RUNNING], "unpause": [State.PAUSED]}
+        return any(t.state in stale.get(verb, [State.RUNNING, State.PAUSED]) for t in tasks)
+
+    deadline = time.monotonic() + (_PATIENCE if verb == "cancel" else 2)
+    with jobs.store.bells.listen(wakeups.ALL) as bell:
+        while (acting := [each for each in acting if behind(*each)]) and (
+            time.monotonic() < deadline
+        ):
+            bell.wait(0.2)

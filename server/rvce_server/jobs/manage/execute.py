@@ -1,0 +1,101 @@
+"""`rvce exec` from the near end.
+
+With no job it becomes a job of its own that skips the queue, in a store apart so that it takes no
+number. It is therefore started once, outlasts a cut, and leaves no process behind, like any other.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rvce.core.errors import NotFoundError, RvceError
+from rvce.core.messages.control import Execute, Input, InputWanted
+from rvce.core.messages.following import Finished
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JobSpec
+from rvce.core.wire.channel import Channel, Done
+from rvce_server.backends.base import Backend
+from rvce_server.jobs import exec_step
+from rvce_server.jobs.follow import Stream
+from rvce_server.jobs.service import Jobs
+from rvce_server.jobs.tail import Tail
+from rvce_server.runner import lost
+from rvce_server.store.events import Controlled
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+from rvce_server.system import processes
+from rvce_server.workspace import folder
+
+_KEEP_FOR = 86400  # an unqueued command's output, if nobody came back for it
+
+
+def serve(jobs: Jobs, request: Execute, channel: Channel) -> None:
+    id, command = request.id, request.command
+    if id is None:
+        jobs, id = _unqueued(jobs, request)
+        if command.tty and not command.time:  # no job will end a shell that is abandoned
+            command = replace(command, time=_KEEP_FOR)
+    job = jobs.current(id)
+    task = job.task(Id.parse(id))
+    step = exec_step.Added(job, task, request.token)
+    step.ask(command, request.actor)
+    if request.cancel:
+        step.cancel()
+    channel.send(InputWanted(step.input_size()), more=not request.command.has_input)
+    listener = threading.Thread(target=_take_input, args=[step, channel], daemon=True)
+    listener.start()
+    tail = Tail(lambda: iter([exec_step.log_of(job, task, request.token)]), request.cursor)
+    linger = 0 if request.command.tty else 0.05
+    waits = request.id is not None and not task.state.started  # then say for what
+    stream = Stream(jobs, job, channel, tail, linger=linger, updates=waits)
+    ending = stream.run(lambda: step.status(jobs.statuses(job).brief(task.id)))
+    channel.send(Finished(ending))
+    listener.join()
+    if request.id is None and step.delivered and jobs.await_end(id, 10):
+        jobs.store.discard(job.number)
+
+
+def _take_input(step: exec_step.Added, channel: Channel) -> None:
+    with contextlib.suppress(RvceError):
+        while isinstance(message := channel.receive_frame().parse(Input, Done), Input):
+            with contextlib.suppress(OSError):
+                step.give(message.blob, message.offset, message.last, message.size)
+        step.delivered = True
+
+
+def _unqueued(main: Jobs, request: Execute) -> tuple[Jobs, str]:
+    jobs = Jobs(main.store.home / "unqueued")
+    jobs.backends["unqueued"] = _Unqueued("unqueued", jobs.store)
+    token = f"job-{request.token}"
+    if not jobs.store.find(token):
+        main.audit("exec", "unqueued", exec_step.words(request.command), actor=request.actor)
+        for old in jobs.store.each(jobs.store.numbers()[-50:]):
+            if old.final and old.first.at < time.time() - _KEEP_FOR:
+                jobs.store.discard(old.number)
+    spec = JobSpec(backend="unqueued", workspace=str(folder.resolve(request.dir)), alloc=True)
+    id = jobs.submit(spec, token, actor=request.actor)
+    try:
+        jobs.open(id)
+    except NotFoundError:
+        raise NotFoundError("the command ended too long ago for its output to be kept") from None
+    return jobs, id
+
+
+class _Unqueued(Backend):
+    def preview(self, spec: JobSpec) -> str:
+        return "run at once"
+
+    def submit(self, job: Job) -> None:
+        if job.state.waiting:
+            processes.detach("rvce_server.runner.attempt", job)
+
+    def poll(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            lost.check(job)
+
+    def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
+        """There is no queue to tell."""

@@ -1,0 +1,64 @@
+"""Packs a job's trace when it is asked for, so that even a job that was killed has one."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Iterator
+
+from rvce.core.model import trace
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import JobStatus
+from rvce.core.model.trace import Overview, Span, Trace
+from rvce_server.jobs.service import Jobs
+
+_MOST_TASKS = 1000
+
+
+def pack(jobs: Jobs, id: str) -> bytes:
+    """The trace of a job's or task's latest attempt, as it is now."""
+    overview = _overview(jobs.status(id, tasks=True), jobs.spec(id))
+    if overview.tasks or not (folder := jobs.trace_folder(id)).is_dir():
+        return trace.encode(Trace(overview))
+    from rvce_server.runner.tracing import lanes, notes, sampler
+
+    overview = dataclasses.replace(overview, warnings=notes.read_warnings(folder))
+    return trace.encode(Trace(overview, lanes.read_lanes(folder), sampler.read_processes(folder)))
+
+
+def _overview(status: JobStatus, spec: JobSpec) -> Overview:
+    asked = spec.resources
+    return Overview(
+        *(status.id, status.name, status.state.value, status.submitted or 0),
+        final=status.state.final,
+        attempt=status.attempt,
+        tasks=sum(status.counts.values()),
+        spans=tuple(_spans(status, status.ended or time.time())),
+        kinds=spec.trace.kinds,
+        cpus=(asked.cpus or 1) * (asked.ranks or 1) if asked.cpus or asked.ranks else None,
+        memory=asked.memory,
+        max_size=spec.trace.max_size if spec.trace.kinds else 0,
+    )
+
+
+def _spans(status: JobStatus, last: float) -> Iterator[Span]:
+    if (build := status.build) and build.started:
+        yield Span(
+            "build", build.started, build.ended or last, build.cpu_seconds, build.peak_memory
+        )
+    if status.queued:
+        yield Span("queue", status.queued, max(status.queued, status.started or last))
+    if not status.started:
+        return
+    steps = [
+        Span(step.name, step.started, step.ended or last, step.cpu_seconds, step.peak_memory, True)
+        for step in status.steps
+        if step.started and not step.id.endswith(".0")
+    ]
+    used = [step.cpu for step in steps if step.cpu is not None]
+    peak = max((step.memory for step in steps if step.memory), default=None)
+    yield Span("run", status.started, last, sum(used) if used else None, peak)
+    yield from steps
+    for task in status.tasks[:_MOST_TASKS]:
+        if task.started:
+            yield Span(task.id, task.started, task.ended or last, step=True)

@@ -1,0 +1,79 @@
+"""A further round of a finished job: which tasks it is for, and how it is stored."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rvce.core.errors import NotAllowedError, UsageError
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import State
+from rvce.core.storage import journal
+from rvce_server.jobs.service import Jobs
+from rvce_server.runner import plan
+from rvce_server.store.events import Description, Reran, Submission
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+from rvce_server.system import login
+
+
+def plan_for(
+    jobs: Jobs, id: str, spec: JobSpec | None, from_step: str | None, failed: bool
+) -> tuple[JobSpec, list[Task]]:
+    job = jobs.current(id)
+    # What the job came after has happened, and may have been removed since.
+    same = replace(job.spec, hold=False, after=(), after_any=(), after_fail=())
+    checked = jobs.check(spec or same)
+    return checked, _choose(job, Id.parse(id), checked, from_step, failed)
+
+
+def begin(
+    job: Job, submission: Submission, description: str | None, tasks: list[Task], reason: str
+) -> None:
+    """With no new description, a build and snapshot that were finished are kept."""
+    if description is None:
+        description = job.description()
+        built = not job.submission.prepare or (job.build and job.build.outcome.kind == "success")
+        if built and job.run_folder().exists():
+            submission = replace(submission, prepare=False)
+    job.store.activate(job.number)
+    stored = (submission, Description(description), login.capture())
+    journal.rewrite(job.folder / f"round-{job.round + 1}", *stored)
+    again = Reran(
+        round=job.round + 1,
+        tasks=tuple(task.index for task in tasks if task.index is not None),
+        attempts=tuple(task.attempt + 1 for task in tasks),
+        token=submission.token,
+        actor=submission.actor,
+        reason=reason,
+    )
+    job.record(again, flush=True)
+    job.store.activate(job.number)
+    job.store.reindex(job)
+
+
+def _choose(job: Job, id: Id, spec: JobSpec, from_step: str | None, failed: bool) -> list[Task]:
+    if id.step is not None:
+        raise UsageError(f"a step is run again with its job: rerun {id.job} with --from-step NAME")
+    if not job.final:
+        raise NotAllowedError(
+            f"job {job.id} is still {job.state}. Let it end, or `rvce cancel {job.id}` first."
+        )
+    names = [step.spec.name for step in plan.declared(spec)]
+    if from_step is not None and from_step not in names:
+        raise UsageError(f"job {job.id} has no step {from_step!r}. Its steps: {', '.join(names)}")
+    if (spec.tasks.indexes() if spec.tasks else [None]) != list(job.tasks):
+        raise UsageError(
+            f"the description no longer has the tasks of job {job.id}. Start a new job with "
+            "`rvce run`, or rerun with --same."
+        )
+    if (spec.backend, spec.workspace) != (job.spec.backend, job.spec.workspace):
+        raise UsageError(
+            f"job {job.id} ran on the {job.spec.backend} back end in {job.spec.workspace}, and a "
+            "rerun stays there. Start a new job with `rvce run`, or rerun with --same."
+        )
+    tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
+    tasks = [task for task in tasks if not failed or task.state is not State.SUCCESS]
+    if not tasks:
+        raise NotAllowedError(f"nothing in {id} has failed, so --failed has nothing to run")
+    return tasks

@@ -1,0 +1,325 @@
+"""The one door to the jobs of a home, for request handlers. Ids are text: `12`, `12_3`, `12.2`.
+
+Every call is safe to repeat. Looking at a job also mends it: a submission that was cut short is
+finished, and a dead build or runner is noticed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rvce.core import limits
+from rvce.core.errors import (
+    LimitError,
+    NotAllowedError,
+    NotFoundError,
+    PartMissingError,
+    RvceError,
+    UsageError,
+)
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import JobStatus, State
+from rvce.core.storage import durable
+from rvce.core.storage.lock import Lock
+from rvce.core.storage.process import Process
+from rvce_server.backends import base
+from rvce_server.jobs.statuses import Statuses
+from rvce_server.runner import lost, plan, shell, toolchain
+from rvce_server.store import audit
+from rvce_server.store.events import Controlled, Description, Outcome, Submission
+from rvce_server.store.job import Job
+from rvce_server.store.store import Store
+from rvce_server.system import login, parts
+
+Notice = Callable[[str], None]
+
+_BUILDER_DUE = 5.0  # seconds after which a build that has not begun is started again
+_BUILDER_TRIES = 12
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    id: str
+    folder: Path  # what `[fetch]` is relative to
+    prefix: str  # where its results arrive at the near end
+    started_ns: int | None  # by the clock of the folder's filesystem; None if it never ran
+
+
+def _ignore(_: str) -> None:
+    pass
+
+
+class Jobs:
+    def __init__(self, home: Path) -> None:
+        self.store = Store(home)
+        self.backends: dict[str, base.Backend] = {}
+        self._urged: dict[tuple[int, int], tuple[int, float]] = {}
+        self._latest: Job | None = None  # a request looks at one job again and again
+
+    def backend(self, name: str | None) -> base.Backend:
+        name = name or "builtin"
+        if name not in self.backends:
+            self.backends[name] = base.load(name, self.store)
+        return self.backends[name]
+
+    def open(self, id: str) -> Job:
+        if "/" in id:
+            raise NotAllowedError(f"job {id} is another user's, and only its owner can look inside")
+        number = Id.parse(id).job
+        if self._latest and self._latest.number == number:
+            self._latest.refresh()
+        else:
+            self._latest = self.store.open(number)
+        return self._latest
+
+    def find(self, token: str) -> str | None:
+        """The job that this token submitted or ran again. It is then sure to be on its way."""
+        if id := self.store.find(token):
+            with contextlib.suppress(NotFoundError):
+                self.hand_over(self.open(id))
+        return id
+
+    def check(self, spec: JobSpec, notice: Notice = _ignore) -> JobSpec:
+        """Raise what a submit would, with no effect. Returns the spec as it would be stored."""
+        if spec.script is not None:
+            from rvce_server.backends.cluster.script import adopt
+
+            spec = adopt(spec)
+        if spec.start_in is not None:
+            spec = replace(spec, start_at=time.time() + spec.start_in, start_in=None)
+        if spec.tasks and spec.tasks.count() > limits.TASKS:
+            raise LimitError(f"the job has more tasks than the limit of {limits.TASKS:,}")
+        for other in (*spec.after, *spec.after_any, *spec.after_fail):
+            try:
+                self.statuses(self.store.open(Id.parse(other).job)).brief(Id.parse(other))
+            except NotFoundError as error:
+                raise UsageError(f"the job cannot come after {other}: {error}") from None
+        for step in () if spec.rehearsal else spec.steps:
+            if problem := plan.excess(spec, step):
+                raise UsageError(f"step {step.name} {problem}. Raise the figure in [job].")
+        for part in toolchain.parts_needed(spec):
+            parts.require(part)
+        spec = replace(spec, backend=spec.backend or _default_backend())
+        return self.backend(spec.backend).check(spec, notice)
+
+    def preview(self, spec: JobSpec) -> str:
+        spec = self.check(spec)
+        return self.backend(spec.backend).preview(spec)
+
+    def submit(
+        self,
+        spec: JobSpec,
+        token: str,
+        description_text: str = "",
+        *,
+        actor: str = "",
+        notice: Notice = _ignore,
+    ) -> str:
+        """Returns at once: the build and all that follows happen in other processes."""
+        if id := self.find(token):
+            return id
+        submission = _submission(self.check(spec, notice), token, actor)
+        job = self.store.create(submission, Description(description_text), login.capture())
+        self._latest = job
+        if job.first.at == submission.at:
+            self.audit("submit", job.id, spec.name, actor=actor)
+        self.hand_over(job)
+        return job.id
+
+    def hand_over(self, job: Job) -> None:
+        """Start the build if it is due, or give the job to its back end."""
+        if job.final:
+            return
+        backend = self.backend(job.spec.backend)
+        try:
+            shell.install_command(job)
+            if job.counts[State.CREATED]:
+                backend.prepare(job)
+            elif not job.counts[State.BUILDING]:
+                backend.submit(job)
+        except PartMissingError:
+            raise
+        except RvceError as refusal:
+            _refuse(job, str(refusal))
+
+    def check_rerun(
+        self, id: str, spec: JobSpec | None, *, from_step: str | None = None, failed: bool = False
+    ) -> None:
+        """Raise what a rerun would, with no effect."""
+        from rvce_server.jobs.manage import rerun
+
+        rerun.plan_for(self, id, spec, from_step, failed)
+
+    def rerun(
+        self,
+        id: str,
+        token: str,
+        spec: JobSpec | None,
+        description_text: str = "",
+        *,
+        from_step: str | None = None,
+        failed: bool = False,
+        actor: str = "",
+        reason: str = "",
+    ) -> str:
+        """A new attempt under the same id. With no `spec`, it is the same as the last."""
+        from rvce_server.jobs.manage import rerun
+
+        job = self.open(id)
+        with Lock(job.folder / "rerunning"):
+            if token not in self.open(id).tokens:
+                checked, tasks = rerun.plan_for(self, id, spec, from_step, failed)
+                submission = replace(_submission(checked, token, actor), from_step=from_step)
+                rerun.begin(job, submission, description_text if spec else None, tasks, reason)
+                self.audit("rerun", id, from_step or "", reason, actor)
+        self.store.claim_token(token, job.number)
+        self.hand_over(job)
+        return str(Id.parse(id)._replace(step=None))
+
+    def poll(self, jobs: Sequence[Job]) -> None:
+        """Bring these jobs up to date with the world."""
+        by_backend: dict[str | None, list[Job]] = {}
+        for job in jobs:
+            lost.check_build(job)
+            if job.counts[State.CREATED] and job.submission.by.is_here:
+                self._urge_build(job)
+            if not job.final:
+                by_backend.setdefault(job.spec.backend, []).append(job)
+        for name, unfinished in by_backend.items():
+            self.backend(name).poll(unfinished)
+            for job in unfinished:
+                job.refresh()
+        for job in jobs:
+            self.store.settle(job)
+
+    def current(self, id: str) -> Job:
+        job = self.open(id)
+        self.poll([job])
+        return job
+
+    def statuses(self, job: Job) -> Statuses:
+        known_here = job.final and job.spec.backend == "builtin"
+        return Statuses(job, {} if known_here else self.backend(job.spec.backend).views(job))
+
+    def status(self, id: str, *, tasks: bool = False) -> JobStatus:
+        """With its steps; for an array, with a count by state, and with `tasks` each of them."""
+        return self.statuses(self.current(id)).full(Id.parse(id), tasks=tasks)
+
+    def spec(self, id: str) -> JobSpec:
+        return self.open(id).spec
+
+    def cancel(self, id: str, reason: str = "", actor: str = "") -> None:
+        from rvce_server.jobs.manage import control
+
+        control.apply(self, id, Controlled(verb="cancel", actor=actor, reason=reason))
+
+    def await_end(self, id: str, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        with self.store.bells.listen(self.open(id).id) as bell:
+            while not self.statuses(self.current(id)).brief(Id.parse(id)).state.final:
+                if time.monotonic() >= deadline:
+                    return False
+                bell.wait(min(1, max(0, deadline - time.monotonic())))
+        return True
+
+    def holds_workspace(self, id: str) -> bool:
+        """Unfinished, and without its snapshot."""
+        try:
+            job = self.current(id)
+        except NotFoundError:
+            return False
+        unbuilt = job.counts[State.CREATED] + job.counts[State.BUILDING]
+        return bool(unbuilt) if job.spec.snapshot else not job.final
+
+    def result_folders(self, id: str) -> list[ResultFolder]:
+        job, parsed = self.open(id), Id.parse(id)
+        if job.final:
+            self.backend(job.spec.backend).await_results(job)
+        tasks = list(job.tasks.values()) if parsed.task is None else [job.task(parsed)]
+        # What a rerun kept, and what the build made, is older than the attempt and still its own.
+        kept = job.submission.from_step or (job.round > 1 and job.spec.tasks)
+        clock = (job.first if kept else job.submission).clock
+        if not job.spec.snapshot:
+            ran = job.builder or any(task.start for task in tasks)
+            return [ResultFolder(id, job.run_folder(), "", clock if ran else None)]
+        return [
+            ResultFolder(str(task.id), folder, f"results/{task.id}", clock if task.start else None)
+            for task in tasks
+            if (folder := job.run_folder(task)).is_dir()
+        ]
+
+    def mark_fetched(self, id: str) -> None:
+        with contextlib.suppress(NotFoundError):
+            job = self.open(id)
+            (job.folder / f"fetched-{job.round}").touch(0o600)
+
+    def was_fetched(self, id: str, rounds_ago: int = 0) -> bool:
+        try:
+            job = self.open(id)
+        except NotFoundError:
+            return True
+        return (job.folder / f"fetched-{job.round - rounds_ago}").exists()
+
+    def trace_folder(self, id: str) -> Path:
+        job = self.open(id)
+        return job.attempt_folder(job.task(Id.parse(id))) / "trace"
+
+    def archive_paths(self, id: str) -> dict[str, Path]:
+        """The logs, description and trace, by the names that they should arrive under."""
+        from rvce_server.jobs.manage import history
+
+        return history.archive(self, id)
+
+    def audit(
+        self, action: str, id: str, detail: str = "", reason: str = "", actor: str = ""
+    ) -> None:
+        audit.record(self.store.home, action, id, detail, reason, actor or None)
+
+    def _urge_build(self, job: Job) -> None:
+        """Start again a build that has not begun, and in the end give up with what is known."""
+        key = (job.number, job.round)
+        tries, last = self._urged.get(key, (0, job.submission.at))
+        if time.time() < last + _BUILDER_DUE:
+            return None
+        self._urged[key] = (tries + 1, time.time())
+        if tries < _BUILDER_TRIES:
+            return self.hand_over(job)
+        errors = job.folder / "runner-errors"
+        lines = errors.read_text(errors="replace").splitlines() if errors.exists() else []
+        cause = lines[-1] if lines else "see `rvce server status`"
+        return _refuse(job, f"its build could not be started: {cause}")
+
+
+def _refuse(job: Job, reason: str) -> None:
+    for task in job.tasks.values():
+        if not task.state.final and not task.state.started:
+            job.end(task, task.attempt, Outcome("refused", reason))
+
+
+def _submission(spec: JobSpec, token: str, actor: str) -> Submission:
+    user = audit.user_name(os.getuid())
+    prepare = bool(spec.build.strip() or spec.snapshot)
+    Path(spec.workspace).mkdir(parents=True, exist_ok=True)
+    clock = durable.private_folder(Path(spec.workspace, ".rvce")) / "clock"
+    clock.touch(0o600)
+    who = (user, Process.current(), actor or user)
+    return Submission(time.time(), spec, token, *who, prepare, clock=clock.stat().st_mtime_ns)
+
+
+def _default_backend() -> str:
+    path = login.capture().env["PATH"]
+    for program, name in (("sbatch", "slurm"), ("qsub", "pbs")):
+        if shutil.which(program, path=path):
+            raise UsageError(
+                f"this host has {program}, so it may be a cluster's login node. Say in [remote] "
+                f"where jobs should run: `backend = {name}` for the cluster, or "
+                "`backend = builtin` for this machine itself."
+            )
+    return "builtin"

@@ -1,0 +1,142 @@
+"""From a job's ledger, and what its back end adds, to the status that users see. No I/O."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rvce.core.errors import NotFoundError
+from rvce.core.model.ids import Id
+from rvce.core.model.status import JobStatus, State, StepStatus
+from rvce.core.secrets import mask_text, mask_values
+from rvce_server.backends.base import View
+from rvce_server.runner import plan
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+
+_NO_VIEW = View()
+
+
+class Statuses:
+    def __init__(self, job: Job, views: dict[int | None, View]) -> None:
+        self._job, self._views = job, views
+
+    def brief(self, id: Id) -> JobStatus:
+        """Only what changes as a job runs. A step's status takes this shape too."""
+        if id.task is None and id.step is None and self._job.spec.tasks:
+            return self._array()
+        task = self._job.task(id)
+        if id.step is not None:
+            step = self.step(id)
+            return JobStatus(step.id, step.state, step.reason, step.exit_code)
+        state, reason = self._shown(task)
+        reason = reason and mask_text(reason)
+        metrics = mask_values(task.metrics)
+        exit_code = task.outcome.exit_code if task.outcome and state.final else None
+        stage = metrics.pop("stage", None)
+        return JobStatus(str(id), state, reason, exit_code, task.attempt, stage, metrics)
+
+    def full(self, id: Id, *, steps: bool = True, tasks: bool = False) -> JobStatus:
+        job, spec = self._job, self._job.spec
+        is_array = id.task is None and id.step is None and spec.tasks is not None
+        members = list(job.tasks.values()) if is_array else [job.task(id)]
+        view = self._views.get(id.task) or self._views.get(None, _NO_VIEW)
+        start = None if is_array else members[0].start
+        own = spec.tasks.params(id.task) if spec.tasks and id.task is not None else {}
+        brief = self.brief(id)
+        started = min((task.start.at for task in members if task.start), default=None)
+        # A rerun of some tasks leaves the others as an earlier submission ran them.
+        kept = spec.tasks and started and started < job.submission.at
+        status = replace(
+            brief,
+            name=spec.name,
+            queue=spec.queue,
+            priority=spec.priority or 0,
+            project=spec.project,
+            account=spec.account,
+            tags=spec.tags,
+            params=mask_values(spec.params | own),
+            notes=tuple(map(mask_text, job.notes)) if id.task is None else (),
+            user=job.first.user,
+            host=start.host if start else view.host,
+            backend=spec.backend or "builtin",
+            backend_id=view.backend_id,
+            submitted=(job.first if kept else job.submission).at,
+            queued=min((task.queued for task in members if task.queued), default=None),
+            started=started,
+            ended=max(task.ended or 0 for task in members) or None if brief.state.final else None,
+            build=self._build() if id.task is None else None,
+        )
+        if id.step is not None:
+            step = self.step(id)
+            return replace(
+                status, name=step.name, started=step.started, ended=step.ended, steps=(step,)
+            )
+        if is_array:
+            each = (self.full(task.id, steps=steps) for task in members if tasks)
+            return replace(status, tasks=tuple(each))
+        return replace(status, steps=self._steps(members[0]) if steps else ())
+
+    def step(self, id: Id) -> StepStatus:
+        for step in self._steps(self._job.task(id)):
+            if step.id == str(id):
+                return step
+        whole = id._replace(step=None)
+        raise NotFoundError(f"{whole} has no step {id.step}. `rvce status {whole}` lists them.")
+
+    def _shown(self, task: Task) -> tuple[State, str]:
+        if task.stopping and task.state.started:
+            return task.state, "being cancelled"
+        view = self._views.get(task.index)
+        if not view and task.state.waiting:
+            view = self._views.get(None)
+        if not view or not (task.state.waiting or task.state.started):
+            return task.state, task.reason
+        if task.state is State.RETRYING and view.state in (None, State.QUEUED):
+            wait = view.reason.removeprefix(task.reason).removeprefix("; ")
+            return task.state, "; ".join(filter(None, [task.reason, wait]))
+        keeps_own = task.state in (State.HELD, State.PAUSED) and view.state is not State.UNKNOWN
+        if keeps_own:
+            return task.state, task.reason
+        return view.state or task.state, view.reason or task.reason
+
+    def _array(self) -> JobStatus:
+        job = self._job
+        counts, state, reason, exit_code = job.counts.copy(), job.state, "", None
+        for index, view in self._views.items():
+            if view.state and index in job.tasks:
+                counts[job.tasks[index].state] -= 1
+                counts[self._shown(job.tasks[index])[0]] += 1
+        if state.final and (task := job.decisive()).outcome:
+            exit_code, reason = task.outcome.exit_code, task.reason
+            if task.start and reason:
+                reason = f"task {task.id}: {reason}"
+        elif state.waiting:
+            reason = self._shown(next(t for t in job.tasks.values() if t.state is state))[1]
+        tally = {each.value: counts[each] for each in State if counts[each]}
+        return JobStatus(job.id, state, reason, exit_code, job.round, counts=tally)
+
+    def _steps(self, task: Task) -> tuple[StepStatus, ...]:
+        """Step 0 is the runner. A step that the job never came to ends with it."""
+        state, reason = self._shown(task)
+        code = task.outcome.exit_code if task.outcome and state.final else None
+        began = task.start.at if task.start else None
+        steps = {0: StepStatus(f"{task.id}.0", "runner", state, code, reason, began, task.ended)}
+        idle = State.CANCELLED if state.final else State.QUEUED
+        for step in plan.declared(self._job.spec):
+            steps[step.number] = StepStatus(f"{task.id}.{step.number}", step.spec.name, idle)
+        for number, known in task.steps.items():
+            stalled = known.state is State.RUNNING and state.started
+            steps[number] = replace(known, state=state) if stalled else known
+        return tuple(step for _, step in sorted(steps.items()))
+
+    def _build(self) -> StepStatus | None:
+        job = self._job
+        if not job.builder or not job.spec.build.strip():
+            return None
+        if not job.build:
+            return StepStatus(job.id, "build", State.RUNNING, started=job.builder.at)
+        outcome = job.build.outcome
+        return StepStatus(
+            *(job.id, "build", outcome.state, outcome.exit_code, outcome.reason),
+            *(job.builder.at, job.build.at, job.build.cpu_seconds, job.build.peak_memory),
+        )

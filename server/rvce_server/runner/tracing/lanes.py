@@ -1,0 +1,54 @@
+"""Reads the files that lane.h writes, whether their processes are running, ended or were killed."""
+
+from __future__ import annotations
+
+import struct
+from pathlib import Path
+
+from rvce.core.model import trace
+from rvce.core.model.trace import CallTotal, Kind, LaneRecord
+
+_HEADER = struct.Struct("=8s5q6i64s32s128s")
+_CALL = struct.Struct("=32s3q")
+_PEER = struct.Struct("=3q")
+_PEERS_AT = _HEADER.size + 96 * _CALL.size
+_EVENT_SIZE = trace.row_size(trace.EVENT)
+
+
+def read_lanes(folder: Path) -> list[LaneRecord]:
+    paths = sorted([*folder.glob("mpi.*"), *folder.glob("pvm.*")])
+    return [lane for path in paths if (lane := _read(path.name[:3], path.read_bytes()))]
+
+
+def _read(model: str, data: bytes) -> LaneRecord | None:
+    if not data.startswith(b"rvce-ln1") or len(data) < _PEERS_AT:
+        return None  # it died, or the disk filled, before it could say who it was
+    fields = _HEADER.unpack_from(data)
+    began, ended, cut_at, inside_since, events, ident, size, pid, inside, calls, peers = fields[
+        1:12
+    ]
+    node, program, launch = map(_text, fields[12:])
+    totals = _rows(data[_HEADER.size :], _CALL, calls)
+    sent = _PEER.iter_unpack(_rows(data[_PEERS_AT:], _PEER, peers))
+    start = _PEERS_AT + peers * _PEER.size
+    whole = max(0, min(events, (len(data) - start) // _EVENT_SIZE))
+    planes, blob = trace.to_planes(data[start : start + whole * _EVENT_SIZE], trace.EVENT)
+    return LaneRecord(
+        *(model, ident, size, launch, node, program, pid, began, ended, cut_at, inside),
+        inside_since=inside_since if inside else 0,
+        calls=tuple(
+            CallTotal(_text(name), Kind(kind), count, ticks)
+            for name, kind, count, ticks in _CALL.iter_unpack(totals)
+        ),
+        sent=tuple(total for total in sent if total[1]),
+        planes=planes,
+        blob=blob,
+    )
+
+
+def _rows(data: bytes, row: struct.Struct, count: int) -> bytes:
+    return data[: min(count, len(data) // row.size) * row.size]
+
+
+def _text(field: bytes) -> str:
+    return field.partition(b"\0")[0].decode(errors="replace")

@@ -1,0 +1,124 @@
+"""Samples the job's processes on one node, and reads the samples back.
+
+Each round is one journal record, so a killed sampler loses nothing. Past its share of the size
+cap it keeps only each process's totals, in a file that it replaces.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import socket
+import sys
+import time
+from array import array
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core.model import trace
+from rvce.core.model.trace import ProcessRecord
+from rvce.core.storage import durable, journal
+from rvce_server.runner.tracing import notes
+from rvce_server.runner.tracing.procfs import Finder, Usage
+
+_QUICKEST = 0.1  # a young job is sampled more often, so that a short one has a chart too
+_ROW = 5
+
+
+@dataclass(frozen=True)
+class _Round:
+    """`blob` has a row for each process: its index, then its CPU, memory, reads and writes."""
+
+    KIND: ClassVar[str] = "round"
+    at: float
+    named: tuple[tuple[int, int, str, float], ...] = ()  # index, pid, name and start of the new
+    blob: bytes = b""
+
+
+class _Ledger:
+    """What each process has used so far."""
+
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self._indexes: dict[tuple[int, int], int] = {}
+        self.totals: dict[int, ProcessRecord] = {}
+
+    def enter(self, found: list[Usage], now: float) -> _Round:
+        named, rows = [], array("q")
+        booted = now - time.clock_gettime(time.CLOCK_BOOTTIME)
+        for usage in found:
+            index = self._indexes.setdefault((usage.pid, usage.started), len(self._indexes))
+            old = self.totals.get(index)
+            began = old.began if old else round(min(now, booted + usage.started / 1e3), 3)
+            if not old or old.name != usage.name:
+                named.append((index, usage.pid, usage.name, began))
+            peak = max(usage.memory << 10, old.memory if old else 0)
+            self.totals[index] = ProcessRecord(
+                *(self._node, usage.pid, usage.name, began, now, usage.cpu / 1e3, peak),
+                *(usage.read << 10, usage.written << 10),
+            )
+            rows.extend((index, *usage[3:]))
+        return _Round(now, tuple(named), rows.tobytes())
+
+
+def main() -> None:
+    """Sample until it is ended or orphaned. The arguments are the folder, interval and room."""
+    folder, interval, room = Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
+    node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+    try:
+        if durable.create_file(folder / f"sampler.{node}", b"", flush=False):
+            _sample(folder, node, interval, room)
+    except OSError as error:
+        notes.warn(folder, f"sampling stopped early: {durable.file_error(error)}")
+
+
+def _sample(folder: Path, node: str, interval: float, room: int) -> None:
+    finder, ledger, path = Finder(str(folder)), _Ledger(node), folder / f"samples.{node}"
+    parent, began, full = os.getppid(), time.monotonic(), False
+    while os.getppid() == parent:
+        if found := finder.sample():
+            entry = ledger.enter(found, round(time.time(), 3))
+            if full:
+                journal.rewrite(folder / f"totals.{node}", *ledger.totals.values(), flush=False)
+            else:
+                journal.append(path, entry, flush=False)
+                full = path.stat().st_size >= room
+        time.sleep(min(interval, max(_QUICKEST, (time.monotonic() - began) / 8)))
+
+
+def read_processes(folder: Path) -> list[ProcessRecord]:
+    found: list[ProcessRecord] = []
+    for path in sorted(folder.glob("samples.*")):
+        node = path.name.partition(".")[2]
+        detailed = _read_node(node, journal.read(path, [_Round]))
+        for total in journal.read(folder / f"totals.{node}", [ProcessRecord]):
+            old = detailed.get((total.pid, total.began), total)
+            cut = old is total or total.ended > old.ended
+            detailed[total.pid, total.began] = dataclasses.replace(
+                total, cut=cut, planes=old.planes, blob=old.blob
+            )
+        found += detailed.values()
+    return found
+
+
+def _read_node(node: str, rounds: list[_Round]) -> dict[tuple[int, float], ProcessRecord]:
+    names: dict[int, tuple[int, str, float]] = {}
+    series: dict[int, array[int]] = {}
+    for entry in rounds:
+        names.update((index, (pid, name, began)) for index, pid, name, began in entry.named)
+        rows = array("q", entry.blob)
+        for start in range(0, len(rows), _ROW):
+            index, rows[start] = rows[start], round(entry.at * 1e3)
+            series.setdefault(index, array("q")).extend(rows[start : start + _ROW])
+    packed = [_pack(node, *names[index], rows) for index, rows in series.items() if index in names]
+    return {(process.pid, process.began): process for process in packed}
+
+
+def _pack(node: str, pid: int, name: str, began: float, rows: array[int]) -> ProcessRecord:
+    at, cpu, _, read, written = rows[-_ROW:]
+    before = array("q", [round(began * 1e3), 0, 0, 0, 0]) + rows
+    changes = array("q", map(int.__sub__, rows, before))
+    planes, blob = trace.to_planes(changes.tobytes(), trace.SAMPLE)
+    totals = (cpu / 1e3, max(rows[2::_ROW]) << 10, read << 10, written << 10)
+    return ProcessRecord(node, pid, name, began, at / 1e3, *totals, planes=planes, blob=blob)

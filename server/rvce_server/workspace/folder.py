@@ -1,0 +1,88 @@
+"""A workspace at the far end: where it is, which folder feeds it, and the orders that it knows."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core.errors import ConfigUnknownError, ConflictError, UsageError
+from rvce.core.messages.run import RunConfig
+from rvce.core.storage import durable, journal
+from rvce.core.sync import manifest, rules
+from rvce.core.sync.state import TreeState
+from rvce.core.text import printable
+
+_CACHE_BYTES = 256 << 20
+_ORDERS_KEPT = 8
+
+
+@dataclass(frozen=True)
+class _Feeder:
+    KIND: ClassVar[str] = "feeder"
+    id: str
+    label: str
+
+
+def resolve(setting: str) -> Path:
+    """The path that a `dir` setting means. Its variables are those of a login shell."""
+    if "$" in setting:
+        import re
+
+        from rvce_server.system import login
+
+        env = login.capture().env
+        for name in re.findall(r"\$\{?([A-Za-z_]\w*)", setting):
+            if not env.get(name):
+                raise UsageError(f"dir = {printable(setting)}: ${name} is not set at the far end")
+        setting = login.expand(setting, env)
+    return Path.home() / os.path.expanduser(setting)
+
+
+@functools.lru_cache(maxsize=1)
+def _state(root: str) -> TreeState:
+    """A kept agent serves one workspace again and again, and so keeps its manifests in memory."""
+    return TreeState(Path(root), _CACHE_BYTES)
+
+
+class Workspace:
+    def __init__(self, setting: str) -> None:
+        self.path = resolve(setting)
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.state = _state(os.path.realpath(self.path))
+        durable.private_folder(self.state.folder)
+
+    def make_folders(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            path = rules.normal(name)
+            if path and (fault := manifest.path_fault(path)):
+                raise UsageError(f"[mkdir] {printable(name)} {fault}")
+            os.makedirs(os.path.join(self.state.root, path), exist_ok=True)
+
+    def check_feeder(self, order: RunConfig, force: bool) -> None:
+        path = self.state.folder / "feeder"
+        known = journal.read(path, [_Feeder])
+        if known and known[0].id == order.feeder:
+            return
+        if known and not force:
+            raise ConflictError(
+                f"{printable(str(self.path))} is fed from another folder, "
+                f"{printable(known[0].label)}. Set another `dir` in [remote], or use --force, "
+                "once, to feed it from this one."
+            )
+        journal.rewrite(path, _Feeder(order.feeder, order.label))
+
+    def remember(self, order: RunConfig) -> RunConfig:
+        with contextlib.suppress(OSError):  # then it is sent again next time
+            folder = durable.private_folder(self.state.folder / "orders")
+            durable.keep_newest(folder.iterdir(), _ORDERS_KEPT)
+            journal.rewrite(folder / order.digest().hex(), order, flush=False)
+        return order
+
+    def recall(self, digest: bytes) -> RunConfig:
+        for order in journal.read(self.state.folder / "orders" / digest[:32].hex(), [RunConfig]):
+            return order
+        raise ConfigUnknownError("the description must be sent again")
