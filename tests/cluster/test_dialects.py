@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rvce.core.errors import NotAllowedError, UsageError
+from rvce.core.model import ranges
 from rvce.core.model.spec import JobSpec, Resources, Retry
 from rvce.core.model.status import State
-from rvce_server.backends.cluster import pbs, ranges, units, verdicts
+from rvce_server.backends.cluster import pbs, units, verdicts
 from rvce_server.backends.cluster.dialect import Phase, Reply, Request
 from rvce_server.backends.cluster.slurm import Slurm
 

@@ -21,8 +21,19 @@ class PathRule:
     literal: bool = False  # it was quoted, so `*?[` are plain characters
 
 
+class _PerRank:
+    """A request for `cpus` on each of `ranks`, where either may be unset."""
+
+    cpus: int | None
+    ranks: int | None
+
+    @property
+    def total_cpus(self) -> int:
+        return (self.cpus or 1) * (self.ranks or 1)
+
+
 @dataclass(frozen=True)
-class Resources:
+class Resources(_PerRank):
     cpus: int | None = None  # per rank
     ranks: int | None = None
     nodes: int | None = None
@@ -36,7 +47,7 @@ class Resources:
 
 
 @dataclass(frozen=True)
-class StepSpec:
+class StepSpec(_PerRank):
     """A `[step NAME]` section."""
 
     name: str
@@ -172,7 +183,7 @@ class Alteration:
 
 
 @dataclass(frozen=True)
-class Command:
+class Command(_PerRank):
     """A step that `rvce exec` adds to a running job."""
 
     argv: tuple[str, ...]

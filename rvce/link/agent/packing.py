@@ -17,7 +17,7 @@ BASE = "base"
 _PARTS = (
     "rvce_server.jobs.manage",
     "rvce_server.backends.builtin.sharing",
-    "rvce_server.backends.builtin.scheduler.rehearsal",
+    "rvce_server.backends.builtin.rehearsal",
     "rvce_server.backends.builtin.admin",
     "rvce_server.backends.cluster",
     "rvce_server.runner.tracing",

@@ -45,7 +45,7 @@ class Builtin(Backend):
         if terms.role == "viewer":
             raise NotAllowedError(f"you may only view the queue that {terms.shared_by} shares here")
         if spec.rehearsal:
-            from rvce_server.backends.builtin.scheduler import rehearsal
+            from rvce_server.backends.builtin import rehearsal
 
             spec = rehearsal.cut_down(spec, terms.config.resources, notice)
         workspace = Path(spec.workspace or self.store.home)

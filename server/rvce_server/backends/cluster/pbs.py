@@ -14,9 +14,10 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from rvce.core.errors import NotAllowedError
+from rvce.core.model import ranges
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import Resources
-from rvce_server.backends.cluster import inventory, ranges
+from rvce_server.backends.cluster import inventory
 from rvce_server.backends.cluster.dialect import (
     TOKEN,
     Command,

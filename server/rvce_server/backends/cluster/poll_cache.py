@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
+from rvce.core.model import ranges
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
-from rvce_server.backends.cluster import ranges
 from rvce_server.backends.cluster.dialect import Entry, number_of
 from rvce_server.backends.cluster.submissions import SubmissionRecord
 

@@ -11,8 +11,9 @@ import shlex
 import signal
 from dataclasses import replace
 
+from rvce.core.model import ranges
 from rvce.core.model.spec import JobSpec, Resources, Retry, Tasks
-from rvce_server.backends.cluster import directives, ranges
+from rvce_server.backends.cluster import directives
 from rvce_server.backends.cluster.directives import Directive, Directives
 from rvce_server.system import parts
 

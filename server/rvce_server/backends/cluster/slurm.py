@@ -8,8 +8,9 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
+from rvce.core.model import ranges
 from rvce.core.model.queues import HostInfo, QueueInfo
-from rvce_server.backends.cluster import inventory, ranges
+from rvce_server.backends.cluster import inventory
 from rvce_server.backends.cluster.dialect import (
     TOKEN,
     Command,

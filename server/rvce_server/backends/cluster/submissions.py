@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
+from rvce.core.model import ranges
 from rvce.core.storage import durable, journal
-from rvce_server.backends.cluster import ranges
 from rvce_server.backends.cluster.scheduler import dialect_called
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task

@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rvce.core.errors import BackendError
+from rvce.core.model import ranges
 from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
-from rvce_server.backends.cluster import dependencies, ranges
+from rvce_server.backends.cluster import dependencies
 from rvce_server.backends.cluster.dependencies import Dependencies
 from rvce_server.backends.cluster.dialect import Reply, Request, number_of
 from rvce_server.backends.cluster.scheduler import Scheduler, dialect_called

@@ -9,7 +9,6 @@ from rvce.core.model.queues import Capacity
 from rvce.core.model.spec import JobSpec, Resources
 from rvce.core.model.units import size_text
 from rvce.core.text import plural
-from rvce_server.backends.builtin.scheduler.pool import cpus_of
 
 
 def cut_down(spec: JobSpec, has: Capacity, notice: Callable[[str], None]) -> JobSpec:
@@ -21,7 +20,7 @@ def cut_down(spec: JobSpec, has: Capacity, notice: Callable[[str], None]) -> Job
     given = replace(given, time=asked.time)
     steps = []
     for step in spec.steps:
-        cpus, ranks = _within(cpus_of(given), step.cpus, step.ranks)
+        cpus, ranks = _within(given.total_cpus, step.cpus, step.ranks)
         steps.append(replace(step, cpus=cpus, ranks=ranks, memory=_at_most(step.memory, memory)))
 
     cuts = [

@@ -1,0 +1,20 @@
+"""The cluster back ends, and the little that is known of them outside `backends/cluster/`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class ClusterKind(NamedTuple):
+    title: str
+    submit: str  # the program whose presence shows that a host has this scheduler
+    directive: str  # what follows the `#` in its batch scripts
+    submit_dir: str  # the variable that names the folder which a script was submitted from
+    starts_ranks: bool  # it has its own launcher, so MPI jobs need no mpiexec
+
+
+#: By the name in `backend =`. Slurm is first, since its hosts often have a `qsub` too.
+CLUSTERS = {
+    "slurm": ClusterKind("Slurm", "sbatch", "SBATCH", "SLURM_SUBMIT_DIR", starts_ranks=True),
+    "pbs": ClusterKind("PBS", "qsub", "PBS", "PBS_O_WORKDIR", starts_ranks=False),
+}

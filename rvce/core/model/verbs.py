@@ -1,0 +1,49 @@
+"""What can be asked of a job, a queue or the server, and the kinds of fetch. Values are stored."""
+
+from __future__ import annotations
+
+import enum
+
+
+class _Word(str, enum.Enum):
+    """`enum.StrEnum`, which Python 3.9 lacks."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class JobVerb(_Word):
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    START = "start"
+    PAUSE = "pause"
+    UNPAUSE = "unpause"
+    SIGNAL = "signal"
+    CHECKPOINT = "checkpoint"
+    ALTER = "alter"
+    NOTE = "note"
+    REMOVE = "remove"
+    EXEC = "exec"  # add a step to a running job
+    WITHDRAW = "withdraw"  # take such a step back
+
+
+class QueueVerb(_Word):
+    APPLY = "apply"
+    START = "start"
+    STOP = "stop"
+    ENABLE = "enable"
+    DISABLE = "disable"
+
+
+class ServerVerb(_Word):
+    STATUS = "status"
+    START = "start"
+    STOP = "stop"
+
+
+class FetchKind(_Word):
+    NOTHING = ""
+    RESULTS = "results"  # a job's `[fetch]` entries
+    PATHS = "paths"  # what the user named
+    ARCHIVE = "archive"  # a job's logs, description, history and trace
