@@ -1,12 +1,10 @@
 """`rvce exec`: a command as a step of a running job, or unqueued in the workspace.
 
-It starts once however often the link is cut. Its input is kept here until the end, so that after a
-cut it goes on from the byte that the far end has come to.
+It starts once however often the link is cut. Its input and its output are resumable streams.
 """
 
 from __future__ import annotations
 
-import contextlib
 import secrets
 import tempfile
 import threading
@@ -15,31 +13,32 @@ from dataclasses import replace
 from rvce.client.remote.following import Follower
 from rvce.client.remote.session import Session
 from rvce.core.errors import RvceError
+from rvce.core.log import suppressed
 from rvce.core.messages.control import Execute, Input, InputWanted
 from rvce.core.model.spec import Command
 from rvce.core.model.status import JobStatus
 from rvce.core.wire.channel import Channel, Done
+from rvce.core.wire.resumable import Spool
 
 _PIECE = 32 << 10
 _AHEAD = 1 << 20  # how far reading may run ahead of the link
 
 
 class Execution:
-    """`run` waits. Any other thread may call `write`, `end_input` and `resize` meanwhile."""
+    """One command. While `run` waits, other threads may `write`, `end_input` and `resize`."""
 
     def __init__(self, session: Session, command: Command, id: str | None, actor: str = "") -> None:
         self._session = session
         self._request = Execute(command, secrets.token_hex(12), id, session.settings.dir, actor)
         self._follower = Follower(id or "")
         self._changed = threading.Condition()
-        self._input = tempfile.SpooledTemporaryFile(_AHEAD)  # noqa: SIM115
-        self._length = self._sent = 0
+        self._input = Spool(tempfile.SpooledTemporaryFile(_AHEAD))  # noqa: SIM115
         self._ended = False
         self._size: tuple[int, int] | None = None
         self._channel: Channel | None = None  # while input may be sent on it
 
     def run(self) -> JobStatus:
-        """The step's ending. Its output goes to the session's observer."""
+        """Run the command and return how it ended. Its output goes to the session's observer."""
         return self._session.converse(self._attach)
 
     def cancel(self) -> JobStatus:
@@ -49,9 +48,8 @@ class Execution:
 
     def write(self, data: bytes) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._length - self._sent < _AHEAD)
-            self._input.seek(self._length)
-            self._length += self._input.write(data)
+            self._changed.wait_for(lambda: self._input.unsent < _AHEAD)
+            self._input.append(data)
             self._changed.notify_all()
 
     def end_input(self) -> None:
@@ -68,7 +66,7 @@ class Execution:
         channel.send(replace(self._request, cursor=self._follower.cursor))
         offset = channel.receive(InputWanted).offset
         with self._changed:
-            self._channel, self._sent = channel, offset
+            self._channel, self._input.sent = channel, offset
         sender = threading.Thread(target=self._send_input, args=[channel], daemon=True)
         sender.start()
         try:
@@ -83,21 +81,19 @@ class Execution:
 
     def _send_input(self, channel: Channel) -> None:
         told: Input | None = Input()
-        with contextlib.suppress(RvceError):
+        with suppressed("sending a command's input", RvceError):
             while told and (told := self._next_input(channel, told)):
                 channel.send(told)
                 channel.wait_for_room()
 
     def _next_input(self, channel: Channel, told: Input) -> Input | None:
         def has_news() -> bool:
-            return self._sent < self._length or (told.last, told.size) != (self._ended, self._size)
+            return self._input.unsent > 0 or (told.last, told.size) != (self._ended, self._size)
 
         with self._changed:
             self._changed.wait_for(lambda: self._channel is not channel or has_news())
             if self._channel is not channel:
                 return None
-            offset = self._input.seek(self._sent)
-            data = self._input.read(_PIECE)
-            self._sent += len(data)
+            offset, data = self._input.take(_PIECE)
             self._changed.notify_all()
-            return Input(offset, data, self._ended and self._sent >= self._length, self._size)
+            return Input(offset, data, self._ended and not self._input.unsent, self._size)

@@ -1,7 +1,6 @@
 """The near end of following: output and status go to the observer, and the cursor keeps up.
 
-The cursor moves with each piece that the observer has been given, so a request that is repeated
-with it after a cut repeats no byte and misses none.
+The cursor moves only once the observer has been given a piece, so it is where to resume.
 """
 
 from __future__ import annotations
@@ -13,6 +12,7 @@ from rvce.client.remote.session import Session
 from rvce.core.messages.following import Finished, Output, Update
 from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.model.units import size_text
+from rvce.core.wire import resumable
 from rvce.core.wire.channel import Channel
 from rvce.core.wire.frames import Message
 
@@ -22,7 +22,7 @@ _ALIVE_FOR = 30  # a connection that stayed up this long was progress, even for 
 
 @dataclass
 class Follower:
-    """Keep one across reconnections."""
+    """Receives one job's output and status. The same one serves each reconnection."""
 
     id: str
     cursor: Cursor = field(default_factory=Cursor)
@@ -31,7 +31,7 @@ class Follower:
     def receive(
         self, channel: Channel, session: Session, on_advance: Callable[[], None] | None = None
     ) -> JobStatus:
-        """Until the job is over. The observer hears of every status but that last one."""
+        """Receive until the job ends, and return its last status. The observer gets the others."""
         while True:
             heard = channel.bytes_down
             while not channel.poll(_ALIVE_FOR, QUIET):
@@ -65,7 +65,6 @@ class Follower:
                 f"skipped {size_text(output.skipped)} of output, which came faster than the link "
                 f"carries; `rvce logs {self.id}` has it all"
             )
-        end = (0 if output.log else self.cursor.offset) + len(output.blob)
         if output.blob:
             session.observer.on_output("stderr" if output.stderr else "stdout", output.blob)
-        self.cursor = Cursor(output.log or self.cursor.log, output.end or end)
+        self.cursor = resumable.advance(self.cursor, len(output.blob), output.log, output.end)

@@ -19,9 +19,10 @@ from rvce.core.messages.traces import TraceFollows, WantTrace
 from rvce.core.model import trace
 from rvce.core.model.ids import Id
 from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.status import Cursor
 from rvce.core.model.trace import Overview, Span, Trace
 from rvce.core.storage import durable
-from rvce.core.wire import frames
+from rvce.core.wire import frames, resumable
 from rvce.core.wire.channel import Channel
 
 if TYPE_CHECKING:
@@ -39,12 +40,13 @@ def collect(session: Session, folder: Path, job_id: str) -> Path:
 
 def forget(folder: Path, remote: RemoteSettings, job_id: str) -> None:
     """Drop the stored traces of a job and its tasks, which a rerun makes out of date."""
-    path = _stored(folder, remote, str(Id.parse(job_id).job))
+    path = _stored(folder, remote, str(Id.parse(job_id).whole_job))
     for stale in (path, *path.parent.glob(f"{path.stem}_*.trace")):
         stale.unlink(missing_ok=True)
 
 
 def replay(session: Session, folder: Path, job_id: str, *, refresh: bool = False) -> Replay:
+    """Analyse the job's trace, fetching it unless a final one is stored."""
     from rvce.replay.analysis import analyse
 
     found = None if refresh else _read_if_final(_stored(folder, session.settings, job_id))
@@ -55,7 +57,7 @@ def replay(session: Session, folder: Path, job_id: str, *, refresh: bool = False
 
 
 def replay_file(path: Path) -> Replay:
-    """A trace from an archive, or from somebody else."""
+    """Analyse a trace from an archive, or from somebody else."""
     from rvce.replay.analysis import analyse
 
     return analyse(trace.decode(path.read_bytes(), path))
@@ -69,8 +71,8 @@ def page(session: Session, folder: Path, job_id: str) -> str:
 
 
 def _stored(folder: Path, remote: RemoteSettings, job_id: str) -> Path:
-    owner = Id.parse(job_id)._replace(step=None)
-    return folder / ".rvce" / "traces" / host_key(remote) / f"{owner}.trace"
+    name = f"{Id.parse(job_id).without_step}.trace"
+    return folder / ".rvce" / "traces" / host_key(remote) / name
 
 
 def _read_if_final(path: Path) -> Trace | None:
@@ -83,28 +85,28 @@ def _read_if_final(path: Path) -> Trace | None:
 
 def _download(channel: Channel, session: Session, path: Path) -> None:
     partial = next(path.parent.glob(f"{path.stem}.*.part"), None)
-    held = partial.read_bytes() if partial else b""
-    channel.send(WantTrace(path.stem, partial.suffixes[0][1:] if partial else "", len(held)))
+    data = bytearray(partial.read_bytes() if partial else b"")
+    held = Cursor(partial.suffixes[0][1:], len(data)) if partial else Cursor()
+    channel.send(WantTrace(path.stem, held))
     offer = channel.receive(TraceFollows)
     if not re.fullmatch(r"[0-9a-f]{16}", offer.digest) or offer.size > trace.LARGEST:
         raise ProtocolError("the other end offered an impossible trace")
-    if partial and not offer.offset:
+    offset = resumable.resume_at(held, offer.digest)
+    if partial and not offset:
         partial.unlink(missing_ok=True)
-    data = bytearray(held[: offer.offset])
+    del data[min(offset, offer.size) :]
     partial = path.with_suffix(f".{offer.digest}.part")
-    with partial.open("r+b" if data and partial.exists() else "wb", buffering=0) as file:
-        file.write(data)
-        while len(data) < offer.size:
-            frame = channel.receive_frame()
-            if frame.command != frames.DATA:
-                raise ProtocolError("the other end broke off a trace")
-            file.write(frame.payload)
-            data += frame.payload
-            session.progressed()
-            session.observer.on_transfer("fetch", len(data), offer.size)
+    while len(data) < offer.size:
+        frame = channel.receive_frame()
+        if frame.command != frames.DATA:
+            raise ProtocolError("the other end broke off a trace")
+        resumable.store(partial, len(data), frame.payload)
+        data += frame.payload
+        session.progressed()
+        session.observer.on_transfer("fetch", len(data), offer.size)
     partial.unlink(missing_ok=True)
     if not hashlib.sha256(data).hexdigest().startswith(offer.digest):
-        if not offer.offset:
+        if not offset:
             raise ProtocolError("the other end sent a trace that is not the one it offered")
         return _download(channel, session, path)  # a power cut spoilt what was held
     return durable.write_file(path, bytes(data))

@@ -11,7 +11,7 @@ from rvce.core.model.status import Cursor, Filter, JobStatus
 
 @dataclass(frozen=True)
 class Await:
-    """Answered as following is, with no output. With `start`, it ends once the job runs."""
+    """Follow a job without its output, until it ends or, with `start`, until it runs."""
 
     CODE: ClassVar[int] = 0x0410
     id: str
@@ -20,7 +20,7 @@ class Await:
 
 @dataclass(frozen=True)
 class ReadLog:
-    """Answered as following is. `tail` counts only until the cursor has moved."""
+    """Send a job's log, as following does. `tail` counts only until the cursor has moved."""
 
     CODE: ClassVar[int] = 0x0411
     id: str
@@ -59,7 +59,7 @@ class TaskBatch:
 
 @dataclass(frozen=True)
 class Page:
-    """`before` asks for the next page, and is None on the last."""
+    """Some of a list of jobs. `before` asks for the next page, and is None on the last."""
 
     CODE: ClassVar[int] = 0x0414
     jobs: tuple[JobStatus, ...] = ()
@@ -70,7 +70,7 @@ class Page:
 
 @dataclass(frozen=True)
 class Control:
-    """For the jobs named, or with no ids for all that match. `token` makes a repeat harmless."""
+    """Apply a verb to the jobs named, or else to all that match. `token` makes a repeat safe."""
 
     CODE: ClassVar[int] = 0x0415
     verb: str

@@ -10,7 +10,7 @@ from rvce.core.model.status import JobStatus
 
 @dataclass(frozen=True)
 class Output:
-    """Bytes of a log. They carry on from the last, unless `log` or `end` says otherwise."""
+    """A piece of a job's output, which is a resumable stream."""
 
     CODE: ClassVar[int] = 0x0400
     blob: bytes = b""

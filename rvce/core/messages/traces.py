@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
+
+from rvce.core.model.status import Cursor
 
 
 @dataclass(frozen=True)
 class WantTrace:
-    """`digest` and `offset` name the part that has already arrived, if any."""
+    """Asks for a trace, as a resumable stream whose one log is named by its digest."""
 
     CODE: ClassVar[int] = 0x0800
     job: str
-    digest: str = ""
-    offset: int = 0
+    held: Cursor = field(default_factory=Cursor)
 
 
 @dataclass(frozen=True)
 class TraceFollows:
-    """The bytes from `offset` to `size` follow as data frames."""
+    """The bytes that the near end lacks, up to `size`, follow as data frames."""
 
     CODE: ClassVar[int] = 0x0801
     digest: str
     size: int
-    offset: int = 0

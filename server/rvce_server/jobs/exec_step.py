@@ -14,7 +14,9 @@ from dataclasses import replace
 from rvce.core.errors import NotAllowedError, UsageError
 from rvce.core.model.spec import Command
 from rvce.core.model.status import JobStatus, State, StepStatus
+from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
+from rvce.core.wire import resumable
 from rvce_server.jobs.tail import Log
 from rvce_server.runner import plan
 from rvce_server.store import audit
@@ -47,7 +49,7 @@ class Added:
         self.delivered = False  # the caller has had its ending
 
     def ask(self, command: Command, actor: str = "") -> None:
-        """A job that has yet to start runs the step once it does."""
+        """Ask the runner for the step. A job that has yet to start runs it once it does."""
         job, task = self._job, self._task
         if self._token in job.tokens:
             return
@@ -58,17 +60,19 @@ class Added:
         if problem := plan.excess(job.spec, command):
             raise UsageError(f"the step {problem}")
         durable.private_folder(self._folder)
-        request = Controlled(verb="exec", tasks=self._which, token=self._token, command=command)
+        request = Controlled(
+            verb=JobVerb.EXEC, tasks=self._which, token=self._token, command=command
+        )
         actor = actor or audit.user_name(os.getuid())
         job.control(replace(request, actor=actor, text=words(command)))
         audit.record(job.store.home, "exec", str(task.id), words(command), actor=actor)
 
     def cancel(self) -> None:
-        request = Controlled(verb="withdraw", tasks=self._which, text=self._token)
+        request = Controlled(verb=JobVerb.WITHDRAW, tasks=self._which, text=self._token)
         self._job.control(replace(request, reason="interrupted"))
 
     def status(self, job: JobStatus) -> JobStatus:
-        """Until the runner has taken the step up, the job's own status says why not."""
+        """The step's status. Until the runner has taken it up, the job's own says why not."""
         task = self._task
         if step := _step(task, self._token):
             state = step.state if step.state.final else State.RUNNING
@@ -80,18 +84,14 @@ class Added:
         return job
 
     def input_size(self) -> int:
-        path = self._folder / "input"
-        return path.stat().st_size if path.exists() else 0
+        return resumable.stored(self._folder / "input")
 
     def give(
         self, data: bytes, offset: int, last: bool, size: tuple[int, int] | None = None
     ) -> None:
         step = _step(self._task, self._token)
         if data and not (step and step.state.final):
-            descriptor = os.open(self._folder / "input", os.O_WRONLY | os.O_CREAT, 0o600)
-            with open(descriptor, "wb") as file:
-                file.seek(offset)
-                file.write(data)
+            resumable.store(self._folder / "input", offset, data)
         if size:
             durable.write_file(self._folder / "size", b"%d %d" % size, flush=False)
         if last:
@@ -100,7 +100,7 @@ class Added:
 
 
 def _withdrawn(task: Task, token: str) -> bool:
-    return any(each.verb == "withdraw" and each.text == token for each in task.requests)
+    return any(each.verb == JobVerb.WITHDRAW and each.text == token for each in task.requests)
 
 
 def _step(task: Task, token: str) -> StepStatus | None:

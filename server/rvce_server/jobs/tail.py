@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rvce.core.messages.following import Output
 from rvce.core.model.status import Cursor, State
+from rvce.core.wire import resumable
 from rvce_server.store.job import Job
 from rvce_server.store.output import STDERR, LogReader, Piece
 from rvce_server.store.state import Task
@@ -55,6 +56,8 @@ def attempt_logs(job: Job, task: Task, first: int, step: int | None = None) -> I
 
 
 class Tail:
+    """The sending end of a job's output, as a resumable stream."""
+
     reader: LogReader
     _short_since: float
 
@@ -63,10 +66,10 @@ class Tail:
         self._logs = itertools.dropwhile(
             lambda log: known and log.folder.name != cursor.log, logs()
         )
-        self._told = cursor if known else Cursor()  # where the other end believes that it is
+        self._told = cursor  # the receiver's cursor, once it has all that was sent
         self._skipped = 0
         self.advance()
-        self.offset = self._told.offset
+        self.offset = cursor.offset if known else 0
 
     @property
     def done(self) -> bool:
@@ -104,14 +107,12 @@ class Tail:
             self.offset = start
 
     def message(self, piece: Piece, data: bytes) -> Output:
-        """Says `data` in place of `piece`, and only as much of its position as is news."""
+        """The message that carries `data` in place of `piece`."""
         assert self.log
-        name, end = self.log.folder.name, piece.offset + len(piece.data)
-        new = name != self._told.log
-        expected = (0 if new else self._told.offset) + len(data)
-        self._told, skipped, self._skipped = Cursor(name, end), self._skipped, 0
-        stderr = piece.stream == STDERR
-        return Output(data, stderr, name if new else "", None if end == expected else end, skipped)
+        after = Cursor(self.log.folder.name, piece.offset + len(piece.data))
+        log, end = resumable.locate(self._told, len(data), after)
+        self._told, skipped, self._skipped = after, self._skipped, 0
+        return Output(data, piece.stream == STDERR, log, end, skipped)
 
     def advance(self) -> None:
         self.log = next(self._logs, None)

@@ -6,11 +6,12 @@ on from the same bytes.
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 
+from rvce.core.log import suppressed
 from rvce.core.messages.traces import TraceFollows, WantTrace
 from rvce.core.storage import durable
+from rvce.core.wire import resumable
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.manage.packed_trace import pack
 from rvce_server.jobs.service import Jobs
@@ -20,16 +21,15 @@ def _send_trace(request: WantTrace, context: Context) -> None:
     jobs = Jobs(context.home)
     kept = jobs.open(request.job).folder / "packed-trace"
     packed = b""
-    if request.offset > 0:
-        with contextlib.suppress(OSError):
+    if request.held.offset > 0:
+        with suppressed("reading the trace that was last sent", OSError):
             packed = kept.read_bytes()
-    if _digest(packed) != request.digest:
+    if _digest(packed) != request.held.log:
         packed = pack(jobs, request.job)
-        with contextlib.suppress(OSError):  # on a full disk it can still be sent
+        with suppressed("keeping a trace", OSError):  # on a full disk it can still be sent
             durable.write_file(kept, packed, flush=False)
-    offset = max(0, min(request.offset, len(packed))) if _digest(packed) == request.digest else 0
-    context.channel.send(TraceFollows(_digest(packed), len(packed), offset), more=True)
-    context.channel.send_data(packed[offset:])
+    context.channel.send(TraceFollows(_digest(packed), len(packed)), more=True)
+    context.channel.send_data(packed[resumable.resume_at(request.held, _digest(packed)) :])
 
 
 def _digest(packed: bytes) -> str:

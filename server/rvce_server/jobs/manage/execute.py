@@ -6,13 +6,13 @@ number. It is therefore started once, outlasts a cut, and leaves no process behi
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from rvce.core.errors import NotFoundError, RvceError
+from rvce.core.log import suppressed
 from rvce.core.messages.control import Execute, Input, InputWanted
 from rvce.core.messages.following import Finished
 from rvce.core.model.ids import Id
@@ -60,9 +60,9 @@ def serve(jobs: Jobs, request: Execute, channel: Channel) -> None:
 
 
 def _take_input(step: exec_step.Added, channel: Channel) -> None:
-    with contextlib.suppress(RvceError):
+    with suppressed("receiving a command's input", RvceError):
         while isinstance(message := channel.receive_frame().parse(Input, Done), Input):
-            with contextlib.suppress(OSError):
+            with suppressed("storing a command's input", OSError):
                 step.give(message.blob, message.offset, message.last, message.size)
         step.delivered = True
 
