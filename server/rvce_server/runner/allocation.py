@@ -27,6 +27,13 @@ class Allocation:
         """The command that starts a step. `env` is the step's own, and may be changed."""
         return argv
 
+    def on_each_node(self) -> tuple[int, list[str]]:
+        """How many nodes there are, and a command that runs its arguments on each of them.
+
+        It may run them more than once on a node. Raises OSError if the nodes cannot be listed.
+        """
+        return 1, []
+
     def signal(self, step: int, number: int) -> bool:
         """Deliver a signal to a step, or return False to leave it to the runner."""
         return False

@@ -78,6 +78,11 @@ class _PbsAllocation(Granted):
             env["RVCE_NODEFILE"] = str(path)
         return argv
 
+    def on_each_node(self) -> tuple[int, list[str]]:
+        if not (listed := os.environ.get("PBS_NODEFILE")):
+            return super().on_each_node()
+        return len(set(Path(listed).read_text().split())), ["pbsdsh", "--"]  # once for each slot
+
     def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
         if not terminated:
             return outcome
@@ -137,6 +142,10 @@ class _SlurmAllocation(Granted):
         if share.step != 1 or ranks < self._nodes:
             words.append(f"--nodes=1-{min(ranks, self._nodes)}")
         return " ".join(words + (["--exact", "--mem=0"] if apart else ["--overlap"]))
+
+    def on_each_node(self) -> tuple[int, list[str]]:
+        shape = [f"--nodes={self._nodes}", f"--ntasks={self._nodes}", "--ntasks-per-node=1"]
+        return self._nodes, ["srun", "--overlap", "--mpi=none", "--job-name=rvce-trace", *shape]
 
     def signal(self, step: int, number: int) -> bool:
         wrapped = step in self._steps
