@@ -5,9 +5,14 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from rvce.core import limits
-from rvce.core.model.spec import JobSpec, Resources, Retry, Tasks
+from rvce.core.errors import UsageError
+from rvce.core.model import ranges
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JOB_KEYS, Alteration, JobSpec, Tasks
 from rvce.desc import paths, values
 from rvce.desc.mistakes import BadValue, quote, unknown
 from rvce.desc.outline import Entry
@@ -41,7 +46,8 @@ def _checkpoint(text: str) -> tuple[str, float]:
 def _job_ids(text: str) -> tuple[str, ...]:
     ids = values.words(text)
     for item in ids:
-        if not re.fullmatch(r"[0-9]{1,15}(_[0-9]{1,15})?", item):
+        id = Id.read(item)
+        if not id or id != Id(id.job, id.task):
             raise BadValue(f"{quote(item)} is not a job's id, such as `12` or `12_3`")
     return ids
 
@@ -49,25 +55,24 @@ def _job_ids(text: str) -> tuple[str, ...]:
 def _array(text: str) -> Tasks:
     tight = re.sub(r" ?([,:%-]) ?", r"\1", " ".join(text.split()))
     indices, percent, throttle = tight.partition("%")
-    ranges = []
-    for item in indices.split(",") if indices else ():
-        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?", item)
-        if not match:
-            raise BadValue(
-                f"{quote(text)} is not an array; "
-                "write it like `1-100`, `0,3,7-9`, `1-100:2` or `1-100%8`"
-            )
-        first, last, stride = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
-        if last < first or not stride:
-            raise BadValue(f"{quote(item)} does not count upwards")
-        ranges.append((first, last, stride))
-    spans = [range(first, last + 1, stride) for first, last, stride in ranges]
+    try:
+        if re.search("[0-9]{10}", indices):
+            raise ValueError("too many digits")
+        found = ranges.parse(indices)
+    except ranges.BackwardsError as error:
+        raise BadValue(f"{quote(str(error))} does not count upwards") from None
+    except ValueError:
+        raise BadValue(
+            f"{quote(text)} is not an array; "
+            "write it like `1-100`, `0,3,7-9`, `1-100:2` or `1-100%8`"
+        ) from None
+    spans = [range(first, last + 1, stride) for first, last, stride in found]
     total = sum(map(len, spans))
     if total > limits.TASKS:
         raise BadValue(f"{total:,} tasks are over the limit of {limits.TASKS:,}")
     if len(spans) > 1 and len(set(itertools.chain(*spans))) < total:
         raise BadValue("these ranges overlap, and an index can run only once")
-    return Tasks(tuple(ranges), throttle=values.count(throttle) if percent else None)
+    return Tasks(found, throttle=values.count(throttle) if percent else None)
 
 
 def _retry_on(text: str) -> tuple[str, ...]:
@@ -85,59 +90,68 @@ def _share(text: str) -> tuple[str, ...]:
     return () if text.lower() == "none" else tuple(map(paths.inside, values.items(text)))
 
 
-PARSERS: Parsers = {
-    **dict.fromkeys(("name", "project", "account", "queue"), _label),
-    "tags": lambda text: tuple(map(_label, values.words(text))),
+_KINDS: Parsers = {
+    "label": _label,
+    "labels": lambda text: tuple(map(_label, values.words(text))),
+    "words": values.words,
+    "boolean": values.boolean,
+    "count": values.count,
+    "count or zero": lambda text: values.count(text, least=0),
+    "size": values.size,
+    "duration": values.duration,
+    "time limit": values.positive_duration,
     "priority": values.priority,
-    "hold": values.boolean,
     "start": values.start_time,
-    **dict.fromkeys(("cpus", "ranks", "nodes"), values.count),
-    **dict.fromkeys(("memory", "disk"), values.size),
     "gpus": _gpus,
     "licenses": values.licenses,
-    "needs": values.words,
-    "time": values.positive_duration,
-    "checkpoint": _checkpoint,
-    **dict.fromkeys(("after", "after-any", "after-fail"), _job_ids),
+    "signal": _checkpoint,
+    "jobs": _job_ids,
     "array": _array,
-    "retries": lambda text: values.count(text, least=0),
-    "retry-delay": values.duration,
-    "retry-on": _retry_on,
-    "snapshot": values.boolean,
-    "share": _share,
-    "parallel": values.choice("parallel library", "mpi", "pvm"),
-    "notify": values.unquote,
-    "extra": values.arguments,
+    "failures": _retry_on,
+    "paths": _share,
+    "parallel library": values.choice("parallel library", "mpi", "pvm"),
+    "shell": values.unquote,
+    "arguments": values.arguments,
 }
-_PLAIN = (
-    *("name", "project", "account", "tags", "queue", "priority", "hold", "after", "after-any"),
-    *("after-fail", "snapshot", "share", "parallel", "notify", "extra"),
-)
+PARSERS: Parsers = {name: _KINDS[key.kind] for name, key in JOB_KEYS.items()}
 
 
 def read_job(entries: list[Entry], scope: Scope, base: JobSpec) -> JobSpec:
     """`base` with the settings applied. Its `tasks` are the sweep's, if there is one."""
-    found = scope.settings(entries, PARSERS, "[job]", raw=("notify", "extra"))
-    scope.fill_each(found, "extra")
-    get = found.values.get
-    gpus, gpu_type = get("gpus", (None, None))
-    start_at, start_in = get("start", (None, None))
-    signal, before = get("checkpoint", (None, 0))
-    sizes = found.pick("cpus", "ranks", "nodes", "memory", "disk", "licenses", "needs", "time")
-    found.values.setdefault("snapshot", base.tasks is not None)
-    job = dataclasses.replace(
-        base,
-        **found.pick(*_PLAIN),
-        resources=Resources(**sizes, gpus=gpus, gpu_type=gpu_type),
-        start_at=start_at,
-        start_in=start_in,
-        checkpoint_signal=signal,
-        checkpoint_before=before,
-        tasks=_tasks(found, base.tasks, scope),
-        retry=Retry(get("retries", 0), get("retry-delay", 0), get("retry-on", Retry().on)),
-    )
+    raw = [name for name, key in JOB_KEYS.items() if key.kind in ("shell", "arguments")]
+    found = scope.settings(entries, PARSERS, "[job]", raw)
+    job = dataclasses.replace(base, snapshot=base.tasks is not None)
+    for name in found.values:
+        if JOB_KEYS[name].kind == "arguments":
+            scope.fill_each(found, name)
+        job = JOB_KEYS[name].put(job, found.values[name])
+    job = dataclasses.replace(job, tasks=_tasks(found, base.tasks, scope))
     _check(job, found, scope)
     return job
+
+
+def read_option(option: str, key: str, text: str) -> Any:
+    """The value of a `[job]` key that was given on the command line, where labels go unchecked."""
+    unchecked: Parsers = {"label": str, "labels": values.words}
+    try:
+        return unchecked.get(JOB_KEYS[key].kind, PARSERS[key])(text)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
+
+
+def read_alteration(pairs: Iterable[str]) -> Alteration:
+    """The `KEY=VALUE` words of `rvce job alter`."""
+    alterable, changes = [each.name for each in dataclasses.fields(Alteration)], {}
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise UsageError(f"{pair!r} is neither an id nor KEY=VALUE")
+        if (key := values.fold(key)) not in alterable:
+            raise UsageError(f"cannot alter: {unknown('key', key, alterable)}")
+        changes[key] = read_option(key, key, text)
+    if not changes:
+        raise UsageError("say what to alter, as in `rvce job alter 12 priority=10`")
+    return Alteration(**changes)
 
 
 def _tasks(found: Settings, sweep: Tasks | None, scope: Scope) -> Tasks | None:

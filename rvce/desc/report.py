@@ -5,11 +5,12 @@ Values whose names look like secrets are masked.
 
 from __future__ import annotations
 
-import dataclasses
 from datetime import UTC, datetime
+from typing import Any
 
 from rvce.core.errors import RvceError
-from rvce.core.model.spec import JobSpec, PathRule, Tasks
+from rvce.core.model import ranges
+from rvce.core.model.spec import JOB_KEYS, JobSpec, PathRule, StepSpec, Tasks
 from rvce.core.secrets import MASK, is_secret, mask_text, mask_values
 from rvce.desc.mistakes import MistakesError
 from rvce.desc.model import Description
@@ -18,11 +19,21 @@ Json = dict[str, object]
 
 
 def to_json(description: Description) -> Json:
-    job, tasks = description.job, description.job.tasks
-    remote = dataclasses.asdict(description.remote)
-    command = [mask_text(word) for word in description.remote.command]
+    job, remote = description.job, description.remote
+    tasks, trace = job.tasks, job.trace
     return {
-        "remote": remote | {"command": command, "poll": job.poll},
+        "remote": {
+            "host": remote.host,
+            "dir": remote.dir,
+            "transport": remote.transport,
+            "command": [mask_text(word) for word in remote.command],
+            "python": remote.python,
+            "backend": remote.backend,
+            "bandwidth": remote.bandwidth,
+            "keep_link": remote.keep_link,
+            "retry_for": remote.retry_for,
+            "poll": job.poll,
+        },
         "mkdir": description.mkdir,
         "send": [_rule(rule) for rule in description.send],
         "ignore": description.ignore,
@@ -33,11 +44,9 @@ def to_json(description: Description) -> Json:
         "build": mask_text(job.build),
         "job": _job(job),
         "run": job.run and mask_text(job.run),
-        "steps": [
-            dataclasses.asdict(step) | {"script": mask_text(step.script)} for step in job.steps
-        ],
+        "steps": [_step(step) for step in job.steps],
         "metrics": {each.name: {"regex": each.regex, "file": each.file} for each in job.metrics},
-        "trace": dataclasses.asdict(job.trace),
+        "trace": {"kinds": trace.kinds, "interval": trace.interval, "max_size": trace.max_size},
         "fetch": [_rule(rule) | {"exclude": rule.exclude} for rule in job.fetch],
     }
 
@@ -45,14 +54,20 @@ def to_json(description: Description) -> Json:
 def error_to_json(error: RvceError) -> Json:
     mistakes = error.mistakes if isinstance(error, MistakesError) else []
     places = [
-        {key: getattr(mistake, key) for key in ("file", "line", "column", "message")}
-        for mistake in mistakes
+        {"file": each.file, "line": each.line, "column": each.column, "message": each.message}
+        for each in mistakes
     ]
     return {"kind": error.kind, "message": str(error), "mistakes": places}
 
 
 def _rule(rule: PathRule) -> Json:
-    return {key: getattr(rule, key) for key in ("source", "target", "compress", "optional")}
+    paths = {"source": rule.source, "target": rule.target}
+    return {**paths, "compress": rule.compress, "optional": rule.optional}
+
+
+def _step(step: StepSpec) -> Json:
+    limits = {"cpus": step.cpus, "ranks": step.ranks, "memory": step.memory, "time": step.time}
+    return {"name": step.name, "script": mask_text(step.script), **limits, "after": step.after}
 
 
 def _sweep(tasks: Tasks) -> Json:
@@ -67,32 +82,29 @@ def _sweep(tasks: Tasks) -> Json:
 
 
 def _job(job: JobSpec) -> Json:
-    def fields(*names: str) -> Json:
-        return {name: getattr(job, name) for name in names}
-
-    start = None if job.start_in is None else f"+{job.start_in:.0f}s"
-    if job.start_at is not None:
-        start = datetime.fromtimestamp(job.start_at, UTC).isoformat()
-    checkpoint = {"signal": job.checkpoint_signal, "before": job.checkpoint_before}
-    return {
-        **fields("name", "project", "account", "tags", "queue", "priority", "hold"),
-        "start": start,
-        **dataclasses.asdict(job.resources),
-        "checkpoint": checkpoint if job.checkpoint_signal else None,
-        **fields("after", "after_any", "after_fail"),
-        "array": (_array(job.tasks) or None) if job.tasks else None,
-        "retries": job.retry.count,
-        "retry_delay": job.retry.delay,
-        "retry_on": job.retry.on,
-        **fields("snapshot", "share", "parallel"),
-        "notify": job.notify and mask_text(job.notify),
-        "extra": [mask_text(word) for word in job.extra],
-    }
+    """Each `[job]` key under its own name, with `_` for `-`."""
+    document: Json = {}
+    for key in JOB_KEYS.values():
+        name, value = key.name.replace("-", "_"), key.get(job)
+        if key.kind == "gpus":
+            document[name], document["gpu_type"] = value
+        else:
+            document[name] = _shown(key.kind, value)
+    return document
 
 
-def _array(tasks: Tasks) -> str:
-    ranges = (
-        f"{first}" + f"-{last}" * (last > first) + f":{stride}" * (stride > 1)
-        for first, last, stride in tasks.ranges
-    )
-    return ",".join(ranges) + (f"%{tasks.throttle}" if tasks.throttle else "")
+def _shown(kind: str, value: Any) -> object:
+    match kind, value:
+        case "start", (None, delay):
+            return None if delay is None else f"+{delay:.0f}s"
+        case "start", (at, _):
+            return datetime.fromtimestamp(at, UTC).isoformat()
+        case "signal", (signal, before):
+            return signal and {"signal": signal, "before": before}
+        case "array", Tasks(throttle=throttle):
+            return ranges.to_text(value.ranges) + (f"%{throttle}" if throttle else "") or None
+        case "shell", str():
+            return mask_text(value)
+        case "arguments", _:
+            return [mask_text(word) for word in value]
+    return value

@@ -7,17 +7,23 @@ from collections.abc import Iterable
 
 Range = tuple[int, int, int]  # first, last, stride
 
-_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
+_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?", re.ASCII)
+
+
+class BackwardsError(ValueError):
+    """A range that does not count upwards, which is its message."""
 
 
 def parse(text: str) -> tuple[Range, ...]:
-    """Raises ValueError unless `text` is a list of ranges; it may be empty."""
+    """The ranges in `text`, which may be empty. Anything else raises ValueError."""
     ranges = []
     for part in text.split(",") if text else ():
-        found = _RANGE.fullmatch(part)
-        if not found or int(found[2] or found[1]) < int(found[1]):
+        if not (found := _RANGE.fullmatch(part)):
             raise ValueError(f"not a range: {part}")
-        ranges.append((int(found[1]), int(found[2] or found[1]), int(found[3] or 1)))
+        first, last, stride = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
+        if last < first or not stride:
+            raise BackwardsError(part)
+        ranges.append((first, last, stride))
     return tuple(ranges)
 
 
@@ -26,6 +32,7 @@ def expand(text: str) -> list[int]:
 
 
 def spell(indices: Iterable[int], *, strides: bool = True) -> str:
+    """These indices as few ranges."""
     runs: list[range] = []
     for index in sorted(indices):
         run = runs[-1] if runs else None
@@ -35,10 +42,11 @@ def spell(indices: Iterable[int], *, strides: bool = True) -> str:
             runs[-1] = range(run[0], index + 1, index - run[0])
         else:
             runs.append(range(index, index + 1))
-    return ",".join(map(_spell_run, runs))
+    return to_text((run[0], run[-1], run.step) for run in runs)
 
 
-def _spell_run(run: range) -> str:
-    if len(run) == 1:
-        return str(run[0])
-    return f"{run[0]}-{run[-1]}" + (f":{run.step}" if run.step > 1 else "")
+def to_text(ranges: Iterable[Range]) -> str:
+    return ",".join(
+        f"{first}" + f"-{last}" * (last > first) + f":{stride}" * (stride > 1)
+        for first, last, stride in ranges
+    )

@@ -1,12 +1,16 @@
 """What a job is asked to do. The near end builds it; the job folder stores it.
 
 Sizes are bytes and durations seconds. None means that the description left the key unset.
+Each `job_key` is a key of `[job]`. Fields are stored: add to them, and never rename one.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rvce.core.model.job_keys import JobKey, declared_in, job_key
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,18 @@ class _PerRank:
 
 @dataclass(frozen=True)
 class Resources(_PerRank):
-    cpus: int | None = None  # per rank
-    ranks: int | None = None
-    nodes: int | None = None
-    memory: int | None = None  # per node
-    disk: int | None = None
-    gpus: int | None = None  # per node
+    """What a job holds while it runs. `cpus` is for each rank; `memory` and `gpus` each node."""
+
+    cpus: int | None = job_key("count", alloc=True)
+    ranks: int | None = job_key("count", alloc=True)
+    nodes: int | None = job_key("count", alloc=True, site=True)
+    memory: int | None = job_key("size", alloc=True)
+    disk: int | None = job_key("size", alloc=True, site=True)
+    gpus: int | None = job_key("gpus", second="gpu_type", alloc=True)
     gpu_type: str | None = None
-    licenses: dict[str, int] = field(default_factory=dict)
-    needs: tuple[str, ...] = ()
-    time: float | None = None
+    licenses: dict[str, int] = job_key("licenses", {}, alloc=True, site=True)
+    needs: tuple[str, ...] = job_key("words", (), alloc=True, site=True)
+    time: float | None = job_key("time limit", alloc=True)
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ class Tasks:
     throttle: int | None = None
 
     def count(self) -> int:
-        """At most this many, since ranges may overlap."""
+        """The number of tasks, or more than that if ranges overlap."""
         spans = sum((last - first) // stride + 1 for first, last, stride in self.ranges)
         return spans or (len(self.rows) or 1) * math.prod(map(len, self.axes.values()))
 
@@ -96,13 +102,17 @@ class Tasks:
 
 @dataclass(frozen=True)
 class Retry:
-    count: int = 0
-    delay: float = 0
-    on: tuple[str, ...] = ("lost",)  # lost, timeout, memory, failed, or exit codes as text
+    """When a failed attempt is run again. `on` has lost, timeout, memory, failed or exit codes."""
+
+    count: int = job_key("count or zero", 0, name="retries")
+    delay: float = job_key("duration", 0, name="retry-delay")
+    on: tuple[str, ...] = job_key("failures", ("lost",), name="retry-on")
 
 
 @dataclass(frozen=True)
 class Metric:
+    """An entry of `[metrics]`: a pattern to find in the output, or in `file`."""
+
     name: str
     regex: str
     file: str | None = None
@@ -110,6 +120,8 @@ class Metric:
 
 @dataclass(frozen=True)
 class TraceSpec:
+    """The `[trace]` section."""
+
     kinds: tuple[str, ...] = ()  # processes, mpi, pvm
     interval: float = 1.0
     max_size: int = 64 << 20
@@ -117,7 +129,9 @@ class TraceSpec:
 
 @dataclass(frozen=True)
 class JobSpec:
-    name: str = ""
+    """All that the far end needs to build and run one job."""
+
+    name: str = job_key("label", "")
     backend: str | None = None
     workspace: str = ""  # absolute; the agent fills it in
     description: str = ""  # the description's file name
@@ -134,37 +148,47 @@ class JobSpec:
     alloc: bool = False  # no steps: hold the resources until cancelled or out of time
     rehearsal: bool = False  # `run --local`: scale the request down to this machine
 
-    project: str | None = None
-    account: str | None = None
-    tags: tuple[str, ...] = ()
-    queue: str | None = None
-    priority: int | None = None
-    hold: bool = False
-    start_at: float | None = None  # seconds since the epoch
-    start_in: float | None = None  # `+2h`, counted on the server's clock
+    project: str | None = job_key("label", alloc=True)
+    account: str | None = job_key("label", alloc=True)
+    tags: tuple[str, ...] = job_key("labels", ())
+    queue: str | None = job_key("label", alloc=True, site=True)
+    priority: int | None = job_key("priority", alloc=True)
+    hold: bool = job_key("boolean", False, site=True)
+    start_at: float | None = job_key("start", name="start", second="start_in", site=True)
+    start_in: float | None = None  # `+2h`, on the server's clock; `start_at` is since the epoch
     resources: Resources = field(default_factory=Resources)
-    checkpoint_signal: str | None = None  # "USR1"
+    checkpoint_signal: str | None = job_key("signal", name="checkpoint", second="checkpoint_before")
     checkpoint_before: float = 0
-    after: tuple[str, ...] = ()
-    after_any: tuple[str, ...] = ()
-    after_fail: tuple[str, ...] = ()
-    tasks: Tasks | None = None
+    after: tuple[str, ...] = job_key("jobs", (), site=True)
+    after_any: tuple[str, ...] = job_key("jobs", (), site=True)
+    after_fail: tuple[str, ...] = job_key("jobs", (), site=True)
+    tasks: Tasks | None = job_key("array", name="array")
     retry: Retry = field(default_factory=Retry)
-    snapshot: bool = False
-    share: tuple[str, ...] = (".venv",)
-    parallel: str | None = None
-    notify: str | None = None
-    extra: tuple[str, ...] = ()
+    snapshot: bool = job_key("boolean", False)
+    share: tuple[str, ...] = job_key("paths", (".venv",))
+    parallel: str | None = job_key("parallel library", alloc=True)
+    notify: str | None = job_key("shell")
+    extra: tuple[str, ...] = job_key("arguments", (), alloc=True)
     poll: float | None = None  # the least time between two questions to Slurm or PBS
 
     metrics: tuple[Metric, ...] = ()
     trace: TraceSpec = field(default_factory=TraceSpec)
     fetch: tuple[PathRule, ...] = ()
 
+    def with_keys_of(self, other: JobSpec, chosen: Callable[[JobKey], bool]) -> JobSpec:
+        """A copy whose `chosen` keys have the values that they have in `other`."""
+        spec = self
+        for key in filter(chosen, JOB_KEYS.values()):
+            spec = key.put(spec, key.get(other))
+        return spec
+
+
+JOB_KEYS = {key.name: key for key in declared_in(JobSpec)}
+
 
 @dataclass(frozen=True)
 class Alteration:
-    """What `rvce job alter` changes. None leaves a setting as it is."""
+    """The `[job]` keys that `rvce job alter` can change. None leaves one as it is."""
 
     name: str | None = None
     project: str | None = None
@@ -177,9 +201,9 @@ class Alteration:
     time: float | None = None
 
     def applied_to(self, spec: JobSpec) -> JobSpec:
-        changes = {key: value for key, value in vars(self).items() if value is not None}
-        resources = {key: changes.pop(key) for key in ("cpus", "memory", "time") if key in changes}
-        return replace(spec, resources=replace(spec.resources, **resources), **changes)
+        for name, value in vars(self).items():
+            spec = spec if value is None else JOB_KEYS[name].put(spec, value)
+        return spec
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rvce.core.model.queues import Capacity
-from rvce.core.model.spec import JobSpec, Resources
+from rvce.core.model.spec import JOB_KEYS, JobSpec
 from rvce.core.model.units import size_text
 from rvce.core.text import plural
 
@@ -16,8 +16,8 @@ def cut_down(spec: JobSpec, has: Capacity, notice: Callable[[str], None]) -> Job
     asked = spec.resources
     cpus, ranks = _within(has.cpus or 1, asked.cpus, asked.ranks)
     memory = _at_most(asked.memory, has.memory)
-    given = Resources(cpus, ranks, memory=memory, gpus=_at_most(asked.gpus, has.gpus))
-    given = replace(given, time=asked.time)
+    gpus = _at_most(asked.gpus, has.gpus)
+    given = replace(asked, cpus=cpus, ranks=ranks, memory=memory, gpus=gpus, gpu_type=None)
     steps = []
     for step in spec.steps:
         cpus, ranks = _within(given.total_cpus, step.cpus, step.ranks)
@@ -28,27 +28,21 @@ def cut_down(spec: JobSpec, has: Capacity, notice: Callable[[str], None]) -> Job
         for key, text in (("ranks", str), ("cpus", str), ("memory", size_text), ("gpus", str))
         if (before := getattr(asked, key)) and before != getattr(given, key)
     ]
-    foreign = {
-        "queue": spec.queue,
-        "nodes": (asked.nodes or 1) > 1,
-        "disk": asked.disk,
-        "licenses": asked.licenses,
-        "needs": asked.needs,
-        "after": spec.after or spec.after_any or spec.after_fail,
-        "start": spec.start_at or spec.start_in,
-        "hold": spec.hold,
-    }
+    fitted = replace(spec, resources=given, steps=tuple(steps))
+    local = fitted.with_keys_of(JobSpec(), lambda key: key.site)
+    ignored = [name for name, key in JOB_KEYS.items() if key.get(local) != key.get(fitted)]
+    if asked.nodes == 1:
+        ignored.remove("nodes")
     changes = [f"scaled down ({', '.join(cuts)})"] if cuts else []
-    if ignored := [key for key, value in foreign.items() if value]:
+    if ignored:
         changes.append(f"ignoring {', '.join(ignored)}")
     if changes:
         notice(f"rehearsing on this machine's {plural(has.cpus or 1, 'CPU')}: {'; '.join(changes)}")
-    spec = replace(spec, after=(), after_any=(), after_fail=(), start_at=None, start_in=None)
-    return replace(spec, resources=given, steps=tuple(steps), queue=None, hold=False)
+    return local
 
 
 def _within(total: int, cpus: int | None, ranks: int | None) -> tuple[int | None, int | None]:
-    """Ranks are kept in preference to CPUs, since they change what a program does."""
+    """CPUs and ranks that fit in `total`. Ranks come first: they change what a program does."""
     ranks = _at_most(ranks, total)
     return _at_most(cpus, total // (ranks or 1)), ranks
 
