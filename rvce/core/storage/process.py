@@ -9,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,44 @@ class Process:
         return self.is_here and (self.boot != _boot() or _start_time(self.pid) != self.started)
 
 
+class Stat(NamedTuple):
+    """The useful fields of Linux's `/proc/PID/stat`."""
+
+    name: str
+    zombie: bool  # its main thread has ended; others may still run
+    parent: int
+    session: int
+    cpu_ticks: int
+    threads: int
+    start_ticks: int  # after the boot
+    resident_pages: int
+
+
+def read_proc(pid: int, name: str) -> bytes:
+    """The file `/proc/PID/name`. Empty if the process has gone, or is somebody else's."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def read_stat(pid: int) -> Stat | None:
+    head, _, tail = read_proc(pid, "stat").rpartition(b")")  # the name may hold anything
+    if not (fields := tail.split()):
+        return None
+    return Stat(
+        name=head.partition(b"(")[2].decode(errors="replace"),
+        zombie=fields[0] in b"ZX",
+        parent=int(fields[1]),
+        session=int(fields[3]),
+        cpu_ticks=int(fields[11]) + int(fields[12]),
+        threads=int(fields[17]),
+        start_ticks=int(fields[19]),
+        resident_pages=int(fields[21]),
+    )
+
+
 @functools.cache
 def _boot() -> str:
     try:
@@ -44,13 +83,10 @@ def _boot() -> str:
 
 
 def _start_time(pid: int) -> str | None:
-    """None if the process has ended."""
+    """When the process started, in the system's own spelling. None if it has ended."""
     if sys.platform == "linux":
-        try:
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except OSError:
-            return None
-        return None if fields[0] in b"ZX" else fields[19].decode()
+        stat = read_stat(pid)
+        return str(stat.start_ticks) if stat and not stat.zombie else None
     if sys.platform == "win32":
         command = ["powershell", "-NoProfile", f"(Get-Process -Id {pid}).StartTime.Ticks"]
     else:

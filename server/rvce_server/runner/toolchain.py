@@ -33,6 +33,11 @@ MPICC="${MPICC:-cc}" MPIFC="${MPIFC:-ftn}"
         ("MPIFC", "mpifort mpif90 mpiifx"),
     )
 )
+_MPI_LIBRARIES = (
+    (("open mpi", "openrte", "open-mpi"), "Open MPI", "openmpi"),
+    (("intel(r)",), "Intel MPI", "mpich"),
+    (("hydra", "mpich"), "MPICH", "mpich"),
+)
 
 
 def parts_needed(spec: JobSpec) -> list[str]:
@@ -99,3 +104,11 @@ def _prepare(*arguments: object) -> str:
     """Run the parallel part in the job's own environment, and obey the shell that it prints."""
     command = shlex.join([*parts.python_command(f"{_PARALLEL}.prepare"), *map(str, arguments)])
     return f'_rvce=$({command} $$) || exit\neval "$_rvce"\n'
+
+
+def identify_mpi(version: str) -> tuple[str, str]:
+    """The name and flavour of the MPI library whose `mpiexec --version` printed this."""
+    for signs, name, flavour in _MPI_LIBRARIES:
+        if any(sign in version.lower() for sign in signs):
+            return name, flavour
+    return "mpiexec", "mpi"

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+from rvce.core.storage.process import read_proc, read_stat
 from rvce_server.system import parts
 
 if TYPE_CHECKING:
@@ -74,10 +75,8 @@ def table() -> dict[int, Entry]:
         }
     found, page = {}, os.sysconf("SC_PAGE_SIZE")
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        fields = _proc(pid, "stat").rpartition(b")")[2].split()
-        # A process whose main thread has ended shows as a zombie while its others run.
-        if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
-            found[pid] = Entry(int(fields[1]), int(fields[3]), int(fields[21]) * page)
+        if (stat := read_stat(pid)) and (not stat.zombie or stat.threads > 1):
+            found[pid] = Entry(stat.parent, stat.session, stat.resident_pages * page)
     return found
 
 
@@ -93,7 +92,7 @@ def family(entries: dict[int, Entry], roots: Iterable[int]) -> set[int]:
 
 
 def has_variable(pid: int, name: str, value: str) -> bool:
-    return os.fsencode(f"{name}={value}") in _proc(pid, "environ").split(b"\0")
+    return os.fsencode(f"{name}={value}") in read_proc(pid, "environ").split(b"\0")
 
 
 def deliver(pids: Iterable[int], number: int, must_catch: bool = False) -> bool:
@@ -115,13 +114,13 @@ def over_limit(resident: dict[int, int], limit: int) -> int:
 
 
 def catches(pid: int, number: int) -> bool:
-    mask = re.search(rb"SigCgt:\s*(\w+)", _proc(pid, "status"))
+    mask = re.search(rb"SigCgt:\s*(\w+)", read_proc(pid, "status"))
     return not _LINUX or bool(mask and int(mask[1], 16) >> (number - 1) & 1)
 
 
 def own_memory(pid: int, resident: int) -> int:
     """Its share of what is resident, so that pages which several processes map count once."""
-    share = re.search(rb"^Pss:\s*(\d+)", _proc(pid, "smaps_rollup"), re.MULTILINE)
+    share = re.search(rb"^Pss:\s*(\d+)", read_proc(pid, "smaps_rollup"), re.MULTILINE)
     return int(share[1]) << 10 if share else resident
 
 
@@ -130,11 +129,3 @@ def send(pids: Iterable[int], *numbers: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             for number in numbers:
                 os.kill(pid, number)
-
-
-def _proc(pid: int, name: str) -> bytes:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.read()
-    except OSError:
-        return b""

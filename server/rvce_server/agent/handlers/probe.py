@@ -85,8 +85,7 @@ def _compilers(env: dict[str, str]) -> dict[str, str]:
 def _mpi(env: dict[str, str]) -> str:
     text = _output("exec mpiexec --version", env)
     version = re.search(r"\d+\.\d[\d.]*", text)
-    known = {"Open": "Open MPI", "Intel": "Intel MPI", "HYDRA": "MPICH"}
-    name = next((name for sign, name in known.items() if sign in text), "mpiexec")
+    name, _ = toolchain.identify_mpi(text)
     return f"{name} {version[0]}" if version else name
 
 

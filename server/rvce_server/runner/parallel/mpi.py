@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rvce.core.errors import UsageError
+from rvce_server.runner.toolchain import identify_mpi
 
-_SIGNS = {"openmpi": ("open mpi", "openrte", "open-mpi"), "mpich": ("hydra", "mpich", "intel(r)")}
 _PMI = {"openmpi": "pmix", "mpich": "pmi2"}
 _EXPORTED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
@@ -33,9 +33,8 @@ def find_library(environment: Mapping[str, str]) -> Library:
     if mpiexec:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             asked = subprocess.run([mpiexec, "--version"], capture_output=True, timeout=60)
-            said = asked.stdout.decode(errors="replace").lower()
-    known = (flavour for flavour, signs in _SIGNS.items() if any(s in said for s in signs))
-    return Library(next(known, "mpi"), mpiexec)
+            said = asked.stdout.decode(errors="replace")
+    return Library(identify_mpi(said)[1], mpiexec)
 
 
 def launcher(library: Library, ranks: int, cpus: int, environment: Mapping[str, str]) -> list[str]:

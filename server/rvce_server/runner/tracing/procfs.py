@@ -6,9 +6,10 @@ That holds wherever a scheduler, mpiexec or pvmd starts it.
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import NamedTuple
+
+from rvce.core.storage.process import read_proc, read_stat
 
 _TICK = 1000 / os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE") >> 10
@@ -37,35 +38,29 @@ class Finder:
         self._looks = {pid: self._looks.get(pid, 0) + 1 for pid in alive}
         found = []
         for pid in alive:
-            with contextlib.suppress(OSError, IndexError):  # it ended, or is somebody else's
-                # A stranger is looked at twice, since it may have been between fork and exec.
-                if pid in self._ours or (self._looks[pid] <= 2 and self._belongs(pid)):
-                    self._ours.add(pid)
-                    found += _usage(pid)
+            # A stranger is looked at twice, since it may have been between fork and exec.
+            if pid in self._ours or (self._looks[pid] <= 2 and self._belongs(pid)):
+                self._ours.add(pid)
+                found += _usage(pid)
         return found
 
     def _belongs(self, pid: int) -> bool:
-        environment = b"\0" + _read(pid, "environ")
+        if not os.access(f"/proc/{pid}/environ", os.R_OK):  # it ended, or is somebody else's
+            return False
+        environment = b"\0" + read_proc(pid, "environ")
         if self._mark not in environment:
-            return int(_read(pid, "stat").rpartition(b")")[2].split()[1]) in self._ours
+            stat = read_stat(pid)
+            return stat is not None and stat.parent in self._ours
         # Several Slurm nodes may be one machine.
         node = environment.partition(b"\0SLURMD_NODENAME=")[2].partition(b"\0")[0]
         return not (node and self._node) or node == self._node
 
 
 def _usage(pid: int) -> list[Usage]:
-    head, _, tail = _read(pid, "stat").rpartition(b")")
-    fields = tail.split()
-    if fields[0] in b"ZX":
+    stat = read_stat(pid)
+    if not stat or stat.zombie:
         return []
-    moved = [0, 0]
-    with contextlib.suppress(OSError):  # a kernel without I/O accounting
-        moved = [int(line.split()[1]) >> 10 for line in _read(pid, "io").splitlines()[:2]]
-    name = head.partition(b"(")[2].decode(errors="replace")
-    cpu = round((int(fields[11]) + int(fields[12])) * _TICK)
-    return [Usage(pid, round(int(fields[19]) * _TICK), name, cpu, int(fields[21]) * _PAGE, *moved)]
-
-
-def _read(pid: int, name: str) -> bytes:
-    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-        return file.read()
+    io = read_proc(pid, "io").splitlines()[:2]  # empty on a kernel without I/O accounting
+    moved = [int(line.split()[1]) >> 10 for line in io] or [0, 0]
+    started, cpu = round(stat.start_ticks * _TICK), round(stat.cpu_ticks * _TICK)
+    return [Usage(pid, started, stat.name, cpu, stat.resident_pages * _PAGE, *moved)]

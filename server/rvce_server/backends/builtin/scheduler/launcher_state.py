@@ -23,7 +23,7 @@ from rvce_server.backends.builtin.scheduler.model import Grant, Hold, Request, S
 from rvce_server.backends.builtin.scheduler.protocol import Report
 from rvce_server.backends.builtin.scheduler.worker import Work
 from rvce_server.runner import lost
-from rvce_server.store import audit, index
+from rvce_server.store import audit, dependencies
 from rvce_server.store.events import Controlled, Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
@@ -241,9 +241,11 @@ class LauncherState:
             self.audit.append(audit.entry(verb, job.id, reason=reason, actor=ACTOR))
         return bool(tasks)
 
-    def _judge(self, job: Job) -> offers.Verdict:
-        needed = offers.dependencies(job.spec)
-        verdict = offers.judge(needed, self._state_of)
+    def _judge(self, job: Job) -> dependencies.Verdict:
+        needed = dependencies.of(job.spec)
+        verdict = dependencies.judge(
+            needed, lambda id: dependencies.state_of(self.store, id, self.jobs.get(id.job))
+        )
         if verdict.reason:
             for dependency in needed:
                 self._dependents.setdefault(dependency.id.job, set()).add(job.number)
@@ -254,14 +256,6 @@ class LauncherState:
             job = self.jobs.get(waiter)
             if job and self._judge(job).reason != self._dependency.get(waiter):
                 self.stale.add(waiter)
-
-    def _state_of(self, id: Id) -> State | None:
-        try:
-            job = self.jobs.get(id.job) or self.store.open(id.job)
-            return job.state if id.task is None else job.task(id).state
-        except (RvceError, OSError):
-            rows = index.latest(index.thousand(self.store.home, id.job // index.JOBS_A_FILE))
-            return rows[id.job].state if id.job in rows else None
 
 
 def _version(job: Job) -> object:

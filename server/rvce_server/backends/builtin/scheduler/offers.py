@@ -4,50 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
-from rvce.core.model.ids import Id
-from rvce.core.model.spec import JobSpec
-from rvce.core.model.status import State
 from rvce_server.backends.builtin.scheduler.model import Request
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
-
-
-class Dependency(NamedTuple):
-    id: Id
-    verb: str
-    met_by: tuple[State, ...]
-
-
-class Verdict(NamedTuple):
-    reason: str = ""  # empty once every dependency is met
-    hopeless: bool = False
-
-
-def dependencies(spec: JobSpec) -> list[Dependency]:
-    failed = (State.FAILED, State.TIMEOUT)
-    kinds = (
-        (spec.after, "succeed", (State.SUCCESS,)),
-        (spec.after_any, "end", (State.SUCCESS, State.CANCELLED, *failed)),
-        (spec.after_fail, "fail", failed),
-    )
-    return [Dependency(Id.parse(id), verb, met_by) for ids, verb, met_by in kinds for id in ids]
-
-
-def judge(needed: list[Dependency], state_of: Callable[[Id], State | None]) -> Verdict:
-    """`state_of` gives None for a job of which nothing is known any more."""
-    verdict = Verdict()
-    for id, verb, met_by in reversed(needed):
-        state = state_of(id)
-        if state not in met_by:
-            if state is None or state.final:
-                fate = f"ended as {state}" if state else "is gone"
-                return Verdict(f"it needed job {id} to {verb}, and that {fate}", hopeless=True)
-            verdict = Verdict(f"waits for job {id} to {verb}")
-    return verdict
 
 
 def terms(job: Job) -> Request:
