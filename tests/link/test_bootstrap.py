@@ -44,7 +44,7 @@ def test_the_agent_is_small_private_and_sent_once(inside):
 
     first, second = cost(), cost()
     assert second < 4000
-    assert 10_000 < first - second < 80_000
+    assert 10_000 < first - second < 90_000
     folder = agent_folder(inside)
     assert stat.S_IMODE(folder.parent.parent.stat().st_mode) == 0o700
     assert list(folder.glob("rvce_server/agent/__pycache__/main.*.pyc"))

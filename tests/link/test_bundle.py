@@ -1,21 +1,20 @@
 """The code that is really shipped: how it is shrunk and divided, and that Python 3.9 runs it."""
 
 import ast
-import dis
 import os
 import shutil
 import subprocess
-import types
 
 import pytest
 
 from rvce.client.remote.session import Session
 from rvce.core.errors import ProtocolError
-from rvce.core.messages.parts import InstallPart
+from rvce.core.messages.parts import BASE, PARTS, InstallPart, parts_with
 from rvce.core.messages.probe import Echo
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Done
-from rvce.link.agent import bundle, minify, packing
+from rvce.link.agent import bundle
+from rvce.link.agent.minify import minify
 from tests.support import skip
 
 TRICKY = b'''
@@ -52,7 +51,7 @@ IMPORT_ALL = """
 import importlib, pathlib, sys
 root = pathlib.Path(sys.argv[1])
 sys.path.append(str(root))
-from rvce.core import records
+from rvce.core.storage import records
 for path in root.rglob("*.py"):
     name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     for value in list(vars(importlib.import_module(name)).values()):
@@ -77,67 +76,73 @@ def files_in(archive):
 
 
 def test_minified_code_does_the_same():
-    small = ast.unparse(minify.minify({"tricky": TRICKY})["tricky"])
+    small = minify(TRICKY)
     results = []
     for source in (TRICKY, small):
         exec(source, scope := {"__name__": "builtins"})
         results.append(scope["result"])
     assert results[0] == results[1]
-    assert not any(word in small for word in ("docstring", "Only this", "nowhere", "shadowing"))
+    assert not any(word in small for word in ("docstring", "Only this", "nowhere"))
+    assert "shadowing" in small
 
 
-def test_shortening_names_changes_no_instruction_in_the_whole_agent(monkeypatch):
-    def instructions(code):
-        for each in dis.get_instructions(code):
-            if isinstance(each.argval, types.CodeType):
-                yield from instructions(each.argval)
-            elif each.opname != "MAKE_CELL":  # their order follows the names
-                yield each.opname, each.argval if "GLOBAL" in each.opname else None
-
-    def compiled():
-        files = {}
-        for archive in packing.pack(bundle.current().sources).values():
-            files |= files_in(archive)
-        codes = {
-            name: compile(text, name, "exec")
-            for name, text in files.items()
-            if name.endswith(".py")
-        }
-        return {name: list(instructions(code)) for name, code in codes.items()}
-
-    short = compiled()
-    monkeypatch.setattr(minify, "_shorten_locals", lambda *_: None)
-    assert compiled() == short
+def imported_at_once(node):
+    """The modules that are imported outside any function."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import):
+            yield from (alias.name for alias in child.names)
+        elif isinstance(child, ast.ImportFrom):
+            yield from (f"{child.module}.{alias.name}" for alias in child.names)
+        elif not isinstance(child, ast.FunctionDef):
+            yield from imported_at_once(child)
 
 
-def test_what_only_a_part_needs_travels_with_it():
-    archives = packing.pack(
-        {
-            "rvce_server/agent/main.py": b"import rvce.core.shared\n"
-            b"def f(): import rvce_server.runner.tracing",
-            "rvce_server/runner/tracing/__init__.py": b"from rvce.core import rare, shared",
-            "rvce_server/runner/tracing/shim.c": b"int x;",
-            "rvce/core/shared.py": b"",
-            "rvce/core/rare.py": b"",
-            "rvce/core/near_only.py": b"",
-        }
-    )
-    base = {"rvce_server/agent/main.py", "rvce/core/shared.py", "parts/index"}
-    assert files_in(archives[packing.BASE]).keys() == base
-    assert list(files_in(archives["rvce_server.runner.tracing"])) == [
-        "rvce_server/runner/tracing/shim.c",
-        "rvce/core/rare.py",
-        "rvce_server/runner/tracing/__init__.py",
+def test_a_part_is_its_folders_and_the_base_is_the_rest():
+    base = ["rvce/core/near_only.py", "rvce_server/runner/tracing_not.py"]
+    tracing = ["rvce_server/runner/tracing/__init__.py", "rvce_server/runner/tracing/shim.c"]
+    archives = bundle.pack(dict.fromkeys(base + tracing, b""))
+    assert list(files_in(archives[BASE])) == ["parts/base", *base]
+    assert list(files_in(archives["tracing"])) == tracing
+
+
+def test_every_listed_package_exists():
+    for package in sum(PARTS.values(), ()):
+        assert f"{package.replace('.', '/')}/__init__.py" in bundle.current().sources
+
+
+def test_the_base_imports_no_part_at_module_level():
+    assert not [
+        (path, module)
+        for path, source in files_in(bundle.current().archives()[BASE]).items()
+        if path.endswith(".py")
+        for module in imported_at_once(ast.parse(source))
+        if parts_with(module)
     ]
 
 
-def test_python_39_serves_and_imports_every_part(python39, inside):
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_imports_with_only_the_base_beside_it(python39, tmp_path, part):
     archives = bundle.current().archives()
+    for path, content in (files_in(archives[BASE]) | files_in(archives[part])).items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_bytes(content)
+    subprocess.run([python39, "-I", "-S", "-W", "error", "-c", IMPORT_ALL, tmp_path], check=True)
+
+
+@pytest.mark.parametrize("lost", ["rvce_server/jobs/manage/query.py", "parts/commands"])
+def test_a_part_that_is_purged_or_half_installed_is_sent_again(site, lost):
+    (path,) = site.far_home.glob(f".rvce/agent/*/{lost}")
+    path.unlink()
+    site.rvce()
+    assert path.exists()
+
+
+def test_python_39_serves_and_imports_every_part(python39, inside):
     with Session(RemoteSettings("local", python=python39)) as session:
         session.call(Echo(), Done)  # which is in a part
         (folder,) = (inside.home / ".rvce" / "agent").iterdir()
         assert not (folder / "rvce_server/runner/tracing").exists()
-        for name in archives.keys() - {packing.BASE}:
+        for name in PARTS:
             session.call(bundle.part_message(name), Done)
     assert list(folder.glob("rvce_server/runner/tracing/*.c"))
     subprocess.run([python39, "-I", "-S", "-W", "error", "-c", IMPORT_ALL, folder], check=True)
@@ -145,5 +150,5 @@ def test_python_39_serves_and_imports_every_part(python39, inside):
 
 def test_a_part_stays_inside_the_agents_folder(inside):
     with Session(RemoteSettings("local")) as session, pytest.raises(ProtocolError):
-        session.call(InstallPart("rvce_server.runner.tracing", b"rvce/../../stray\0x"), Done)
+        session.call(InstallPart("tracing", b"rvce/../../stray\0x"), Done)
     assert not list(inside.home.rglob("stray"))

@@ -1,14 +1,42 @@
-"""Area 0x02: a part of the agent, on its first use."""
+"""Area 0x02: the parts of the agent, each of which travels on its first use."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import ClassVar
 
+#: The packages in each part. All other code is the base, which every far end gets, and which may
+#: import a part only inside a function. A missing part costs a new agent and a repeated request,
+#: so parts are few. A part that needs a package of another lists it too, and comes after it here.
+PARTS = {
+    "commands": (
+        "rvce_server.agent.handlers",
+        "rvce_server.jobs.manage",
+        "rvce_server.backends.builtin.admin",
+        "rvce_server.backends.builtin.sharing",
+    ),
+    "tracing": ("rvce_server.runner.tracing",),
+    "parallel": ("rvce_server.runner.parallel",),
+    "cluster": ("rvce_server.backends.cluster",),
+}
+BASE = "base"
+
+
+def parts_with(module: str) -> list[str]:
+    """The parts that hold this module or package. None do if it is in the base."""
+    return [
+        part
+        for part, packages in PARTS.items()
+        if any(f"{module}.".startswith(f"{package}.") for package in packages)
+    ]
+
 
 @dataclass(frozen=True)
 class InstallPart:
-    """Answered by `Done`. `blob` is name, content, name, content..., parted by NULs."""
+    """Asks the agent to install a part. `blob` is name, content, name, content..., parted by NULs.
+
+    Answered by `Done`.
+    """
 
     CODE: ClassVar[int] = 0x0200
     name: str

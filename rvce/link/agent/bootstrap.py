@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from rvce.core.errors import DiskFullError, LinkError, RvceError
+from rvce.core.messages.parts import BASE
 from rvce.core.model.remote import RemoteSettings
 from rvce.link.agent import scripts
 from rvce.link.agent.bundle import Bundle
@@ -57,16 +58,15 @@ def start_agent(
 def _install(
     dialogue: _Dialogue, bundle: Bundle, python: str | None, progressed: Callable[[], None]
 ) -> None:
-    import ast
     import bz2
 
-    from rvce.link.agent import minify, packing
+    from rvce.link.agent.minify import minify
 
-    archive = b"\0".join([bundle.archives()[packing.BASE], b"start", scripts.START.encode()])
+    archive = b"\0".join([bundle.archives()[BASE], b"start", scripts.START.encode()])
     # On source of this size bzip2 beats xz by about 7%.
     packed = {"bz2": bz2.compress(archive), "zlib": zlib.compress(archive, 9)}
     source = Path(__file__).with_name("installer.py").read_bytes()
-    installer = ast.unparse(minify.minify({"-c": source})["-c"]).replace("    ", " ")
+    installer = minify(source).replace("    ", " ")
     tags = (f"{len(data)}-{zlib.crc32(data):x}" for data in packed.values())
     dialogue.say(scripts.installation(bundle.name, python, installer, tags))
     _, codec, held = dialogue.hear("send")

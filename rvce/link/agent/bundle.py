@@ -17,12 +17,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rvce.core.errors import ProtocolError
-from rvce.core.messages.parts import InstallPart
+from rvce.core.messages.parts import BASE, PARTS, InstallPart, parts_with
 from rvce.core.storage import durable
 from rvce.core.text import printable
 
 _HERE = Path(__file__).parent
-_RECIPE = ("minify.py", "packing.py", "installer.py", "scripts.py")
+_RECIPE = ("bundle.py", "minify.py", "installer.py", "scripts.py")
 
 
 class Bundle:
@@ -30,44 +30,46 @@ class Bundle:
 
     def __init__(self, name: str, sources: Mapping[str, bytes]) -> None:
         self.name, self.sources = name, sources
-        self._kept = _HERE / "__pycache__" / f"agent-{self.name}.json"
+        self._cache = _HERE / "__pycache__" / f"agent-{self.name}.json"
         self._archives: dict[str, bytes] = {}
         self._packing = threading.Lock()
 
     def archives(self) -> dict[str, bytes]:
-        """The base's and each part's, by name."""
+        """The archive of the base and of each part, by name."""
         with self._packing:
             self._archives = self._archives or self._load() or self._pack()
         return self._archives
 
     def pack_ahead(self) -> None:
-        """A version that has never been packed is about to be needed: do it during the login."""
-        if not self._archives and not self._kept.exists() and os.access(self._kept.parent, os.W_OK):
+        """Start packing in the background, so that it overlaps the login, unless it is cached."""
+        if (
+            not self._archives
+            and not self._cache.exists()
+            and os.access(self._cache.parent, os.W_OK)
+        ):
             threading.Thread(target=self.archives, daemon=True).start()
 
     def _load(self) -> dict[str, bytes]:
         try:
-            texts = json.loads(self._kept.read_bytes())
+            texts = json.loads(self._cache.read_bytes())
         except (OSError, ValueError):
             return {}
         return {name: text.encode() for name, text in texts.items()}
 
     def _pack(self) -> dict[str, bytes]:
-        from rvce.link.agent import packing
-
-        archives = packing.pack(self.sources)
+        archives = pack(self.sources)
         with contextlib.suppress(OSError):  # a read-only installation packs each time
-            for old in self._kept.parent.glob("agent-*.json"):
+            for old in self._cache.parent.glob("agent-*.json"):
                 old.unlink(missing_ok=True)
             texts = {name: archive.decode() for name, archive in archives.items()}
-            self._kept.parent.mkdir(exist_ok=True)
-            durable.write_file(self._kept, json.dumps(texts).encode(), flush=False)
+            self._cache.parent.mkdir(exist_ok=True)
+            durable.write_file(self._cache, json.dumps(texts).encode(), flush=False)
         return archives
 
 
 @functools.cache
 def current() -> Bundle:
-    """As the sources were when first asked for, so that an upgrade cannot split a command."""
+    """This installation's agent. It is read once, so that an upgrade cannot split a command."""
     server = importlib.util.find_spec("rvce_server")
     assert server and server.origin
     sources = {"rvce/__init__.py": b""}
@@ -79,8 +81,21 @@ def current() -> Bundle:
     return Bundle(digest.hexdigest()[:16], sources)
 
 
+def pack(sources: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Divide the sources into archives: name, content, name, content..., parted by NULs."""
+    from rvce.link.agent.minify import minify
+
+    fields: dict[str, list[bytes]] = {part: [] for part in PARTS}
+    fields[BASE] = [f"parts/{BASE}".encode(), b""]  # the mark that makes it an installed agent
+    for path, content in sorted(sources.items()):
+        small = minify(content).encode() if path.endswith(".py") else content
+        for part in parts_with(path.replace("/", ".")) or [BASE]:
+            fields[part] += (path.encode(), small)
+    return {part: b"\0".join(each) for part, each in fields.items()}
+
+
 def part_message(name: str) -> InstallPart:
-    if name not in current().archives():
+    if name not in PARTS:
         raise ProtocolError(f"the agent asked for a part that rvce lacks: {printable(name)}")
     return InstallPart(name, current().archives()[name])
 

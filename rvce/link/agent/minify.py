@@ -1,32 +1,16 @@
 """Python source without what only people and type checkers read. What it does is unchanged.
 
 Docstrings and annotations go, except those in class bodies, from which dataclasses and records are
-built. Local variables get short names; functions keep theirs, so that a fault can still be placed.
+built. Every name stays as it is.
 """
 
 from __future__ import annotations
 
 import ast
-import builtins
-import itertools
-import string
-from collections.abc import Iterator, Mapping
 
 
-def minify(sources: Mapping[str, bytes]) -> dict[str, ast.Module]:
-    """`sources` must hold every module that calls into any of them."""
-    trees = {path: _Stripper().visit(ast.parse(source, path)) for path, source in sources.items()}
-    nodes = [node for tree in trees.values() for node in ast.walk(tree)]
-    # A parameter keeps its name if any caller might use that, even by way of a dict.
-    keywords: set[object] = {node.arg for node in nodes if isinstance(node, ast.keyword)}
-    keywords |= {node.value for node in nodes if isinstance(node, ast.Constant)}
-    for tree in trees.values():
-        at_top = _walk_outside(tree, (ast.FunctionDef, ast.ClassDef))
-        shared = {*dir(builtins), *map(_bound_name, at_top)}
-        for node in _walk_outside(tree, (ast.FunctionDef,)):
-            if isinstance(node, ast.FunctionDef):
-                _shorten_locals(node, shared, keywords)
-    return trees
+def minify(source: bytes) -> str:
+    return ast.unparse(_Stripper().visit(ast.parse(source)))
 
 
 class _Stripper(ast.NodeTransformer):
@@ -93,47 +77,3 @@ def _template(node: ast.expr, values: list[ast.expr]) -> str:
         style = f":{_template(node.format_spec, values)}" if node.format_spec else ""
         return "{" + conversion + style + "}"
     return str(ast.literal_eval(node)).replace("{", "{{").replace("}", "}}")
-
-
-def _walk_outside(node: ast.AST, scopes: tuple[type, ...]) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, scopes):
-            yield from _walk_outside(child, scopes)
-
-
-def _bound_name(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Name):
-        return node.id if isinstance(node.ctx, ast.Store) else None
-    if isinstance(node, ast.alias):
-        return node.asname or node.name.partition(".")[0]
-    return node.arg if isinstance(node, ast.arg) else getattr(node, "name", None)
-
-
-def _shorten_locals(
-    function: ast.FunctionDef, shared: set[str | None], keywords: set[object]
-) -> None:
-    """One renaming serves all its inner scopes too, so no name can come to hide another."""
-    parameters = [node for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)]
-    nodes = [*parameters, *(node for statement in function.body for node in ast.walk(statement))]
-    used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    if "locals" in used or any(isinstance(node, (ast.ClassDef, ast.Global)) for node in nodes):
-        return
-    fixed = {_bound_name(node) for node in nodes if not isinstance(node, (ast.Name, ast.arg))}
-    fixed |= {node.arg for node in nodes if isinstance(node, ast.arg) and node.arg in keywords}
-    bound = dict.fromkeys(filter(None, map(_bound_name, nodes)))
-    free = [name for name in bound if name not in shared and name not in fixed]
-    taken = used.union(bound).difference(free)
-    new = dict(zip(free, (name for name in _short_names() if name not in taken), strict=False))
-    for node in nodes:
-        if isinstance(node, ast.Name):
-            node.id = new.get(node.id, node.id)
-        elif isinstance(node, ast.arg):
-            node.arg = new.get(node.arg, node.arg)
-        elif isinstance(node, ast.Nonlocal):
-            node.names = [new.get(name, name) for name in node.names]
-
-
-def _short_names() -> Iterator[str]:
-    yield from string.ascii_lowercase
-    yield from (f"a{number}" for number in itertools.count())

@@ -9,8 +9,9 @@ import contextlib
 import gc
 import importlib
 import os
+import sys
 
-from rvce.core.errors import LinkError, ProtocolError, RvceError
+from rvce.core.errors import LinkError, PartMissingError, ProtocolError, RvceError
 from rvce.core.storage import durable
 from rvce.core.wire.channel import Channel, Failed
 from rvce.core.wire.frames import Frame
@@ -54,6 +55,7 @@ class _Pipes:
 
 def main() -> None:
     gc.set_threshold(100_000)  # a large tree is millions of objects, none of them garbage
+    sys.meta_path.insert(0, parts.Finder)
     context = Context(Channel(_Pipes(), watchful=False), rvce_home())
     with contextlib.suppress(LinkError):
         if not context.channel.poll(0.005):  # the first request is in flight, and is likely a run
@@ -92,8 +94,8 @@ def _as_failure(error: Exception) -> RvceError:
         return error
     if isinstance(error, OSError):
         return durable.file_error(error)
-    if isinstance(error, ImportError) and (missing := parts.missing_part(error)):
-        return missing
+    if isinstance(error, parts.NotInstalledError):
+        return PartMissingError(error.part)
     import traceback
 
     place = traceback.extract_tb(error.__traceback__)[-1]

@@ -1,34 +1,47 @@
-"""The agent's own code: the parts of it that travel on first use, and how to run a module of it.
+"""The agent's own code: which of its parts are installed, and how to run one of its modules.
 
-An installed agent lists in `parts/index` what was left out, and marks each part in that folder
-once all its files are in place. Run from a checkout there is no index, and nothing is missing.
+An installed agent marks each part in the folder `parts` once all its files are in place. A checkout
+has no such folder, and lacks nothing.
 """
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 import rvce
 from rvce.core.errors import PartMissingError
+from rvce.core.messages.parts import parts_with
 
 ROOT = Path(__file__).parents[2]
 MARKS = ROOT / "parts"
 
 
+class NotInstalledError(ImportError):
+    """An import needs `part`. It is no RvceError, which callers would take for a refusal."""
+
+    def __init__(self, part: str) -> None:
+        self.part = part
+
+
+class Finder:
+    """For `sys.meta_path`: says which part an import lacks, even if a site has purged its files."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, _: object = None, /) -> ModuleSpec | None:
+        if not (holders := parts_with(name)):
+            return None
+        if _any_installed(holders) and (spec := PathFinder.find_spec(name, path)):
+            return spec
+        raise NotInstalledError(holders[0])
+
+
 def require(name: str) -> None:
     """Have the module `name` fetched now, for a detached process that could not fetch it."""
-    part = _part_of(name)
-    if part and not (MARKS / part).exists():
-        raise PartMissingError(part)
-
-
-def missing_part(error: ImportError) -> PartMissingError | None:
-    name = error.name or ""
-    if str(error).startswith("cannot import name"):  # from PACKAGE import MODULE
-        name += "." + str(error).split("'")[1]
-    part = _part_of(name)
-    return PartMissingError(part) if part else None
+    if (holders := parts_with(name)) and not _any_installed(holders):
+        raise PartMissingError(holders[0])
 
 
 def python_command(module: str) -> list[str]:
@@ -38,13 +51,5 @@ def python_command(module: str) -> list[str]:
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code]
 
 
-def index() -> list[str]:
-    try:
-        return (MARKS / "index").read_text().split()
-    except FileNotFoundError:
-        return []
-
-
-def _part_of(module: str) -> str | None:
-    holders = [part for part in index() if f"{module}.".startswith(f"{part}.")]
-    return max(holders, key=len, default=None)
+def _any_installed(parts: list[str]) -> bool:
+    return any((MARKS / part).exists() for part in parts) or not MARKS.exists()
