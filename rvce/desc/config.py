@@ -12,7 +12,7 @@ from typing import Any
 
 from rvce.desc import values, yamlfile
 from rvce.desc.mistakes import Mistakes, Word, quote
-from rvce.desc.nodes import Items, Node, Table
+from rvce.desc.outline import Items, Node, Table
 from rvce.desc.scope import Parsers
 
 

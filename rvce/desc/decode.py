@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 from pathlib import Path
 
@@ -10,13 +10,6 @@ from rvce.core.errors import DescriptionError
 from rvce.core.model.units import size_text
 from rvce.core.text import printable
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _NOT_TEXT = {
     b"PK\3\4": "an Office or zip file; save it as plain text or CSV",
     b"\xd0\xcf\x11\xe0": "an Office file; save it as plain text or CSV",
@@ -26,6 +19,10 @@ _NOT_TEXT = {
 
 
 def read_text(path: Path, limit: int) -> str:
+    return decode(read_bytes(path, limit), path)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
     name = printable(os.fspath(path))
     try:
         with path.open("rb") as file:
@@ -36,23 +33,32 @@ def read_text(path: Path, limit: int) -> str:
         raise DescriptionError(f"this locale cannot spell {name}; set LC_ALL=C.UTF-8") from None
     if len(data) > limit:
         raise DescriptionError(f"{name} is over the limit of {size_text(limit)}")
-    return decode(data, name)
+    return data
 
 
-def decode(data: bytes, name: str) -> str:
+def decode(data: bytes, path: Path) -> str:
+    """The tidied text of the file at `path`: Unicode if it is valid, and else Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    name = printable(os.fspath(path))
     for start, what in _NOT_TEXT.items():
         if data.startswith(start):
             raise DescriptionError(f"{name} is {what}")
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+    # The library's scores misjudge short files and symbols, even in UTF-8. So it is offered one
+    # form of Unicode, and no sample to score.
+    unicode = json.detect_encoding(data).removesuffix("-sig")
+    found = from_bytes(
+        data, cp_isolation=[unicode, "cp1252"], steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    # Damaged Unicode is valid Windows-1252 too, but would be garbled.
+    part_unicode = unicode != "utf-8" or not data.decode("utf-8", "ignore").isascii()
+    if found is None or (found.encoding == "cp1252" and part_unicode):
+        line = data.decode(unicode, "replace").partition("\ufffd")[0].count("\n") + 1
         raise DescriptionError(
-            f"{name}:{line}: this is not {encoding.upper()} text like the rest; "
+            f"{name}:{line}: this is not {unicode.upper()} text like the rest; "
             "save the file as UTF-8"
-        ) from None
-    return tidy(text, name)
+        )
+    return tidy(str(found), name)
 
 
 def tidy(text: str, name: str) -> str:
@@ -66,16 +72,3 @@ def tidy(text: str, name: str) -> str:
     if text.startswith("```"):
         raise DescriptionError(f"{name}:1: remove the ``` lines, which came with the pasted text")
     return text
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data.rstrip(b"\0")[:2000]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) // 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if data.decode("utf-8", "ignore").isascii() and not data.isascii():
-        return "cp1252"
-    return "utf-8"

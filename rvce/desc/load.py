@@ -5,20 +5,25 @@ All the mistakes come in one error, and before any connection is made.
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import rvce
 from rvce.core import limits
-from rvce.core.errors import DescriptionError, UsageError
+from rvce.core.errors import DescriptionError, FormatError, UsageError
+from rvce.core.log import suppressed
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.units import size_text
+from rvce.core.storage import journal
 from rvce.core.text import printable
 from rvce.desc import decode, job, measures, paths, remote, steps, sweep, values
 from rvce.desc.mistakes import BadValue, Mistakes, Word, nearest, quote, unknown
 from rvce.desc.model import Description
-from rvce.desc.outline import Outline, outline_of
+from rvce.desc.outline import Outline
 from rvce.desc.scope import Scope
 
 
@@ -26,9 +31,9 @@ def load(
     path: Path, *, overrides: Mapping[str, str] | None = None, check_paths: bool = True
 ) -> Description:
     """With `check_paths`, a `[send]` entry that matches nothing is a mistake."""
-    text = _read(path)
-    scope = Scope(Mistakes(str(path), text))
-    return _describe(text, _absolute(path), scope, overrides or {}, check_paths)
+    outline = read_outline(path)
+    scope = Scope(Mistakes(str(path), outline.text))
+    return _describe(outline, _absolute(path), scope, overrides or {}, check_paths)
 
 
 def load_text(
@@ -52,19 +57,19 @@ def load_text(
         raise DescriptionError(f"{name} holds a character that is not valid Unicode") from None
     text, path = decode.tidy(text, name), _absolute(folder / name)
     scope = Scope(Mistakes(name, text), fence=path.parent if confined else None)
-    return _describe(text, path, scope, overrides or {}, check_paths)
+    return _describe(_parse(text), path, scope, overrides or {}, check_paths)
 
 
 def load_remote(path: Path) -> RemoteSettings:
     """`[remote]` alone, so that a mistake elsewhere does not keep a user from their jobs."""
-    text, file = _read(path), _absolute(path)
-    outline, scope = outline_of(text, file), Scope(Mistakes(str(path), text))
+    outline = read_outline(path)
+    scope = Scope(Mistakes(str(path), outline.text))
     entries = outline.entries("remote")
     # A broken title or line could be hiding the host.
     if not any(entry.head.text.lower() == "host" for entry in entries):
         _note_syntax(outline, scope)
     sweep.read_params(outline.entries("params"), scope, {})
-    settings, _ = remote.read_remote(entries, scope, file.parent)
+    settings, _ = remote.read_remote(entries, scope, _absolute(path).parent)
     scope.mistakes.raise_any()
     return settings
 
@@ -87,18 +92,42 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, str]:
     return found
 
 
+def read_outline(path: Path) -> Outline:
+    """The file's outline, cached in the folder's `.rvce`, if it has one, until the file changes.
+
+    Importing Lark and building its tables takes longer than all the rest of a warm run.
+    """
+    data = _read(path)
+    cache, digest = path.parent / ".rvce" / f"{path.name}.outline", hashlib.sha256(data).digest()
+    with suppressed("reading the cached outline", OSError, FormatError):
+        for outline in journal.read(cache, [Outline]):
+            if (outline.version, outline.digest) == (rvce.__version__, digest):
+                return outline
+    outline = dataclasses.replace(_parse(decode.decode(data, path)), digest=digest)
+    if os.path.isdir(cache.parent) and os.path.isfile(path) and not outline.mistakes:
+        with suppressed("caching the outline", OSError):
+            journal.rewrite(cache, outline, flush=False)
+    return outline
+
+
+def _parse(text: str) -> Outline:
+    from rvce.desc import syntax
+
+    return syntax.parse(text)
+
+
 def _absolute(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def _read(path: Path) -> str:
+def _read(path: Path) -> bytes:
     if os.path.isdir(path):
         raise DescriptionError(printable(f"{path} is a folder; name the description in it"))
     if not os.path.lexists(path):
         guess = nearest(path.name, (other.name for other in path.parent.glob("*.desc*")))
         hint = f"did you mean {quote(guess)}?" if guess else "`rvce init` writes a description"
         raise DescriptionError(printable(f"there is no {path}; {hint}"))
-    return decode.read_text(path, limits.DESCRIPTION_BYTES)
+    return decode.read_bytes(path, limits.DESCRIPTION_BYTES)
 
 
 def _note_syntax(outline: Outline, scope: Scope) -> None:
@@ -109,10 +138,9 @@ def _note_syntax(outline: Outline, scope: Scope) -> None:
 
 
 def _describe(
-    text: str, path: Path, scope: Scope, overrides: Mapping[str, str], check_paths: bool
+    outline: Outline, path: Path, scope: Scope, overrides: Mapping[str, str], check_paths: bool
 ) -> Description:
-    outline, folder = outline_of(text, path), path.parent
-    entries = outline.entries
+    folder, text, entries = path.parent, outline.text, outline.entries
     scope.homes = dict.fromkeys(job.PARSERS, "[job]") | dict.fromkeys(remote.PARSERS, "[remote]")
     _note_syntax(outline, scope)
     sweep.read_params(entries("params"), scope, overrides)

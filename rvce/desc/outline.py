@@ -1,20 +1,13 @@
-"""A description's sections and entries as typed, before any meaning is given to them.
+"""What the parsers give: a file's parts as typed, before any meaning is given to them.
 
-Importing Lark and building its tables takes longer than all the rest of a warm run, so a project
-keeps the outline of each description until its text changes.
+A description becomes an `Outline`, and a YAML or JSON document a `Node` whose scalars are all text.
 """
 
 from __future__ import annotations
 
-import contextlib
-import os
 from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-import rvce
-from rvce.core.errors import FormatError
-from rvce.core.storage import journal
 from rvce.desc.mistakes import Word
 
 
@@ -43,6 +36,7 @@ class Outline:
     sections: tuple[Section, ...] = ()
     mistakes: tuple[Word, ...] = ()  # each one's text is its message
     warnings: tuple[Word, ...] = ()
+    digest: bytes = b""  # of the file's bytes, which is the cache's key
 
     def entries(self, kind: str) -> list[Entry]:
         return [entry for part in self.sections if part.kind == kind for entry in part.entries]
@@ -51,17 +45,16 @@ class Outline:
         return "\n".join(part.script for part in self.sections if part.kind == kind and part.script)
 
 
-def outline_of(text: str, path: Path) -> Outline:
-    """Nothing is kept in a folder that rvce has not used yet."""
-    kept = path.parent / ".rvce" / f"{path.name}.outline"
-    with contextlib.suppress(OSError, FormatError):
-        for outline in journal.read(kept, [Outline]):
-            if (outline.version, outline.text) == (rvce.__version__, text):
-                return outline
-    from rvce.desc import syntax
+class Items(NamedTuple):
+    items: list[Node]
+    line: int
+    column: int
 
-    outline = syntax.parse(text)
-    if os.path.isdir(kept.parent) and os.path.isfile(path) and not outline.mistakes:
-        with contextlib.suppress(OSError):
-            journal.rewrite(kept, outline, flush=False)
-    return outline
+
+class Table(NamedTuple):
+    pairs: list[tuple[Word, Node]]
+    line: int
+    column: int
+
+
+Node = Word | Items | Table

@@ -9,7 +9,7 @@ from typing import Any
 from rvce.core.model.queues import Capacity, Queue, QueueConfig
 from rvce.desc import values, yamlfile
 from rvce.desc.mistakes import BadValue, Mistakes, Word, quote, unknown
-from rvce.desc.nodes import Node, Table
+from rvce.desc.outline import Node, Table
 from rvce.desc.scope import Parsers
 
 _SECTIONS = ("resources", "queues", "roles")

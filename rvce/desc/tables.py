@@ -16,7 +16,7 @@ from rvce.core.model.spec import Tasks
 from rvce.desc import delimited
 from rvce.desc.decode import read_text
 from rvce.desc.mistakes import Mistakes, Word, quote
-from rvce.desc.nodes import Items, Node, Table
+from rvce.desc.outline import Items, Node, Table
 from rvce.desc.scope import why_no_variable
 
 _LARGEST = limits.FRAME_BYTES // 2

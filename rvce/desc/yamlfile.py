@@ -15,7 +15,7 @@ from rvce.core import limits
 from rvce.desc import values
 from rvce.desc.decode import read_text
 from rvce.desc.mistakes import Mistakes, Word, quote
-from rvce.desc.nodes import Items, Node, Table
+from rvce.desc.outline import Items, Node, Table
 from rvce.desc.scope import Parsers, unknown_key
 
 _DEEPEST = 30

@@ -13,15 +13,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rvce.client.folder import DEFAULT_FILE
-from rvce.core import limits
 from rvce.core.errors import DescriptionError, RvceError
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage import records
 from rvce.core.sync.rules import Selection
 from rvce.core.text import printable
-from rvce.desc import decode, load
+from rvce.desc import load
 from rvce.desc.model import Description
-from rvce.desc.outline import outline_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +42,8 @@ class DescriptionSandbox:
         if name not in self.files():
             raise DescriptionError(printable(f"the project has no description called {name}"))
         path = self.folder / name
-        text = decode.read_text(path, limits.DESCRIPTION_BYTES)
-        lines = {entry.head.line for entry in outline_of(text, path).entries("remote")}
+        outline = load.read_outline(path)
+        text, lines = outline.text, {entry.head.line for entry in outline.entries("remote")}
         if lines and name != self.file and not self._has_our_remote(path):
             raise DescriptionError(printable(f"{name} has another [remote] than this server"))
         kept = ("" if n in lines else line for n, line in enumerate(text.split("\n"), 1))
