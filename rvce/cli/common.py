@@ -13,7 +13,13 @@ import typer
 from rvce.cli.terminal import Terminal
 from rvce.client.folder import choose_remote
 from rvce.client.remote.session import Session
+from rvce.core.errors import UsageError
 
+FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Override a param. May be repeated."),
+]
 FileOption = Annotated[
     Path | None,
     typer.Option("--file", "-f", metavar="FILE", help="Reach the remote in this description."),
@@ -31,6 +37,21 @@ def open_session(file: Path | None, host: str | None, as_json: bool = False) -> 
     remote = choose_remote(Path.cwd(), file, host)
     with Terminal(as_json) as terminal, Session(remote, terminal) as session:
         yield session
+
+
+def folder_of(file: Path | None) -> Path:
+    """The project's folder: that of `--file`, or else the current one."""
+    return file.absolute().parent if file else Path.cwd()
+
+
+def seconds(option: str, text: str) -> float:
+    """A duration, spelt as in a description."""
+    from rvce.desc import values
+
+    try:
+        return values.duration(text)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}") from None
 
 
 def print_json(document: object) -> None:

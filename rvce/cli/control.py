@@ -8,26 +8,30 @@ from typing import Annotated, Any
 
 import typer
 
-from rvce.cli.common import print_json
-from rvce.cli.job_options import Choice, Ids, Reason, choosing, parsed
+from rvce.cli.common import SetOption, folder_of, print_json
+from rvce.cli.job_options import Choice, Ids, Reason, choosing
 from rvce.cli.job_tables import local_time
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
-from rvce.client.remote.jobs import JobClient, is_id, raise_refusals
+from rvce.client import views
+from rvce.client.folder import choose_remote
+from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.core.errors import UsageError
-from rvce.core.messages.control import ListJobs
-from rvce.core.model.spec import Alteration
+from rvce.core.messages.run import Rerun
+from rvce.core.model.ids import is_id
 from rvce.core.model.status import Filter
-from rvce.core.model.units import iso_time
+from rvce.core.model.verbs import JobVerb
 from rvce.core.text import plural
 
 _SIMPLE = {
-    "hold": "Keep waiting jobs from starting.",
-    "release": "Let held jobs start.",
-    "pause": "Stop running jobs where they are. They keep their resources; their clock stops.",
-    "unpause": "Let paused jobs go on.",
-    "checkpoint": "Send the signal that the job's `checkpoint` key names.",
-    "start": "Put waiting jobs ahead of the queue.",
+    JobVerb.HOLD: "Keep waiting jobs from starting.",
+    JobVerb.RELEASE: "Let held jobs start.",
+    JobVerb.PAUSE: (
+        "Stop running jobs where they are. They keep their resources; their clock stops."
+    ),
+    JobVerb.UNPAUSE: "Let paused jobs go on.",
+    JobVerb.CHECKPOINT: "Send the signal that the job's `checkpoint` key names.",
+    JobVerb.START: "Put waiting jobs ahead of the queue.",
 }
 _MOST_LINES = 20
 
@@ -35,13 +39,13 @@ _MOST_LINES = 20
 def register(app: typer.Typer) -> None:
     job = typer.Typer(no_args_is_help=True, help="Control jobs, by id or by filter.")
     for verb, text in _SIMPLE.items():
-        job.command(verb, help=text)(simple_verb(verb))
+        job.command(verb.value, help=text)(simple_verb(verb))
     for command in (signal, alter, note, history, remove, rerun):
         job.command()(choosing(command))
     app.add_typer(job, name="job")
 
 
-def simple_verb(verb: str) -> Callable[..., None]:
+def simple_verb(verb: JobVerb) -> Callable[..., None]:
     def command(choice: Choice, ids: Ids = None, reason: Reason = "") -> None:
         _act(choice, verb, ids, reason=reason)
 
@@ -66,7 +70,7 @@ def signal(
     names += [which] if which else []
     if len(names) != 1:
         raise UsageError("name one signal, as in `rvce job signal 12 USR1`, or `--signal 10`")
-    _act(choice, "signal", ids, reason=reason, text=names[0])
+    _act(choice, JobVerb.SIGNAL, ids, reason=reason, text=names[0])
 
 
 def alter(
@@ -82,6 +86,8 @@ def alter(
     reason: Reason = "",
 ) -> None:
     """Change name, project, account, tags, priority, time, queue, cpus or memory."""
+    from rvce.desc.job import read_alteration
+
     ids, pairs = _ids_and_rest(words)
     short = {"priority": priority, "time": time, "cpus": cpus, "memory": memory}
     pairs += [f"{key}={value}" for key, value in short.items() if value is not None]
@@ -89,7 +95,8 @@ def alter(
         labels = {"name": choice.name, "project": choice.project, "queue": choice.queue}
         pairs += [f"{key}={value}" for key, value in labels.items() if value is not None]
         choice = dataclasses.replace(choice, name=None, project=None, queue=None)
-    _act(choice, "alter", ids, reason=reason, alteration=_alteration(pairs + (settings or [])))
+    alteration = read_alteration(pairs + (settings or []))
+    _act(choice, JobVerb.ALTER, ids, reason=reason, alteration=alteration)
 
 
 def note(
@@ -101,7 +108,7 @@ def note(
     ids, text = _ids_and_rest(words, leading=True)
     if not text and not reason:
         raise UsageError('give the note, as in `rvce job note 12 "the best so far"`')
-    _act(choice, "note", ids, reason=reason if text else "", text=" ".join(text) or reason)
+    _act(choice, JobVerb.NOTE, ids, reason=reason if text else "", text=" ".join(text) or reason)
 
 
 def history(choice: Choice, ids: Ids = None) -> None:
@@ -109,13 +116,12 @@ def history(choice: Choice, ids: Ids = None) -> None:
     targets = choice.targets(ids)
     with choice.session() as session:
         client = JobClient(session)
-        happenings = client.history(_resolved(client, targets))
+        entries = client.history(client.own_ids(targets))
     if choice.as_json:
-        print_json([vars(it) | {"at": iso_time(it.at)} for it in happenings])
+        print_json([views.history_entry(it) for it in entries])
     else:
         rows = (
-            (local_time(it.at), it.id, it.action, it.actor, it.detail, it.reason)
-            for it in happenings
+            (local_time(it.at), it.id, it.action, it.actor, it.detail, it.reason) for it in entries
         )
         print_table(("TIME", "ID", "WHAT", "BY", "DETAIL", "REASON"), rows)
 
@@ -127,7 +133,7 @@ def remove(
     reason: Reason = "",
 ) -> None:
     """Delete finished jobs, with their logs and snapshots."""
-    _act(choice, "remove", ids, reason=reason, force=force)
+    _act(choice, JobVerb.REMOVE, ids, reason=reason, force=force)
 
 
 def rerun(
@@ -143,38 +149,34 @@ def rerun(
         bool, typer.Option("--failed", help="Only the tasks that did not succeed.")
     ] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not follow it.")] = False,
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a param.")
-    ] = None,
+    overrides: SetOption = None,
     force: Annotated[bool, typer.Option("--force", help="As for `rvce run`.")] = False,
     reason: Reason = "",
 ) -> None:
     """Run finished jobs again under the same ids, with the current files and description."""
-    from rvce.cli import run
+    from rvce.cli.outcomes import Report
+    from rvce.client.run.plan import RunOptions
+    from rvce.desc.load import parse_overrides
 
-    targets = choice.targets(ids)
+    targets, how = choice.targets(ids), Rerun(same, from_step, failed, reason)
     if isinstance(targets, Filter):
         with choice.session() as session:
-            targets = _resolved(JobClient(session), targets)
-    run.rerun(
-        *(targets, choice.file, choice.host, choice.as_json),
-        same=same,
-        from_step=from_step,
-        failed=failed,
-        detach=detach,
-        reason=reason,
-        overrides=overrides or [],
-        force=force,
-    )
+            targets = JobClient(session).own_ids(targets)
+    with Report(choice.as_json) as report:
+        project = report.project(folder_of(choice.file), RunOptions(force=force, detach=detach))
+        remote = choose_remote(project.folder, choice.file, choice.host)
+        params = parse_overrides(overrides or ())
+        for job in targets:
+            report.carry_on(project.rerun(remote, job, how, params, choice.file))
 
 
-def _act(choice: Choice, verb: str, ids: list[str] | None, **details: Any) -> None:
+def _act(choice: Choice, verb: JobVerb, ids: list[str] | None, **details: Any) -> None:
     targets = choice.targets(ids)
     with choice.session() as session:
         effects = JobClient(session).control(verb, targets, **details)
     done = [effect for effect in effects if not effect.error]
     if choice.as_json:
-        print_json([vars(effect) for effect in effects])
+        print_json([views.effect(effect) for effect in effects])
     elif not effects:
         say("no job matches")
     elif len(done) > _MOST_LINES:
@@ -186,44 +188,10 @@ def _act(choice: Choice, verb: str, ids: list[str] | None, **details: Any) -> No
     raise_refusals(effects)
 
 
-def _resolved(client: JobClient, targets: list[str] | Filter) -> list[str]:
-    if not isinstance(targets, Filter):
-        return targets
-    found = [job.id for job in client.every(ListJobs(filter=targets)) if "/" not in job.id]
-    if not found:
-        raise UsageError("no job matches")
-    return found[::-1]
-
-
 def _ids_and_rest(words: list[str] | None, leading: bool = False) -> tuple[list[str], list[str]]:
-    """With `leading`, the ids end at the first word that is not one."""
+    """The ids, and the other words. With `leading`, the first other word ends the ids."""
     ids: list[str] = []
     rest: list[str] = []
     for word in words or ():
         (ids if is_id(word) and "=" not in word and not (leading and rest) else rest).append(word)
     return ids, rest
-
-
-def _alteration(pairs: list[str]) -> Alteration:
-    from rvce.desc import values
-    from rvce.desc.mistakes import unknown
-
-    parsers: dict[str, Callable[[str], Any]] = {
-        **dict.fromkeys(("name", "project", "account", "queue"), str),
-        "tags": values.words,
-        "priority": values.priority,
-        "cpus": values.count,
-        "memory": values.size,
-        "time": values.positive_duration,
-    }
-    changes = {}
-    for pair in pairs:
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise UsageError(f"{pair!r} is neither an id nor KEY=VALUE")
-        if (key := values.fold(key)) not in parsers:
-            raise UsageError(f"cannot alter: {unknown('key', key, parsers)}")
-        changes[key] = parsed(key, text, parsers[key])
-    if not changes:
-        raise UsageError("say what to alter, as in `rvce job alter 12 priority=10`")
-    return Alteration(**changes)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rvce.cli.common import JsonOption, print_json
+from rvce.cli.common import FileArgument, JsonOption, SetOption, print_json
 from rvce.cli.terminal import Terminal, say
+from rvce.client import views
 from rvce.client.folder import DEFAULT_FILE
 from rvce.core.errors import RvceError
 from rvce.core.model.units import duration_text, size_text
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from rvce.client.check.inspection import Inspection
     from rvce.client.remote.probe import Facts
 
-_File = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
-
 
 def register(app: typer.Typer) -> None:
     app.command()(init)
@@ -28,7 +26,7 @@ def register(app: typer.Typer) -> None:
 
 
 def init(
-    file: _File = Path(DEFAULT_FILE),
+    file: FileArgument = Path(DEFAULT_FILE),
     host: Annotated[str, typer.Option("--host", metavar="HOST", help="Where to run.")] = "local",
 ) -> None:
     """Write a commented description that fits this folder.
@@ -45,11 +43,8 @@ def init(
 
 
 def check(
-    file: _File = Path(DEFAULT_FILE),
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Set a param.", show_default=False),
-    ] = None,
+    file: FileArgument = Path(DEFAULT_FILE),
+    assignments: SetOption = None,
     remote: Annotated[
         bool, typer.Option("--remote", help="Also probe the host, and remember what it has.")
     ] = False,
@@ -71,7 +66,7 @@ def check(
             print_json({"error": report.error_to_json(error)})
         raise
     if as_json:
-        facts = _facts_json(found.facts) if found.facts and remote else None
+        facts = views.probe(found.facts) if found.facts and remote else None
         extras = {"probe": facts, "warnings": found.warnings, "error": None}
         print_json(report.to_json(description) | extras)
     elif found.facts and remote:
@@ -90,11 +85,6 @@ def _summary(found: Inspection) -> str:
     parts += ["a build"] * bool(job.build) + [plural(steps, "step")] * bool(steps)
     parts += [plural(len(job.tasks.indexes()), "task")] if job.tasks else []
     return f"{', '.join(parts)}, in {remote.dir} on {remote.host}"
-
-
-def _facts_json(facts: Facts) -> dict[str, object]:
-    link = {"round_trip": facts.round_trip, "rate_up": facts.rate, "rate_down": facts.rate_down}
-    return dataclasses.asdict(facts.machine) | link
 
 
 def _facts_lines(facts: Facts) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -15,8 +15,6 @@ from rvce.cli.common import FileOption, HostOption, JsonOption, open_session
 from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError
 from rvce.core.model.status import Filter, State
-
-T = TypeVar("T")
 
 Ids = Annotated[
     list[str] | None,
@@ -29,16 +27,22 @@ def _only(metavar: str, what: str) -> Any:
     return typer.Option(metavar=metavar, help=f"Only {what}.", rich_help_panel="Filters")
 
 
+ProjectFilter = Annotated[str | None, _only("NAME", "this project's jobs")]
+NameFilter = Annotated[str | None, _only("GLOB", "jobs with this name")]
+QueueFilter = Annotated[str | None, _only("NAME", "this queue's jobs")]
+UserFilter = Annotated[str | None, _only("NAME", "this user's jobs")]
+
+
 @dataclass(frozen=True)
 class Choice:
     """The filters, and which remote to ask."""
 
     state: Annotated[list[str] | None, _only("STATES", "these, such as queued,held")] = None
-    project: Annotated[str | None, _only("NAME", "this project's jobs")] = None
+    project: ProjectFilter = None
     tag: Annotated[list[str] | None, _only("TAGS", "jobs with all these tags")] = None
-    name: Annotated[str | None, _only("GLOB", "jobs with this name")] = None
-    queue: Annotated[str | None, _only("NAME", "this queue's jobs")] = None
-    user: Annotated[str | None, _only("NAME", "this user's jobs")] = None
+    name: NameFilter = None
+    queue: QueueFilter = None
+    user: UserFilter = None
     file: FileOption = None
     host: HostOption = None
     as_json: JsonOption = False
@@ -51,7 +55,7 @@ class Choice:
         return Filter(states, self.project, _split(self.tag), self.name, self.queue, self.user)
 
     def targets(self, ids: list[str] | None) -> list[str] | Filter:
-        """For a command that changes something, and so never takes no choice to mean all."""
+        """The jobs that a command is to change. To choose none is an error, and never means all."""
         wanted = self.filter()
         if ids and wanted != Filter():
             raise UsageError("name jobs by id or by filter, not both")
@@ -73,14 +77,6 @@ def choosing(command: Callable[..., None]) -> Callable[..., None]:
     vars(with_choice)["__signature__"] = inspect.Signature(parameters)
     with_choice.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_choice
-
-
-def parsed(option: str, text: str | None, parse: Callable[[str], T]) -> T | None:
-    """An option's value, spelt as in a description."""
-    try:
-        return None if text is None else parse(text)
-    except ValueError as error:
-        raise UsageError(f"{option}: {error}") from None
 
 
 def _split(values: list[str] | None) -> tuple[str, ...]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import typer
 
 from rvce.cli.common import print_json
 from rvce.cli.terminal import Terminal, say
+from rvce.client import views
 from rvce.client.outcome import Outcome
-from rvce.core.errors import LinkError, LoginError, RvceError
+from rvce.client.project import Project
+from rvce.client.run.plan import RunOptions
+from rvce.core.errors import LinkError, LoginError, MissingResultError, RvceError
 from rvce.core.model.units import duration_text, size_text
 from rvce.core.storage import durable
 from rvce.core.text import plural, printable
@@ -32,26 +36,32 @@ class _StopError(Exception):
 
 
 class Report:
-    """Leaving it prints the JSON document, whatever happened, and exits."""
+    """Tells how each run went. Leaving it prints any JSON document, come what may, and exits."""
 
     def __init__(self, as_json: bool) -> None:
         self.terminal = Terminal(as_json)
         self._as_json = as_json
         self._outcomes: list[Outcome] = []
+        self._extras: dict[str, object] = {}
 
     def __enter__(self) -> Self:
         return self
 
-    def dismiss(self) -> None:
-        """The command has printed a document of its own."""
-        self._as_json = False
+    def project(self, folder: Path, options: RunOptions) -> Project:
+        return Project(folder, self.terminal, replace(options, full_status=self._as_json))
 
-    def carry_on(self, run: Run, *, detach: bool = False, wait: bool = False) -> None:
+    def show_dry_run(self, plan: DryRun) -> None:
+        if self._as_json:
+            self._extras = {"plan": views.dry_run(plan)}
+        else:
+            _print_dry_run(plan)
+
+    def carry_on(self, run: Run) -> None:
         outcome = run.outcome
         self._outcomes.append(outcome)
         try:
             with self.terminal:
-                run.carry_on(detach=detach, wait=wait, full_status=self._as_json)
+                run.carry_on()
         except KeyboardInterrupt:
             outcome.error = _InterruptedError(_how_to_go_on(outcome))
         error = outcome.error
@@ -59,11 +69,11 @@ class Report:
             say(f"{error}\nNothing is lost: `rvce resume` carries on.")
         elif error:
             say(str(error))
-        if detach and outcome.job and not error:
+        if run.options.detach and outcome.job and not error:
             say(f"job {outcome.job.id} is submitted; sent {outcome.sent}. {_follow_with(outcome)}")
             if not self._as_json:
                 print(outcome.job.id, flush=True)
-        elif not error or error.kind == "missing-result":
+        elif not error or isinstance(error, MissingResultError):
             say(outcome.summary())
         if isinstance(error, _InterruptedError | LinkError | LoginError):
             raise _StopError
@@ -76,19 +86,9 @@ class Report:
         elif error and not isinstance(error, _StopError):
             return
         if self._as_json:
-            print_json(self._document())
+            print_json(views.outcomes(self._outcomes) | self._extras)
         codes = [outcome.exit_code for outcome in self._outcomes]
         raise typer.Exit(codes[-1] if error else next(filter(None, codes), 0))
-
-    def _document(self) -> dict[str, object]:
-        total = Outcome()
-        for outcome in self._outcomes:
-            total.job, total.error = outcome.job or total.job, outcome.error or total.error
-            total.sent += outcome.sent
-            total.fetched += outcome.fetched
-            total.link += outcome.link
-        jobs = [outcome.job.to_json() for outcome in self._outcomes if outcome.job]
-        return total.to_json() | ({"jobs": jobs} if len(jobs) > 1 else {})
 
 
 def _follow_with(outcome: Outcome) -> str:
@@ -102,9 +102,7 @@ def _how_to_go_on(outcome: Outcome) -> str:
     return "interrupted. `rvce resume` carries on; `rvce status` shows any job to `rvce cancel`."
 
 
-def show_dry_run(plan: DryRun, as_json: bool) -> None:
-    if as_json:
-        return print_json(Outcome().to_json() | {"plan": dataclasses.asdict(plan)})
+def _print_dry_run(plan: DryRun) -> None:
     sends = [f"{printable(name)}  ({size_text(size)})" for name, size in plan.send.items()]
     _section(f"send {plural(len(sends), 'file')}, {size_text(sum(plan.send.values()))}", sends)
     if plan.remove:
@@ -117,7 +115,7 @@ def show_dry_run(plan: DryRun, as_json: bool) -> None:
     time = "; `rvce check --remote` measures the link, to tell how long that takes"
     if plan.seconds is not None:
         time = f", in about {duration_text(plan.seconds)}"
-    return print(f"About {size_text(plan.link_bytes)} would cross the link{time}.")
+    print(f"About {size_text(plan.link_bytes)} would cross the link{time}.")
 
 
 def _section(title: str, lines: list[str]) -> None:

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
-from rvce.cli.durations import seconds
+from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json, seconds
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
+from rvce.client import views
 from rvce.client.remote.queues import QueueClient
 from rvce.core.messages.queues import ServerStatus
 from rvce.core.model.queues import HostInfo, Queue, QueueInfo
 from rvce.core.model.units import duration_text, size_text
+from rvce.core.model.verbs import QueueVerb, ServerVerb
 from rvce.core.text import plural, printable, some
 
 ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit log.")]
 
 _SWITCHES = {
-    "start": "Let a stopped queue start jobs again.",
-    "stop": "Start no more jobs from a queue. It still accepts them, and running ones go on.",
-    "enable": "Let a disabled queue accept jobs again.",
-    "disable": "Refuse new jobs for a queue. Those that it has still run.",
+    QueueVerb.START: "Let a stopped queue start jobs again.",
+    QueueVerb.STOP: (
+        "Start no more jobs from a queue. It still accepts them, and running ones go on."
+    ),
+    QueueVerb.ENABLE: "Let a disabled queue accept jobs again.",
+    QueueVerb.DISABLE: "Refuse new jobs for a queue. Those that it has still run.",
 }
 _SERVER_STATES = {
     "running": "running",
@@ -40,7 +42,7 @@ def register(app: typer.Typer) -> None:
     queue.command("list")(list_queues)
     queue.command()(apply)
     for verb, text in _SWITCHES.items():
-        queue.command(verb, help=text)(_switch(verb))
+        queue.command(verb.value, help=text)(_switch(verb))
     app.add_typer(queue, name="queue")
     app.command()(hosts)
     server = typer.Typer(no_args_is_help=True, help="Look after the far end's scheduler and disk.")
@@ -69,7 +71,7 @@ def apply(
         _show_queues(QueueClient(session).apply(queue_file, reason), as_json)
 
 
-def _switch(verb: str) -> Callable[..., None]:
+def _switch(verb: QueueVerb) -> Callable[..., None]:
     def command(
         names: Annotated[list[str], typer.Argument(metavar="QUEUE", help="Their names.")],
         reason: ReasonOption = "",
@@ -89,7 +91,7 @@ def hosts(file: FileOption = None, host: HostOption = None, as_json: JsonOption 
     with open_session(file, host, as_json) as session:
         found = QueueClient(session).hosts()
     if as_json:
-        return print_json([one.to_json() for one in found])
+        return print_json([views.host(one) for one in found])
     titles = ("HOST", "STATE", "LOAD", "CPUS", "MEMORY", "GPUS", "LICENCES", "LABELS", "REASON")
     return print_table(titles, map(_host_row, found))
 
@@ -97,7 +99,7 @@ def hosts(file: FileOption = None, host: HostOption = None, as_json: JsonOption 
 def status(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
     """Show whether the scheduler runs, and who shares it. This starts nothing."""
     with open_session(file, host, as_json) as session:
-        _show_server(QueueClient(session).server("status"), as_json)
+        _show_server(QueueClient(session).server(ServerVerb.STATUS), as_json)
 
 
 def start(
@@ -110,13 +112,13 @@ def start(
 ) -> None:
     """Start the scheduler. A private one also starts by itself, and leaves when idle."""
     with open_session(file, host, as_json) as session:
-        _show_server(QueueClient(session).server("start", shared), as_json)
+        _show_server(QueueClient(session).server(ServerVerb.START, shared), as_json)
 
 
 def stop(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
     """Stop the scheduler. Running jobs go on, and waiting ones keep their place."""
     with open_session(file, host, as_json) as session:
-        _show_server(QueueClient(session).server("stop"), as_json)
+        _show_server(QueueClient(session).server(ServerVerb.STOP), as_json)
 
 
 def clean(
@@ -131,25 +133,23 @@ def clean(
     """Remove caches, agents that nothing uses, and old jobs whose results have been fetched."""
     age = seconds("--older-than", older_than)
     with open_session(file, host, as_json) as session:
-        swept = QueueClient(session).clean(age, dry_run)
-    total = sum(item.size for item in swept)
+        removed = QueueClient(session).clean(age, dry_run)
     if as_json:
-        removed = list(map(dataclasses.asdict, swept))
-        return print_json({"dry_run": dry_run, "bytes": total, "removed": removed})
+        return print_json(views.cleaned(removed, dry_run))
     rows = []
     for kind in ("agent", "cache", "job"):
-        if items := [item for item in swept if item.kind == kind]:
+        if items := [item for item in removed if item.kind == kind]:
             size = size_text(sum(item.size for item in items))
             rows.append((plural(len(items), kind), size, some([item.name for item in items])))
     if rows:
         print_table(("WHAT", "SIZE", "WHICH"), rows)
-    done = "would free" if dry_run else "freed"
-    return say(f"{done} {size_text(total)}" if swept else "nothing to clean")
+    done, total = "would free" if dry_run else "freed", sum(item.size for item in removed)
+    return say(f"{done} {size_text(total)}" if removed else "nothing to clean")
 
 
 def _show_queues(queues: Sequence[QueueInfo], as_json: bool) -> None:
     if as_json:
-        return print_json([queue.to_json() for queue in queues])
+        return print_json([views.queue(queue) for queue in queues])
     titles = ("QUEUE", "STATE", "RUNNING", "WAITING", "SETTINGS")
     rows = [
         (q.name, _state(q.settings), q.running, q.waiting, _settings(q.settings)) for q in queues
@@ -188,7 +188,7 @@ def _host_row(host: HostInfo) -> tuple[object, ...]:
 
 def _show_server(server: ServerStatus, as_json: bool) -> None:
     if as_json:
-        return print_json(dataclasses.asdict(server))
+        return print_json(views.server(server))
     state = _SERVER_STATES[server.state] + (f", as process {server.pid}" if server.pid else "")
     lines = {
         "scheduler": state,

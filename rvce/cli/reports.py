@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
-import time
 from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
-from rvce.cli.durations import seconds
+from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json, seconds
+from rvce.cli.job_options import NameFilter, ProjectFilter, QueueFilter, UserFilter
+from rvce.cli.job_tables import local_time
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
+from rvce.client import views
 from rvce.client.remote import reports
 from rvce.core.errors import FormatError, UsageError
 from rvce.core.messages.reports import AuditCheck, Period, ReadAudit
 from rvce.core.model.audit import AuditEntry
 from rvce.core.model.status import Filter
-from rvce.core.model.units import duration_text, iso_time
+from rvce.core.model.units import duration_text
 from rvce.core.text import plural, printable
 
 
@@ -35,16 +35,10 @@ def register(app: typer.Typer) -> None:
 def report(
     by: Annotated[By, typer.Option(help="The length of a row.")] = By.DAY,
     since: Annotated[str, typer.Option(metavar="DURATION", help="How far back to go.")] = "30d",
-    project: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this project's jobs.")
-    ] = None,
-    user: Annotated[str | None, typer.Option(metavar="NAME", help="Only this user's jobs.")] = None,
-    queue: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this queue's jobs.")
-    ] = None,
-    name: Annotated[
-        str | None, typer.Option(metavar="GLOB", help="Only jobs with this name.")
-    ] = None,
+    project: ProjectFilter = None,
+    user: UserFilter = None,
+    queue: QueueFilter = None,
+    name: NameFilter = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
     file: FileOption = None,
     host: HostOption = None,
@@ -53,14 +47,12 @@ def report(
     """Show jobs, success rate, wait and run times, failures and use of the machine."""
     if as_csv and as_json:
         raise UsageError("give --csv or --json, not both")
-    within, only = (
-        seconds("--since", since),
-        Filter(project=project, name=name, queue=queue, user=user),
-    )
+    within = seconds("--since", since)
+    only = Filter(project=project, name=name, queue=queue, user=user)
     with open_session(file, host, as_json) as session:
         made = reports.report(session, by.value, within, only)
     if as_json:
-        print_json(made.to_json())
+        print_json(views.report(made))
     elif as_csv:
         print(reports.report_csv(made), end="")
     else:
@@ -109,7 +101,7 @@ def audit(
             return _show_check(reports.verify(session, digest), as_json)
         entries = reports.audit(session, ReadAudit(limit, None, subject, user, action, within))
     if as_json:
-        print_json(list(map(_entry_json, entries)))
+        print_json(list(map(views.audit_entry, entries)))
     else:
         titles = ("ENTRY", "WHEN", "WHO", "ACTION", "SUBJECT", "REASON", "DETAIL")
         print_table(titles, map(_entry_row, entries))
@@ -118,19 +110,14 @@ def audit(
     return None
 
 
-def _entry_json(entry: AuditEntry) -> dict[str, object]:
-    document = {"number": entry.number, **vars(entry), "at": iso_time(entry.at)}
-    return {key: value or None for key, value in document.items() if key != "digest"}
-
-
 def _entry_row(entry: AuditEntry) -> tuple[object, ...]:
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.at))
+    when = local_time(entry.at)
     return entry.number, when, entry.actor, entry.action, entry.subject, entry.reason, entry.detail
 
 
 def _show_check(check: AuditCheck, as_json: bool) -> None:
     if as_json:
-        print_json({"intact": not check.problems, **dataclasses.asdict(check)})
+        print_json(views.audit_check(check))
     elif not check.problems:
         last = f"; the last digest is {printable(check.digest)}" if check.digest else ""
         print(f"the audit log is intact: {plural(check.entries, 'record')}{last}")

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption
-from rvce.cli.outcomes import Report, show_dry_run
+from rvce.cli.common import (
+    FileArgument,
+    FileOption,
+    HostOption,
+    JsonOption,
+    SetOption,
+    folder_of,
+    seconds,
+)
+from rvce.cli.outcomes import Report
 from rvce.cli.terminal import Terminal, say
-from rvce.client import fetching, targets
 from rvce.client.folder import DEFAULT_FILE, choose_remote
-from rvce.client.run import plan
-from rvce.client.run.journal import job_number, unfinished
-from rvce.client.run.lifecycle import Run
+from rvce.client.run.plan import RunOptions, rehearsal_dir
 from rvce.core.errors import UsageError
-from rvce.core.messages.run import Rerun
+from rvce.core.model.ids import is_id
 
-FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Override a param. May be repeated."),
-]
 ForceOption = Annotated[
     bool,
     typer.Option(
@@ -94,29 +93,26 @@ def run(
     Words after -- run in place of the steps, and fetch nothing; after a script they are its
     arguments. Ctrl-C detaches: the job goes on, and `rvce resume` picks it up.
     """
+    from rvce.client import loading
+
     with Report(as_json) as report:
         if context.args:
             raise UsageError(
                 "`rvce run` takes one file. A command, or a script's arguments, go after --: "
                 "`rvce run -- make test`, `rvce run job.sh -- 100`"
             )
-        description, intent = targets.to_run(
-            file, context.meta.get("words"), overrides or [], host=host, local=local
+        description, program = loading.to_run(
+            file, context.meta.get("words"), overrides or [], host
         )
         for warning in description.warnings:
             report.terminal.on_warning(warning)
+        options = RunOptions(local, wait, replace, force, detach, _seconds(retry_for))
+        project = report.project(description.folder, options)
         if dry_run:
-            from rvce.client.run.dry_run import dry_run as preview
-
-            show_dry_run(preview(description.folder, intent, report.terminal), as_json)
-            return report.dismiss()
+            return report.show_dry_run(project.dry_run(description, program))
         if local:
-            say(f"rehearsing on this machine, in {intent.remote.dir}")
-        intent = plan.guarded(intent, wait, replace, force)
-        begun = Run.begin(
-            description.folder, intent, report.terminal, _seconds(retry_for), description
-        )
-        return report.carry_on(begun, detach=detach, wait=wait)
+            say(f"rehearsing on this machine, in {rehearsal_dir(description)}")
+        return report.carry_on(project.run(description, program))
 
 
 def resume(
@@ -134,23 +130,13 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Carry on this folder's unfinished runs, oldest first, each from where it stopped."""
-    folder = _folder(file)
     with Report(as_json) as report:
-        pending = [
-            journal
-            for journal in unfinished(folder)
-            if not job or job_number(job) == job_number(journal.job or journal.intent.job)
-            if host in (None, journal.intent.remote.host)
-            if not file or file.name == journal.intent.spec.description
-        ]
-        if file and not pending and not file.is_file():
-            raise UsageError(f"there is no description {file}")
-        if job and not pending and not fetching.is_id(job):
-            raise UsageError(f"{job!r} is not a job's id. For a description, use -f FILE.")
+        project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
+        pending = project.unfinished(job, host, file)
         if not pending:
             say(f"nothing to resume{f' for job {job}' if job else ''}")
         for journal in pending:
-            if resumed := Run.resumed(folder, journal, report.terminal, _seconds(retry_for)):
+            if resumed := project.resume(journal):
                 report.carry_on(resumed)
             else:
                 what = f"job {journal.job}" if journal.job else "a run"
@@ -168,13 +154,12 @@ def sync(
     as_json: JsonOption = False,
 ) -> None:
     """Bring the workspace up to date with this folder, and run nothing."""
+    from rvce.client import loading
+
     with Report(as_json) as report:
-        description = targets.described(file, overrides or [], host)
-        intent = plan.guarded(plan.to_sync(description), wait, replace, force)
-        begun = Run.begin(
-            description.folder, intent, report.terminal, _seconds(retry_for), description
-        )
-        report.carry_on(begun, wait=wait)
+        description = loading.described(file, overrides or [], host)
+        options = RunOptions(wait=wait, replace=replace, force=force, retry_for=_seconds(retry_for))
+        report.carry_on(report.project(description.folder, options).sync(description))
 
 
 def fetch(
@@ -196,12 +181,13 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Bring back a job's results, or any path in the workspace. It works during a run too."""
-    folder, paths = _folder(file), list(words or [])
-    job = paths.pop(0) if paths and fetching.is_id(paths[0]) else ""
+    paths = list(words or [])
+    job = paths.pop(0) if paths and is_id(paths[0], any_owner=False) else ""
     with Report(as_json) as report:
-        remote = choose_remote(folder, file, host)
-        for intent in fetching.fetches(folder, remote, job, paths, archive=archive, file=file):
-            report.carry_on(Run.begin(folder, intent, report.terminal, _seconds(retry_for)))
+        project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
+        remote = choose_remote(project.folder, file, host)
+        for each in project.fetch(remote, job, paths, archive, file):
+            report.carry_on(each)
 
 
 def watch(
@@ -219,44 +205,13 @@ def watch(
 
     It rides out any outage, and holds back while a job needs the old files.
     """
+    from rvce.client import loading
     from rvce.client.watch.loop import Watch
 
     with Terminal() as terminal:
-        describe = functools.partial(targets.described, file, overrides or [], host)
+        describe = functools.partial(loading.described, file, overrides or [], host)
         Watch(describe, terminal, run=rerun, force=force).keep_current()
 
 
-def rerun(
-    ids: list[str],
-    file: Path | None,
-    host: str | None,
-    as_json: bool,
-    *,
-    same: bool,
-    from_step: str | None,
-    failed: bool,
-    detach: bool,
-    reason: str,
-    overrides: list[str],
-    force: bool,
-) -> None:
-    """The body of `rvce job rerun`."""
-    folder, how = _folder(file), Rerun(same, from_step, failed, reason)
-    with Report(as_json) as report:
-        remote = choose_remote(folder, file, host)
-        for job in ids:
-            intent = fetching.rerun(folder, remote, job, how, targets.params(overrides), file)
-            intent = dataclasses.replace(intent, force=force)
-            report.carry_on(Run.begin(folder, intent, report.terminal), detach=detach)
-
-
-def _folder(file: Path | None) -> Path:
-    return file.absolute().parent if file else Path.cwd()
-
-
 def _seconds(duration: str | None) -> float | None:
-    if duration is None:
-        return None
-    from rvce.cli import durations
-
-    return 0 if duration == "0" else durations.seconds("--retry-for", duration)
+    return None if duration is None else 0 if duration == "0" else seconds("--retry-for", duration)

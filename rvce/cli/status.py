@@ -18,10 +18,12 @@ from rvce.cli.control import simple_verb
 from rvce.cli.job_options import Choice, Ids, choosing
 from rvce.cli.terminal import say
 from rvce.client.observer import Observer
-from rvce.client.remote.jobs import JobClient, is_id
+from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
 from rvce.core.messages.control import ListJobs
+from rvce.core.model.ids import is_id
 from rvce.core.model.status import Filter, JobStatus
+from rvce.core.model.verbs import JobVerb
 from rvce.core.text import printable
 
 _RECENT = 20
@@ -31,7 +33,9 @@ def register(app: typer.Typer) -> None:
     app.command()(choosing(status))
     app.command(cls=_NotLikeTail)(logs)
     app.command()(wait)
-    app.command("cancel", help="End jobs, tasks or steps: TERM, then KILL.")(simple_verb("cancel"))
+    app.command("cancel", help="End jobs, tasks or steps: TERM, then KILL.")(
+        simple_verb(JobVerb.CANCEL)
+    )
 
 
 def status(
@@ -58,7 +62,7 @@ def status(
     with choice.session() as session:
         client = JobClient(session)
         if watch:
-            jobs = client.watch(request, (lambda _: None) if as_json else _Board(steps).show)
+            jobs = client.watch(request, (lambda _: None) if as_json else _LiveTable(steps).show)
         elif every and not ids:
             jobs = list(client.every(request))[::-1]
         else:
@@ -77,7 +81,7 @@ def status(
 
 
 class _NotLikeTail(typer.core.TyperCommand):
-    """Fingers type `logs -f 12` to follow, but -f names a description in every command."""
+    """Catches `logs -f 12`, which habit types to follow. In every command -f names a file."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "-f" in args:
@@ -154,8 +158,8 @@ class _Gathered(Observer):
         self.streams[stream] += data
 
 
-class _Board:
-    """A terminal has its table redrawn; anything else gets a line for each change."""
+class _LiveTable:
+    """Shows changing jobs: a terminal has its table redrawn, and anything else gets lines."""
 
     def __init__(self, steps: bool) -> None:
         self._steps = steps

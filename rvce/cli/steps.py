@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,15 +15,13 @@ import typer
 from typer.core import TyperCommand
 
 from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
-from rvce.cli.job_options import parsed
 from rvce.cli.terminal import say
-from rvce.client.folder import DEFAULT_FILE
 from rvce.client.remote.exec import Execution
-from rvce.client.remote.jobs import JobClient, is_id
+from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
-from rvce.core.model.spec import Command, JobSpec
+from rvce.core.model.ids import is_id
+from rvce.core.model.spec import Command
 from rvce.core.model.status import JobStatus
-from rvce.desc import values
 
 Cpus = Annotated[int | None, typer.Option(min=1, metavar="N", help="CPUs for each rank.")]
 Ranks = Annotated[int | None, typer.Option(min=1, metavar="N", help="Ranks, for $RVCE_LAUNCH.")]
@@ -58,12 +55,10 @@ def alloc(
 
     What the options leave out comes from the description, as do its environment and setup.
     """
-    spec = _described(file)
-    asked: dict[str, Any] = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus}
-    asked["memory"] = parsed("--memory", memory, values.size)
-    asked["time"] = parsed("--time", time, values.positive_duration)
-    resources = replace(spec.resources, **{key: value for key, value in asked.items() if value})
-    spec = replace(spec, name=name, queue=queue or spec.queue, resources=resources)
+    from rvce.client import loading
+
+    asked = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus, "queue": queue}
+    spec = loading.to_allocate(file, name=name, **asked, **_limits(memory, time))
     with open_session(file, host, as_json) as session:
         client = JobClient(session)
         id = client.allocate(spec)
@@ -117,8 +112,7 @@ def execute(
     id, argv = _id_and_command(words or [], tty)
     command = Command(
         *(argv, name, cpus, ranks),
-        memory=parsed("--memory", memory, values.size),
-        time=parsed("--time", time, values.positive_duration),
+        **_limits(memory, time),
         tty=_terminal_size() if tty else None,
         has_input=tty or not os.isatty(0),
         env={"TERM": os.environ.get("TERM", "xterm")} if tty else {},
@@ -131,16 +125,13 @@ def execute(
     raise typer.Exit(ending.exit_status())
 
 
-def _described(file: Path | None) -> JobSpec:
-    """The description's resources and environment, without its work."""
-    path = file or Path(DEFAULT_FILE)
-    if not file and not path.exists():
-        return JobSpec()
-    from rvce.desc import load
+def _limits(memory: str | None, time: str | None) -> dict[str, Any]:
+    given = {key: text for key, text in (("memory", memory), ("time", time)) if text is not None}
+    if not given:
+        return {}
+    from rvce.desc.job import read_option
 
-    job = load.load(path, check_paths=False).job
-    kept = ("env", "params", "setup", "project", "account", "queue", "priority", "resources")
-    return JobSpec(**{key: getattr(job, key) for key in (*kept, "parallel", "extra", "poll")})
+    return {key: read_option(f"--{key}", key, text) for key, text in given.items()}
 
 
 def _id_and_command(words: list[str], tty: bool) -> tuple[str | None, tuple[str, ...]]:

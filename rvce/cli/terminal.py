@@ -25,7 +25,7 @@ def say(text: str) -> None:
 
 
 class Terminal(Observer):
-    """With `as_json`, stdout is kept for the document and the job's output goes to stderr."""
+    """The commands' observer. With `as_json`, the job's output goes to stderr."""
 
     def __init__(self, as_json: bool = False) -> None:
         self._stdout = sys.stderr if as_json else sys.stdout

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, print_json
+from rvce.cli.common import FileOption, HostOption, JsonOption, folder_of, print_json
 from rvce.cli.table import print_table
 from rvce.cli.terminal import say
 from rvce.client.folder import DEFAULT_FILE, choose_remote
@@ -54,7 +54,7 @@ def ui(
         raise UsageError("`rvce ui` needs FastAPI and uvicorn: pip install 'rvce[ui]'")
     from rvce.web.server import Server
 
-    folder = _folder(file)
+    folder = folder_of(file).resolve()
     remote = choose_remote(folder, file, host)
     described = file.name if file else DEFAULT_FILE
     server = Server(folder, described, remote, bind, port, names or [], say)
@@ -78,7 +78,7 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Print a new token. It is stored hashed, so it cannot be shown again."""
-    token, secret = tokens.create(_folder(file), role, name)
+    token, secret = tokens.create(folder_of(file).resolve(), role, name)
     say(f"created the {role} token {token.name}")
     if as_json:
         print_json(token.to_json() | {"token": secret})
@@ -88,7 +88,7 @@ def create(
 
 def list_tokens(file: ProjectOption = None, as_json: JsonOption = False) -> None:
     """Show this folder's tokens."""
-    found = tokens.stored(_folder(file))
+    found = tokens.stored(folder_of(file).resolve())
     if as_json:
         return print_json([token.to_json() for token in found])
     rows = (
@@ -103,8 +103,4 @@ def revoke(
     file: ProjectOption = None,
 ) -> None:
     """End a token at once, in a running `rvce ui` too."""
-    say(f"revoked {tokens.revoke(_folder(file), name).name}")
-
-
-def _folder(file: Path | None) -> Path:
-    return (file.absolute().parent if file else Path.cwd()).resolve()
+    say(f"revoked {tokens.revoke(folder_of(file).resolve(), name).name}")

@@ -5,20 +5,18 @@ A job that fails is an outcome, not an exception. Whatever else goes wrong raise
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from rvce.client import targets
 from rvce.client.folder import DEFAULT_FILE, choose_remote
-from rvce.client.handles import Job, Printer, Remote, carried, file_errors
+from rvce.client.handles import Job, Printer, Remote, file_errors
+from rvce.client.loading import on_host
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
-from rvce.client.run import plan
-from rvce.client.run.journal import RunPlan, unfinished
+from rvce.client.project import Project
 from rvce.client.run.lifecycle import Run
-from rvce.core.errors import UsageError
+from rvce.client.run.plan import RunOptions
 from rvce.desc import compose
 from rvce.desc import load as loading
 from rvce.desc.model import Description
@@ -33,7 +31,7 @@ def load(
     host: str | None = None,
 ) -> Description:
     """Read and check a description. `params` is `--set`, and `host` is `--host`."""
-    return targets.on_host(loading.load(Path(file), overrides=_texts(params)), host)
+    return on_host(loading.load(Path(file), overrides=_texts(params)), host)
 
 
 def describe(
@@ -50,7 +48,7 @@ def describe(
     """
     text = sections if isinstance(sections, str) else compose.compose(sections)
     described = loading.load_text(text, Path(folder), name, overrides=_texts(params))
-    return targets.on_host(described, host)
+    return on_host(described, host)
 
 
 def run(
@@ -63,9 +61,8 @@ def run(
     force: bool = False,
 ) -> Outcome:
     """Send, build, queue, run and fetch. The options are those of `rvce run`."""
-    described = _loaded(description)
-    intent = plan.guarded(_to_run(described, local), wait, replace, force)
-    return _carry_out(described, intent, observer, wait=wait)
+    options = RunOptions(local, wait, replace, force, full_status=True)
+    return _begun(Project.run, description, observer, options).result()
 
 
 def submit(
@@ -78,13 +75,10 @@ def submit(
     force: bool = False,
 ) -> Job:
     """Send, and return as soon as the far end has the job, like `rvce run --detach`."""
-    described = _loaded(description)
-    intent = plan.guarded(_to_run(described, local), wait, replace, force)
-    if not intent.token:
-        raise UsageError("the description has nothing to run: give it a [run] section")
-    outcome = _carry_out(described, intent, observer, wait=wait, detach=True)
-    assert outcome.job
-    return Remote(described.folder, intent.remote).job(outcome.job.id)
+    begun = _begun(Project.submit, description, observer, RunOptions(local, wait, replace, force))
+    job = begun.result().job
+    assert job
+    return Remote(begun.folder, begun.plan.remote).job(job.id)
 
 
 def sync(
@@ -96,19 +90,15 @@ def sync(
     force: bool = False,
 ) -> Outcome:
     """Bring the workspace up to date with the description's folder, and run nothing."""
-    described = _loaded(description)
-    intent = plan.guarded(plan.to_sync(described), wait, replace, force)
-    return _carry_out(described, intent, observer, wait=wait)
+    options = RunOptions(wait=wait, replace=replace, force=force, full_status=True)
+    return _begun(Project.sync, description, observer, options).result()
 
 
 def resume(folder: StrPath = ".", *, observer: Observer | None = None) -> list[Outcome]:
     """Carry on the folder's unfinished runs, oldest first, each from where it stopped."""
-    place, outcomes = Path(folder).resolve(), []
+    project = Project(Path(folder).resolve(), observer or Printer(), RunOptions(full_status=True))
     with file_errors():
-        for journal in unfinished(place):
-            if resumed := Run.resumed(place, journal, observer or Printer()):
-                outcomes.append(carried(resumed))
-    return outcomes
+        return [each.result() for each in map(project.resume, project.unfinished()) if each]
 
 
 def connect(
@@ -123,33 +113,22 @@ def connect(
 
 
 def _texts(params: Mapping[str, object] | None) -> dict[str, str]:
-    """A list stands for a sweep's values."""
+    """Params as `--set` would give them. A list stands for a sweep's values."""
     return {
         name: ", ".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
         for name, value in (params or {}).items()
     }
 
 
-def _loaded(description: Description | StrPath) -> Description:
-    return description if isinstance(description, Description) else load(description)
-
-
-def _to_run(description: Description, local: bool) -> RunPlan:
-    intent = dataclasses.replace(plan.to_run(description), overrides=description.overrides)
-    return plan.as_rehearsal(intent, description) if local else intent
-
-
-def _carry_out(
-    description: Description,
-    intent: RunPlan,
+def _begun(
+    begin: Callable[[Project, Description], Run],
+    description: Description | StrPath,
     observer: Observer | None,
-    *,
-    wait: bool,
-    detach: bool = False,
-) -> Outcome:
-    observer = observer or Printer()
-    for warning in description.warnings:
-        observer.on_warning(warning)
+    options: RunOptions,
+) -> Run:
+    described = description if isinstance(description, Description) else load(description)
+    project = Project(described.folder, observer or Printer(), options)
+    for warning in described.warnings:
+        project.observer.on_warning(warning)
     with file_errors():
-        begun = Run.begin(description.folder, intent, observer, description=description)
-    return carried(begun, wait=wait, detach=detach)
+        return begin(project, described)

@@ -16,17 +16,19 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from rvce.client import fetching
 from rvce.client.observer import Observer
-from rvce.client.outcome import Outcome
-from rvce.client.remote.jobs import JobClient, is_id, raise_refusals
+from rvce.client.outcome import Outcome, combined
+from rvce.client.project import Project
+from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
-from rvce.client.run.lifecycle import Run
-from rvce.core.errors import LinkError, MissingResultError, RvceError, UsageError
+from rvce.client.run.plan import RunOptions
+from rvce.core.errors import LinkError, RvceError, UsageError
 from rvce.core.messages.control import ListJobs
 from rvce.core.messages.run import Rerun
+from rvce.core.model.ids import is_id
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import Filter, JobStatus, State
+from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
 from rvce.core.text import printable
 
@@ -114,14 +116,11 @@ class Job:
         self, *paths: str, archive: bool = False, observer: Observer | None = None
     ) -> Outcome:
         """Bring its results, or these paths. `archive` also brings logs, description and trace."""
-        folder, total = self.remote.folder, Outcome()
+        project = Project(self.remote.folder, observer or Printer(), RunOptions(full_status=True))
         with file_errors():
-            wanted = fetching.fetches(folder, self.remote.settings, self.id, paths, archive=archive)
-            for intent in wanted:
-                outcome = carried(Run.begin(folder, intent, observer or Printer()))
-                total.fetched += outcome.fetched
-                total.link += outcome.link
-        return total
+            runs = project.fetch(self.remote.settings, self.id, paths, archive)
+            total = combined([run.result() for run in runs])
+        return Outcome(fetched=total.fetched, link=total.link)
 
     def rerun(
         self,
@@ -133,48 +132,48 @@ class Job:
         observer: Observer | None = None,
     ) -> None:
         """Submit a new attempt with the current files and description, or with `same` the old."""
-        folder, how = self.remote.folder, Rerun(same, from_step, failed, reason)
+        project = Project(self.remote.folder, observer or Printer(), RunOptions(detach=True))
+        how = Rerun(same, from_step, failed, reason)
         with file_errors():
-            intent = fetching.rerun(folder, self.remote.settings, self.id, how, {})
-            carried(Run.begin(folder, intent, observer or Printer()), detach=True)
+            project.rerun(self.remote.settings, self.id, how).result()
 
     def cancel(self, reason: str = "") -> None:
         """End it, if it has not ended."""
-        self._control("cancel", reason)
+        self._control(JobVerb.CANCEL, reason)
 
     def hold(self, reason: str = "") -> None:
         """Keep it from starting."""
-        self._control("hold", reason)
+        self._control(JobVerb.HOLD, reason)
 
     def release(self, reason: str = "") -> None:
         """Undo `hold`."""
-        self._control("release", reason)
+        self._control(JobVerb.RELEASE, reason)
 
     def pause(self, reason: str = "") -> None:
         """Stop its processes where they are."""
-        self._control("pause", reason)
+        self._control(JobVerb.PAUSE, reason)
 
     def unpause(self, reason: str = "") -> None:
         """Undo `pause`."""
-        self._control("unpause", reason)
+        self._control(JobVerb.UNPAUSE, reason)
 
     def signal(self, name: str, reason: str = "") -> None:
         """Send its steps a signal, such as "USR1"."""
-        self._control("signal", reason, name)
+        self._control(JobVerb.SIGNAL, reason, name)
 
     def checkpoint(self, reason: str = "") -> None:
         """Send the signal that its description names under `checkpoint`."""
-        self._control("checkpoint", reason)
+        self._control(JobVerb.CHECKPOINT, reason)
 
     def note(self, text: str) -> None:
         """Add a note, which its status and history show."""
-        self._control("note", "", text)
+        self._control(JobVerb.NOTE, "", text)
 
     def remove(self, *, force: bool = False) -> None:
         """Delete a finished job's logs and snapshot. Unfetched results need `force`."""
-        self._control("remove", "", force=force)
+        self._control(JobVerb.REMOVE, "", force=force)
 
-    def _control(self, verb: str, reason: str, text: str = "", force: bool = False) -> None:
+    def _control(self, verb: JobVerb, reason: str, text: str = "", force: bool = False) -> None:
         with Session(self.remote.settings) as session:
             client = JobClient(session)
             raise_refusals(client.control(verb, [self.id], reason=reason, text=text, force=force))
@@ -203,15 +202,6 @@ class _Collector(Observer):
 
     def on_output(self, stream: str, data: bytes) -> None:
         self.data += data
-
-
-def carried(run: Run, *, detach: bool = False, wait: bool = False) -> Outcome:
-    """Carry a run on, and raise its error. A job's own failure outranks a missing result."""
-    outcome = run.carry_on(detach=detach, wait=wait, full_status=not detach)
-    failed = outcome.job and outcome.job.state.final and outcome.job.state is not State.SUCCESS
-    if outcome.error and not (failed and isinstance(outcome.error, MissingResultError)):
-        raise outcome.error
-    return outcome
 
 
 @contextlib.contextmanager

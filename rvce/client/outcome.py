@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
 
-from rvce.core.errors import RvceError
+from rvce.core.errors import MissingResultError, RvceError
 from rvce.core.model.status import JobStatus
 from rvce.core.model.units import size_text
 from rvce.core.text import plural
@@ -19,9 +21,7 @@ class Moved:
     removed: int = 0
 
     def __add__(self, other: Moved) -> Moved:
-        return Moved(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Moved(*map(operator.add, astuple(self), astuple(other)))
 
     def __str__(self) -> str:
         text = (
@@ -39,13 +39,12 @@ class LinkUse:
     reconnects: int = 0
 
     def __add__(self, other: LinkUse) -> LinkUse:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return LinkUse(*(a + b for a, b in pairs))
+        return LinkUse(*map(operator.add, astuple(self), astuple(other)))
 
 
 @dataclass
 class Outcome:
-    """It is filled in as the run goes, so it is true after an error too."""
+    """A run's job, what moved, and any error. It is true as far as the run got."""
 
     job: JobStatus | None = None
     sent: Moved = field(default_factory=Moved)
@@ -55,9 +54,9 @@ class Outcome:
 
     @property
     def exit_code(self) -> int:
-        """The job's own failure outranks a missing result, but not a fetch that must be resumed."""
+        """What rvce exits with. A job's own failure outranks only a missing result."""
         own = self.job.exit_status() if self.job and self.job.state.final else 0
-        if self.error and not (own and self.error.kind == "missing-result"):
+        if self.error and not (own and isinstance(self.error, MissingResultError)):
             return self.error.exit_code
         return own
 
@@ -71,10 +70,26 @@ class Outcome:
         return f"{self.job.summary()}; {line}" if self.job else line
 
     def to_json(self) -> dict[str, object]:
+        sent, fetched, link = self.sent, self.fetched, self.link
         return {
             "job": self.job and self.job.to_json(),
-            "sent": vars(self.sent),
-            "fetched": vars(self.fetched),
-            "link": vars(self.link),
+            "sent": {"files": sent.files, "bytes": sent.bytes, "removed": sent.removed},
+            "fetched": {"files": fetched.files, "bytes": fetched.bytes, "removed": fetched.removed},
+            "link": {
+                "bytes_up": link.bytes_up,
+                "bytes_down": link.bytes_down,
+                "reconnects": link.reconnects,
+            },
             "error": self.error and {"kind": self.error.kind, "message": str(self.error)},
         }
+
+
+def combined(outcomes: Iterable[Outcome]) -> Outcome:
+    """Several runs as one: the sum of what moved, with the last job and the last error."""
+    total = Outcome()
+    for outcome in outcomes:
+        total.job, total.error = outcome.job or total.job, outcome.error or total.error
+        total.sent += outcome.sent
+        total.fetched += outcome.fetched
+        total.link += outcome.link
+    return total

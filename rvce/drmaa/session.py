@@ -12,15 +12,15 @@ from typing import ClassVar, NamedTuple, Self
 import rvce
 from rvce.client import api
 from rvce.client.folder import DEFAULT_FILE
-from rvce.client.handles import WaitTimeoutError, carried, time_limit
-from rvce.client.observer import Observer
+from rvce.client.handles import WaitTimeoutError, time_limit
+from rvce.client.project import Project
 from rvce.client.remote import session
-from rvce.client.remote.jobs import JobClient, is_id, raise_refusals
-from rvce.client.run import plan
-from rvce.client.run.lifecycle import Run
+from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.core import errors as causes
 from rvce.core.messages.control import ListJobs
+from rvce.core.model.ids import is_id
 from rvce.core.model.status import JobStatus
+from rvce.core.model.verbs import JobVerb
 from rvce.desc.model import Description
 from rvce.drmaa import errors, template
 from rvce.drmaa.states import JobControlAction, JobInfo, JobState, job_info, job_state
@@ -33,12 +33,12 @@ JOB_IDS_SESSION_ALL = "DRMAA_JOB_IDS_SESSION_ALL"
 
 _Failure = type[errors.DrmaaException]
 
-_ACTIONS: dict[str, tuple[str, _Failure]] = {
-    JobControlAction.SUSPEND: ("pause", errors.SuspendInconsistentStateException),
-    JobControlAction.RESUME: ("unpause", errors.ResumeInconsistentStateException),
-    JobControlAction.HOLD: ("hold", errors.HoldInconsistentStateException),
-    JobControlAction.RELEASE: ("release", errors.ReleaseInconsistentStateException),
-    JobControlAction.TERMINATE: ("cancel", errors.AuthorizationException),
+_ACTIONS: dict[str, tuple[JobVerb, _Failure]] = {
+    JobControlAction.SUSPEND: (JobVerb.PAUSE, errors.SuspendInconsistentStateException),
+    JobControlAction.RESUME: (JobVerb.UNPAUSE, errors.ResumeInconsistentStateException),
+    JobControlAction.HOLD: (JobVerb.HOLD, errors.HoldInconsistentStateException),
+    JobControlAction.RELEASE: (JobVerb.RELEASE, errors.ReleaseInconsistentStateException),
+    JobControlAction.TERMINATE: (JobVerb.CANCEL, errors.AuthorizationException),
 }
 _FAILURES: dict[str, _Failure] = {
     causes.LinkError.kind: errors.DrmCommunicationException,
@@ -71,8 +71,8 @@ class _Active:
         self._lock = threading.Lock()
 
     def submit(self, description: Description) -> str:
-        run = Run.begin(description.folder, plan.to_run(description), Observer())
-        job = carried(run, detach=True).job
+        run = Project(description.folder).submit(description)
+        job = run.result().job
         assert job
         run.journal.finish()  # there is nothing to fetch, and so nothing to resume
         return job.id
@@ -118,7 +118,7 @@ class _Active:
 
 
 class Session:
-    """The contact string is a description's path, or a host. By default it is `job.desc`."""
+    """A DRMAA session. Its contact string is a host or a description, by default `job.desc`."""
 
     TIMEOUT_WAIT_FOREVER = TIMEOUT_WAIT_FOREVER
     TIMEOUT_NO_WAIT = TIMEOUT_NO_WAIT

@@ -21,7 +21,6 @@ from rvce.desc.model import Description
 from rvce.drmaa import errors
 
 _UNSUPPORTED = ("transferFiles", "deadlineTime", "softWallclockTimeLimit", "softRunDurationLimit")
-_FROM_DESCRIPTION = ("backend", "poll", "description", "env", "params", "setup", "build", "metrics")
 _TIMESTAMP = re.compile(
     r"(?:(?:(?:(?P<century>\d\d)?(?P<year>\d\d)/)?(?P<month>\d\d)/)?(?P<day>\d\d) +)?"
     r"(?P<time>\d\d:\d\d(?::\d\d)?)(?: *(?P<zone>[-+]\d\d:\d\d))?"
@@ -35,7 +34,7 @@ class JobSubmissionState(enum.StrEnum):
 
 @dataclass(kw_only=True)
 class JobTemplate:
-    """Paths are at the far end. `email` and `blockEmail` are accepted, and no mail is sent."""
+    """A job to submit. Paths are at the far end. `email` is accepted, and no mail is sent."""
 
     HOME_DIRECTORY: ClassVar[str] = "$drmaa_hd_ph$"
     WORKING_DIRECTORY: ClassVar[str] = "$drmaa_wd_ph$"
@@ -79,7 +78,7 @@ class JobTemplate:
 
 
 def described(template: JobTemplate, base: Description, array: str | None = None) -> Description:
-    """The template takes the place of `[job]` and the steps, and nothing is fetched."""
+    """`base`, with the template in place of `[job]` and the steps, and nothing to fetch."""
     if not template.remoteCommand:
         raise errors.InvalidJobTemplateException("the template has no remoteCommand")
     try:
@@ -88,8 +87,7 @@ def described(template: JobTemplate, base: Description, array: str | None = None
     except (DescriptionError, ValueError) as error:
         raise errors.InvalidAttributeValueException(str(error)) from None
     name = printable(template.jobName or str(template.remoteCommand).rpartition("/")[2])[:200]
-    kept = {key: getattr(base.job, key) for key in _FROM_DESCRIPTION}
-    job = dataclasses.replace(own, name=name, run=_script(template), **kept)
+    job = dataclasses.replace(own, name=name, run=_script(template)).in_setting_of(base.job)
     return dataclasses.replace(base, job=job)
 
 

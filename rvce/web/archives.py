@@ -10,20 +10,22 @@ import os
 import shutil
 import tarfile
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from rvce.client.folder import state_folder
+from rvce.client.project import Project
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
-from rvce.client.run.journal import RunPlan, host_key
-from rvce.client.run.outgoing import Outgoing, tree_state
-from rvce.client.run.protocol import RunProtocol
+from rvce.client.run.journal import host_key
+from rvce.client.run.plan import RunPlan
 from rvce.core.errors import LimitError
 from rvce.core.messages.changes import ListResults, ResultList
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
+from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 
@@ -36,7 +38,7 @@ def pack(session: Session, folder: Path, id: str, with_results: bool) -> IO[byte
     listed = session.call(ListResults(id, _MOST_FILES * with_results), ResultList)
     if with_results and listed.count > _MOST_FILES:
         raise LimitError(f"job {id} has over {_MOST_FILES:,} results: use `rvce fetch {id}`")
-    id = str(Id.parse(id)._replace(step=None))
+    id = str(Id.parse(id).without_step)
     caches = durable.private_folder(state_folder(folder) / "ui" / "archives")
     with Lock(caches.with_suffix(".claim")):
         cache = durable.private_folder(caches / f"{host_key(session.settings)}-{id}")
@@ -44,15 +46,10 @@ def pack(session: Session, folder: Path, id: str, with_results: bool) -> IO[byte
         for old in sorted(caches.iterdir(), key=os.path.getmtime)[:-_KEPT]:
             shutil.rmtree(old, ignore_errors=True)
         known = RunPlan(session.settings, JobSpec(fetch=listed.rules))
-        _fetch(session, cache, plan.to_fetch(known, id, "archive"))
-        if listed.files:  # as "paths", so that the far end does not count them as collected
-            _fetch(session, cache, RunPlan(known.remote, known.spec, job=id, fetch="paths"))
+        Project(cache).transfer(session, plan.to_fetch(known, id, FetchKind.ARCHIVE))
+        if listed.files:  # as paths, so that the far end does not count them as collected
+            Project(cache).transfer(session, replace(known, job=id, fetch=FetchKind.PATHS))
         return _tar(cache, id, listed)
-
-
-def _fetch(session: Session, cache: Path, intent: RunPlan) -> None:
-    outgoing = Outgoing.of(tree_state(cache), intent)
-    RunProtocol(session, cache, intent, outgoing).run()
 
 
 def _tar(cache: Path, id: str, listed: ResultList) -> IO[bytes]:

@@ -8,13 +8,14 @@ from fastapi import APIRouter, Request
 from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
-from rvce.client.remote.jobs import is_id
+from rvce.client import views
 from rvce.core.errors import LinkError, LoginError, NotFoundError, RvceError
 from rvce.core.messages.control import Effect
 from rvce.core.messages.run import Rerun
+from rvce.core.model.ids import is_id
 from rvce.web import streams
 from rvce.web.replies import Json
-from rvce.web.schemas import Actor, Order, TheDesk
+from rvce.web.schemas import Actor, ControlRequest, Service
 from rvce.web.service import JobService
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -43,39 +44,43 @@ async def asset(name: str) -> Response:
 
 
 @router.post("/ui/session")
-async def sign_in(request: Request, desk: TheDesk) -> Json:
+async def sign_in(request: Request, service: Service) -> Json:
     secret = request.app.state.keyring.exchange(request.state.secret)
-    place = {"project": desk.folder.name, "host": desk.remote.host, "backend": desk.remote.backend}
+    place = {
+        "project": service.folder.name,
+        "host": service.remote.host,
+        "backend": service.remote.backend,
+    }
     return Json(request.state.token.to_json() | place | {"token": secret})
 
 
 @router.get("/ui/changes")
-async def changes(request: Request, desk: TheDesk, job: str | None = None) -> StreamingResponse:
+async def changes(request: Request, service: Service, job: str | None = None) -> StreamingResponse:
     if job is not None and not is_id(job):
         raise NotFoundError(f"there is no job {job}")
-    lines = streams.changes(desk.mirror, job, streams.still_welcome(request))
+    lines = streams.changes(service.mirror, job, streams.still_welcome(request))
     return StreamingResponse(lines, media_type="application/x-ndjson")
 
 
 @router.post("/ui/control")
-def control(order: Order, desk: TheDesk, actor: Actor) -> Json:
-    if order.verb == "rerun":
-        effects = [_rerun(desk, id, actor, order.reason) for id in order.ids]
+def control(body: ControlRequest, service: Service, actor: Actor) -> Json:
+    if body.verb == "rerun":
+        effects = [_rerun(service, id, actor, body.reason) for id in body.ids]
     else:
-        effects = desk.control(order.verb, order.ids, actor, order.reason)
-    return Json([vars(effect) for effect in effects])
+        effects = service.control(body.verb, body.ids, actor, body.reason)
+    return Json([views.effect(effect) for effect in effects])
 
 
 @router.post("/ui/reconnect")
-def reconnect(desk: TheDesk) -> Json:
-    if desk.mirror.link == "down":
-        desk.mirror.retry()
+def reconnect(service: Service) -> Json:
+    if service.mirror.link == "down":
+        service.mirror.retry()
     return Json({})
 
 
-def _rerun(desk: JobService, id: str, actor: str, reason: str) -> Effect:
+def _rerun(service: JobService, id: str, actor: str, reason: str) -> Effect:
     try:
-        desk.rerun(id, Rerun(same=True, reason=reason), actor)
+        service.rerun(id, Rerun(same=True, reason=reason), actor)
     except (LinkError, LoginError):
         raise
     except RvceError as error:

@@ -37,7 +37,7 @@ _REPLAY_POLICY = (
 
 
 class Guard:
-    """It leaves the caller's token in `request.state.token`, and `secret` beside it."""
+    """Middleware that admits a request, and leaves `token` and `secret` in `request.state`."""
 
     def __init__(self, app: ASGIApp, keyring: Keyring, names: Iterable[str]) -> None:
         self._app, self._keyring = app, keyring

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.responses import HTMLResponse, StreamingResponse
 
+from rvce.client import views
 from rvce.client.remote import traces
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import LinkError, LoginError, RvceError, UsageError
@@ -19,11 +20,10 @@ from rvce.core.messages.changes import ListResults, ResultList
 from rvce.core.messages.control import ListJobs, ReadLog
 from rvce.core.messages.run import Rerun
 from rvce.core.model.status import Filter, State
-from rvce.core.model.units import iso_time
 from rvce.desc.report import error_to_json
 from rvce.web import archives, schemas, streams
 from rvce.web.replies import Json
-from rvce.web.schemas import Actor, Again, Key, Submission, TheDesk, Why
+from rvce.web.schemas import Actor, Again, Key, Service, Submission, Why
 
 _RESULTS_LISTED = 500
 
@@ -52,34 +52,34 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 @router.post("", status_code=201, response_model=schemas.Job)
 def submit(
     body: Annotated[Submission, BeforeValidator(_from_text), Body()],
-    desk: TheDesk,
+    service: Service,
     actor: Actor,
     key: Key = "",
 ) -> Json:
     """Send the files and submit. The results arrive in the project's folder when the job ends."""
-    job = desk.submit(functools.partial(body.described, desk.fence), actor, key)
+    job = service.submit(functools.partial(body.described, service.sandbox), actor, key)
     return Json(job.to_json(), 201, {"Location": f"/jobs/{job.id}"})
 
 
 @router.post("/batch", status_code=201, response_model=list[schemas.Submitted])
 def submit_batch(
     body: Annotated[schemas.Batch, BeforeValidator(_from_list), Body()],
-    desk: TheDesk,
+    service: Service,
     actor: Actor,
     key: Key = "",
 ) -> Json:
     """Check them all, then submit in order. It answers 207 if the far end refused any."""
     for number, each in enumerate(body.jobs):
         try:
-            each.described(desk.fence)
+            each.described(service.sandbox)
         except RvceError as error:
             error.args = (f"jobs.{number}: {error}",)
             raise
     replies: list[dict[str, Any]] = []
     for number, each in enumerate(body.jobs):
         try:
-            describe = functools.partial(each.described, desk.fence)
-            job = desk.submit(describe, actor, key and f"{key}\n{number}")
+            describe = functools.partial(each.described, service.sandbox)
+            job = service.submit(describe, actor, key and f"{key}\n{number}")
             replies.append({"job": job.to_json(), "error": None})
         except RvceError as error:
             left = len(body.jobs) - number if isinstance(error, LinkError | LoginError) else 1
@@ -92,7 +92,7 @@ def submit_batch(
 @router.get("", response_model=list[schemas.Job])
 def list_jobs(
     request: Request,
-    desk: TheDesk,
+    service: Service,
     state: Annotated[list[State], BeforeValidator(_split), Query()] = [],  # noqa: B006
     tag: Annotated[list[str], Query()] = [],  # noqa: B006
     project: str | None = None,
@@ -104,7 +104,7 @@ def list_jobs(
 ) -> Json:
     """Newest first. If there are more, the `Link` header has the address of the next page."""
     wanted = Filter(tuple(state), project, tuple(tag), name, queue, user)
-    with desk.session() as session:
+    with service.session() as session:
         page = JobClient(session).page(ListJobs((), wanted, limit, before, steps=True))
     following = request.url.include_query_params(before=page.before)
     link = {"Link": f'<{following}>; rel="next"'} if page.before else {}
@@ -112,16 +112,16 @@ def list_jobs(
 
 
 @router.get("/{id:job}", response_model=schemas.Job)
-def get_job(id: str, desk: TheDesk) -> Json:
+def get_job(id: str, service: Service) -> Json:
     """A job, task or step, with its steps and tasks."""
-    return Json(desk.status(id, tasks=True).to_json())
+    return Json(service.status(id, tasks=True).to_json())
 
 
 @router.get("/{id:job}/logs", response_class=StreamingResponse)
 async def get_logs(
     id: str,
     request: Request,
-    desk: TheDesk,
+    service: Service,
     follow: Annotated[bool, Query(description="Go on until the job ends.")] = False,
     tail: Annotated[int | None, Query(ge=0, le=10**9)] = None,
     grep: Annotated[str | None, Query(description="Filtered at the far end.")] = None,
@@ -134,31 +134,31 @@ async def get_logs(
     except (re.error, OverflowError, RecursionError) as error:
         raise UsageError(f"grep is not a regular expression: {error}") from None
     wanted = ReadLog(id, follow=follow, tail=tail, grep=grep, build=build, may_skip=skip)
-    pieces = await streams.log(desk, wanted, streams.still_welcome(request))
+    pieces = await streams.log(service, wanted, streams.still_welcome(request))
     return StreamingResponse(pieces, media_type="text/plain")
 
 
 @router.get("/{id:job}/archive", response_class=StreamingResponse)
-def get_archive(id: str, desk: TheDesk, results: bool = True) -> StreamingResponse:
+def get_archive(id: str, service: Service, results: bool = True) -> StreamingResponse:
     """A tar.gz of the logs, description, history, trace and results."""
-    with desk.session() as session:
-        file = archives.pack(session, desk.folder, id, results)
+    with service.session() as session:
+        file = archives.pack(session, service.folder, id, results)
     saved = {"Content-Disposition": f'attachment; filename="job-{id}.tar.gz"'}
     return StreamingResponse(_blocks(file), media_type="application/gzip", headers=saved)
 
 
 @router.get("/{id:job}/history")
-def get_history(id: str, desk: TheDesk) -> Json:
+def get_history(id: str, service: Service) -> Json:
     """What happened to the job, and who asked for it."""
-    with desk.session() as session:
-        happenings = JobClient(session).history([id])
-    return Json([vars(it) | {"at": iso_time(it.at)} for it in happenings])
+    with service.session() as session:
+        entries = JobClient(session).history([id])
+    return Json([views.history_entry(it) for it in entries])
 
 
 @router.get("/{id:job}/results")
-def get_results(id: str, desk: TheDesk) -> Json:
+def get_results(id: str, service: Service) -> Json:
     """The first 500 files that `[fetch]` matches at the far end."""
-    with desk.session() as session:
+    with service.session() as session:
         listed = session.call(ListResults(id, _RESULTS_LISTED), ResultList)
     files = [{"path": path, "bytes": size} for path, size in listed.files.items()]
     totals = {"count": listed.count, "bytes": listed.size, "fetched": listed.fetched}
@@ -166,26 +166,28 @@ def get_results(id: str, desk: TheDesk) -> Json:
 
 
 @router.get("/{id:job}/trace", response_class=HTMLResponse)
-def get_trace(id: str, desk: TheDesk) -> HTMLResponse:
+def get_trace(id: str, service: Service) -> HTMLResponse:
     """The replay, as one page that loads nothing else."""
-    with desk.session() as session:
-        return HTMLResponse(traces.page(session, desk.folder, id))
+    with service.session() as session:
+        return HTMLResponse(traces.page(session, service.folder, id))
 
 
 @router.post("/{id:job}/rerun", response_model=schemas.Job)
-def rerun(id: str, desk: TheDesk, actor: Actor, body: Again | None = None, key: Key = "") -> Json:
+def rerun(
+    id: str, service: Service, actor: Actor, body: Again | None = None, key: Key = ""
+) -> Json:
     """A new attempt, with the same files and description. An unfinished job is left as it is."""
     body = body or Again()
     how = Rerun(True, body.from_step, body.failed, body.reason)
-    return Json(desk.rerun(id, how, actor, key).to_json())
+    return Json(service.rerun(id, how, actor, key).to_json())
 
 
 def _add_control(verb: Literal["pause", "resume", "stop"], description: str) -> None:
     @router.post(
         f"/{{id:job}}/{verb}", name=verb, description=description, response_model=schemas.Job
     )
-    def control(id: str, desk: TheDesk, actor: Actor, body: Why | None = None) -> Json:
-        return Json(desk.control_one(verb, id, actor, body.reason if body else "").to_json())
+    def control(id: str, service: Service, actor: Actor, body: Why | None = None) -> Json:
+        return Json(service.control_one(verb, id, actor, body.reason if body else "").to_json())
 
 
 _add_control("pause", "Stop a running job's processes, or hold one that is waiting.")

@@ -9,12 +9,14 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from starlette.responses import PlainTextResponse
 
+from rvce.client import views
 from rvce.client.remote import reports
 from rvce.client.remote.queues import QueueClient
 from rvce.core.model.status import State
+from rvce.core.model.verbs import QueueVerb
 from rvce.web.mirror import Mirror
 from rvce.web.replies import Json
-from rvce.web.schemas import Actor, TheDesk, Why
+from rvce.web.schemas import Actor, Service, Why
 from rvce.web.service import PATIENCE
 
 router = APIRouter(tags=["machines"])
@@ -22,68 +24,69 @@ public = APIRouter(tags=["machines"])
 
 
 @public.get("/health")
-async def get_health(desk: TheDesk) -> Json:
+async def get_health(service: Service) -> Json:
     """It needs no token, and costs the link nothing. `link` is connecting, up or down."""
-    return Json({"status": "ok", "link": desk.mirror.link})
+    return Json({"status": "ok", "link": service.mirror.link})
 
 
 @router.get("/hosts")
-def list_hosts(desk: TheDesk) -> Json:
+def list_hosts(service: Service) -> Json:
     """As `rvce hosts --json` gives them."""
-    with desk.session() as session:
-        return Json([host.to_json() for host in QueueClient(session).hosts()])
+    with service.session() as session:
+        return Json([views.host(host) for host in QueueClient(session).hosts()])
 
 
 @router.get("/queues")
-def list_queues(desk: TheDesk) -> Json:
+def list_queues(service: Service) -> Json:
     """As `rvce queue list --json` gives them."""
-    with desk.session() as session:
-        return Json([queue.to_json() for queue in QueueClient(session).queues()])
+    with service.session() as session:
+        return Json([views.queue(queue) for queue in QueueClient(session).queues()])
 
 
 @router.post("/queues/{name}/{verb}")
 def switch_queue(
     name: str,
     verb: Literal["start", "stop", "enable", "disable"],
-    desk: TheDesk,
+    service: Service,
     actor: Actor,
     body: Why | None = None,
 ) -> Json:
     """A stopped queue starts no jobs, and a disabled one accepts none."""
-    with desk.session() as session:
-        queue = QueueClient(session, actor).switch(verb, name, body.reason if body else "")
-    return Json(queue.to_json())
+    with service.session() as session:
+        reason = body.reason if body else ""
+        queue = QueueClient(session, actor).switch(QueueVerb(verb), name, reason)
+    return Json(views.queue(queue))
 
 
 @router.get("/metrics/summary")
 def get_summary(
-    desk: TheDesk,
+    service: Service,
     by: Literal["day", "week"] = "day",
     days: Annotated[int, Query(ge=1, le=3660)] = 14,
 ) -> Json:
     """As `rvce report --json` gives it, with a count of the unfinished jobs by state."""
-    with desk.session() as session:
+    with service.session() as session:
         report = reports.report(session, by, days * 86400)
-    desk.mirror.settled.wait(PATIENCE)
-    counts = _by_state(desk.mirror)
+    service.mirror.settled.wait(PATIENCE)
+    counts = _by_state(service.mirror)
     unfinished = {state.value: counts[state] for state in State if not state.final}
-    return Json(report.to_json() | {"unfinished": unfinished})
+    return Json(views.report(report) | {"unfinished": unfinished})
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def get_metrics(desk: TheDesk) -> PlainTextResponse:
+def get_metrics(service: Service) -> PlainTextResponse:
     """For Prometheus. It is read from the last known state, and costs the link nothing."""
-    desk.mirror.settled.wait(PATIENCE)
-    text = "".join(f"{line}\n" for line in _exposition(desk.mirror))
+    service.mirror.settled.wait(PATIENCE)
+    text = "".join(f"{line}\n" for line in _exposition(service.mirror))
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
 def _by_state(mirror: Mirror) -> Counter[State]:
-    return Counter(job.state for job in mirror.picture.jobs.values() if job.id.isdigit())
+    return Counter(job.state for job in mirror.state.jobs.values() if job.id.isdigit())
 
 
 def _exposition(mirror: Mirror) -> Iterator[str]:
-    hosts, queues, counts = mirror.picture.hosts, mirror.picture.queues, _by_state(mirror)
+    hosts, queues, counts = mirror.state.hosts, mirror.state.queues, _by_state(mirror)
     yield from _gauge("link_up", "Whether the far end answers.", "", [("", mirror.link == "up")])
     yield from _gauge("state_age_seconds", "The age of these figures.", "", [("", mirror.age)])
     states = [(state.value, counts[state]) for state in State]

@@ -19,9 +19,11 @@ from typing import ClassVar
 
 from rvce.client.folder import state_folder
 from rvce.client.observer import Observer
+from rvce.client.remote.events import Reconnecting
 from rvce.client.remote.session import Session
 from rvce.client.run.journal import host_key
 from rvce.core.errors import LinkError, LoginError, RvceError
+from rvce.core.log import suppressed
 from rvce.core.messages.changes import Changes, Focus, Subscribe, checksum
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.remote import RemoteSettings
@@ -36,7 +38,7 @@ _AFTER_FAILURE = 60.0
 
 @dataclass(frozen=True)
 class RemoteState:
-    """It is replaced and never changed, so any thread may read one."""
+    """The far end's jobs, hosts and queues as last heard. Being frozen, any thread may read it."""
 
     KIND: ClassVar[str] = "picture"
     jobs: dict[str, JobStatus] = field(default_factory=dict)
@@ -71,13 +73,13 @@ class RemoteState:
 
 
 class Mirror(Observer):
-    """`link` is "connecting", "up" or "down", and `reason` says why it is not up."""
+    """Keeps `state` current. `link` is "connecting", "up" or "down", and `reason` says why."""
 
     def __init__(self, folder: Path, remote: RemoteSettings, say: Callable[[str], None]) -> None:
         self._remote, self._say = dataclasses.replace(remote, retry_for=math.inf), say
         place = durable.private_folder(state_folder(folder) / "ui")
         self._path = place / f"seen-{host_key(remote)}"
-        self.picture = next(iter(journal.read(self._path, [RemoteState])), RemoteState())
+        self.state = next(iter(journal.read(self._path, [RemoteState])), RemoteState())
         self.link, self.reason = "connecting", ""
         self.settled = threading.Event()  # the first try has worked, or failed
         self.closed = False
@@ -104,8 +106,8 @@ class Mirror(Observer):
 
     @property
     def age(self) -> float | None:
-        """Seconds since the picture was last known to be true."""
-        true_at = self.picture.true_at
+        """Seconds since the state was last known to be true."""
+        true_at = self.state.true_at
         return None if true_at is None else max(0, time.time() - true_at)
 
     @contextlib.contextmanager
@@ -122,8 +124,8 @@ class Mirror(Observer):
 
     def on_notice(self, text: str) -> None:
         self._say(text)
-        if "; reconnecting" in text:
-            self._set_link("down", text.partition("; reconnecting")[0])
+        if isinstance(text, Reconnecting):
+            self._set_link("down", text.cause)
 
     def _refocus(self, change: Callable[[Counter[str]], None], ids: Counter[str]) -> None:
         with self._lock, contextlib.suppress(RvceError):  # the next subscription will say it
@@ -153,14 +155,14 @@ class Mirror(Observer):
 
     def _follow(self, channel: Channel) -> None:
         with self._lock:
-            channel.send(self.picture.subscription(self._remote.backend, self._focused()))
+            channel.send(self.state.subscription(self._remote.backend, self._focused()))
             self._channel = channel
         caught_up, heard, heard_at = False, 0, time.monotonic()
         try:
             while True:
                 changes = channel.receive(Changes) if channel.poll(2, _QUIET) else None
                 if changes:
-                    self.picture = self.picture.after(changes, time.time())
+                    self.state = self.state.after(changes, time.time())
                     caught_up = caught_up or changes.clock is not None
                 if caught_up and (changes or channel.bytes_down > heard):
                     heard, heard_at = channel.bytes_down, time.monotonic()
@@ -176,7 +178,7 @@ class Mirror(Observer):
             self._channel = None
 
     def _confirm(self) -> None:
-        self.picture = dataclasses.replace(self.picture, true_at=time.time())
+        self.state = dataclasses.replace(self.state, true_at=time.time())
         self._session.progressed()
         self._set_link("up", "")
 
@@ -191,5 +193,5 @@ class Mirror(Observer):
             listener()
 
     def _save(self) -> None:
-        with contextlib.suppress(OSError):  # it is only a cache
-            journal.rewrite(self._path, dataclasses.replace(self.picture, focus=()), flush=False)
+        with suppressed("saving the dashboard's state", OSError):  # it is only a cache
+            journal.rewrite(self._path, dataclasses.replace(self.state, focus=()), flush=False)

@@ -24,7 +24,7 @@ from rvce.desc.model import Description
 
 @dataclasses.dataclass(frozen=True)
 class DescriptionSandbox:
-    """`file` is the name of the description that `rvce ui` was started with."""
+    """Loads descriptions confined to one project. `file` is the one `rvce ui` was started with."""
 
     folder: Path
     file: str

@@ -30,13 +30,13 @@ class Submission(_Request):
     file: str | None = Field(default=None, description="A description in the project's folder.")
     params: dict[str, str] = Field(default={}, description="As `--set` gives them.")
 
-    def described(self, fence: DescriptionSandbox) -> Description:
+    def described(self, sandbox: DescriptionSandbox) -> Description:
         if self.description is None:
-            return fence.from_file(self.file or fence.file, self.params)
+            return sandbox.from_file(self.file or sandbox.file, self.params)
         if self.file is not None:
             raise UsageError("give `description` or `file`, not both")
         given = self.description
-        return fence.from_text(given if isinstance(given, str) else compose(given), self.params)
+        return sandbox.from_text(given if isinstance(given, str) else compose(given), self.params)
 
 
 class Batch(_Request):
@@ -56,7 +56,7 @@ class Again(Why):
     failed: bool = Field(default=False, description="Only the tasks that did not succeed.")
 
 
-class Order(Why):
+class ControlRequest(Why):
     verb: Literal["pause", "resume", "stop", "rerun"]
     ids: list[str] = Field(max_length=10_000)
 
@@ -103,9 +103,9 @@ class Submitted(BaseModel):
     error: Problem | None
 
 
-async def _desk(request: Request) -> JobService:
-    desk: JobService = request.app.state.desk
-    return desk
+async def _service(request: Request) -> JobService:
+    service: JobService = request.app.state.service
+    return service
 
 
 async def _actor(request: Request) -> str:
@@ -113,7 +113,7 @@ async def _actor(request: Request) -> str:
     return actor
 
 
-TheDesk = Annotated[JobService, Depends(_desk)]
+Service = Annotated[JobService, Depends(_service)]
 Actor = Annotated[str, Depends(_actor)]
 Key = Annotated[
     str, Header(alias="Idempotency-Key", description="A repeat with the same key acts only once.")

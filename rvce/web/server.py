@@ -27,7 +27,7 @@ DEFAULT_PORT = 7823
 
 
 class Server:
-    """It listens from the moment that it is made, so its address can be opened at once."""
+    """The web server. It listens as soon as it is made, so its address can be opened at once."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Server:
         self._socket = _listen(bind, port)
         self._host, self._port = self._socket.getsockname()[:2]
         self._names = [bind, self._host, *names] + [socket.gethostname()] * (not self.is_private)
-        self._desk = JobService(
+        self._service = JobService(
             DescriptionSandbox(folder, file, remote), Mirror(folder, remote, say), say
         )
         self.keyring = Keyring(folder)
@@ -52,14 +52,14 @@ class Server:
         return ipaddress.ip_address(self._host).is_loopback
 
     def address(self, secret: str) -> str:
-        """The secret is in the fragment, which a browser never sends."""
+        """The dashboard's address. The secret is in the fragment, which a browser never sends."""
         host = (
             "127.0.0.1" if self._host == "0.0.0.0" else "::1" if self._host == "::" else self._host
         )
         return f"http://{f'[{host}]' if ':' in host else host}:{self._port}/#token={secret}"
 
     def serve_forever(self) -> None:
-        guarded = Guard(_application(self._desk, self.keyring), self.keyring, self._names)
+        guarded = Guard(_application(self._service, self.keyring), self.keyring, self._names)
         config = uvicorn.Config(
             guarded,
             lifespan="off",
@@ -70,9 +70,9 @@ class Server:
             timeout_graceful_shutdown=5,
         )
         logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
-        self._desk.mirror.start()
-        self._desk.start_collecting()
-        _Uvicorn(config, self._desk.mirror).run([self._socket])
+        self._service.mirror.start()
+        self._service.start_collecting()
+        _Uvicorn(config, self._service.mirror).run([self._socket])
 
 
 class _Uvicorn(uvicorn.Server):
@@ -85,7 +85,7 @@ class _Uvicorn(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _application(desk: JobService, keyring: Keyring) -> FastAPI:
+def _application(service: JobService, keyring: Keyring) -> FastAPI:
     app = FastAPI(
         title="rvce",
         version=rvce.__version__,
@@ -94,7 +94,7 @@ def _application(desk: JobService, keyring: Keyring) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.desk, app.state.keyring = desk, keyring
+    app.state.service, app.state.keyring = service, keyring
     replies.explain_errors(app)
     # The guard checks the token; this only tells the OpenAPI document so.
     bearer = [Depends(HTTPBearer(auto_error=False))]

@@ -8,38 +8,31 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from rvce.client import fetching
-from rvce.client.handles import carried
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
+from rvce.client.project import Project
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
-from rvce.client.run import plan
-from rvce.client.run.journal import (
-    RunJournal,
-    RunPlan,
-    Superseded,
-    host_key,
-    job_number,
-    unfinished,
-)
+from rvce.client.run.journal import RunJournal, host_key, unfinished
 from rvce.client.run.lifecycle import Run
+from rvce.client.run.plan import RunOptions
 from rvce.core.errors import (
     LinkError,
     LoginError,
     NotAllowedError,
     NotFoundError,
     RvceError,
-    UsageError,
     WorkspaceBusyError,
 )
+from rvce.core.log import suppressed
 from rvce.core.messages.control import Effect
 from rvce.core.messages.run import Rerun
+from rvce.core.model.ids import is_id, job_of
 from rvce.core.model.status import JobStatus
+from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import records
 from rvce.desc.model import Description
 from rvce.web.mirror import Mirror
@@ -49,16 +42,22 @@ from rvce.web.tokens import ACTOR_PREFIX
 PATIENCE = 10.0  # seconds of reconnecting without progress
 
 # A job that has not started is paused by holding it, and an array may need both.
-_VERBS = {"pause": ("hold", "pause"), "resume": ("release", "unpause"), "stop": ("cancel",)}
+_VERBS = {
+    "pause": (JobVerb.HOLD, JobVerb.PAUSE),
+    "resume": (JobVerb.RELEASE, JobVerb.UNPAUSE),
+    "stop": (JobVerb.CANCEL,),
+}
 _COLLECT_AGAIN = 60.0
 
 
 class JobService:
+    """Submits, controls and collects one project's jobs for the routes."""
+
     def __init__(
-        self, fence: DescriptionSandbox, mirror: Mirror, say: Callable[[str], None]
+        self, sandbox: DescriptionSandbox, mirror: Mirror, say: Callable[[str], None]
     ) -> None:
-        self.fence, self.mirror, self._say = fence, mirror, say
-        self.folder, self.remote = fence.folder, fence.remote
+        self.sandbox, self.mirror, self._say = sandbox, mirror, say
+        self.folder, self.remote = sandbox.folder, sandbox.remote
         # A fetch could bring a symlink between a description's check and its scan.
         self._tree = threading.RLock()
         self._news = threading.Event()
@@ -66,7 +65,7 @@ class JobService:
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Session]:
-        """One is kept for the next request, which saves starting an agent where no link is kept."""
+        """A session. One is kept for the next request, which may save starting an agent."""
         try:
             session = self._idle.pop()
         except IndexError:
@@ -88,14 +87,15 @@ class JobService:
             return JobClient(session).status([id], tasks=tasks)[0]
 
     def submit(self, describe: Callable[[], Description], actor: str, key: str = "") -> JobStatus:
-        """With the same `key` again, it gives the same job."""
+        """Submit a job. With the same `key` again, it gives the same job."""
+        project = self._project(actor, key)
         with self._tree:
             try:
-                return self._submit(describe(), actor, key)
+                return self._hand_in(project.submit(describe()))
             except WorkspaceBusyError as busy:
                 if not self._collect(set(busy.jobs).__contains__):
                     raise
-            return self._submit(describe(), actor, key)
+            return self._hand_in(project.submit(describe()))
 
     def control(self, verb: str, ids: Sequence[str], actor: str, reason: str) -> list[Effect]:
         """One effect for each job: a change if there was any, and a refusal only if that is all."""
@@ -112,20 +112,19 @@ class JobService:
         return self.status(id)
 
     def rerun(self, id: str, how: Rerun, actor: str, key: str = "") -> JobStatus:
-        """With the files and description that it had. An unfinished job is left as it is."""
+        """A new attempt, with the job's own files. An unfinished job is left as it is."""
         status = self.status(id)
         if not status.state.final:
             return status
-        if "/" in id:
+        if not is_id(id, any_owner=False):
             raise NotAllowedError(f"job {id} is another user's, and only they can run it again")
-        intent = fetching.rerun(self.folder, self.remote, id, how, {})
-        return self._hand_in(intent, actor, key and records.dumps(["rerun", id, key]).decode())
+        key = key and records.dumps(["rerun", id, key]).decode()
+        return self._hand_in(self._project(actor, key).rerun(self.remote, id, how))
 
     def fetch(self, id: str) -> Outcome:
         """Bring a job's results into the project."""
         with self._tree:
-            (intent,) = fetching.fetches(self.folder, self.remote, id)
-            run = Run.begin(self.folder, intent, Observer(), PATIENCE)
+            (run,) = self._project().fetch(self.remote, id)
             outcome = run.carry_on()
         if run.resumable:
             run.journal.finish()
@@ -134,56 +133,41 @@ class JobService:
     def start_collecting(self) -> None:
         threading.Thread(target=self._keep_collecting, daemon=True).start()
 
-    def _submit(self, description: Description, actor: str, key: str) -> JobStatus:
-        intent = plan.to_run(description)
-        if not intent.token:
-            raise UsageError("the description has nothing to run: give it a [run] section")
-        intent = dataclasses.replace(intent, overrides=description.overrides)
-        return self._hand_in(intent, actor, key)
+    def _project(self, actor: str = "", key: str = "") -> Project:
+        options = RunOptions(detach=True, retry_for=PATIENCE, actor=actor, key=key)
+        return Project(self.folder, options=options)
 
-    def _hand_in(self, intent: RunPlan, actor: str, key: str) -> JobStatus:
-        token = hashlib.sha256(records.dumps([actor, key])).hexdigest()[:24]
-        intent = dataclasses.replace(intent, actor=actor, token=token if key else intent.token)
-        journal = RunJournal.begin(self.folder, intent)
-        if key:  # a resumed run asks about its token before it syncs, as a repeat must
-            journal.claim.release()
-        run = (Run.resumed if key else Run)(self.folder, journal, Observer(), PATIENCE)
-        assert run
+    def _hand_in(self, run: Run) -> JobStatus:
         try:
-            job = carried(run, detach=True).job
+            job = run.result().job
         except RvceError:
-            self._abandon(journal)
+            if not run.journal.job:  # the caller hears that it failed, so no resume may submit it
+                run.journal.if_free(run.journal.supersede)
             raise
         assert job
         status = self.status(job.id)
-        if status.state.final:  # the mirror may have told of it while the journal was claimed
+        if status.state.final:  # the mirror may have told of it while the journal was locked
             self._news.set()
         return status
-
-    def _abandon(self, journal: RunJournal) -> None:
-        """The caller has been told that it failed, so `rvce resume` must not submit it."""
-        if not journal.job and journal.take():
-            journal.note(Superseded())
-            journal.claim.release()
 
     def _keep_collecting(self) -> None:
         ended: set[tuple[str, int]] = set()
 
         def on_change() -> None:
             nonlocal ended
-            jobs = self.mirror.picture.jobs.values()
+            jobs = self.mirror.state.jobs.values()
             before, ended = ended, {(job.id, job.attempt) for job in jobs if job.state.final}
             if ended - before or self.mirror.closed:
                 self._news.set()
 
         def may_have_ended(id: str) -> bool:
-            job = self.mirror.picture.jobs.get(job_number(id))
+            job = self.mirror.state.jobs.get(job_of(id))
             return job is None or job.state.final
 
         with self.mirror.listening(on_change):
             while not self.mirror.closed:
                 if self.mirror.link == "up":
-                    with contextlib.suppress(LinkError, LoginError):
+                    with suppressed("collecting results", LinkError, LoginError):
                         self._collect(may_have_ended)
                 self._news.wait(_COLLECT_AGAIN)
                 self._news.clear()
@@ -192,9 +176,9 @@ class JobService:
         """Fetch for those of our runs whose jobs have ended. Whether there were any."""
         found = False
         for journal in unfinished(self.folder):
-            intent = journal.intent
-            here = host_key(intent.remote) == host_key(self.remote)
-            ours = here and intent.actor.startswith(ACTOR_PREFIX)
+            plan = journal.plan
+            here = host_key(plan.remote) == host_key(self.remote)
+            ours = here and plan.actor.startswith(ACTOR_PREFIX)
             if ours and journal.job and wanted(journal.job):
                 with self._tree:
                     found |= self._finish(journal)
@@ -202,7 +186,7 @@ class JobService:
 
     def _has_ended(self, journal: RunJournal) -> bool:
         """After a rerun, the mirror may still show the ending of the attempt before."""
-        seen = None if journal.intent.rerun else self.mirror.picture.jobs.get(journal.job)
+        seen = None if journal.plan.rerun else self.mirror.state.jobs.get(journal.job)
         return bool(seen and seen.state.final) or self.status(journal.job).state.final
 
     def _finish(self, journal: RunJournal) -> bool:
@@ -212,7 +196,7 @@ class JobService:
             with contextlib.suppress(NotFoundError):
                 if not self._has_ended(journal):
                     return False
-                error = self.fetch(journal.job).error if journal.intent.spec.fetch else None
+                error = self.fetch(journal.job).error if journal.plan.spec.fetch else None
                 if isinstance(error, LinkError | LoginError):
                     raise error
                 if error:
@@ -220,4 +204,4 @@ class JobService:
             journal.finish()
             return True
         finally:
-            journal.claim.release()
+            journal.lock.release()

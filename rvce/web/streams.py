@@ -15,7 +15,9 @@ from collections.abc import AsyncIterator, Callable
 
 from fastapi import Request
 
+from rvce.client import views
 from rvce.client.observer import Observer
+from rvce.client.remote.events import OutputSkipped
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import NotFoundError
 from rvce.core.messages.control import ReadLog
@@ -32,12 +34,12 @@ _BEAT_EVERY = 5.0
 
 def still_welcome(request: Request) -> Welcome:
     server, secret = request.app.state, request.state.secret
-    return lambda: not server.desk.mirror.closed and bool(server.keyring.find(secret))
+    return lambda: not server.service.mirror.closed and bool(server.keyring.find(secret))
 
 
-async def log(desk: JobService, wanted: ReadLog, welcome: Welcome) -> AsyncIterator[bytes]:
-    """It returns once the log is known to exist, so that an error can still set the status."""
-    pump = _LogPump(desk, wanted, welcome)
+async def log(service: JobService, wanted: ReadLog, welcome: Welcome) -> AsyncIterator[bytes]:
+    """A job's log. It returns once the log is known to exist, so an error can set the status."""
+    pump = _LogPump(service, wanted, welcome)
     threading.Thread(target=pump.run, daemon=True).start()
     first = await pump.next()
 
@@ -58,10 +60,10 @@ async def log(desk: JobService, wanted: ReadLog, welcome: Welcome) -> AsyncItera
 class _LogPump(Observer):
     """Reads on a thread of its own, no faster than the pieces are taken."""
 
-    def __init__(self, desk: JobService, wanted: ReadLog, welcome: Welcome) -> None:
+    def __init__(self, service: JobService, wanted: ReadLog, welcome: Welcome) -> None:
         self.may_skip_output = wanted.may_skip
         self._wanted, self._welcome = wanted, welcome
-        self._session, self._remote = desk.new_session(self), desk.remote
+        self._session, self._remote = service.new_session(self), service.remote
         self._loop = asyncio.get_running_loop()
         self._pieces: asyncio.Queue[bytes | Exception | None] = asyncio.Queue()
         self._room = threading.Semaphore(_PIECES_AHEAD)
@@ -111,7 +113,7 @@ class _LogPump(Observer):
             self._put(data)
 
     def on_notice(self, text: str) -> None:
-        if text.startswith("skipped"):
+        if isinstance(text, OutputSkipped):
             self.on_output("stderr", f"\n[rvce: {text}]\n".encode())
 
     def _open(self, status: JobStatus) -> None:
@@ -138,20 +140,20 @@ async def changes(mirror: Mirror, job: str | None, welcome: Welcome) -> AsyncIte
     with mirror.listening(wake, job):
         while welcome():
             changed.clear()
-            picture = mirror.picture
+            state = mirror.state
             news: dict[str, object] = {
                 "jobs": [
-                    row.to_json() for id, row in picture.jobs.items() if sent.get(id) is not row
+                    row.to_json() for id, row in state.jobs.items() if sent.get(id) is not row
                 ],
-                "gone": [id for id in sent if id not in picture.jobs],
-                "focus": picture.focus,
+                "gone": [id for id in sent if id not in state.jobs],
+                "focus": state.focus,
                 "link": {"state": mirror.link, "reason": mirror.reason, "age": mirror.age},
-                "clock": time.time() + picture.skew,
+                "clock": time.time() + state.skew,
             }
-            if machines != (picture.hosts, picture.queues):
-                news["hosts"] = [host.to_json() for host in picture.hosts]
-                news["queues"] = [queue.to_json() for queue in picture.queues]
-            sent, machines = picture.jobs, (picture.hosts, picture.queues)
+            if machines != (state.hosts, state.queues):
+                news["hosts"] = [views.host(host) for host in state.hosts]
+                news["queues"] = [views.queue(queue) for queue in state.queues]
+            sent, machines = state.jobs, (state.hosts, state.queues)
             yield json.dumps(news, separators=(",", ":")) + "\n"
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _BEAT_EVERY)

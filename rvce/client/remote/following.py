@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from rvce.client.remote.events import OutputSkipped
 from rvce.client.remote.session import Session
 from rvce.core.messages.following import Finished, Output, Update
 from rvce.core.model.status import Cursor, JobStatus
@@ -61,10 +62,11 @@ class Follower:
 
     def _output(self, output: Output, session: Session) -> None:
         if output.skipped:
-            session.observer.on_notice(
+            notice = OutputSkipped(
                 f"skipped {size_text(output.skipped)} of output, which came faster than the link "
                 f"carries; `rvce logs {self.id}` has it all"
             )
+            session.observer.on_notice(notice)
         if output.blob:
             session.observer.on_output("stderr" if output.stderr else "stdout", output.blob)
         self.cursor = resumable.advance(self.cursor, len(output.blob), output.log, output.end)

@@ -11,9 +11,10 @@ from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError, error_of_kind
 from rvce.core.messages import control as messages
 from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
-from rvce.core.model.ids import Id
+from rvce.core.model.ids import Id, is_id
 from rvce.core.model.spec import Alteration, JobSpec
 from rvce.core.model.status import Filter, JobStatus
+from rvce.core.model.verbs import JobVerb
 from rvce.core.wire.channel import Channel
 from rvce.core.wire.frames import Message
 
@@ -21,7 +22,7 @@ _PAGE = 1000
 
 
 class JobClient:
-    """`actor` is who the audit log names; by default, the account at the far end."""
+    """Requests about jobs. The audit log names `actor`, or else the account at the far end."""
 
     def __init__(self, session: Session, actor: str = "") -> None:
         self._session, self._actor = session, actor
@@ -50,6 +51,15 @@ class JobClient:
                 return
             request = replace(request, before=page.before)
 
+    def own_ids(self, jobs: Sequence[str] | Filter) -> list[str]:
+        """The ids given, or those of this user's jobs that match, oldest first."""
+        if not isinstance(jobs, Filter):
+            return list(jobs)
+        found = [job.id for job in self.every(ListJobs(filter=jobs))]
+        if not (own := [id for id in reversed(found) if is_id(id, any_owner=False)]):
+            raise UsageError("no job matches")
+        return own
+
     def watch(self, request: ListJobs, show: Callable[[list[JobStatus]], None]) -> list[JobStatus]:
         """Call `show` at each change: until the jobs named have ended, or with none for ever."""
         _check(request.ids)
@@ -69,7 +79,7 @@ class JobClient:
         return self._session.converse(follow)
 
     def wait(self, id: str, *, for_start: bool = False) -> JobStatus:
-        """Until it ends, or `for_start` until it runs. The observer hears of changes on the way."""
+        """Wait until it ends, or `for_start` until it runs. The observer hears of changes."""
         _check([id])
         return self._follow(Follower(id), lambda _: messages.Await(id, for_start))
 
@@ -93,7 +103,7 @@ class JobClient:
 
     def control(
         self,
-        verb: str,
+        verb: JobVerb,
         jobs: Sequence[str] | Filter,
         *,
         reason: str = "",
@@ -101,7 +111,7 @@ class JobClient:
         alteration: Alteration | None = None,
         force: bool = False,
     ) -> list[Effect]:
-        """One job's refusal does not stop the others: it is in that job's effect.
+        """Apply a verb to jobs. A refusal is in that job's effect, and does not stop the others.
 
         `text` is the note, or the signal's name. An empty Filter means every job.
         """
@@ -143,18 +153,9 @@ def raise_refusals(effects: Sequence[Effect]) -> None:
         raise error_of_kind(refused[0].error or "", text)
 
 
-def is_id(text: str) -> bool:
-    """On a shared machine, another user's job is `ann/12`."""
-    try:
-        _check([text])
-    except UsageError:
-        return False
-    return True
-
-
 def _check(ids: Sequence[str]) -> None:
     for id in ids:
-        Id.parse(id.rpartition("/")[2])
+        Id.parse(id, any_owner=True)
 
 
 def _receive_page(channel: Channel, quiet: float = 5) -> Page:

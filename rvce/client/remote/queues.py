@@ -8,10 +8,11 @@ from rvce.client.remote.session import Session
 from rvce.core.messages import queues as messages
 from rvce.core.messages.queues import Removed, ServerStatus
 from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.verbs import QueueVerb, ServerVerb
 
 
 class QueueClient:
-    """`actor` is who the audit log names beside the account, such as a token of the HTTP API."""
+    """Requests about the machine. The audit log names `actor` beside the account."""
 
     def __init__(self, session: Session, actor: str = "") -> None:
         self._session, self._actor = session, actor
@@ -27,17 +28,17 @@ class QueueClient:
         from rvce.desc import queuefile
 
         config = queuefile.load(path)
-        request = messages.ChangeQueues("apply", "", config, self._backend, self._actor, reason)
+        request = messages.ChangeQueues(
+            QueueVerb.APPLY, "", config, self._backend, self._actor, reason
+        )
         return self._session.call(request, messages.Queues).queues
 
-    def switch(self, verb: str, queue: str, reason: str = "") -> QueueInfo:
-        """`verb` is start, stop, enable or disable."""
+    def switch(self, verb: QueueVerb, queue: str, reason: str = "") -> QueueInfo:
         request = messages.ChangeQueues(verb, queue, None, self._backend, self._actor, reason)
         found = self._session.call(request, messages.Queues).queues
         return next(info for info in found if info.name == queue)
 
-    def server(self, verb: str, shared: bool = False) -> ServerStatus:
-        """`verb` is status, start or stop."""
+    def server(self, verb: ServerVerb, shared: bool = False) -> ServerStatus:
         return self._session.call(messages.ControlServer(verb, shared, self._backend), ServerStatus)
 
     def clean(self, older_than: float, dry_run: bool = False) -> tuple[Removed, ...]:

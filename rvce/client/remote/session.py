@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 import threading
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from typing import Self, TypeVar
 
 from rvce.client.observer import Observer
+from rvce.client.remote.events import Reconnecting
 from rvce.core.errors import LinkError, PartMissingError
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.units import duration_text
@@ -18,11 +20,12 @@ from rvce.link import connect
 
 T = TypeVar("T")
 
+_log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60.0
 
 
 class Session:
-    """Connects on first use. For one thread, except for `interrupt`."""
+    """A link to one remote that connects on first use. For one thread, except for `interrupt`."""
 
     def __init__(self, settings: RemoteSettings, observer: Observer | None = None) -> None:
         self.settings = settings
@@ -74,7 +77,7 @@ class Session:
 
     @property
     def link_bytes(self) -> tuple[int, int]:
-        """Up and down, without the transport's own overhead."""
+        """The bytes up and down, without the transport's own overhead."""
         up, down = self._closed_bytes
         if self._channel:
             return up + self._channel.bytes_up, down + self._channel.bytes_down
@@ -126,14 +129,16 @@ class Session:
             self._closed_bytes, self._channel = self.link_bytes, None
 
     def _pause(self, error: LinkError, time_left: float) -> None:
+        cause = f"{self.settings.host}: {error}"
         if time_left <= 0:
-            raise LinkError(
-                f"{self.settings.host}: {error}; gave up after "
-                f"{duration_text(self.settings.retry_for)} without progress."
-            ) from None
+            patience = duration_text(self.settings.retry_for)
+            raise LinkError(f"{cause}; gave up after {patience} without progress.") from None
         # The first try is immediate; later ones back off, with jitter, for sites that count them.
         pause = min(2.0 ** min(self.stalls - 2, 10), _LONGEST_PAUSE) if self.stalls > 1 else 0
         pause = min(pause * random.uniform(0.6, 1.2), time_left)
         when = f" in {duration_text(pause)}" if pause else ""
-        self.observer.on_notice(f"{self.settings.host}: {error}; reconnecting{when}")
+        notice = Reconnecting(f"{cause}; reconnecting{when}")
+        notice.cause = cause
+        _log.debug("%s (%d tries without progress)", notice, self.stalls)
+        self.observer.on_notice(notice)
         self._interrupted.wait(pause)

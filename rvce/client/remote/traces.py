@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from rvce.client.folder import state_folder
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import host_key, phases
+from rvce.client.run.journal import host_key, of_job
 from rvce.core.errors import FormatError, ProtocolError
 from rvce.core.messages.traces import TraceFollows, WantTrace
 from rvce.core.model import trace
@@ -114,7 +114,8 @@ def _download(channel: Channel, session: Session, path: Path) -> None:
 
 def _near_phases(folder: Path, remote: RemoteSettings, overview: Overview) -> list[Span]:
     """The send and the fetch, moved onto the far end's clock: a send ends at the submission."""
-    noted = phases(folder, remote, overview.job)
+    run = of_job(folder, remote, overview.job)
+    noted = run.timings if run else []
     sent = next((phase for phase in noted if phase.name == "send"), None)
     if sent is None:
         return []

@@ -9,11 +9,12 @@ from pathlib import Path
 from rvce.client.observer import Observer
 from rvce.client.remote import probe
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import RunPlan
 from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.run.plan import RunPlan
 from rvce.client.run.sync_pair import SyncPair
 from rvce.core import secrets
 from rvce.core.messages.run import Accepted, Preview
+from rvce.core.model.clusters import CLUSTERS
 from rvce.core.sync import content, listing, manifest
 from rvce.core.sync.cache import BaseCache
 from rvce.core.sync.manifest import Change
@@ -25,26 +26,26 @@ _TRIAL_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class DryRun:
-    """Judged by what this folder remembers of the workspace; the far end is not examined."""
+    """What a run would do, judged by what this folder remembers of the workspace."""
 
     send: dict[str, int]  # sizes by name
     remove: list[str]
     scripts: dict[str, str]  # by section
     fetch: list[str]
-    submission: str | None  # the exact one, for Slurm and PBS
+    submission: str | None  # the exact one, on a cluster
     link_bytes: int  # an estimate that errs high for large files with a few changes
     seconds: float | None  # None until `rvce check --remote` has measured the link
 
 
-def dry_run(folder: Path, intent: RunPlan, observer: Observer) -> DryRun:
+def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
     state = tree_state(folder)
-    source = Outgoing.of(state, intent).source
-    sent = state.manifest(f"out-{SyncPair(folder, intent).name()}").rows if intent.send else {}
+    source = Outgoing.of(state, plan).source
+    sent = state.manifest(f"out-{SyncPair(folder, plan).name()}").rows if plan.send else {}
     change = Change.between(sent, source.rows)
     state.cache.refresh()
     size = _estimate(source, change, state.cache)
-    facts = probe.remembered(folder, intent.remote)
-    rate = min(filter(None, (facts.rate if facts else None, intent.remote.bandwidth)), default=None)
+    facts = probe.remembered(folder, plan.remote)
+    rate = min(filter(None, (facts.rate if facts else None, plan.remote.bandwidth)), default=None)
     return DryRun(
         send={
             os.fsdecode(path): manifest.size_of(change.puts[path])
@@ -52,26 +53,26 @@ def dry_run(folder: Path, intent: RunPlan, observer: Observer) -> DryRun:
             if not manifest.is_folder(change.puts[path])
         },
         remove=[os.fsdecode(p) for p in change.removes if not manifest.is_folder(sent[p])],
-        scripts=_scripts(intent) if intent.token else {},
-        fetch=[rule.source for rule in intent.spec.fetch if intent.fetch and not rule.exclude],
-        submission=_submission(intent, observer),
+        scripts=_scripts(plan) if plan.token else {},
+        fetch=[rule.source for rule in plan.spec.fetch if plan.fetch and not rule.exclude],
+        submission=_submission(plan, observer),
         link_bytes=size,
         seconds=rate and size / rate + (facts.round_trip if facts else 0),
     )
 
 
-def _scripts(intent: RunPlan) -> dict[str, str]:
-    spec = intent.spec
+def _scripts(plan: RunPlan) -> dict[str, str]:
+    spec = plan.spec
     scripts = {"setup": spec.setup, "build": spec.build, "run": spec.run, "script": spec.script}
     scripts |= {f"step {step.name}": step.script for step in spec.steps}
     return {name: secrets.mask_text(script) for name, script in scripts.items() if script}
 
 
-def _submission(intent: RunPlan, observer: Observer) -> str | None:
-    if not intent.token or intent.spec.backend not in ("slurm", "pbs"):
+def _submission(plan: RunPlan, observer: Observer) -> str | None:
+    if not plan.token or plan.spec.backend not in CLUSTERS:
         return None
-    with Session(intent.remote, observer) as session:
-        reply = session.call(Preview(intent.remote.dir, intent.spec), Accepted)
+    with Session(plan.remote, observer) as session:
+        reply = session.call(Preview(plan.remote.dir, plan.spec), Accepted)
     return secrets.mask_text("\n".join(reply.notices))
 
 

@@ -5,22 +5,26 @@ from __future__ import annotations
 import os
 import re
 
-from rvce.client.run.journal import RunPlan, job_number
+from rvce.client.run.plan import RunPlan
 from rvce.core.messages.run import ARCHIVE
+from rvce.core.model.ids import job_of
+from rvce.core.model.verbs import FetchKind
 from rvce.core.sync import manifest
 from rvce.core.sync.rules import Selection
 
 
 class FetchFilter:
-    def __init__(self, intent: RunPlan, job: str) -> None:
-        self._selection = Selection(intent.spec.fetch, arriving=True)
+    """Tells whether an arriving path is one that the plan asked for."""
+
+    def __init__(self, plan: RunPlan, job: str) -> None:
+        self._selection = Selection(plan.spec.fetch, arriving=True)
         self._named = {
             name
-            for rule in intent.spec.fetch
+            for rule in plan.spec.fetch
             for name in os.fsencode(rule.target or rule.source).split(b"/")
         }
-        self._archive = intent.fetch == "archive"
-        number = job_number(job or intent.job).encode()
+        self._archive = plan.fetch is FetchKind.ARCHIVE
+        number = job_of(job or plan.job).encode()
         self._under_results = re.compile(rb"results(?:/%s(?:_\d+)?(?:/(.+))?)?" % number, re.DOTALL)
         self._has_job = bool(number)
 

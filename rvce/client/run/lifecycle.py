@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rvce.client.folder import remember_remote
 from rvce.client.observer import Observer
 from rvce.client.outcome import LinkUse, Outcome
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import RunJournal, RunPlan, Superseded, of_job, unfinished
+from rvce.client.run.journal import RunJournal, of_job, unfinished
 from rvce.client.run.outgoing import Outgoing, located, tree_state
+from rvce.client.run.phases import Phase
+from rvce.client.run.plan import RunOptions, RunPlan
 from rvce.client.run.protocol import RunProtocol
 from rvce.client.run.sync_pair import SyncPair
 from rvce.core.errors import (
     DiskFullError,
     LinkError,
     LoginError,
+    MissingResultError,
     NotFoundError,
     RvceError,
     WorkspaceBusyError,
 )
 from rvce.core.messages.run import AwaitRelease
-from rvce.core.model.status import JobStatus
+from rvce.core.model.status import State
 from rvce.core.storage import durable
 from rvce.core.sync import manifest
 from rvce.core.text import some
@@ -40,126 +41,114 @@ _RESUMABLE = (LinkError, LoginError, DiskFullError)
 
 
 class Run:
-    """Holds its journal's claim from when it is made until `carry_on` returns."""
+    """One journalled run, which `Project` makes. It releases the journal's lock when it stops.
+
+    With the `description`, what is about to be sent is checked for likely mistakes.
+    """
 
     def __init__(
-        self, folder: Path, journal: RunJournal, observer: Observer, retry_for: float | None = None
+        self,
+        folder: Path,
+        journal: RunJournal,
+        observer: Observer,
+        options: RunOptions,
+        description: Description | None = None,
+        *,
+        in_doubt: bool = False,
     ) -> None:
-        self.folder, self.journal = folder, journal
-        self.outcome = Outcome(job=JobStatus(journal.job) if journal.job else None)
-        intent = journal.intent
-        remote = intent.remote
-        if retry_for is not None:
-            remote = dataclasses.replace(remote, retry_for=retry_for)
+        self.folder, self.journal, self.plan, self.options = folder, journal, journal.plan, options
+        remote = self.plan.remote
+        if options.retry_for is not None:
+            remote = dataclasses.replace(remote, retry_for=options.retry_for)
         self.session = Session(remote, observer)
-        self._outgoing = Outgoing.of(tree_state(folder), intent)
-        self._cycle = RunProtocol(
-            self.session, folder, intent, self._outgoing, journal, self.outcome
+        self._outgoing = Outgoing.of(tree_state(folder), self.plan)
+        self._protocol = RunProtocol(
+            self.session, folder, self.plan, self._outgoing, options, journal, in_doubt=in_doubt
         )
-        self._description: Description | None = None
+        self.outcome = self._protocol.outcome
+        self._description = description
         self._awaited: tuple[str, ...] = ()
 
-    @classmethod
-    def begin(
-        cls,
-        folder: Path,
-        intent: RunPlan,
-        observer: Observer,
-        retry_for: float | None = None,
-        description: Description | None = None,
-    ) -> Run:
-        """With the `description`, what is about to be sent is checked for likely mistakes."""
-        remember_remote(folder, intent.remote)
-        run = cls(folder, RunJournal.begin(folder, intent), observer, retry_for)
-        run._description = description
-        return run
-
-    @classmethod
-    def resumed(
-        cls, folder: Path, journal: RunJournal, observer: Observer, retry_for: float | None = None
-    ) -> Run | None:
-        """None if a live command has it."""
-        if not journal.take():
-            return None
-        run = cls(folder, journal, observer, retry_for)
-        run._cycle.in_doubt = bool(journal.intent.token) and not journal.job
-        return run
-
-    def carry_on(
-        self, *, detach: bool = False, wait: bool = False, full_status: bool = False
-    ) -> Outcome:
-        """Errors are returned in the outcome. With `wait`, jobs in the way are seen through."""
-        self._cycle.follow = not (detach and self.journal.intent.token)
-        self._cycle.full_status = full_status
+    def carry_on(self) -> Outcome:
+        """Take the run as far as it goes. An error is returned in the outcome."""
         try:
             with self.session:
-                self._work(wait)
+                self._work()
         except (RvceError, OSError) as error:
             if isinstance(error, BrokenPipeError):
                 raise
             error = self.outcome.error = durable.explained(error)
+            may_have_job = self._protocol.job or self._protocol.phase is Phase.LOOK_UP
             gone = isinstance(error, NotFoundError)
-            if gone or not (
-                self._cycle.job or self._cycle.in_doubt or isinstance(error, _RESUMABLE)
-            ):
+            if gone or not (may_have_job or isinstance(error, _RESUMABLE)):
                 self.journal.finish()
         finally:
             self.outcome.link = LinkUse(*self.session.link_bytes, self.session.reconnects)
-            self.journal.claim.release()
+            self.journal.lock.release()
+        return self.outcome
+
+    def result(self) -> Outcome:
+        """`carry_on`, but raising the error. A job's own failure outranks a missing result."""
+        job, error = self.carry_on().job, self.outcome.error
+        failed = job and job.state.final and job.state is not State.SUCCESS
+        if error and not (failed and isinstance(error, MissingResultError)):
+            raise error
         return self.outcome
 
     @property
     def resumable(self) -> bool:
         return self.journal.path.exists()
 
-    def _work(self, wait: bool) -> None:
-        cycle, intent = self._cycle, self.journal.intent
+    def _work(self) -> None:
+        protocol, plan = self._protocol, self.plan
         if self.journal.superseded:
-            self.session.converse(cycle.find_job)
-            if not cycle.job:
+            self.session.converse(protocol.look_up)
+            if not protocol.job:
                 self.session.observer.on_notice("dropped a run that a later one has replaced")
                 return self.journal.finish()
         self._warn_of_mistakes()
-        if intent.rerun:
+        if plan.rerun:
             from rvce.client.remote import traces
 
-            traces.forget(self.folder, intent.remote, intent.job)
+            traces.forget(self.folder, plan.remote, plan.job)
         try:
-            self._run_cycle(wait)
+            self._run_when_free()
         finally:
-            if cycle.accepted:
-                self._settle_others()
-        if not cycle.follow:
+            if protocol.phase.accepted:
+                self._close_earlier_runs()
+        if protocol.phase is Phase.DETACHED:
             return self._describe_job()
-        if cycle.job and intent.spec.trace.kinds:
+        if protocol.job and plan.spec.trace.kinds:
             from rvce.client.remote import traces
 
-            traces.collect(self.session, self.folder, cycle.job)
+            traces.collect(self.session, self.folder, protocol.job)
         return self.journal.finish()
 
-    def _run_cycle(self, wait: bool) -> None:
+    def _run_when_free(self) -> None:
+        """With `wait`, first follow and fetch the jobs that hold the workspace."""
         fruitless = 0
         while True:
             try:
-                return self._cycle.run()
+                return self._protocol.run()
             except WorkspaceBusyError as busy:
-                if not wait or not busy.jobs or fruitless > 20:
+                if not self.options.wait or not busy.jobs or fruitless > 20:
                     raise
-                fruitless = 0 if self._see_through(busy.jobs) else fruitless + 1
+                fruitless = 0 if self._wait_for(busy.jobs) else fruitless + 1
                 time.sleep(0.25 * bool(fruitless))
-                if self.journal.intent.send:
+                if self.plan.send:
                     self._outgoing.scan()
 
-    def _see_through(self, jobs: tuple[str, ...]) -> bool:
+    def _wait_for(self, jobs: tuple[str, ...]) -> bool:
         """Wait for these jobs. False if that may not help, as their results are another's."""
-        observer, remote = self.session.observer, self.journal.intent.remote
-        theirs = [of_job(self.folder, remote, job) for job in jobs]
+        observer = self.session.observer
+        theirs = [of_job(self.folder, self.plan.remote, job) for job in jobs]
         pending = [journal for journal in theirs if journal and journal.path.suffix == ".run"]
         if jobs != self._awaited:
             self._awaited = jobs
             observer.on_notice(f"waiting for job {some(jobs)}")
         for journal in pending:
-            if run := Run.resumed(self.folder, journal, _Quiet(observer)):
+            if journal.take():
+                run = Run(self.folder, journal, _Quiet(observer), RunOptions())
                 outcome = run.carry_on()
                 if outcome.error and run.resumable:
                     raise outcome.error
@@ -170,12 +159,12 @@ class Run:
         return bool(pending)
 
     def _warn_of_mistakes(self) -> None:
-        if self._description is None or not self.journal.intent.send:
+        if self._description is None or not self.plan.send:
             return
         from rvce.client.check import pitfalls
 
         source = self._outgoing.source
-        sent = self._outgoing.state.manifest(f"out-{self._cycle.pairing.name()}").rows
+        sent = self._outgoing.state.manifest(f"out-{self._protocol.pair.name()}").rows
         changed = {
             path: row
             for path, row in source.rows.items()
@@ -185,45 +174,43 @@ class Run:
             self.session.observer.on_warning(warning)
 
     def _describe_job(self) -> None:
-        if self._cycle.full_status:
+        if self.options.full_status:
             from rvce.client.remote.jobs import JobClient
 
-            self.outcome.job = JobClient(self.session).status([self._cycle.job])[0]
+            self.outcome.job = JobClient(self.session).status([self._protocol.job])[0]
 
-    def _settle_others(self) -> None:
-        """Close the earlier runs that this one has made pointless."""
+    def _close_earlier_runs(self) -> None:
+        """Finish or supersede those that this run has made pointless."""
         for other in unfinished(self.folder):
-            if other.path < self.journal.path and (verdict := self._verdict_on(other)):
-                with _claimed(other) as taken:
-                    if taken and verdict == "done":
-                        other.finish()
-                    elif taken and not other.superseded:
-                        other.note(Superseded())
+            if other.path < self.journal.path and (close := self._way_to_close(other)):
+                other.if_free(close)
 
-    def _verdict_on(self, other: RunJournal) -> str | None:
-        mine, theirs, cycle = self.journal.intent, other.intent, self._cycle
-        if theirs.token in (*cycle.replaced, *mine.replaces):
-            return "done"
-        if SyncPair(self.folder, theirs).name() != cycle.pairing.name():
+    def _way_to_close(self, other: RunJournal) -> Callable[[], None] | None:
+        mine, theirs, protocol = self.plan, other.plan, self._protocol
+        if theirs.token in (*protocol.replaced, *mine.replaces):
+            return other.finish
+        if SyncPair(self.folder, theirs).name() != protocol.pair.name():
             return None
         if other.job:
-            fetched = cycle.collected and not mine.token
-            return "done" if other.job == mine.job and (fetched or mine.rerun) else None
+            fetched = protocol.collected and not mine.token
+            return other.finish if other.job == mine.job and (fetched or mine.rerun) else None
         if theirs.token:
-            return "superseded" if mine.token and _work_of(theirs) == _work_of(mine) else None
+            return other.supersede if mine.token and _work_of(theirs) == _work_of(mine) else None
         if theirs.fetch:
-            return "done" if dataclasses.replace(theirs, force=mine.force) == mine else None
-        return "done" if mine.send else None
+            return other.finish if dataclasses.replace(theirs, force=mine.force) == mine else None
+        return other.finish if mine.send else None
 
 
-def _work_of(intent: RunPlan) -> object:
+def _work_of(plan: RunPlan) -> object:
     """What tells apart the jobs of one description, whichever way it has been edited."""
-    spec = intent.spec
+    spec = plan.spec
     script = spec.script is not None and (spec.name, spec.script_args)
-    return spec.params, intent.overrides, intent.job, intent.command, script
+    return spec.params, plan.overrides, plan.job, plan.command, script
 
 
 def await_release(session: Session, jobs: tuple[str, ...]) -> None:
+    """Wait until these jobs no longer need the workspace's files."""
+
     def wait(channel: Channel) -> None:
         channel.send(AwaitRelease(jobs))
         while not channel.poll(1, quiet=60):
@@ -234,18 +221,8 @@ def await_release(session: Session, jobs: tuple[str, ...]) -> None:
     session.converse(wait)
 
 
-@contextlib.contextmanager
-def _claimed(journal: RunJournal) -> Iterator[bool]:
-    taken = journal.take()
-    try:
-        yield taken
-    finally:
-        if taken:
-            journal.claim.release()
-
-
 class _Quiet(Observer):
-    """For another job than the one that was asked for: its output stays in its log."""
+    """The observer of a job that is only waited for. Its output stays in its log."""
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer

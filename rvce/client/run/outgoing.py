@@ -19,7 +19,7 @@ from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 
 if TYPE_CHECKING:
-    from rvce.client.run.journal import RunPlan
+    from rvce.client.run.plan import RunPlan
     from rvce.desc.model import Description
 
 _CACHE_BYTES = 2 << 30
@@ -33,7 +33,7 @@ def tree_state(folder: Path) -> TreeState:
 
 
 def note_fetched(state: TreeState, rows: manifest.Rows) -> None:
-    """A snapshot's results stay out of later sends, even of a job that takes no snapshot."""
+    """Remember that a snapshot's results arrived, so that no later run sends them back."""
     if b"results" in rows and any(map(_JOB_RESULTS, rows)):
         _results_mark(state).touch(0o600)
 
@@ -62,8 +62,8 @@ class Outgoing:
         self._walks: list[Walk] = []
 
     @classmethod
-    def of(cls, state: TreeState, intent: RunPlan) -> Outgoing:
-        return cls(state, intent.send, intent.ignore, intent.results, intent.spec.snapshot)
+    def of(cls, state: TreeState, plan: RunPlan) -> Outgoing:
+        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot)
 
     @property
     def source(self) -> Source:
@@ -111,7 +111,7 @@ class Outgoing:
         return named or any(manifest.within(walk.key, key) for walk in self._walks)
 
     def skip_under(self, top: bytes) -> Skip:
-        """What covers `top` itself does not apply inside it, since it was named outright."""
+        """The test for what to leave out below `top`, which was named and so is never left out."""
         ignored, job_results = self._ignored, self._job_results
         start = len(top) + 1 if top and ignored and ignored(top, True) else 0
         results = None if top and self._results and self._results.covers(top) else self._results

@@ -1,12 +1,12 @@
 """The near half of a run: send, submit, follow and fetch, in one flight if nothing goes wrong.
 
-After a cut, the same request is made again for whatever phases are left.
+`phases.py` has the table that it follows. The far half is the agent's `run.py`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import re
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -16,8 +16,10 @@ from rvce.client.outcome import Moved, Outcome
 from rvce.client.remote.following import Follower
 from rvce.client.remote.session import Session
 from rvce.client.run.fetch_filter import FetchFilter
-from rvce.client.run.journal import Phase, RunJournal, RunPlan, Seen, Submitted
+from rvce.client.run.journal import RunJournal, Seen, Submitted, Timing
 from rvce.client.run.outgoing import Outgoing, note_fetched
+from rvce.client.run.phases import TRANSITIONS, Event, Phase
+from rvce.client.run.plan import RunOptions, RunPlan
 from rvce.client.run.similar_files import add_similar
 from rvce.client.run.sync_pair import SyncPair
 from rvce.core.errors import (
@@ -27,9 +29,12 @@ from rvce.core.errors import (
     ProtocolError,
     WorkspaceBusyError,
 )
+from rvce.core.log import suppressed
 from rvce.core.messages.run import Accepted, FetchNotes, Lookup, RunRequest
 from rvce.core.messages.sync import Committed, Offer
+from rvce.core.model.ids import Id
 from rvce.core.model.status import Cursor, JobStatus, State
+from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.sync import manifest
@@ -41,125 +46,141 @@ from rvce.core.sync.send.sender import Sender
 from rvce.core.text import some
 from rvce.core.wire.channel import Channel
 
+_log = logging.getLogger(__name__)
+
 
 class RunProtocol:
-    """With no `journal`, nothing is kept for `rvce resume`."""
+    """Carries one run through its phases, across reconnections.
+
+    With no `journal`, nothing is kept for `rvce resume`. With `in_doubt`, an earlier command may
+    have submitted the job. With `quick`, the far end examines only the paths that have changed.
+    """
 
     def __init__(
         self,
         session: Session,
         folder: Path,
-        intent: RunPlan,
+        plan: RunPlan,
         outgoing: Outgoing,
+        options: RunOptions,
         journal: RunJournal | None = None,
-        outcome: Outcome | None = None,
+        *,
+        in_doubt: bool = False,
+        quick: bool = False,
     ) -> None:
-        self._session, self._intent, self._journal = session, intent, journal
+        self._session, self._plan, self._journal = session, plan, journal
         self._outgoing, self._state = outgoing, outgoing.state
-        self.pairing = SyncPair(folder, intent)
-        self.outcome = outcome or Outcome()
+        self._detach = options.detach and bool(plan.token)
+        self._full_status, self._quick = options.full_status, quick
+        self.pair = SyncPair(folder, plan)
         self.job = journal.job if journal else ""
-        self.replaced: tuple[str, ...] = ()
+        unsubmitted = Phase.LOOK_UP if in_doubt and plan.token else Phase.SEND
+        self.phase = Phase.FOLLOW if self.job else unsubmitted
+        self.outcome = Outcome(job=JobStatus(self.job) if self.job else None)
+        self.replaced: tuple[str, ...] = ()  # the tokens of the jobs that this run cancelled
         self.collected = False  # the results of a job that has ended are here
-        self.in_doubt = False  # the far end may have a job that is not known here
-        self.follow, self.full_status, self.quick = True, False, False
-        self.accepted = bool(self.job)
-        self._follower: Follower | None = None
+        self._follower = Follower(self.job, journal.cursor if journal else Cursor())
         self._unconfirmed = Moved()  # sent, but a cut came before its `Committed`
         self._best: dict[tuple[str, int], int] = {}
         self._largest = {"send": 0, "fetch": 0}  # of the transfers that were begun
         self._began = _Stopwatch()
 
     def run(self) -> None:
-        resumed = self.in_doubt
-        if self._intent.send and not self.accepted and not resumed:
+        """Go on until the run is done or detached."""
+        resumed = self.phase is Phase.LOOK_UP
+        if self._plan.send and self.phase is Phase.SEND:
             for note in self._outgoing.source.notes:
                 self._session.observer.on_warning(note)
         try:
             self._session.converse(self._converse)
         except ConfigUnknownError:
-            self.pairing.note(order=b"", collected=self.pairing.known.collected)
+            self.pair.note(config=b"", collected=self.pair.known.collected)
             self._session.converse(self._converse)
         except WorkspaceBusyError:
             # The job in the way may be this run's own, submitted late by the agent before a cut.
-            self.in_doubt = bool(self._intent.token) and (resumed or self._session.reconnects > 0)
-            if self.in_doubt:
-                self._session.converse(self.find_job)
+            if self._plan.token and not self.job and (resumed or self._session.reconnects):
+                self._on(Event.IN_DOUBT)
+                self._session.converse(self.look_up)
             if not self.job:
                 raise
             self._session.converse(self._converse)
 
-    def find_job(self, channel: Channel) -> None:
-        """Ask about the token before anything is synced under a job that may be running."""
-        if self.in_doubt:
-            channel.send(Lookup(self._intent.token))
+    def look_up(self, channel: Channel) -> None:
+        """If it is in doubt, find out whether the job exists."""
+        if self.phase is Phase.LOOK_UP:
+            channel.send(Lookup(self._plan.token))
             if (reply := channel.receive(Accepted)).job:
                 self._accept(reply)
-            self.in_doubt = False
+            else:
+                self._on(Event.NO_JOB)
+
+    def _on(self, event: Event) -> None:
+        before, self.phase = self.phase, TRANSITIONS[self.phase, event]
+        _log.debug("run: %s, %s: now %s", before, event, self.phase)
 
     def _converse(self, channel: Channel) -> None:
-        self.find_job(channel)
-        if self.accepted and not self.follow:
-            return
-        sending = bool(self._intent.send) and not self.accepted
+        """One connection's share: a request for the phases that are left, then each in turn."""
+        self.look_up(channel)
+        if self.phase is not Phase.DETACHED:
+            self._accept(self._ask(channel))
+        if self.phase is Phase.FOLLOW:
+            self._follow(channel)
+        if self.phase is Phase.FETCH:
+            if self._plan.fetch:
+                self._fetch(channel)
+            self._on(Event.FETCHED)
+
+    def _ask(self, channel: Channel) -> Accepted:
+        sending = bool(self._plan.send) and self.phase is Phase.SEND
         with self._lock("sending") if sending else contextlib.nullcontext():
             request = self._request(sending)
             try:
                 channel.send(request, more=True)
                 if not request.order:
-                    channel.send(self.pairing.order, more=True)
+                    channel.send(self.pair.config, more=True)
                 if sending:
                     self._send(channel)
                 reply = channel.receive(Accepted)
             except LinkError:
                 # A request that had not all left cannot have been submitted.
-                self.in_doubt = bool(request.token) and not channel.backlog
+                if request.token and not channel.backlog:
+                    self._on(Event.IN_DOUBT)
                 raise
-        self.pairing.note(order=self.pairing.order.digest())
-        self._accept(reply)
-        if self.job and request.follow:
-            self._follow(channel)
-        if request.fetch:
-            self._fetch(channel)
+        self.pair.note(config=self.pair.config.digest())
+        return reply
 
     def _request(self, sending: bool) -> RunRequest:
-        intent, known, new = self._intent, self.pairing.known, not self.accepted
-        digest = self.pairing.order.digest()
-        fetch = intent.fetch if self.follow else ""
-        ended = self.outcome.job is not None and self.outcome.job.state.final
+        plan, known, new = self._plan, self.pair.known, self.phase is Phase.SEND
+        digest = self.pair.config.digest()
+        fetch = FetchKind.NOTHING if self._detach else plan.fetch
         return RunRequest(
-            dir=intent.remote.dir,
+            dir=plan.remote.dir,
             order=digest if known.order == digest else b"",
             send=sending,
-            token=intent.token if new else "",
-            job=self.job or intent.job,
-            rerun=intent.rerun if new else None,
-            force=intent.force,
-            replace=intent.replace,
-            replaces=intent.replaces if new else (),
-            actor=intent.actor,
-            follow=self.follow and bool(intent.token) and not ended,
-            cursor=self._cursor(),
+            token=plan.token if new else "",
+            job=self.job or plan.job,
+            rerun=plan.rerun if new else None,
+            force=plan.force,
+            replace=plan.replace,
+            replaces=plan.replaces if new else (),
+            actor=plan.actor,
+            follow=bool(plan.token) and not self._detach and self.phase is not Phase.FETCH,
+            cursor=self._follower.cursor,
             may_skip=self._session.observer.may_skip_output,
-            full_status=self.full_status,
+            full_status=self._full_status,
             fetch=fetch,
-            held=self._state.manifest(f"in-{self.pairing.name(fetch)}").tag if fetch else b"",
+            held=self._state.manifest(f"in-{self.pair.name(fetch)}").tag if fetch else b"",
             skip_chunk_lists=self._session.stalls > 1,
             collected=known.collected,
         )
-
-    def _cursor(self) -> Cursor:
-        if self._follower:
-            return self._follower.cursor
-        return self._journal.cursor if self._journal else Cursor()
 
     def _send(self, channel: Channel) -> None:
         sender = Sender(
             channel,
             self._state,
-            self.pairing.name(),
+            self.pair.name(),
             self._progress("send"),
-            quick=self.quick,
+            quick=self._quick,
             skip_chunk_lists=self._session.stalls > 1,
             add_similar=add_similar,
         )
@@ -173,53 +194,56 @@ class RunProtocol:
             self.outcome.sent, self._unconfirmed = self.outcome.sent + sent, Moved()
 
     def _accept(self, reply: Accepted) -> None:
-        if not self.accepted:
-            self._session.progressed()
         self.outcome.sent += self._unconfirmed
         self._unconfirmed = Moved()
         for notice in reply.notices:
             self._session.observer.on_notice(notice)
         self.replaced += reply.replaced
-        if self._intent.token and not self.job:
-            self.job = self._intent.job or _checked_id(reply.job)
+        if self.phase.accepted:
+            return
+        self._session.progressed()
+        if self._plan.token:
+            self.job = self._follower.id = self._plan.job or _checked_id(reply.job)
             self.outcome.job = JobStatus(self.job)
-            self._note(Submitted(self.job), self._began.phase("send"))
-        self.accepted = True
+            self._note(Submitted(self.job), self._began.timing("send"))
+        self._on(Event.SUBMITTED if self.job else Event.SYNCED)
+        if self._detach:
+            self._on(Event.DETACH)
 
     def _follow(self, channel: Channel) -> None:
-        follower = self._follower = self._follower or Follower(self.job, self._cursor())
-        self.outcome.job = follower.receive(
-            channel, self._session, lambda: self._note(Seen(follower.cursor))
+        self.outcome.job = self._follower.receive(
+            channel, self._session, lambda: self._note(Seen(self._follower.cursor))
         )
         self._began = _Stopwatch()
+        self._on(Event.ENDED)
 
     def _fetch(self, channel: Channel) -> None:
-        kind, remarks = self._intent.fetch, FetchNotes()
+        kind, notes = self._plan.fetch, FetchNotes()
         frame = channel.receive_frame()
         if frame.command == FetchNotes.CODE:
-            remarks, frame = frame.parse(FetchNotes), channel.receive_frame()
+            notes, frame = frame.parse(FetchNotes), channel.receive_frame()
         first = frame.parse(Offer)
-        policy = Policy(mirror=False, accepts=FetchFilter(self._intent, self.job).accepts)
+        policy = Policy(mirror=False, accepts=FetchFilter(self._plan, self.job).accepts)
         with self._lock("fetching"):
-            name, progress = self.pairing.name(kind), self._progress("fetch")
+            name, progress = self.pair.name(kind), self._progress("fetch")
             committed = Receiver(channel, self._state, name, policy, progress).receive(first)
-        if kind == "results" and committed.files:
+        if kind is FetchKind.RESULTS and committed.files:
             note_fetched(self._state, self._state.manifest(f"in-{name}").rows)
-        self.collected = kind == "results" and not remarks.unfinished
+        self.collected = kind is FetchKind.RESULTS and not notes.unfinished
         if self.collected:
-            self.pairing.note(collected=self.job or self._intent.job)
-        with contextlib.suppress(LinkError):  # the next request says it too
+            self.pair.note(collected=self.job or self._plan.job)
+        with suppressed("confirming a fetch", LinkError):  # the next request says it too
             channel.send(Committed(), more=True)
         self.outcome.fetched += self._report(committed)
-        self._note(self._began.phase("fetch"))
-        for warning in remarks.warnings:
+        self._note(self._began.timing("fetch"))
+        for warning in notes.warnings:
             self._session.observer.on_warning(warning)
-        if remarks.missing and not (remarks.unfinished and kind == "results"):
+        if notes.missing and not (notes.unfinished and kind is FetchKind.RESULTS):
             job = self.outcome.job
-            explained = kind != "results" or (job is not None and job.state is not State.SUCCESS)
+            explained = kind is not FetchKind.RESULTS or (job and job.state is not State.SUCCESS)
             hint = "" if explained else " Add `optional=yes` to an entry that may be absent."
             self.outcome.error = MissingResultError(
-                f"nothing at the far end matches {some(remarks.missing)}.{hint}"
+                f"nothing at the far end matches {some(notes.missing)}.{hint}"
             )
 
     def _report(self, committed: Committed) -> Moved:
@@ -228,7 +252,7 @@ class RunProtocol:
         return Moved(committed.files, committed.size, committed.removed)
 
     def _progress(self, direction: str) -> Progress:
-        """People are shown a transfer going on from where it was cut, not starting afresh."""
+        """A progress callback that shows a transfer going on from where it was cut."""
         whole = self._largest[direction]
 
         def report(done: int, total: int) -> None:
@@ -242,30 +266,29 @@ class RunProtocol:
 
         return report
 
-    def _note(self, *entries: Submitted | Seen | Phase) -> None:
+    def _note(self, *entries: Submitted | Seen | Timing) -> None:
         if self._journal:
             self._journal.note(*entries)
 
     @contextlib.contextmanager
     def _lock(self, activity: str) -> Iterator[None]:
-        claim = Lock(durable.private_folder(self._state.sync) / activity)
-        if not claim.take():
+        lock = Lock(durable.private_folder(self._state.sync) / activity)
+        if not lock.take():
             self._session.observer.on_notice(f"waiting: another rvce command is {activity} here")
-            claim.wait()
+            lock.wait()
         try:
             yield
         finally:
-            claim.release()
+            lock.release()
 
 
 class _Stopwatch:
     def __init__(self) -> None:
         self._began, self._cpu = time.time(), time.process_time()
 
-    def phase(self, name: str) -> Phase:
-        return Phase(
-            name, self._began, time.time(), time.process_time() - self._cpu, _peak_memory()
-        )
+    def timing(self, name: str) -> Timing:
+        cpu = time.process_time() - self._cpu
+        return Timing(name, self._began, time.time(), cpu, _peak_memory())
 
 
 def _peak_memory() -> int | None:
@@ -283,6 +306,7 @@ def _moved_by(change: Change) -> Moved:
 
 
 def _checked_id(job: str) -> str:
-    if not re.fullmatch(r"[0-9]{1,15}", job):
+    id = Id.read(job)
+    if not id or id != Id(id.job):
         raise ProtocolError("the other end answered with something that is not a job id")
     return job

@@ -13,12 +13,12 @@ from rvce.core.sync.chunks import PIECE
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.send.upload import Want
 
-_WORTH_IT = 1000  # a smaller file would save less than naming its similar costs
-_TIMES = 8  # a file gets similar of up to this many times its size
+_WORTH_IT = 1000  # a smaller file would save less than it costs to name similar ones
+_TIMES = 8  # a file gets similar ones of up to this many times its size
 
 
 def add_similar(change: Change, wants: list[Want]) -> list[Want]:
-    """Kin are unchanged files with the same folder and suffix, the nearest in size first."""
+    """For each new file, name unchanged ones of its folder and suffix, nearest in size first."""
     sizes, total = {}, 0
     for want in wants:
         if want.delta and change.origin(want.path) not in change.base:

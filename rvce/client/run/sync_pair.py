@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from rvce.client.folder import state_folder
-from rvce.client.run.journal import RunPlan
+from rvce.client.run.plan import RunPlan
 from rvce.core.messages.run import RunConfig
 from rvce.core.storage import durable, journal, records
 from rvce.core.wire import compression
@@ -27,47 +27,49 @@ class _Identity:
 @dataclass(frozen=True)
 class _Known:
     KIND: ClassVar[str] = "known"
-    order: bytes = b""  # the last that the far end was given
+    order: bytes = b""  # the digest of the last `RunConfig` that the far end was given
     collected: str = ""  # a job whose results are here, until the far end has surely heard
 
 
 class SyncPair:
-    def __init__(self, folder: Path, intent: RunPlan) -> None:
+    """One description in this folder, paired with one workspace."""
+
+    def __init__(self, folder: Path, plan: RunPlan) -> None:
         identity = _identity(folder)
-        results = () if intent.spec.fetch else intent.results
-        self.order = RunConfig(
+        results = () if plan.spec.fetch else plan.results
+        self.config = RunConfig(
             identity.id,
             identity.label,
-            intent.spec,
-            intent.mkdir,
-            intent.text,
+            plan.spec,
+            plan.mkdir,
+            plan.text,
             results,
             compression.available(),
         )
-        self._place = [intent.remote.host, intent.remote.command, intent.remote.dir]
+        self._place = [plan.remote.host, plan.remote.command, plan.remote.dir]
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"
 
     def name(self, purpose: str = "") -> str:
-        """Of the manifest for sending, or for a kind of fetch."""
-        parts = [*self._place, self.order.pairing(purpose)]
+        """The name of its manifest: for sending, or for a kind of fetch."""
+        parts = [*self._place, self.config.pairing(purpose)]
         return hashlib.sha256(records.dumps(parts)).hexdigest()[:16]
 
     @property
     def known(self) -> _Known:
         return next(iter(journal.read(self._path, [_Known])), _Known())
 
-    def note(self, *, order: bytes | None = None, collected: str = "") -> None:
+    def note(self, *, config: bytes | None = None, collected: str = "") -> None:
         before = self.known
         after = dataclasses.replace(before, collected=collected)
-        after = after if order is None else dataclasses.replace(after, order=order)
+        after = after if config is None else dataclasses.replace(after, order=config)
         if after != before:
             durable.private_folder(self._path.parent)
             journal.rewrite(self._path, after, flush=False)
 
 
 def _identity(folder: Path) -> _Identity:
-    """It outlasts a change of host name, since it is stored, and the loss of `.rvce`, since it is
-    derived. A copy of the folder gets another."""
+    """What the far end knows this folder by. Being stored, it outlasts a change of host name;
+    being derived, the loss of `.rvce`. A copy of the folder gets another."""
     path, place = state_folder(folder) / "identity", str(folder.resolve())
     for identity in journal.read(path, [_Identity]):
         if identity.path == place:

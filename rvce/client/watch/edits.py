@@ -18,7 +18,7 @@ _FIRST_CHECK, _LAST_CHECK = 3.0, 60.0
 
 
 class Edits:
-    """Even with events, it scans now and then, in under 1% of the time, to see that they work."""
+    """Waits for edits. It scans now and then, under 1% of the time, to see that events work."""
 
     def __init__(self, description: Path, observer: Observer) -> None:
         self._description = os.fsencode(description.resolve())

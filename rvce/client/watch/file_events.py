@@ -30,7 +30,7 @@ class Batch(NamedTuple):
 
 
 class Hints(events.FileSystemEventHandler):
-    """`matters` is given each absolute path, and whether it is a folder, on watchdog's thread."""
+    """Collects changed paths. On watchdog's thread, `matters(path, is_folder)` picks them."""
 
     def __init__(self, matters: Callable[[bytes, bool], bool]) -> None:
         self.fault: str | None = None  # why events cannot be relied on

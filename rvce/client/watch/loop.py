@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 
 from rvce.client.folder import remember_remote
 from rvce.client.observer import Observer
+from rvce.client.project import Project
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
-from rvce.client.run.journal import RunPlan
 from rvce.client.run.lifecycle import Run, await_release
 from rvce.client.run.outgoing import Outgoing, tree_state
-from rvce.client.run.protocol import RunProtocol
+from rvce.client.run.plan import RunOptions
 from rvce.client.watch.edits import Edits
 from rvce.core.errors import LoginError, RvceError, WorkspaceBusyError
 from rvce.core.storage import durable
@@ -25,7 +25,10 @@ from rvce.desc.model import Description
 
 
 class Watch:
-    """`describe` reads the description afresh. With `run`, the observer hears from two threads."""
+    """Keeps a workspace up to date. `describe` reads the description afresh.
+
+    With `run`, the observer hears from two threads.
+    """
 
     def __init__(
         self, describe: Callable[[], Description], observer: Observer, *, run: bool, force: bool
@@ -84,7 +87,7 @@ class Watch:
         return None
 
     def _reread(self) -> None:
-        """A broken description is reported, and the last good one stands."""
+        """Take in a changed description. A broken one is reported, and the last good one stands."""
         version = self._description_version()
         if version != self._version:
             self._version = version
@@ -94,48 +97,46 @@ class Watch:
                 self._adopt()
 
     def _adopt(self) -> None:
-        intent = plan.to_sync(self._description)
-        remote = dataclasses.replace(intent.remote, retry_for=math.inf)
-        remember_remote(self._description.folder, intent.remote)
+        wanted = plan.to_sync(self._description)
+        remote = dataclasses.replace(wanted.remote, retry_for=math.inf)
+        remember_remote(self._description.folder, wanted.remote)
         if self._session:
             self._session.close()
         self._session, self._sent = Session(remote, self._observer), None
-        self._outgoing = Outgoing.of(self._state, intent)
+        self._outgoing = Outgoing.of(self._state, wanted)
         self._edits.follow(self._outgoing)
 
     def _act(self) -> None:
         if self._outgoing.source.rows == self._sent:
             return
+        replaces = self._job.give_way() if self._job else ()
+        options = RunOptions(wait=True, force=self._force, retry_for=math.inf, replaces=replaces)
+        project = Project(self._description.folder, self._observer, options)
         if self._runs:
-            intent = plan.to_run(self._description)
-            replaces = self._job.give_way() if self._job else ()
-            intent = dataclasses.replace(intent, force=self._force, replaces=replaces)
-            self._job = _Job(self._description, intent, self._observer)
+            self._job = _Job(project.run(self._description), self._observer)
         else:
-            self._sync(dataclasses.replace(plan.to_sync(self._description), force=self._force))
+            self._sync(project)
         self._sent, self._force, self._complaint = dict(self._outgoing.source.rows), False, ""
 
-    def _sync(self, intent: RunPlan) -> None:
+    def _sync(self, project: Project) -> None:
         assert self._session
+        wanted, quick = plan.to_sync(self._description), self._sent is not None
         while True:
-            cycle = RunProtocol(self._session, self._description.folder, intent, self._outgoing)
-            cycle.quick = self._sent is not None
             try:
-                cycle.run()
+                outcome = project.transfer(self._session, wanted, self._outgoing, quick)
                 break
             except WorkspaceBusyError as busy:
                 self._observer.on_notice(f"holding back: job {some(busy.jobs)} needs the old files")
                 await_release(self._session, busy.jobs)
                 self._outgoing.scan()
-        self._observer.on_notice(f"up to date; sent {cycle.outcome.sent}")
+        self._observer.on_notice(f"up to date; sent {outcome.sent}")
 
 
 class _Job:
     """One run, on a thread of its own so that the next change can cut in."""
 
-    def __init__(self, description: Description, intent: RunPlan, observer: Observer) -> None:
-        self._intent, self._observer = intent, observer
-        self._run = Run.begin(description.folder, intent, observer, math.inf, description)
+    def __init__(self, run: Run, observer: Observer) -> None:
+        self._run, self._observer = run, observer
         self._dismissed = False
         self._thread = threading.Thread(target=self._carry_on, daemon=True)
         self._thread.start()
@@ -143,11 +144,11 @@ class _Job:
     def give_way(self) -> tuple[str, ...]:
         """Stop following, and return the tokens of the jobs that the next run must replace."""
         self.detach()
-        earlier = () if self._run.outcome.job else self._intent.replaces
-        return (*earlier, self._intent.token) if self._run.resumable else earlier
+        earlier = () if self._run.outcome.job else self._run.plan.replaces
+        return (*earlier, self._run.plan.token) if self._run.resumable else earlier
 
     def detach(self) -> str | None:
-        """The job's id, if it is left unfinished."""
+        """Stop following, and return the job's id if it is left unfinished."""
         self._dismissed = True
         self._run.session.interrupt()
         self._thread.join()
@@ -155,7 +156,7 @@ class _Job:
         return job.id if job and not job.state.final else None
 
     def _carry_on(self) -> None:
-        outcome = self._run.carry_on(wait=True)
+        outcome = self._run.carry_on()
         if outcome.error and self._dismissed:
             return
         if outcome.error:

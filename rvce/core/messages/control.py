@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from rvce.core.model.spec import Alteration, Command, JobSpec
 from rvce.core.model.status import Cursor, Filter, JobStatus
+from rvce.core.model.verbs import JobVerb
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Control:
     """Apply a verb to the jobs named, or else to all that match. `token` makes a repeat safe."""
 
     CODE: ClassVar[int] = 0x0415
-    verb: str
+    verb: JobVerb
     token: str
     ids: tuple[str, ...] = ()
     filter: Filter = field(default_factory=Filter)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from rvce.core.model.queues import HostInfo, QueueConfig, QueueInfo
+from rvce.core.model.verbs import QueueVerb, ServerVerb
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,10 @@ class ListQueues:
 
 @dataclass(frozen=True)
 class ChangeQueues:
-    """`apply` has a config; `start`, `stop`, `enable` and `disable` name a queue."""
+    """Apply a `config`, or switch the `queue` that is named."""
 
     CODE: ClassVar[int] = 0x0501
-    verb: str
+    verb: QueueVerb
     queue: str = ""
     config: QueueConfig | None = None
     backend: str | None = None
@@ -47,10 +48,8 @@ class Hosts:
 
 @dataclass(frozen=True)
 class ControlServer:
-    """`status`, `start` or `stop`."""
-
     CODE: ClassVar[int] = 0x0505
-    verb: str
+    verb: ServerVerb
     shared: bool = False
     backend: str | None = None
 

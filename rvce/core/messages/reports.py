@@ -75,10 +75,6 @@ class Period:
         decided = self.succeeded + self.failed
         return round(self.succeeded / decided, 4) if decided else None
 
-    def to_json(self) -> dict[str, object]:
-        failures = [{"reason": reason, "jobs": count} for reason, count in self.failures]
-        return vars(self) | {"success_rate": self.success_rate, "failures": failures}
-
 
 @dataclass(frozen=True)
 class Report:
@@ -86,7 +82,3 @@ class Report:
     by: str
     total: Period
     periods: tuple[Period, ...] = ()
-
-    def to_json(self) -> dict[str, object]:
-        periods = [period.to_json() for period in self.periods]
-        return {"by": self.by, "periods": periods, "total": self.total.to_json()}

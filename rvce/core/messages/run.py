@@ -13,6 +13,7 @@ from typing import ClassVar
 
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import Cursor
+from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import records
 
 
@@ -66,7 +67,7 @@ class RunRequest:
     cursor: Cursor = field(default_factory=Cursor)
     may_skip: bool = False
     full_status: bool = False
-    fetch: str = "results"  # or "paths", "archive", or nothing
+    fetch: FetchKind = FetchKind.RESULTS
     held: bytes = b""  # the manifest of the last fetch
     skip_chunk_lists: bool = False
     collected: str = ""  # a job whose results arrived, in case the far end never heard

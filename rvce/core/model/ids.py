@@ -52,3 +52,14 @@ class Id(NamedTuple):
         owner = "" if self.owner is None else f"{self.owner}/"
         task = "" if self.task is None else f"_{self.task}"
         return f"{owner}{self.job}{task}" + ("" if self.step is None else f".{self.step}")
+
+
+def job_of(text: str) -> str:
+    """The id of the job that a task or step belongs to. Any other text is left as it is."""
+    id = Id.read(text)
+    return str(id.whole_job) if id else text
+
+
+def is_id(text: str, *, any_owner: bool = True) -> bool:
+    id = Id.read(text)
+    return id is not None and (any_owner or id.owner is None)

@@ -56,10 +56,6 @@ class QueueInfo:
     running: int = 0
     waiting: int = 0
 
-    def to_json(self) -> dict[str, object]:
-        counts = {"running": self.running, "waiting": self.waiting}
-        return {"name": self.name, **vars(self.settings), **counts}
-
 
 @dataclass(frozen=True)
 class HostInfo:
@@ -71,15 +67,3 @@ class HostInfo:
     used: Capacity = field(default_factory=Capacity)
     load: float | None = None
     reason: str = ""
-
-    def to_json(self) -> dict[str, object]:
-        counted = ("cpus", "memory", "disk", "gpus", "licenses")
-        return {
-            "name": self.name,
-            "state": self.state,
-            "reason": self.reason or None,
-            "load": self.load,
-            **vars(self.has),
-            "labels": list(self.has.labels),
-            **{f"{key}_used": getattr(self.used, key) for key in counted},
-        }

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rvce.core.model.job_keys import JobKey, declared_in, job_key
 
@@ -181,6 +181,11 @@ class JobSpec:
         for key in filter(chosen, JOB_KEYS.values()):
             spec = key.put(spec, key.get(other))
         return spec
+
+    def in_setting_of(self, other: JobSpec) -> JobSpec:
+        """A copy that runs where `other` does, with its environment, build and metrics."""
+        kept = ("backend", "poll", "description", "env", "params", "setup", "build", "metrics")
+        return replace(self, **{name: getattr(other, name) for name in kept})
 
 
 JOB_KEYS = {key.name: key for key in declared_in(JobSpec)}

@@ -76,8 +76,17 @@ class StepStatus:
     peak_memory: int | None = None
 
     def to_json(self) -> dict[str, object]:
-        times = {"started": iso_time(self.started), "ended": iso_time(self.ended)}
-        return vars(self) | times | {"state": self.state.value, "reason": self.reason or None}
+        return {
+            "id": self.id,
+            "name": self.name,
+            "state": self.state.value,
+            "exit_code": self.exit_code,
+            "reason": self.reason or None,
+            "started": iso_time(self.started),
+            "ended": iso_time(self.ended),
+            "cpu_seconds": self.cpu_seconds,
+            "peak_memory": self.peak_memory,
+        }
 
 
 @dataclass(frozen=True)
@@ -136,18 +145,35 @@ class JobStatus:
         return {State.SUCCESS: 0, State.TIMEOUT: 124}.get(self.state, 125)
 
     def to_json(self) -> dict[str, object]:
-        document = {"id": self.id, "name": self.name, **vars(self)}
-        document |= {
+        document: dict[str, object] = {
+            "id": self.id,
+            "name": self.name,
             "state": self.state.value,
             "reason": self.reason or None,
+            "exit_code": self.exit_code,
+            "attempt": self.attempt,
+            "stage": self.stage,
+            "metrics": self.metrics,
+            "counts": self.counts,
+            "queue": self.queue,
+            "priority": self.priority,
+            "project": self.project,
+            "account": self.account,
             "tags": list(self.tags),
+            "params": self.params,
             "notes": list(self.notes),
+            "user": self.user,
+            "host": self.host,
+            "backend": self.backend,
+            "backend_id": self.backend_id,
+            "submitted": iso_time(self.submitted),
+            "queued": iso_time(self.queued),
+            "started": iso_time(self.started),
+            "ended": iso_time(self.ended),
             "build": self.build and self.build.to_json(),
             "steps": [step.to_json() for step in self.steps],
             "tasks": [task.to_json() for task in self.tasks],
         }
-        for key in ("submitted", "queued", "started", "ended"):
-            document[key] = iso_time(getattr(self, key))
         if not self.counts:
             del document["tasks"], document["counts"]
         return document

@@ -1,0 +1,167 @@
+"""The public JSON documents, each built field by field so that no rename can change a key.
+
+An exported class has its own `to_json`, and a description's document is in `desc/report.py`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rvce.client.outcome import Outcome, combined
+from rvce.core.model.units import iso_time
+
+if TYPE_CHECKING:
+    from rvce.client.remote.probe import Facts
+    from rvce.client.run.dry_run import DryRun
+    from rvce.core.messages.control import Effect, HistoryEntry
+    from rvce.core.messages.probe import Nodes
+    from rvce.core.messages.queues import Removed, ServerStatus
+    from rvce.core.messages.reports import AuditCheck, Period, Report
+    from rvce.core.model.audit import AuditEntry
+    from rvce.core.model.queues import HostInfo, QueueInfo
+
+Document = dict[str, object]
+
+
+def outcomes(each: Sequence[Outcome]) -> Document:
+    jobs = [outcome.job.to_json() for outcome in each if outcome.job]
+    return combined(each).to_json() | ({"jobs": jobs} if len(jobs) > 1 else {})
+
+
+def dry_run(it: DryRun) -> Document:
+    return {
+        "send": it.send,
+        "remove": it.remove,
+        "scripts": it.scripts,
+        "fetch": it.fetch,
+        "submission": it.submission,
+        "link_bytes": it.link_bytes,
+        "seconds": it.seconds,
+    }
+
+
+def effect(it: Effect) -> Document:
+    return {"id": it.id, "text": it.text, "changed": it.changed, "error": it.error}
+
+
+def history_entry(it: HistoryEntry) -> Document:
+    what: Document = {"at": iso_time(it.at), "id": it.id, "action": it.action}
+    return what | {"actor": it.actor, "detail": it.detail, "reason": it.reason}
+
+
+def queue(it: QueueInfo) -> Document:
+    return {
+        "name": it.name,
+        "default": it.settings.default,
+        "priority": it.settings.priority,
+        "max_time": it.settings.max_time,
+        "max_running": it.settings.max_running,
+        "max_running_per_project": it.settings.max_running_per_project,
+        "max_running_per_user": it.settings.max_running_per_user,
+        "max_failures": it.settings.max_failures,
+        "enabled": it.settings.enabled,
+        "started": it.settings.started,
+        "running": it.running,
+        "waiting": it.waiting,
+    }
+
+
+def host(it: HostInfo) -> Document:
+    return {
+        "name": it.name,
+        "state": it.state,
+        "reason": it.reason or None,
+        "load": it.load,
+        "cpus": it.has.cpus,
+        "memory": it.has.memory,
+        "disk": it.has.disk,
+        "gpus": it.has.gpus,
+        "gpu_type": it.has.gpu_type,
+        "max_load": it.has.max_load,
+        "licenses": it.has.licenses,
+        "labels": list(it.has.labels),
+        "cpus_used": it.used.cpus,
+        "memory_used": it.used.memory,
+        "disk_used": it.used.disk,
+        "gpus_used": it.used.gpus,
+        "licenses_used": it.used.licenses,
+    }
+
+
+def server(it: ServerStatus) -> Document:
+    return {
+        "host": it.host,
+        "home": it.home,
+        "state": it.state,
+        "pid": it.pid,
+        "launcher_pid": it.launcher_pid,
+        "shared_by": it.shared_by,
+        "role": it.role,
+        "running": it.running,
+        "waiting": it.waiting,
+    }
+
+
+def cleaned(items: Sequence[Removed], dry_run: bool) -> Document:
+    removed = [{"kind": it.kind, "name": it.name, "size": it.size} for it in items]
+    return {"dry_run": dry_run, "bytes": sum(it.size for it in items), "removed": removed}
+
+
+def report(it: Report) -> Document:
+    return {"by": it.by, "periods": list(map(_period, it.periods)), "total": _period(it.total)}
+
+
+def _period(it: Period) -> Document:
+    return {
+        "start": it.start,
+        "jobs": it.jobs,
+        "succeeded": it.succeeded,
+        "failed": it.failed,
+        "cancelled": it.cancelled,
+        "mean_wait": it.mean_wait,
+        "mean_run": it.mean_run,
+        "cpu_hours": it.cpu_hours,
+        "machine_use": it.machine_use,
+        "failures": [{"reason": reason, "jobs": count} for reason, count in it.failures],
+        "success_rate": it.success_rate,
+    }
+
+
+def audit_entry(it: AuditEntry) -> Document:
+    who = {"number": it.number, "at": iso_time(it.at), "actor": it.actor, "host": it.host}
+    what = {"action": it.action, "subject": it.subject, "detail": it.detail, "reason": it.reason}
+    return {key: value or None for key, value in (who | what).items()}
+
+
+def audit_check(it: AuditCheck) -> Document:
+    verdict: Document = {"intact": not it.problems, "entries": it.entries}
+    return verdict | {"digest": it.digest, "problems": it.problems}
+
+
+def probe(facts: Facts) -> Document:
+    machine = facts.machine
+    return {
+        "name": machine.name,
+        "os": machine.os,
+        "release": machine.release,
+        "architecture": machine.architecture,
+        "cpus": machine.cpus,
+        "memory": machine.memory,
+        "gpus": machine.gpus,
+        "free_disk": machine.free_disk,
+        "python": machine.python,
+        "compilers": machine.compilers,
+        "programs": machine.programs,
+        "mpi": machine.mpi,
+        "scheduler": machine.scheduler,
+        "nodes": machine.nodes and _nodes(machine.nodes),
+        "round_trip": facts.round_trip,
+        "rate_up": facts.rate,
+        "rate_down": facts.rate_down,
+    }
+
+
+def _nodes(it: Nodes) -> Document:
+    largest = {"cpus": it.cpus, "memory": it.memory, "gpus": it.gpus}
+    return {"count": it.count, "all_cpus": it.all_cpus, **largest}
