@@ -12,11 +12,13 @@ from rvce.core.errors import NotAllowedError, UsageError
 from rvce.core.model import ranges
 from rvce.core.model.spec import JobSpec, Resources, Retry
 from rvce.core.model.status import State
-from rvce_server.backends.cluster import pbs, units, verdicts
+from rvce_server.backends.cluster import units, verdicts
 from rvce_server.backends.cluster.dialect import Phase, Reply, Request
-from rvce_server.backends.cluster.slurm import Slurm
+from rvce_server.backends.cluster.pbs import dialect as pbs
+from rvce_server.backends.cluster.pbs import inventory
+from rvce_server.backends.cluster.slurm import dialect as slurm
 
-SLURM, TORQUE, OPENPBS = Slurm(), pbs.Torque(), pbs.OpenPbs()
+SLURM, TORQUE, OPENPBS = slurm.Slurm(), pbs.Torque(), pbs.OpenPbs()
 TOKEN = "0123456789abcdef"
 NOON = time.mktime((2031, 3, 4, 12, 0, 5, 0, 0, -1))
 BIG = Resources(cpus=2, ranks=8, nodes=2, memory=3 << 29, gpus=2, needs=("fast",), time=90061)
@@ -237,9 +239,9 @@ def test_indices_survive_their_spelling(indices, strides):
 
 
 def test_each_scheduler_has_its_own_units():
-    slurm = ["30", "1:30", "1:00:30", "2-1", "2-1:30", "UNLIMITED"]
-    assert [*map(units.slurm_time, slurm)] == [1800, 90, 3630, 176400, 178200, None]
-    assert [*map(units.pbs_time, ["30", "1:30", "1:00:30"])] == [30, 90, 3630]
+    times = ["30", "1:30", "1:00:30", "2-1", "2-1:30", "UNLIMITED"]
+    assert [*map(slurm.seconds, times)] == [1800, 90, 3630, 176400, 178200, None]
+    assert [*map(inventory.seconds, ["30", "1:30", "1:00:30"])] == [30, 90, 3630]
     assert [units.size("4", 1 << 20), units.size("4gb"), units.size("4b", 9)] == [
         4 << 20,
         4 << 30,

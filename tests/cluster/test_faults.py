@@ -24,11 +24,11 @@ def first_time(site, script):
 
 def let_time_pass(site, seconds):
     """Age the doubts on record, in place of waiting out their grace."""
-    board = PollCache(site.box.home / ".rvce", site.backend)
-    with board.turn():
-        listing = board.read()
+    cache = PollCache(site.box.home / ".rvce", site.backend)
+    with cache.lock():
+        listing = cache.read()
         assert listing.doubts
-        board.write(replace(listing, doubts={k: at - seconds for k, at in listing.doubts.items()}))
+        cache.write(replace(listing, doubts={k: at - seconds for k, at in listing.doubts.items()}))
 
 
 @everywhere

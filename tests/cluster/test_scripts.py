@@ -4,7 +4,7 @@ import pytest
 
 from rvce.core.errors import DescriptionError
 from rvce.core.model.spec import JobSpec, Resources, Tasks
-from rvce_server.backends.cluster.script import adopt
+from rvce_server.backends.cluster.scripts.adopt import adopt
 from tests.support.cluster import CLUSTERS
 
 SBATCH = """#!/bin/bash

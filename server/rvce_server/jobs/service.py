@@ -89,7 +89,7 @@ class Jobs:
     def check(self, spec: JobSpec, notice: Notice = _ignore) -> JobSpec:
         """Raise what a submit would, with no effect. Returns the spec as it would be stored."""
         if spec.script is not None:
-            from rvce_server.backends.cluster.script import adopt
+            from rvce_server.backends.cluster.scripts.adopt import adopt
 
             spec = adopt(spec)
         if spec.start_in is not None:

@@ -1,20 +1,15 @@
-"""Slurm, TORQUE and OpenPBS, with no daemon of rvce's own.
+"""The back end for batch schedulers, with no daemon of rvce's own.
 
-dialect, slurm, pbs     build commands and parse their output
-scheduler               runs those commands
-tickets, submitting     what was asked of the scheduler, and asking exactly once
-board, verdicts, watch  one shared poll, and what follows from it
-driver                  the back end that the rest of rvce calls
-node, allocation, step  what runs on a compute node
-directives, script      existing batch scripts: what they ask for,
-launcher, srun          and starting them
+`driver` is what the rest of rvce calls. It submits through `submitting` and learns what happened
+through `poller`. What only one scheduler needs is in the folder named for its back end, which the
+shared code reaches only through `dialect.load`.
 """
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # every step on a node imports this file, and needs none of these
     from collections.abc import Mapping
 
     from rvce.core.messages.probe import Nodes
@@ -31,12 +26,9 @@ def backend(name: str, store: Store) -> Cluster:
 def nodes(env: Mapping[str, str]) -> Nodes | None:
     """The size of the cluster that a login shell with `env` reaches, if its scheduler tells."""
     from rvce.core.messages.probe import Nodes
-    from rvce_server.backends.cluster.scheduler import Scheduler
+    from rvce_server.backends.cluster.commands import all_hosts
 
-    scheduler = Scheduler("slurm", env, "Slurm", patience=5)
-    reply = scheduler.run([*scheduler.dialect.host_command, "--all"])
-    sizes = [host.has for host in scheduler.dialect.hosts(reply.out)]
-    if not sizes:
+    if not (sizes := [host.has for host in all_hosts(env)]):
         return None
     return Nodes(
         count=len(sizes),

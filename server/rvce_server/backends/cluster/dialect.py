@@ -1,4 +1,4 @@
-"""What the driver needs to know of a scheduler.
+"""What the shared code needs to know of a scheduler, and where it finds that.
 
 A dialect builds commands and parses their output. It runs nothing, and reads no file or clock.
 """
@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import abc
 import enum
+import functools
+import importlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from rvce.core.errors import UsageError
+from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 
@@ -37,7 +41,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Request:
-    """One submission."""
+    """One submission, as the scheduler is asked for it."""
 
     spec: JobSpec
     file: Path
@@ -55,6 +59,8 @@ class Request:
 
 
 class Phase(enum.Enum):
+    """The state of a job in the scheduler."""
+
     WAITING = "waiting"
     HELD = "held"
     RUNNING = "running"
@@ -66,7 +72,7 @@ class Phase(enum.Enum):
 
 @dataclass(frozen=True)
 class Entry:
-    """A scheduler's word on a job, or on some members of an array."""
+    """A job, or some members of an array, as the scheduler lists it."""
 
     number: int  # the job's, or the whole array's
     id: str
@@ -80,18 +86,31 @@ class Entry:
 
 
 class Dialect(abc.ABC):
-    name: str  # for people
+    """The commands and the output of one scheduler. An empty command is one that it lacks."""
+
+    name: str  # shown to people, and stored with each submission
+    version_command: Command = ()  # tells the dialects of one back end apart:
+    version_mark = ""  # the first whose mark is in the answer is taken
+    job_variables: str  # a pattern for the names of those that it sets in a job
+    node_variable = ""  # in a job, its name for the node
     index_variable: str
     array_limit: int  # every index of an array is below this, unless the site says otherwise
     submits_from_workspace = False  # else from the folder of the batch file
     trial_flag: str | None = None  # makes a submission only a test
+    trial_excuse: str | None = None  # a failed test that says this would only have had to wait
     limits_command: Command = ()
     host_command: Command
+    all_hosts_command: Command = ()  # hidden ones too, for the size of the cluster
+    own_hosts_command: Command = ()  # in a job, prints the names of its nodes
     queue_commands: Sequence[Command]  # only the first must succeed
 
     @abc.abstractmethod
+    def environment(self, login: Mapping[str, str], command: Command) -> dict[str, str]:
+        """A command's variables: none that would hide a job from a listing or from a cancel."""
+
+    @abc.abstractmethod
     def submit(self, request: Request) -> Command:
-        """Raises UsageError for what this scheduler cannot be asked for."""
+        """The command that submits. Raises UsageError for what this scheduler cannot do."""
 
     @abc.abstractmethod
     def submitted(self, reply: Reply) -> str | None:
@@ -103,11 +122,11 @@ class Dialect(abc.ABC):
 
     @abc.abstractmethod
     def entries(self, reply: Reply) -> list[Entry] | None:
-        """None unless the answer is whole, since a job left out of it is taken to be gone."""
+        """The jobs listed. None unless the answer is whole: a job left out is taken to be gone."""
 
     @abc.abstractmethod
     def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
-        """For cancel, hold, release, start (lift the hold and the begin time) and top."""
+        """The commands for cancel, hold, release, top and start (lift the hold and begin time)."""
 
     @abc.abstractmethod
     def alter(self, old: Request, new: Request, id: str) -> Sequence[Command]: ...
@@ -138,11 +157,21 @@ class Dialect(abc.ABC):
         return UsageError(f"{self.name} cannot be given {what}: {why}")
 
 
+def load(backend: str, module: str) -> ModuleType:
+    """From a back end's folder: `dialect`, `allocation` or `script`."""
+    return importlib.import_module(f"{__package__}.{backend}.{module}")
+
+
+def dialects(backend: str) -> list[Dialect]:
+    return [kind() for kind in load(backend, "dialect").DIALECTS]
+
+
+@functools.cache
+def dialect_called(name: str) -> Dialect:
+    return {each.name: each for backend in CLUSTERS for each in dialects(backend)}[name]
+
+
 def number_of(id: str) -> int:
-    """PBS spells one id in several ways, which all start with the same number."""
+    """The number that a scheduler's id starts with, whichever way the rest is spelled."""
     found = re.match(r"\d+", id)
     return int(found[0]) if found else -1
-
-
-def megabytes(size: int) -> int:
-    return -(-size // (1 << 20))

@@ -15,12 +15,13 @@ from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
 from rvce.core.model.units import duration_text
+from rvce.core.model.verbs import JobVerb
 from rvce_server.backends.base import Backend, View
 from rvce_server.backends.cluster import dependencies, outputs, submitting, verdicts
+from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.dialect import Command, Request
 from rvce_server.backends.cluster.poll_cache import Listing
 from rvce_server.backends.cluster.poller import Poller, attempt_key
-from rvce_server.backends.cluster.scheduler import Scheduler
 from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions, last_line
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
@@ -29,17 +30,20 @@ from rvce_server.store.store import Store
 from rvce_server.system import login
 
 _SUBMIT_PATIENCE = 12.0  # for a clear answer; after that any later poll finishes the submission
+_QUEUE_VERBS = (JobVerb.HOLD, JobVerb.RELEASE, JobVerb.START)
 
 
 class Cluster(Backend):
+    """Hands jobs to the scheduler of the back end `name`."""
+
     def __init__(self, name: str, store: Store) -> None:
         super().__init__(name, store)
-        self._watch = Poller(name, store)
+        self._poller = Poller(name, store)
         self._cached: Submissions | None = None
 
     @functools.cached_property
-    def _scheduler(self) -> Scheduler:
-        return Scheduler(self.name, login.capture().env)
+    def _scheduler(self) -> SchedulerCommands:
+        return SchedulerCommands(self.name, login.capture().env)
 
     def check(self, spec: JobSpec, notice: Callable[[str], None]) -> JobSpec:
         for name in (*spec.after, *spec.after_any, *spec.after_fail):
@@ -48,13 +52,13 @@ class Cluster(Backend):
                 raise UsageError(f"{self.name} cannot wait for job {name}, which it does not run")
         commands = [self._scheduler.dialect.submit(request) for _, request in self._drafts(spec)]
         if spec.build:  # or a refusal would come only after it
-            self._try(commands[0])
+            self._try(commands[0], spec)
         return spec
 
     def preview(self, spec: JobSpec) -> str:
         dialect, drafts = self._scheduler.dialect, self._drafts(spec)
         commands = [dialect.submit(request) for _, request in drafts]
-        self._try(commands[0])
+        self._try(commands[0], spec)
         file = drafts[0][1].file
         folder = spec.workspace if dialect.submits_from_workspace else str(file.parent)
         lines = [f"cd {shlex.quote(folder)}", *map(shlex.join, commands), f"# {file.name}:"]
@@ -69,90 +73,92 @@ class Cluster(Backend):
         folder = self.store.home / "jobs" / "ID" / "cluster"
         drafts = []
         for n, draft in enumerate(submitting.plan(self._scheduler, spec, indices, 1, waits)):
-            ticket, behind = replace(draft, number=n + 1, token="TOKEN"), "PREVIOUS" * bool(n)
-            request = submitting.request_for(ticket, spec, folder, spec.hold, begin, behind)
-            drafts.append((ticket, request))
+            record, behind = replace(draft, number=n + 1, token="TOKEN"), "PREVIOUS" * bool(n)
+            request = submitting.request_for(record, spec, folder, spec.hold, begin, behind)
+            drafts.append((record, request))
         return drafts
 
-    def _try(self, command: Command) -> None:
+    def _try(self, command: Command, spec: JobSpec) -> None:
         """Ask whether the scheduler would take a submission, where it can be asked."""
-        if flag := self._scheduler.dialect.trial_flag:
-            reply = self._scheduler.run([*command[:-1], flag], given="#!/bin/sh\n")
-            error = submitting.refusal(self._scheduler, reply)
-            # A trial also fails for nodes that are only down, which a real job would wait for.
-            if error and "not available" not in reply.complaint:
+        dialect = self._scheduler.dialect
+        if dialect.trial_flag:
+            trial = [*command[:-1], dialect.trial_flag]
+            reply = self._scheduler.run(trial, given="#!/bin/sh\n", extra=spec.extra)
+            excused = dialect.trial_excuse and dialect.trial_excuse in reply.complaint
+            if not excused and (error := submitting.refusal(self._scheduler, reply)):
                 raise error
 
     def submit(self, job: Job) -> None:
-        tickets = self._tickets(job)
-        submitting.Submitter(self._scheduler_of(tickets), tickets).submit([*job.tasks.values()])
+        records = self._records(job)
+        submitting.Submitter(self._scheduler_of(records), records).submit([*job.tasks.values()])
         deadline = time.time() + _SUBMIT_PATIENCE
-        while not all(map(tickets.id, tickets.live())):
-            due = max(self._watch.board.read().next_ask, time.time() + 0.2)
+        while not all(map(records.id, records.live())):
+            due = max(self._poller.cache.read().next_ask, time.time() + 0.2)
             if due > deadline:
                 return
             time.sleep(max(0, due - time.time()))
-            self._watch.poll()
+            self._poller.poll()
             job.refresh()
-            tickets.refresh()
+            records.refresh()
 
     def poll(self, jobs: Sequence[Job]) -> None:
-        self._watch.poll()
+        self._poller.poll()
 
     def views(self, job: Job) -> dict[int | None, View]:
-        tickets, listing = self._tickets(job), self._watch.board.read()
-        views = {index: _view(tickets, listing, task) for index, task in job.tasks.items()}
-        if None not in views and tickets.all:
+        records, listing = self._records(job), self._poller.cache.read()
+        views = {index: _view(records, listing, task) for index, task in job.tasks.items()}
+        if None not in views and records.all:
             waiting = (views[i].reason for i, task in job.tasks.items() if task.state.waiting)
-            latest = next(iter(tickets.live()), tickets.all[-1])
-            views[None] = View(reason=next(waiting, ""), backend_id=tickets.id(latest))
+            latest = next(iter(records.live()), records.all[-1])
+            views[None] = View(reason=next(waiting, ""), backend_id=records.id(latest))
         return views
 
     def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
-        tickets = self._tickets(job)
-        scheduler = self._scheduler_of(tickets)
+        records = self._records(job)
+        scheduler = self._scheduler_of(records)
         if request.alteration:
             old = Request(job.spec, Path(), Path())
             new = replace(old, spec=request.alteration.applied_to(job.spec))
             scheduler.dialect.submit(new)
-            for id in self._ids(tickets, [t for t in job.tasks.values() if not t.state.final]):
+            for id in self._ids(records, [t for t in job.tasks.values() if not t.state.final]):
                 for command in scheduler.dialect.alter(old, new, id):
-                    scheduler.insist(command)
-        elif request.verb in ("hold", "release", "start"):
+                    scheduler.output(command)
+        elif request.verb in _QUEUE_VERBS:
             waiting = [task for task in tasks if task.state.waiting]
-            scheduler.dialect.control(request.verb, self._ids(tickets, waiting))  # it may refuse
+            scheduler.dialect.control(request.verb, self._ids(records, waiting))  # it may refuse
 
     def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
-        """If the scheduler misses a cancel or a hold, the batch job obeys it on starting."""
-        verb, tickets = request.verb, self._tickets(job)
-        if verb == "cancel" and not request.step:
+        """Tell the scheduler. If it misses a cancel or a hold, the batch job obeys on starting."""
+        verb, records = request.verb, self._records(job)
+        if verb == JobVerb.CANCEL and not request.step:
             unstarted = [t for t in tasks if t.state is State.CANCELLED and not t.start]
-            self._scheduler_of(tickets).suggest(verb, self._ids(tickets, unstarted))
+            self._scheduler_of(records).try_control(verb, self._ids(records, unstarted))
         elif request.alteration:  # a new nice value lifts a hold in Slurm
             held = [task for task in job.tasks.values() if task.state is State.HELD]
-            self._scheduler_of(tickets).suggest("hold", self._ids(tickets, held))
-        elif verb in ("hold", "release", "start"):
-            ids = self._ids(tickets, [task for task in tasks if task.state.waiting])
-            self._watch.board.forget(ids)
-            scheduler = self._scheduler_of(tickets)
-            scheduler.tell(verb, ids)
-            if verb == "start":  # few sites allow this, which matters only if it was all to do
+            self._scheduler_of(records).try_control(JobVerb.HOLD, self._ids(records, held))
+        elif verb in _QUEUE_VERBS:
+            ids = self._ids(records, [task for task in tasks if task.state.waiting])
+            self._poller.cache.forget(ids)
+            scheduler = self._scheduler_of(records)
+            scheduler.control(verb, ids)
+            if verb == JobVerb.START:
+                # Few sites allow `top`, which matters only if there was nothing else to do.
                 lifted = job.spec.start_at or job.spec.hold
-                (scheduler.suggest if lifted else scheduler.tell)("top", ids)
+                (scheduler.try_control if lifted else scheduler.control)("top", ids)
 
-    def _ids(self, tickets: Submissions, tasks: Sequence[Task]) -> list[str]:
+    def _ids(self, records: Submissions, tasks: Sequence[Task]) -> list[str]:
         """The fewest ids that name these tasks and no other unfinished one."""
-        listing, ids, chosen = self._watch.board.read(), [], set(tasks)
-        for ticket in (ticket for ticket in tickets.all if ticket.only is None):
-            held = [tickets.job.tasks[index] for index in ticket.members]
-            held = [t for t in held if (now := tickets.of(t)) and now.token == ticket.token]
-            id = tickets.id(ticket)
-            if not id or chosen.isdisjoint(held) or listing.is_reused(ticket, id):
+        listing, ids, chosen = self._poller.cache.read(), [], set(tasks)
+        for record in (record for record in records.all if record.only is None):
+            held = [records.job.tasks[index] for index in record.members]
+            held = [t for t in held if (now := records.of(t)) and now.token == record.token]
+            id = records.id(record)
+            if not id or chosen.isdisjoint(held) or listing.is_reused(record, id):
                 continue
             if all(task in chosen or task.state.final for task in held):
                 ids.append(id)
             else:
-                ids += [tickets.id_of(task) or id for task in held if task in chosen]
+                ids += [records.id_of(task) or id for task in held if task in chosen]
         return ids
 
     def await_results(self, job: Job) -> None:
@@ -160,42 +166,42 @@ class Cluster(Backend):
 
     def hosts(self) -> list[HostInfo]:
         dialect = self._scheduler.dialect
-        return dialect.hosts(self._scheduler.insist(dialect.host_command))
+        return dialect.hosts(self._scheduler.output(dialect.host_command))
 
     def queues(self) -> list[QueueInfo]:
         dialect = self._scheduler.dialect
         first, *others = dialect.queue_commands
         details = [self._scheduler.run(command).out for command in others]
-        return dialect.queues(self._scheduler.insist(first), *details)
+        return dialect.queues(self._scheduler.output(first), *details)
 
-    def _tickets(self, job: Job) -> Submissions:
+    def _records(self, job: Job) -> Submissions:
         if self._cached and self._cached.job is job:
             self._cached.refresh()
         else:
             self._cached = Submissions(job)
         return self._cached
 
-    def _scheduler_of(self, tickets: Submissions) -> Scheduler:
-        dialect = tickets.all[-1].dialect if tickets.all else self._scheduler.dialect.name
-        return Scheduler(self.name, tickets.job.login().env, dialect)
+    def _scheduler_of(self, records: Submissions) -> SchedulerCommands:
+        dialect = records.all[-1].dialect if records.all else self._scheduler.dialect.name
+        return SchedulerCommands.of(records.job, dialect)
 
 
-def _view(tickets: Submissions, listing: Listing, task: Task) -> View:
-    ticket, view = tickets.of(task), View()
-    if not ticket or task.state.final:
-        return View(backend_id=tickets.id_of(task))
-    if not (id := tickets.id(ticket)):
-        trouble = last_line(tickets.path("unanswered", ticket))
-        return View(reason=trouble and f"not yet accepted by {ticket.dialect}: {trouble}")
+def _view(records: Submissions, listing: Listing, task: Task) -> View:
+    record, view = records.of(task), View()
+    if not record or task.state.final:
+        return View(backend_id=records.id_of(task))
+    if not (id := records.id(record)):
+        trouble = last_line(records.path("unanswered", record))
+        return View(reason=trouble and f"not yet accepted by {record.dialect}: {trouble}")
     if attempt_key(task) in listing.doubts and task.state.waiting:
-        view = View(State.UNKNOWN, f"{ticket.dialect} no longer has it in its queue")
-    elif entry := listing.find(ticket, id, task.index):
+        view = View(State.UNKNOWN, f"{record.dialect} no longer has it in its queue")
+    elif entry := listing.find(record, id, task.index):
         view = verdicts.view(entry, task.state)
     reason = view.reason
     if task.state is State.QUEUED and not view.state:
-        reason = reason or f"waiting for {ticket.dialect}"
+        reason = reason or f"waiting for {record.dialect}"
     if listing.error:
-        heard = duration_text(time.time() - max(listing.answered, tickets.job.submission.at))
-        silence = f"no answer from {ticket.dialect} for {heard}: {listing.error}"
+        heard = duration_text(time.time() - max(listing.answered, records.job.submission.at))
+        silence = f"no answer from {record.dialect} for {heard}: {listing.error}"
         reason = "; ".join(filter(None, [reason, silence]))
-    return replace(view, reason=reason, backend_id=tickets.id_of(task))
+    return replace(view, reason=reason, backend_id=records.id_of(task))

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
+from rvce.core.log import suppressed
 from rvce.core.storage import journal
 from rvce.core.sync import rules
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
+
+_log = logging.getLogger(__name__)
 
 _MOST_FILES = 10_000
 _LATEST = 75.0  # seconds after the end; NFS keeps what it knows of a folder for up to 60
@@ -41,6 +45,7 @@ def wait(job: Job) -> None:
             for name, size, changed in outputs.files:
                 while not _has_arrived(f"{root}/{name}", size, changed):
                     if time.monotonic() > deadline:
+                        _log.debug("job %s: %s has not shown up whole", job.id, name)
                         break
                     time.sleep(0.25)
 
@@ -52,7 +57,7 @@ def _files(job: Job, task: Task) -> Iterator[tuple[str, int, int]]:
     for match in matches:
         for path in _walk(os.path.join(root, match)):
             name = os.path.relpath(path, root)
-            with contextlib.suppress(OSError):
+            with suppressed("listing a result", OSError):
                 status = os.stat(path)
                 if not wanted.excludes(name):
                     yield os.fsdecode(name), status.st_size, status.st_mtime_ns
@@ -67,7 +72,7 @@ def _walk(path: bytes) -> Iterator[bytes]:
 
 
 def _has_arrived(path: str, size: int, changed: int) -> bool:
-    """Opening a file, or its folder, makes NFS ask the server afresh."""
+    """Whether this host sees all of a file. Opening it, or its folder, makes NFS ask afresh."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:

@@ -18,27 +18,29 @@ from rvce_server.backends.cluster.submissions import SubmissionRecord
 
 @dataclass(frozen=True)
 class Listing:
+    """The user's jobs as the scheduler last listed them, and when it is next to be asked."""
+
     KIND: ClassVar[str] = "listing"
     asked: float = 0
     next_ask: float = 0
     answered: float = 0  # when `entries` was true
     error: str = ""  # why the last question got no answer
     entries: tuple[Entry, ...] = ()
-    doubts: dict[str, float] = field(default_factory=dict)  # since when, by attempt
+    doubts: dict[str, float] = field(default_factory=dict)  # since when each seems lost
 
     def is_due(self) -> bool:
         # A question from the future was asked by a host whose clock is ahead, or has jumped.
         return not self.asked - (self.next_ask - self.asked) < time.time() < self.next_ask
 
-    def find(self, ticket: SubmissionRecord, id: str, task: int | None) -> Entry | None:
-        """Never another job that has since been given the same id."""
+    def find(self, record: SubmissionRecord, id: str, task: int | None) -> Entry | None:
+        """A task's entry, but never that of another job which has since been given its id."""
         number = number_of(id)
-        entry = self._index.get((number, ticket.members[task])) or self._index.get((number, None))
-        return entry if entry and entry.token in (None, ticket.token) else None
+        entry = self._index.get((number, record.members[task])) or self._index.get((number, None))
+        return entry if entry and entry.token in (None, record.token) else None
 
-    def is_reused(self, ticket: SubmissionRecord, id: str) -> bool:
+    def is_reused(self, record: SubmissionRecord, id: str) -> bool:
         entries = [entry for entry in self.entries if entry.number == number_of(id)]
-        return any(entry.token not in (None, ticket.token) for entry in entries)
+        return any(entry.token not in (None, record.token) for entry in entries)
 
     @functools.cached_property
     def _index(self) -> dict[tuple[int, int | None], Entry]:
@@ -50,6 +52,8 @@ class Listing:
 
 
 class PollCache:
+    """The file that holds one back end's `Listing`."""
+
     def __init__(self, home: Path, backend: str) -> None:
         self._path = home / "cluster" / backend
         self._data, self._listing = b"", Listing()
@@ -68,12 +72,12 @@ class PollCache:
         journal.rewrite(self._path, listing, flush=False)
 
     def forget(self, ids: Sequence[str]) -> None:
-        """What was said of these jobs is out of date, since they have just been changed."""
+        """Drop the entries of jobs that have just been changed."""
         listing, numbers = self.read(), set(map(number_of, ids))
         entries = tuple(entry for entry in listing.entries if entry.number not in numbers)
         if entries != listing.entries:
             self.write(replace(listing, entries=entries))
 
-    def turn(self) -> Lock:
+    def lock(self) -> Lock:
         """Whoever holds this may ask the scheduler."""
         return Lock(durable.private_folder(self._path.parent) / f"{self._path.name}.asking")

@@ -1,9 +1,9 @@
 """What has been asked of the scheduler for one job, in `cluster/` of the job's folder.
 
-A ticket is one submission, for one attempt of some tasks. It is written before the scheduler is
-asked, under the next free number, so of two rivals only one gets to ask. A later ticket for the
-same attempt replaces an earlier one. The scheduler's id is then claimed by whoever learns it first,
-the submitter or the batch job itself: should a ticket be submitted twice, only that one runs.
+A record, `ticket-N`, is written before the scheduler is asked, under the next free number, so of
+two rivals only one gets to ask. A later record for the same attempt replaces an earlier one. The
+scheduler's id is then claimed by whoever learns it first, the submitter or the batch job itself:
+should a record be submitted twice, only that one runs.
 """
 
 from __future__ import annotations
@@ -17,13 +17,15 @@ from typing import ClassVar
 
 from rvce.core.model import ranges
 from rvce.core.storage import durable, journal
-from rvce_server.backends.cluster.scheduler import dialect_called
+from rvce_server.backends.cluster.dialect import dialect_called
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 
 
 @dataclass(frozen=True)
 class SubmissionRecord:
+    """One submission to the scheduler, for one attempt of some tasks."""
+
     KIND: ClassVar[str] = "ticket"
     number: int
     token: str
@@ -52,16 +54,18 @@ class _Accepted:
 
 
 def read(path: Path) -> SubmissionRecord:
-    (ticket,) = journal.read(path, [SubmissionRecord])
-    return ticket
+    (record,) = journal.read(path, [SubmissionRecord])
+    return record
 
 
-def log_path(folder: Path, ticket: SubmissionRecord) -> Path:
+def log_path(folder: Path, record: SubmissionRecord) -> Path:
     """Where the batch job's own output goes. A member of an array adds `.INDEX`."""
-    return folder / f"log-{ticket.token}"
+    return folder / f"log-{record.token}"
 
 
 class Submissions:
+    """One job's records, and the ids that the scheduler gave them."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.folder = job.folder / "cluster"
@@ -76,61 +80,59 @@ class Submissions:
         with contextlib.suppress(FileNotFoundError):
             names = set(os.listdir(self.folder))
         while (name := f"ticket-{len(self.all) + 1}") in names:
-            ticket = read(self.folder / name)
-            self.all.append(ticket)
-            self._current |= {(task, ticket.attempt): ticket for task in ticket.members}
-        for ticket in self.all:
-            if ticket.token not in self._ids and f"id-{ticket.token}" in names:
-                (accepted,) = journal.read(self.path("id", ticket), [_Accepted])
-                self._ids[ticket.token] = accepted.id
+            record = read(self.folder / name)
+            self.all.append(record)
+            self._current |= {(task, record.attempt): record for task in record.members}
+        for record in self.all:
+            if record.token not in self._ids and f"id-{record.token}" in names:
+                (accepted,) = journal.read(self.path("id", record), [_Accepted])
+                self._ids[record.token] = accepted.id
 
     def of(self, task: Task) -> SubmissionRecord | None:
-        """The ticket for the task's latest attempt."""
+        """The record for the task's latest attempt."""
         return self._current.get((task.index, task.attempt))
 
     def live(self) -> dict[SubmissionRecord, list[Task]]:
-        """The tickets that unfinished tasks depend on, oldest first."""
+        """The records that unfinished tasks depend on, oldest first."""
         found: dict[int, list[Task]] = {}
         for task in self.job.tasks.values():
-            if not task.state.final and (ticket := self.of(task)):
-                found.setdefault(ticket.number, []).append(task)
+            if not task.state.final and (record := self.of(task)):
+                found.setdefault(record.number, []).append(task)
         return {self.all[number - 1]: found[number] for number in sorted(found)}
 
-    def id(self, ticket: SubmissionRecord) -> str | None:
-        return self._ids.get(ticket.token)
+    def id(self, record: SubmissionRecord) -> str | None:
+        return self._ids.get(record.token)
 
-    def id_of(self, task: Task, ticket: SubmissionRecord | None = None) -> str | None:
+    def id_of(self, task: Task, record: SubmissionRecord | None = None) -> str | None:
         """The scheduler's id for this one task."""
-        ticket = ticket or self.of(task)
-        if not ticket or not (id := self.id(ticket)):
+        record = record or self.of(task)
+        if not record or not (id := self.id(record)):
             return None
-        member = ticket.members[task.index]
-        return id if member is None else dialect_called(ticket.dialect).member(id, member)
+        member = record.members[task.index]
+        return id if member is None else dialect_called(record.dialect).member(id, member)
 
-    def add(self, ticket: SubmissionRecord) -> SubmissionRecord | None:
-        """None if somebody has added one since the last refresh: look again, and decide again."""
-        ticket = replace(ticket, number=len(self.all) + 1)
-        won = self._create(self.folder / f"ticket-{ticket.number}", ticket)
+    def add(self, record: SubmissionRecord) -> SubmissionRecord | None:
+        """Number and store a record. None if a rival has added one since the last refresh."""
+        record = replace(record, number=len(self.all) + 1)
+        won = journal.create(
+            durable.private_folder(self.folder) / f"ticket-{record.number}", record
+        )
         self.refresh()
-        return ticket if won else None
+        return record if won else None
 
-    def accept(self, ticket: SubmissionRecord, id: str) -> str:
-        """Claim the ticket for the scheduler's job `id`. Returns the id that has it."""
-        if not self.id(ticket):
-            self._create(self.path("id", ticket), _Accepted(id))
+    def accept(self, record: SubmissionRecord, id: str) -> str:
+        """Claim the record for the scheduler's job `id`. Returns the id that has it."""
+        if not self.id(record):
+            journal.create(self.path("id", record), _Accepted(id))
             self.refresh()
-        return self._ids[ticket.token]
+        return self._ids[record.token]
 
-    def path(self, kind: str, ticket: SubmissionRecord) -> Path:
-        return self.folder / f"{kind}-{ticket.token}"
+    def path(self, kind: str, record: SubmissionRecord) -> Path:
+        return self.folder / f"{kind}-{record.token}"
 
-    def log(self, ticket: SubmissionRecord, task: Task) -> Path:
-        member = ticket.members[task.index]
-        return Path(f"{log_path(self.folder, ticket)}{'' if member is None else f'.{member}'}")
-
-    def _create(self, path: Path, record: journal.Record) -> bool:
-        durable.private_folder(self.folder)
-        return journal.create(path, record)
+    def log(self, record: SubmissionRecord, task: Task) -> Path:
+        member = record.members[task.index]
+        return Path(f"{log_path(self.folder, record)}{'' if member is None else f'.{member}'}")
 
 
 def last_line(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""What a scheduler's word means for an attempt that has left no exit record. No I/O."""
+"""What a scheduler's listing means for an attempt that has left no exit record. No I/O."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Verdict:
 
 
 def judge(entry: Entry | None, started: bool, name: str) -> Verdict | None:
-    """`started` must have been read before the scheduler was asked. `name` is "Slurm job 7"."""
+    """Whether the attempt is over. `started` must have been read before the scheduler was asked."""
     if entry is None:
         reason = f"lost: {name} is no longer listed, and left no exit record"
         return Verdict(Outcome("lost", reason), _FORGOTTEN_GRACE)

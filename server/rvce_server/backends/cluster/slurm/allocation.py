@@ -1,4 +1,4 @@
-"""The runner's view of what a scheduler granted: its variables, how steps start, why it ended."""
+"""Inside a Slurm job: starting and signalling steps through srun, and why the job ended."""
 
 from __future__ import annotations
 
@@ -13,21 +13,18 @@ from pathlib import Path
 
 from rvce.core.errors import FormatError
 from rvce.core.model.units import size_text
-from rvce.core.storage import durable, records
-from rvce_server.backends.cluster import outputs
-from rvce_server.backends.cluster.launcher import SCRIPT_PID
-from rvce_server.backends.cluster.scheduler import Scheduler
-from rvce_server.backends.cluster.slurm import Slurm
-from rvce_server.backends.cluster.step import RESTORE, Report, is_restored, signals_file
+from rvce.core.storage import records
+from rvce_server.backends.cluster.commands import SchedulerCommands
+from rvce_server.backends.cluster.node.allocation import ClusterAllocation
+from rvce_server.backends.cluster.node.script_step import SCRIPT_PID
+from rvce_server.backends.cluster.slurm.step import RESTORE, Report, is_restored, signals_file
 from rvce_server.backends.cluster.submissions import last_line
-from rvce_server.runner.allocation import Allocation, Share
+from rvce_server.runner.allocation import Share
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 from rvce_server.system import parts, processes
 
-# These describe the node or the allocation, so they outrank the login shell's.
-_GRANTED = re.compile(r"SLURM|PBS_|CUDA_VIS|ROCR_VIS|GPU_DEVICE|(TMPDIR|HOSTNAME|NCPUS)$")
 # What srun would take from the environment, and apply to the single task of a step's shell.
 _SHAPE = re.compile(r"SLURM_(NTASKS_PER|MEM_PER|DISTRIBUTION|GPUS(_PER_TASK)?$|TRES_PER_TASK)")
 
@@ -39,62 +36,8 @@ _KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _APART = 'log=$1; shift; exec srun --error=/dev/fd/3 --open-mode=append "$@" 3>&2 2>"$log"'
 
 
-def here(scheduler: Scheduler, job: Job, task: Task, log: Path) -> Granted:
-    kind = _SlurmAllocation if isinstance(scheduler.dialect, Slurm) else _PbsAllocation
-    return kind(scheduler, job, task, log)
-
-
-class Granted(Allocation):
-    def __init__(self, scheduler: Scheduler, job: Job, task: Task, log: Path) -> None:
-        login = job.login().env
-        env = {k: v for k, v in os.environ.items() if k not in login or _GRANTED.match(k)}
-        super().__init__(env, os.environ.get("SLURMD_NODENAME", ""))
-        self._scheduler, self._job, self._task, self._log = scheduler, job, task, log
-        self._folder = durable.private_folder(job.attempt_folder(task))
-        self._began = time.monotonic()
-        self.requeued = False  # the scheduler means to start this batch job again
-
-    def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
-        with contextlib.suppress(OSError):
-            outputs.record(self._job, self._task)
-        if outcome.kind in ("success", "timeout", "memory") or self._task.stopping:
-            return outcome
-        return self._explain(outcome, terminated)
-
-    def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
-        raise NotImplementedError
-
-
-class _PbsAllocation(Granted):
-    def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
-        """Steps run on the first node. TORQUE lists a node for each CPU, but MPI wants ranks."""
-        env["PBS_O_WORKDIR"] = str(self._job.run_folder(self._task))
-        with contextlib.suppress(KeyError, OSError):
-            slots = Path(self.env["PBS_NODEFILE"]).read_text().split()
-            if self._scheduler.dialect.name == "TORQUE":
-                slots = slots[:: self._job.spec.resources.cpus or 1]
-            path = self._folder / "nodes"
-            durable.write_file(path, "".join(f"{slot}\n" for slot in slots).encode(), flush=False)
-            env["RVCE_NODEFILE"] = str(path)
-        return argv
-
-    def on_each_node(self) -> tuple[int, list[str]]:
-        if not (listed := os.environ.get("PBS_NODEFILE")):
-            return super().on_each_node()
-        return len(set(Path(listed).read_text().split())), ["pbsdsh", "--"]  # once for each slot
-
-    def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
-        if not terminated:
-            return outcome
-        limit = self._job.spec.resources.time
-        # PBS's clock started before this one, with the prologue.
-        if limit and time.monotonic() - self._began > limit - min(60, limit / 4):
-            return Outcome("timeout", "ran past PBS's time limit")
-        return Outcome("cancelled", "stopped by PBS: by qdel, or for passing one of its limits")
-
-
-class _SlurmAllocation(Granted):
-    def __init__(self, scheduler: Scheduler, job: Job, task: Task, log: Path) -> None:
+class Allocation(ClusterAllocation):
+    def __init__(self, scheduler: SchedulerCommands, job: Job, task: Task, log: Path) -> None:
         super().__init__(scheduler, job, task, log)
         self._nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
         self._log_start = log.stat().st_size if log.exists() else 0
@@ -119,22 +62,22 @@ class _SlurmAllocation(Granted):
             options += ["--overlap", "--whole", f"--nodelist={self.host}"]
         if anywhere or not self._overlap_is_free:
             env["SLURM_OVERLAP"] = "1"
-        env["RVCE_LAUNCH"] = self._launcher(share, named and "SLURM_OVERLAP" not in env)
+        env["RVCE_LAUNCH"] = self._launch_command(share, named and "SLURM_OVERLAP" not in env)
         env[RESTORE] = json.dumps({k: v for k, v in env.items() if is_restored(k)})
         for name in [*filter(_SHAPE.match, env), "SLURM_OVERLAP"]:
             env.pop(name, None)
 
         limit = self._steps[share.step] = share.memory or spec.resources.memory or 0
         signals_file(self._file(share.step)).touch(0o600)
-        keeper = parts.python_command("rvce_server.backends.cluster.step")
-        command = [*options, *keeper, str(self._file(share.step)), str(limit), *argv]
+        monitor = parts.python_command("rvce_server.backends.cluster.slurm.step")
+        command = [*options, *monitor, str(self._file(share.step)), str(limit), *argv]
         if share.tty:
             return ["/bin/sh", "-c", 'exec srun --pty -QQ "$@"', "sh", *command]
         log = f"{self._file(share.step)}.log"
         return ["/bin/sh", "-c", _APART, "sh", log, "--cpu-bind=none", *command]
 
-    def _launcher(self, share: Share, apart: bool) -> str:
-        """With `apart`, the ranks get CPUs that no other step's ranks have."""
+    def _launch_command(self, share: Share, apart: bool) -> str:
+        """`$RVCE_LAUNCH`. With `apart`, its ranks get CPUs that no other step's ranks have."""
         asked, ranks = self._job.spec.resources, share.ranks
         if share.step == 1 and not asked.ranks:
             ranks = int(self.env.get("SLURM_NTASKS", self._nodes))
@@ -170,7 +113,7 @@ class _SlurmAllocation(Granted):
         return (report.cpu_seconds, report.peak_memory) if report else None
 
     def _own_id(self) -> str:
-        """An array's last member has the number of the whole array."""
+        """This task's id. A bare number will not do: an array's last member has the array's."""
         id, member = self._scheduler.dialect.own_id(os.environ)
         return id if member is None else self._scheduler.dialect.member(id, member)
 

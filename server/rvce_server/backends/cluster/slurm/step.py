@@ -1,4 +1,4 @@
-"""What srun starts for a step: a keeper that does there what the runner does for its children.
+"""What srun starts for a step: a monitor that does for it what the runner does for a child.
 
 It gives the step the variables of the whole job, passes on the signals that the runner lists in a
 file, holds the step to its memory, ends what the step leaves behind, and reports what it used.
@@ -18,6 +18,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from rvce.core.log import suppressed
 from rvce.core.storage import durable, records
 from rvce_server.system import processes
 
@@ -30,6 +31,8 @@ _GRACE = 3.0  # less than the runner's own
 
 @dataclass(frozen=True)
 class Report:
+    """What a step used. An empty one shows that its monitor has started."""
+
     cpu_seconds: float = 0
     peak_memory: int = 0
     over_memory: bool = False
@@ -42,7 +45,7 @@ def is_restored(name: str) -> bool:
 
 
 def signals_file(report: Path) -> Path:
-    """A number a line. With a minus sign, only processes that handle the signal are to get it."""
+    """The signals to pass on, one a line. A negative one is only for processes that handle it."""
     return report.with_suffix(".signals")
 
 
@@ -54,18 +57,20 @@ def main() -> int:
         signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
     processes.adopt_orphans(True)
     durable.write_file(report, records.dumps(Report()), flush=False)
-    keeper = _Keeper(subprocess.Popen(argv, env=env), signals_file(report), limit)
-    code = keeper.wait()
-    keeper.end_the_rest()
+    monitor = _Monitor(subprocess.Popen(argv, env=env), signals_file(report), limit)
+    code = monitor.wait()
+    monitor.end_the_rest()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    peak = max(keeper.peak_memory, used.ru_maxrss << 10)
-    final = Report(round(used.ru_utime + used.ru_stime, 3), peak, keeper.over_memory)
-    with contextlib.suppress(OSError):
+    peak = max(monitor.peak_memory, used.ru_maxrss << 10)
+    final = Report(round(used.ru_utime + used.ru_stime, 3), peak, monitor.over_memory)
+    with suppressed("writing a step's report", OSError):
         durable.write_file(report, records.dumps(final), flush=False)
     return code if code >= 0 else 128 - code
 
 
-class _Keeper:
+class _Monitor:
+    """Watches over the step's shell and all its descendants."""
+
     def __init__(self, shell: subprocess.Popen[bytes], signals: Path, limit: int) -> None:
         self._shell, self._signals, self._limit = shell, signals, limit
         self._delivered = 0

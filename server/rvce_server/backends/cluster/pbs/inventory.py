@@ -1,4 +1,4 @@
-"""Nodes and queues, from what the schedulers print of them."""
+"""Nodes and queues, from the long form in which PBS prints everything."""
 
 from __future__ import annotations
 
@@ -9,63 +9,13 @@ from collections.abc import Mapping
 from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
 from rvce_server.backends.cluster import units
 
-_COLUMNS = "NodeList StateLong CPUsState Memory AllocMem CPUsLoad Features Gres GresUsed Reason"
-SINFO_FIELDS = ",".join(f"{name}:|" for name in _COLUMNS.split())
 
-_SLURM_STATES = {"mixed": "busy", "allocated": "full"}
-
-
-def slurm_hosts(output: str) -> list[HostInfo]:
-    rows = [line.split("|", 9) for line in output.splitlines()]
-    # A node is listed once for each of its partitions.
-    return list({row[0]: _slurm_host(row) for row in rows if len(row) == 10}.values())
-
-
-def _slurm_host(row: list[str]) -> HostInfo:
-    cells = ("" if cell.rstrip("|") in ("(null)", "none") else cell.rstrip("|") for cell in row)
-    name, state, cpus, memory, memory_used, load, features, gres, gres_used, reason = cells
-    has = Capacity(
-        cpus=units.count(cpus.rpartition("/")[2]),
-        memory=units.size(memory, 1 << 20),
-        gpus=_gpus(gres),
-        labels=tuple(filter(None, features.split(","))),
-    )
-    used = Capacity(
-        cpus=units.count(cpus.partition("/")[0]),
-        memory=units.size(memory_used, 1 << 20),
-        gpus=_gpus(gres_used),
-    )
-    if state.endswith("*"):
-        state, reason = "down", reason or "not responding"
-    return HostInfo(name, _SLURM_STATES.get(state, state), has, used, _load(load), reason)
-
-
-def _gpus(gres: str) -> int | None:
-    counts = re.findall(r"\bgpu(?::\(null\)|:[^:,(]+)?:(\d+)", gres)
-    return sum(map(int, counts)) if counts else None
-
-
-def _load(text: str) -> float | None:
-    return float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else None
-
-
-def slurm_queues(partitions: str, jobs: str) -> list[QueueInfo]:
-    counts = Counter(
-        (name, state)
-        for names, _, state in (line.partition("|") for line in jobs.splitlines())
-        for name in names.split(",")
-    )
-    found = []
-    for marked, state, limit in re.findall(r"(?m)^(\S+)\|(\w+)\|(\S+)$", partitions):
-        name = marked.rstrip("*")
-        settings = Queue(
-            default=name != marked,
-            max_time=units.slurm_time(limit),
-            enabled=state in ("up", "down"),
-            started=state in ("up", "drain"),
-        )
-        found.append(QueueInfo(name, settings, counts[name, "R"], counts[name, "PD"]))
-    return found
+def seconds(text: str) -> float | None:
+    """Reads `[[[D:]H:]M:]S`."""
+    if not re.fullmatch(r"\d+(:\d+){0,3}", text):
+        return None
+    fields = map(int, reversed(text.split(":")))
+    return sum(field * unit for field, unit in zip(fields, (1, 60, 3600, 86400)))
 
 
 def blocks(text: str) -> dict[str, dict[str, str]]:
@@ -85,11 +35,11 @@ def blocks(text: str) -> dict[str, dict[str, str]]:
     return found
 
 
-def pbs_hosts(output: str) -> list[HostInfo]:
-    return [_pbs_host(name, node) for name, node in blocks(output).items() if "state" in node]
+def hosts(output: str) -> list[HostInfo]:
+    return [_host(name, node) for name, node in blocks(output).items() if "state" in node]
 
 
-def _pbs_host(name: str, node: Mapping[str, str]) -> HostInfo:
+def _host(name: str, node: Mapping[str, str]) -> HostInfo:
     status = dict(re.findall(r"(\w+)=([^,]*)", node.get("status", "")))
     if "np" in node:  # TORQUE, which lists jobs as `0-3,6/12.server,7/13.server`
         spans = re.findall(r"(\d+)(?:-(\d+))?", re.sub(r"/[^,]*", "", node.get("jobs", "")))
@@ -108,7 +58,7 @@ def _pbs_host(name: str, node: Mapping[str, str]) -> HostInfo:
     elif state in ("job-exclusive", "job-busy"):
         state = "full"
     reason = node.get("note") or node.get("comment", "")
-    return HostInfo(name, state, has, used, _load(status.get("loadave", "")), reason)
+    return HostInfo(name, state, has, used, units.decimal(status.get("loadave", "")), reason)
 
 
 def _capacity(node: Mapping[str, str], prefix: str) -> Capacity:
@@ -121,15 +71,15 @@ def _capacity(node: Mapping[str, str], prefix: str) -> Capacity:
     )
 
 
-def pbs_queues(queues: str, server: str) -> list[QueueInfo]:
+def queues(output: str, server: str) -> list[QueueInfo]:
     defaults = [each.get("default_queue") for each in blocks(server).values()]
     found = []
-    for name, queue in blocks(queues).items():
+    for name, queue in blocks(output).items():
         pairs = re.findall(r"(\w+):(\d+)", queue.get("state_count", ""))
         counts = Counter({state: int(count) for state, count in pairs})
         settings = Queue(
             default=name in defaults,
-            max_time=units.pbs_time(queue.get("resources_max.walltime", "")),
+            max_time=seconds(queue.get("resources_max.walltime", "")),
             max_running=units.count(queue.get("max_running", "")),
             enabled=queue.get("enabled", "").lower() in ("true", "yes"),
             started=queue.get("started", "").lower() in ("true", "yes"),

@@ -6,7 +6,6 @@ and pronounces an attempt lost when the scheduler has started it a second time.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import sys
@@ -15,10 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import RvceError
-from rvce_server.backends.cluster import allocation, dependencies, submissions, verdicts
-from rvce_server.backends.cluster.dialect import number_of
+from rvce.core.log import suppressed
+from rvce.core.model.verbs import JobVerb
+from rvce_server.backends.cluster import dependencies, submissions, verdicts
+from rvce_server.backends.cluster.commands import SchedulerCommands
+from rvce_server.backends.cluster.dialect import dialect_called, load, number_of
+from rvce_server.backends.cluster.node.allocation import ClusterAllocation
 from rvce_server.backends.cluster.poller import Poller
-from rvce_server.backends.cluster.scheduler import Scheduler, dialect_called
 from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions
 from rvce_server.backends.cluster.submitting import Submitter
 from rvce_server.runner import attempt, notify
@@ -44,63 +46,66 @@ def main() -> int:
 
 
 class _BatchJob:
-    def __init__(self, store: Store, job_id: str, ticket: SubmissionRecord) -> None:
-        self._ticket = ticket
-        self._id, member = dialect_called(ticket.dialect).own_id(os.environ)
-        (index,) = (task for task, its in ticket.members.items() if its in (None, member))
+    """This batch job, and the one task that it was submitted for."""
+
+    def __init__(self, store: Store, job_id: str, record: SubmissionRecord) -> None:
+        self._record = record
+        self._id, member = dialect_called(record.dialect).own_id(os.environ)
+        (index,) = (task for task, its in record.members.items() if its in (None, member))
         self._job = job = store.open(job_id, only=index)
         self._task = job.tasks[index]
-        self._tickets = Submissions(job)
-        self._scheduler = Scheduler(job.spec.backend or "", job.login().env, ticket.dialect)
-        self._submitter = Submitter(self._scheduler, self._tickets)
+        self._records = Submissions(job)
+        self._scheduler = SchedulerCommands.of(job, record.dialect)
+        self._submitter = Submitter(self._scheduler, self._records)
 
     def run(self) -> int:
-        job, task, ticket = self._job, self._task, self._ticket
-        if number_of(self._tickets.accept(ticket, self._id)) != number_of(self._id):
+        job, task, record = self._job, self._task, self._record
+        if number_of(self._records.accept(record, self._id)) != number_of(self._id):
             return _DID_NOT_RUN  # the twin of a submission that had seemed to fail
-        self._succeed_myself()
+        self._take_over()
         code, requeued = _DID_NOT_RUN, False
         if self._is_mine(task) and self._may_start():
-            place = allocation.here(self._scheduler, job, task, self._tickets.log(ticket, task))
+            kind: type[ClusterAllocation] = load(job.spec.backend or "", "allocation").Allocation
+            place = kind(self._scheduler, job, task, self._records.log(record, task))
             code = attempt.run(job, task, task.attempt, place)
             requeued = place.requeued
-        # Where nodes may not submit, the ticket stays open for the next poll.
-        with contextlib.suppress(RvceError):
+        # Where nodes may not submit, the record stays open for the next poll.
+        with suppressed("submitting from the node", RvceError):
             job.refresh()
-            self._tickets.refresh()
+            self._records.refresh()
             self._submitter.submit([task])
         if job.spec.notify:
             notify.see_through(job)
-        if requeued and self._tickets.id_of(task):
-            self._scheduler.suggest("cancel", [self._tickets.id_of(task, ticket) or ""])
+        if requeued and self._records.id_of(task):
+            self._scheduler.try_control(JobVerb.CANCEL, [self._records.id_of(task, record) or ""])
         return code
 
     def _is_mine(self, task: Task) -> bool:
-        current = self._tickets.of(task)
-        return task.state.waiting and current is not None and current.token == self._ticket.token
+        current = self._records.of(task)
+        return task.state.waiting and current is not None and current.token == self._record.token
 
-    def _succeed_myself(self) -> None:
+    def _take_over(self) -> None:
         """After a requeue: the earlier attempt is lost, and the next may have this allocation."""
-        job, task, ticket = self._job, self._task, self._ticket
+        job, task, record = self._job, self._task, self._record
         job.catch_up(task)
-        current = self._tickets.of(task)
-        if task.state.started and current and current.token == ticket.token:
-            name = f"{ticket.dialect} job {self._tickets.id_of(task)}"
+        current = self._records.of(task)
+        if task.state.started and current and current.token == record.token:
+            name = f"{record.dialect} job {self._records.id_of(task)}"
             job.end(task, task.attempt, verdicts.requeued(name))
-        retry = task.attempt > task.first_attempt and ticket.attempt >= task.first_attempt
-        while retry and task.state.waiting and not self._tickets.of(task):
+        retry = task.attempt > task.first_attempt and record.attempt >= task.first_attempt
+        while retry and task.state.waiting and not self._records.of(task):
             if task.not_before > time.time():
                 return
-            self._tickets.add(replace(ticket, attempt=task.attempt, only=task.index, after=()))
+            self._records.add(replace(record, attempt=task.attempt, only=task.index, after=()))
 
     def _may_start(self) -> bool:
-        """If it is too early, the task goes back into the queue."""
+        """Whether the task is free to start. If it is too early, it goes back into the queue."""
         job, task = self._job, self._task
         waits = dependencies.of(job, [task])
         if waits.unmet:  # perhaps only because nobody has seen that its node died
             Poller(job.spec.backend or "", job.store).poll()
             waits = dependencies.of(job, [task])
         if waits.never or waits.unmet or task.held:
-            self._submitter.issue([task], early=bool(waits.unmet))
+            self._submitter.issue([task], early=waits.unmet)
             return False
         return True

@@ -6,11 +6,13 @@ import math
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rvce.core.model import ranges
-from rvce.core.model.queues import HostInfo, QueueInfo
-from rvce_server.backends.cluster import inventory
+from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
+from rvce.core.model.verbs import JobVerb
+from rvce_server.backends.cluster import units
 from rvce_server.backends.cluster.dialect import (
     TOKEN,
     Command,
@@ -19,7 +21,6 @@ from rvce_server.backends.cluster.dialect import (
     Phase,
     Reply,
     Request,
-    megabytes,
 )
 
 _TOP_PRIORITY = 100  # users can only lower a job's standing, so P0 is --nice=0
@@ -54,19 +55,35 @@ _ENDINGS = {
 _FORMAT = "--format=%F|%K|%T|%e|%N|%r|%o"
 _LINE = re.compile(r"(\d+)\|([\d,:-]*)(?:%\d+|N/A)?\|([^|]+)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)")
 
+_COLUMNS = "NodeList StateLong CPUsState Memory AllocMem CPUsLoad Features Gres GresUsed Reason"
+_HOST_FORMAT = ",".join(f"{name}:|" for name in _COLUMNS.split())
+_HOST_STATES = {"mixed": "busy", "allocated": "full"}
+
 
 class Slurm(Dialect):
     name = "Slurm"
+    job_variables = "SLURM"
+    node_variable = "SLURMD_NODENAME"
     index_variable = "SLURM_ARRAY_TASK_ID"
     array_limit = 1001
     submits_from_workspace = True
     trial_flag = "--test-only"
+    trial_excuse = "not available"  # its nodes are only down
     limits_command = ("scontrol", "show", "config")
-    host_command = ("sinfo", "--noheader", "--Node", f"--Format={inventory.SINFO_FIELDS}")
+    host_command = ("sinfo", "--noheader", "--Node", f"--Format={_HOST_FORMAT}")
+    all_hosts_command = (*host_command, "--all")
+    own_hosts_command = ("scontrol", "show", "hostnames")
     queue_commands = (
         ("sinfo", "--noheader", "--summarize", "--format=%P|%a|%l"),
         ("squeue", "--noheader", "--array", "--states=PD,R", "--format=%P|%t"),
     )
+
+    def environment(self, login: Mapping[str, str], command: Command) -> dict[str, str]:
+        # If rvce itself runs in a job, that job's settings must not pass on.
+        dropped = "SQUEUE_|SCANCEL_|SINFO_" + "|SLURM_(?!CONF)" * ("SLURM_JOB_ID" in login)
+        env = {name: value for name, value in login.items() if not re.match(dropped, name)}
+        formats = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+        return env | formats if command[0] == "squeue" else env
 
     def submit(self, request: Request) -> Command:
         spec = request.spec
@@ -107,8 +124,8 @@ class Slurm(Dialect):
             "nodes": asked.nodes,
             "ntasks": asked.ranks,
             "cpus-per-task": asked.cpus,
-            "mem": asked.memory and f"{megabytes(asked.memory)}M",
-            "tmp": asked.disk and f"{megabytes(asked.disk)}M",
+            "mem": asked.memory and f"{units.megabytes(asked.memory)}M",
+            "tmp": asked.disk and f"{units.megabytes(asked.disk)}M",
             "gres": gpus if asked.gpus else None,
             "licenses": ",".join(f"{name}:{n}" for name, n in asked.licenses.items()) or None,
             "constraint": "&".join(asked.needs) or None,
@@ -131,13 +148,13 @@ class Slurm(Dialect):
         return entries if entries or not reply.out.strip() else None
 
     def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
-        if verb == "cancel":
+        if verb == JobVerb.CANCEL:
             return [["scancel", *ids]]
-        if verb == "start":
+        if verb == JobVerb.START:
             now = [["scontrol", "update", f"JobId={id}", "StartTime=now"] for id in ids]
-            return [*self.control("release", ids), *now]
+            return [*self.control(JobVerb.RELEASE, ids), *now]
         # A plain hold by root is one that only root can lift.
-        return [["scontrol", "uhold" if verb == "hold" else verb, ",".join(ids)]]
+        return [["scontrol", "uhold" if verb == JobVerb.HOLD else str(verb), ",".join(ids)]]
 
     def alter(self, old: Request, new: Request, id: str) -> Sequence[Command]:
         before, after = self._options(old), self._options(new)
@@ -157,14 +174,34 @@ class Slurm(Dialect):
         return env["SLURM_JOB_ID"], None
 
     def hosts(self, output: str) -> list[HostInfo]:
-        return inventory.slurm_hosts(output)
+        rows = [line.split("|", 9) for line in output.splitlines()]
+        # A node is listed once for each of its partitions.
+        return list({row[0]: _host(row) for row in rows if len(row) == 10}.values())
 
     def queues(self, output: str, /, *details: str) -> list[QueueInfo]:
-        return inventory.slurm_queues(output, *details)
+        counts = Counter(
+            (name, state)
+            for names, _, state in (line.partition("|") for line in details[0].splitlines())
+            for name in names.split(",")
+        )
+        found = []
+        for marked, state, limit in re.findall(r"(?m)^(\S+)\|(\w+)\|(\S+)$", output):
+            name = marked.rstrip("*")
+            settings = Queue(
+                default=name != marked,
+                max_time=seconds(limit),
+                enabled=state in ("up", "down"),
+                started=state in ("up", "drain"),
+            )
+            found.append(QueueInfo(name, settings, counts[name, "R"], counts[name, "PD"]))
+        return found
 
     def array_limit_in(self, output: str) -> int:
         found = re.search(r"(?m)^MaxArraySize\s*=\s*(\d+)", output)
         return int(found[1]) if found else self.array_limit
+
+
+DIALECTS = (Slurm,)
 
 
 def _entry(id: str, members: str, state: str, end: str, host: str, why: str, file: str) -> Entry:
@@ -186,11 +223,45 @@ def _entry(id: str, members: str, state: str, end: str, host: str, why: str, fil
     return Entry(int(id), id, phase, token, members, why, host)
 
 
+def _host(row: list[str]) -> HostInfo:
+    cells = ("" if cell.rstrip("|") in ("(null)", "none") else cell.rstrip("|") for cell in row)
+    name, state, cpus, memory, memory_used, load, features, gres, gres_used, reason = cells
+    has = Capacity(
+        cpus=units.count(cpus.rpartition("/")[2]),
+        memory=units.size(memory, 1 << 20),
+        gpus=_gpus(gres),
+        labels=tuple(filter(None, features.split(","))),
+    )
+    used = Capacity(
+        cpus=units.count(cpus.partition("/")[0]),
+        memory=units.size(memory_used, 1 << 20),
+        gpus=_gpus(gres_used),
+    )
+    if state.endswith("*"):
+        state, reason = "down", reason or "not responding"
+    return HostInfo(name, _HOST_STATES.get(state, state), has, used, units.decimal(load), reason)
+
+
+def _gpus(gres: str) -> int | None:
+    counts = re.findall(r"\bgpu(?::\(null\)|:[^:,(]+)?:(\d+)", gres)
+    return sum(map(int, counts)) if counts else None
+
+
 def _pattern(request: Request) -> str:
-    """Slurm expands `%` in the name of a log, unless the name holds a backslash."""
+    """The log's name for `--output`, which expands `%` unless the name holds a backslash."""
     if "\\" in str(request.log):
         return "/dev/null"
     return str(request.log).replace("%", "%%") + ".%a" * bool(request.array)
+
+
+def seconds(text: str) -> float | None:
+    """Reads `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`."""
+    found = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text)
+    if not found:
+        return None
+    fields = [int(field) for field in found[2].split(":")]
+    lengths = (3600, 60, 1) if found[1] or len(fields) == 3 else (60, 1)
+    return int(found[1] or 0) * 86400 + sum(field * unit for field, unit in zip(fields, lengths))
 
 
 def iso_time(moment: float) -> str:

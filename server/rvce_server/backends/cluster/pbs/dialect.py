@@ -17,7 +17,7 @@ from rvce.core.errors import NotAllowedError
 from rvce.core.model import ranges
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import Resources
-from rvce_server.backends.cluster import inventory
+from rvce.core.model.verbs import JobVerb
 from rvce_server.backends.cluster.dialect import (
     TOKEN,
     Command,
@@ -26,12 +26,11 @@ from rvce_server.backends.cluster.dialect import (
     Phase,
     Reply,
     Request,
-    megabytes,
     number_of,
 )
-from rvce_server.backends.cluster.slurm import iso_time
-
-VERSION_COMMAND = ["qstat", "--version"]
+from rvce_server.backends.cluster.pbs import inventory
+from rvce_server.backends.cluster.slurm.dialect import Slurm, iso_time
+from rvce_server.backends.cluster.units import megabytes
 
 _PHASES = {
     Phase.WAITING: "QWT",
@@ -48,15 +47,11 @@ _MEMORY = ("memory", "ran out of memory")
 _DELETED = ("cancelled", "deleted in PBS")
 
 
-def dialect_of(version: Reply) -> Pbs:
-    """From the answer to `VERSION_COMMAND`."""
-    text = version.out + version.err
-    if "pbs_version" in text:
-        return OpenPbs()
-    return SlurmWrappers() if "Unknown option: version" in text else Torque()
-
-
 class Pbs(Dialect):
+    """What TORQUE and OpenPBS share."""
+
+    version_command = ("qstat", "--version")
+    job_variables = "PBS_|NCPUS$"
     array_limit = 10_000
     host_command = ("pbsnodes", "-a")
     queue_commands = (("qstat", "-f", "-Q"), ("qstat", "-f", "-B"))
@@ -77,6 +72,9 @@ class Pbs(Dialect):
 
     def _rerunnable(self, request: Request) -> bool:
         return request.requeue
+
+    def environment(self, login: Mapping[str, str], command: Command) -> dict[str, str]:
+        return {name: value for name, value in login.items() if not name.startswith("PBS_QSTAT_")}
 
     def submit(self, request: Request) -> Command:
         for word in request.spec.extra:
@@ -163,11 +161,11 @@ class Pbs(Dialect):
         return self.endings.get(code, ("lost", f"ended in PBS with exit status {status}"))
 
     def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
-        if verb == "start":
+        if verb == JobVerb.START:
             raise NotAllowedError("only an operator of PBS may start a job ahead of the queue")
-        if verb == "cancel":
+        if verb == JobVerb.CANCEL:
             return [["qdel", *ids]]
-        return [["qhold" if verb == "hold" else "qrls", "-h", "u", *ids]]
+        return [["qhold" if verb == JobVerb.HOLD else "qrls", "-h", "u", *ids]]
 
     def alter(self, old: Request, new: Request, id: str) -> Sequence[Command]:
         before = self._options(old)
@@ -186,10 +184,10 @@ class Pbs(Dialect):
         return _MEMBER.sub("[]", env["PBS_JOBID"]), int(index) if index else None
 
     def hosts(self, output: str) -> list[HostInfo]:
-        return inventory.pbs_hosts(output)
+        return inventory.hosts(output)
 
     def queues(self, output: str, /, *details: str) -> list[QueueInfo]:
-        return inventory.pbs_queues(output, *details)
+        return inventory.queues(output, *details)
 
 
 class Torque(Pbs):
@@ -221,6 +219,7 @@ class Torque(Pbs):
 
 class OpenPbs(Pbs):
     name = "OpenPBS"
+    version_mark = "pbs_version"
     index_variable = "PBS_ARRAY_INDEX"
     name_length = 230
     endings: ClassVar = {-26: _MEMORY, -27: _MEMORY, -28: _TIMEOUT, -29: _TIMEOUT}
@@ -259,7 +258,7 @@ class OpenPbs(Pbs):
         return [["qstat", "-x", *plain[1:]], plain] if ids else [plain]
 
     def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
-        if verb in ("hold", "release") and any(map(_MEMBER.search, ids)):
+        if verb in (JobVerb.HOLD, JobVerb.RELEASE) and any(map(_MEMBER.search, ids)):
             raise NotAllowedError(f"OpenPBS can {verb} a whole array, but not one of its tasks")
         return super().control(verb, ids)
 
@@ -268,13 +267,22 @@ class SlurmWrappers(Torque):
     """The qsub and qstat that come with Slurm. They cannot list an array, so none is made."""
 
     name = "PBS on Slurm"
+    version_mark = "Unknown option: version"
+    job_variables = f"{Slurm.job_variables}|{Pbs.job_variables}"
+    node_variable = Slurm.node_variable
     array_limit = 1
+
+    def environment(self, login: Mapping[str, str], command: Command) -> dict[str, str]:
+        return Slurm().environment(login, command)
 
     def _begin(self, moment: float) -> str:
         return iso_time(moment)
 
     def own_id(self, env: Mapping[str, str]) -> tuple[str, int | None]:
         return env["SLURM_JOB_ID"], None
+
+
+DIALECTS = (OpenPbs, SlurmWrappers, Torque)
 
 
 def _chunks(asked: Resources) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Making a job of an existing sbatch or PBS script.
+"""Making a job of an existing batch script.
 
 Directives that rvce must act on itself become settings of the job. The script's own scheduler gets
 all the others just as they are written. Any other back end gets the resources that they ask for.
@@ -12,9 +12,10 @@ import signal
 from dataclasses import replace
 
 from rvce.core.model import ranges
+from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.spec import JobSpec, Resources, Retry, Tasks
-from rvce_server.backends.cluster import directives
-from rvce_server.backends.cluster.directives import Directive, Directives
+from rvce_server.backends.cluster.scripts import directives
+from rvce_server.backends.cluster.scripts.directives import Directive, Directives
 from rvce_server.system import parts
 
 _MARK = "# a batch script\n"
@@ -27,14 +28,15 @@ _BATCH_SIGNAL = re.compile(r"R?BR?:(?:SIG)?([A-Z][A-Z0-9]*|\d+)(?:@(\d+))?", re.
 
 
 def adopt(spec: JobSpec) -> JobSpec:
-    launcher = shlex.join(parts.python_command("rvce_server.backends.cluster.launcher"))
-    run = f"{_MARK}exec {launcher}\n"
+    """The job that runs `spec.script` as its only step."""
+    step = shlex.join(parts.python_command("rvce_server.backends.cluster.node.script_step"))
+    run = f"{_MARK}exec {step}\n"
     if spec.run and spec.run.startswith(_MARK):  # a rerun, which keeps what was altered since
         return replace(spec, run=run)
     text = (spec.script or "").removeprefix("\ufeff").replace("\r\n", "\n")
     spec = replace(spec, script=text, run=run, steps=())
-    script = directives.read(text, spec.backend or "")
-    if not script.family:
+    script = directives.read(text, spec.backend)
+    if not script.backend:
         return spec
     requeue = script.has("requeue") or script.get("rerun") == "y"
     spec = replace(
@@ -46,11 +48,11 @@ def adopt(spec: JobSpec) -> JobSpec:
         retry=Retry(_REQUEUES) if requeue and not spec.retry.count else spec.retry,
     )
     spec = _with_signal(spec, script)
-    if spec.backend in ("slurm", "pbs"):
+    if spec.backend in CLUSTERS:
         spec = replace(spec, queue=script.get("partition") or spec.queue)
-    if script.family != spec.backend:
+    if script.backend != spec.backend:
         return replace(spec, resources=script.resources())
-    passed_on = [word for each in script.all if _is_passed_on(each) for word in each.words]
+    passed_on = [word for each in script.all if _is_passed_on(script, each) for word in each.words]
     return replace(spec, resources=Resources(time=script.time()), extra=(*passed_on, *spec.extra))
 
 
@@ -65,8 +67,7 @@ def _tasks(script: Directives) -> Tasks | None:
 
 
 def _with_signal(spec: JobSpec, script: Directives) -> JobSpec:
-    """To Slurm the batch shell is rvce's runner, so a signal meant for the script is rvce's job."""
-
+    """Make a checkpoint of `--signal=B:`, which would go to rvce's runner, not to the script."""
     found = _BATCH_SIGNAL.fullmatch(script.get("signal"))
     if not found:
         return spec
@@ -76,9 +77,9 @@ def _with_signal(spec: JobSpec, script: Directives) -> JobSpec:
     raise script.mistake("signal", "there is no such signal")
 
 
-def _is_passed_on(directive: Directive) -> bool:
+def _is_passed_on(script: Directives, directive: Directive) -> bool:
     if directive.name == "signal":
         return not _BATCH_SIGNAL.fullmatch(directive.value)
     if directive.name == "time":
-        return not Directives("slurm", (directive,)).time()
+        return not replace(script, all=(directive,)).time()
     return directive.name not in _TAKEN_OVER

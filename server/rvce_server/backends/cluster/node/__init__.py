@@ -1,0 +1,1 @@
+"""What runs inside an allocation, on a compute node."""

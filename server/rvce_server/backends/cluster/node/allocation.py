@@ -1,0 +1,45 @@
+"""What the allocations of all schedulers have in common."""
+
+from __future__ import annotations
+
+import abc
+import os
+import re
+import time
+from pathlib import Path
+
+from rvce.core.log import suppressed
+from rvce.core.storage import durable
+from rvce_server.backends.cluster import outputs
+from rvce_server.backends.cluster.commands import SchedulerCommands
+from rvce_server.runner.allocation import Allocation
+from rvce_server.store.events import Outcome
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+
+# With the scheduler's own, these describe the allocation, so they outrank the login shell's.
+_GRANTED = r"CUDA_VIS|ROCR_VIS|GPU_DEVICE|(TMPDIR|HOSTNAME)$"
+
+
+class ClusterAllocation(Allocation, abc.ABC):
+    """The runner's view of what a scheduler granted. `log` is the batch job's own output."""
+
+    def __init__(self, scheduler: SchedulerCommands, job: Job, task: Task, log: Path) -> None:
+        login, granted = job.login().env, f"{_GRANTED}|{scheduler.dialect.job_variables}"
+        env = {k: v for k, v in os.environ.items() if k not in login or re.match(granted, k)}
+        super().__init__(env, os.environ.get(scheduler.dialect.node_variable, ""))
+        self._scheduler, self._job, self._task, self._log = scheduler, job, task, log
+        self._folder = durable.private_folder(job.attempt_folder(task))
+        self._began = time.monotonic()
+        self.requeued = False  # the scheduler means to start this batch job again
+
+    def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
+        with suppressed("listing the results", OSError):
+            outputs.record(self._job, self._task)
+        if outcome.kind in ("success", "timeout", "memory") or self._task.stopping:
+            return outcome
+        return self._explain(outcome, terminated)
+
+    @abc.abstractmethod
+    def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
+        """The true outcome of an attempt that failed, since the scheduler may have ended it."""

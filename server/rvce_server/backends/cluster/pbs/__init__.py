@@ -1,0 +1,1 @@
+"""TORQUE, OpenPBS, and the `qsub` that comes with Slurm."""

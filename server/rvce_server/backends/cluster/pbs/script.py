@@ -1,0 +1,87 @@
+"""What the directives of a PBS script mean, and what the script expects to find."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core.model.spec import Resources
+from rvce_server.backends.cluster import units
+from rvce_server.backends.cluster.pbs.inventory import seconds
+from rvce_server.backends.cluster.scripts.directives import Directives
+from rvce_server.store.job import Job
+
+
+class Script(Directives):
+    LOOSE = True
+    NAMES: ClassVar = {
+        "-N": "job-name",
+        "-q": "partition",
+        "-A": "account",
+        "-t": "array",
+        "-J": "array",
+        "-o": "output",
+        "-e": "error",
+        "-j": "join",
+        "-d": "chdir",
+        "-h": "hold",
+        "-S": "shell",
+        "-v": "export",
+        "-r": "rerun",
+        "-l": "resources",
+        "-z": "wait",
+    }
+
+    def time(self) -> float | None:
+        return seconds(self.pairs("resources").get("walltime", "")) or None
+
+    def resources(self) -> Resources:
+        """Only the first kind of chunk is read."""
+        asked = self.pairs("resources")
+        first, *rest = (asked.get("select") or asked.get("nodes", "")).partition("+")[0].split(":")
+        chunk = dict(item.split("=", 1) for item in (first, *rest) if "=" in item)
+        nodes = units.count(first)
+        cpus = units.count(chunk.get("ncpus") or asked.get("ncpus", ""))
+        per_node = units.count(chunk.get("mpiprocs") or chunk.get("ppn", "")) or 1
+        total = units.size(asked.get("mem", "")) or 0
+        return Resources(
+            cpus=cpus and max(1, cpus // per_node),
+            ranks=units.count(asked.get("procs", "")) or (nodes and nodes * per_node),
+            nodes=nodes,
+            memory=units.size(chunk.get("mem", "")) or total // (nodes or 1) or None,
+            gpus=units.count(chunk.get("ngpus") or chunk.get("gpus", "")),
+            time=self.time(),
+        )
+
+    def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
+        asked = job.spec.resources
+        ranks = asked.ranks or 1
+        per_node = -(-ranks // len(hosts))
+        nodes = folder / "nodes"
+        nodes.write_text("".join(f"{hosts[n // per_node]}\n" for n in range(ranks)))
+        return {
+            "PBS_JOBID": job.id,
+            "PBS_JOBNAME": job.spec.name,
+            "PBS_NODEFILE": str(nodes),
+            "PBS_NP": str(ranks),
+            "PBS_NUM_NODES": str(len(hosts)),
+            "PBS_NUM_PPN": str(per_node),
+            "NCPUS": str(per_node * (asked.cpus or 1)),
+        }
+
+    def array_variables(self, env: dict[str, str], indices: list[int]) -> dict[str, str]:
+        return dict.fromkeys(("PBS_ARRAYID", "PBS_ARRAY_INDEX"), env["RVCE_TASK_ID"])
+
+    def file_name(self, stream: str, env: dict[str, str], name: str) -> str:
+        pattern = self.get(stream)
+        path = re.sub(r"\$\{?(\w+)\}?", lambda found: env.get(found[1], ""), pattern)
+        path = re.sub(r"^[\w.-]+:", "", path)  # the host to copy it to
+        index = env.get("RVCE_TASK_ID", "")
+        if os.path.isdir(path) or path.endswith("/"):
+            number = re.split(r"\D", env.get("PBS_JOBID") or env["RVCE_JOB_ID"])[0]
+            path = os.path.join(path, f"{name}.{stream[0]}{number}")
+        if "^array_index^" in path or "PBS_" in pattern or not (path and index):
+            return path.replace("^array_index^", index)
+        return f"{path}-{index}"

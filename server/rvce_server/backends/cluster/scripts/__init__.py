@@ -1,0 +1,1 @@
+"""Making a job of a user's batch script."""
