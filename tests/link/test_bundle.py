@@ -12,6 +12,7 @@ from rvce.core.errors import ProtocolError
 from rvce.core.messages.parts import BASE, PARTS, InstallPart, parts_with
 from rvce.core.messages.probe import Echo
 from rvce.core.model.remote import RemoteSettings
+from rvce.core.wire import frames
 from rvce.core.wire.channel import Done
 from rvce.link.agent import bundle
 from rvce.link.agent.minify import minify
@@ -75,6 +76,13 @@ def files_in(archive):
     return dict(zip(map(bytes.decode, fields[::2]), fields[1::2], strict=True))
 
 
+def unpack(folder, *parts):
+    for part in parts:
+        for path, content in files_in(bundle.current().archives()[part]).items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+
+
 def test_minified_code_does_the_same():
     small = minify(TRICKY)
     results = []
@@ -122,11 +130,14 @@ def test_the_base_imports_no_part_at_module_level():
 
 @pytest.mark.parametrize("part", PARTS)
 def test_a_part_imports_with_only_the_base_beside_it(python39, tmp_path, part):
-    archives = bundle.current().archives()
-    for path, content in (files_in(archives[BASE]) | files_in(archives[part])).items():
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_bytes(content)
+    unpack(tmp_path, BASE, part)
     subprocess.run([python39, "-I", "-S", "-W", "error", "-c", IMPORT_ALL, tmp_path], check=True)
+
+
+def test_the_minified_base_on_python_39_has_the_same_deflate_seed(python39, tmp_path):
+    unpack(tmp_path, BASE)
+    code = "import os; from rvce.core.wire import frames; os.write(1, frames.SEED)"
+    assert subprocess.check_output([python39, "-ESc", code], cwd=tmp_path) == frames.SEED
 
 
 @pytest.mark.parametrize("lost", ["rvce_server/jobs/manage/query.py", "parts/commands"])

@@ -7,12 +7,15 @@ conversation, so that each message is compressed against those before it.
 
 from __future__ import annotations
 
+import dataclasses
 import struct
 import zlib
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from rvce.core import limits
 from rvce.core.errors import FormatError, LimitError, ProtocolError
+from rvce.core.messages import following, run, sync
+from rvce.core.model import spec, status
 from rvce.core.storage import records
 
 _HEAD = struct.Struct(">HBB")
@@ -20,18 +23,34 @@ _HEAD = struct.Struct(">HBB")
 # Commands below 0x0100 carry plain bytes; the rest are messages.
 PING, ACK, BYE, PACE, DATA = range(5)
 DEFLATED, ACK_WANTED = 1, 2
+_FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, so it need not travel
 
-# Seeds the deflate stream with the words of an ordinary run.
-_VOCABULARY = (
-    b'{"kind":"failed","message":"","env":{"params":{"setup":"","build":"make ","steps":[{"script"'
-    b'"resources":{"cpus":"ranks":"memory":"time":"optional":true,"compress":false,"reason":"'
-    b'"queue":"default","priority":0,"project":"","user":"","host":"","attempt":1,"submitted":'
-    b'"started":"ended":"exit_code":0,"state":"queued","state":"running","state":"success"'
-    b'{"log":"","offset":{"job":{"id":"{"done":true}\n{"codec":"zstd","new":{"refs":[0],"size":'
-    b'},"old":{"refs":[0],"size":{"base":"==","target":"==","length":"description":"job.desc",'
-    b'"fetch":[{"source":"out"}]},"place":{"dir":"","feeder":"","pairing":"","token":"","held":"'
-    b'==","collected":["spec":{"name":"","backend":"builtin","run":"mkdir -p out && '
-)
+# How the JSON of a value begins, by the start of its field's annotation.
+_OPENINGS = {"str": '""', "bytes": '"=="', "tuple": '["', "dict": '{"', "int": "0", "float": "1"}
+
+
+def _seed() -> bytes:
+    """The JSON keys of a run's messages, which prime the deflate stream.
+
+    Both ends must get the same bytes, so only annotations as written are read, and only in modules
+    of the agent's base. Deflate reaches the end of the seed most cheaply, so the commonest go last.
+    """
+    words = [f'"state":"{state.value}"' for state in status.State]
+    for module in (spec, status, following, sync, run):
+        for cls in vars(module).values():
+            if dataclasses.is_dataclass(cls) and cls.__module__ == module.__name__:
+                words.append("{" + ",".join(map(_sample, dataclasses.fields(cls))) + "}\n")
+    return "".join(words).encode()
+
+
+def _sample(field: dataclasses.Field[object]) -> str:
+    kind = str(field.type).partition("[")[0].partition(" ")[0]
+    if kind == "bool":  # a field at its default does not travel
+        return f'"{field.name}":{"false" if field.default is True else "true"}'
+    return f'"{field.name}":' + _OPENINGS.get(kind, '{"')
+
+
+SEED = _seed()
 
 
 class Message(Protocol):
@@ -93,7 +112,7 @@ def payload_bounds(data: bytes | bytearray) -> tuple[int, int] | None:
 
 class Encoder:
     def __init__(self) -> None:
-        self._deflate = zlib.compressobj(6, wbits=-15, zdict=_VOCABULARY)
+        self._deflate = zlib.compressobj(6, wbits=-15, zdict=SEED)
 
     def frame(self, message: Message) -> Frame:
         payload = b"%s\n%s" % (records.dumps(message), getattr(message, "blob", b""))
@@ -110,7 +129,7 @@ class Decoder:
 
     def __init__(self) -> None:
         self._buffer = bytearray()
-        self._inflate = zlib.decompressobj(-15, zdict=_VOCABULARY)
+        self._inflate = zlib.decompressobj(-15, zdict=SEED)
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
@@ -127,7 +146,7 @@ class Decoder:
         if options & DEFLATED:
             payload = self._unpack(payload)
         if command == BYE:
-            self._inflate = zlib.decompressobj(-15, zdict=_VOCABULARY)
+            self._inflate = zlib.decompressobj(-15, zdict=SEED)
         return Frame(command, payload, options)
 
     def _unpack(self, packed: bytes) -> bytes:
@@ -138,6 +157,3 @@ class Decoder:
         if len(payload) > limits.FRAME_BYTES or self._inflate.eof:
             raise ProtocolError("the other end sent a frame that unpacks past its limit")
         return payload
-
-
-_FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, so it need not travel
