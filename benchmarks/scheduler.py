@@ -20,8 +20,9 @@ from unittest import mock
 from rvce.core.storage import journal
 from rvce_server.backends.builtin.scheduler.daemon import stop_mark
 from rvce_server.store import index
-from rvce_server.store.events import Description, Login
+from rvce_server.store.events import Description
 from rvce_server.store.store import Store
+from rvce_server.system.login import Login
 from tests.support import wait_until
 from tests.support.box import Box
 

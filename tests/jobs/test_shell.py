@@ -7,8 +7,8 @@ import pytest
 
 from rvce.core.model.spec import JobSpec
 from rvce_server.runner import shell
-from rvce_server.store.events import Login
 from rvce_server.system import login
+from rvce_server.system.login import Login
 from tests.support import need
 
 

@@ -14,8 +14,8 @@ import rvce
 import rvce_server
 from rvce.core.errors import FormatError
 from rvce.core.storage import journal
-from rvce_server.backends.builtin.scheduler.daemon import Daemon
-from rvce_server.backends.builtin.scheduler.protocol import Ask, Line, View
+from rvce_server.backends.builtin.scheduler.daemon import PROGRAMS, Daemon
+from rvce_server.backends.builtin.scheduler.protocol import Ask, SchedulerSocket, View
 from rvce_server.store.events import Controlled
 from rvce_server.store.store import Store
 from tests.support import kill_marked, need, skip, wait_until
@@ -111,7 +111,7 @@ def test_a_stopped_server_is_started_by_a_new_job_but_not_by_a_build_that_ends(s
     site.release()
     wait_until(lambda: list(site.box.home.glob(".rvce/jobs/1/build-1/exit")))
     wait_until(
-        lambda: not any("scheduler.launcher" in c for c in site.box.processes().values()), 20
+        lambda: not any(PROGRAMS["launcher"] in c for c in site.box.processes().values()), 20
     )
     site.until("1", "queued", "the scheduler is stopped")
     site.rvce("wait", site.submit(), 1)
@@ -119,7 +119,7 @@ def test_a_stopped_server_is_started_by_a_new_job_but_not_by_a_build_that_ends(s
 
 def test_both_leave_when_idle_and_leave_no_socket(site):
     hurried = (
-        "from rvce_server.scheduler import launcher as l; import functools; "
+        "from rvce_server.jobs import launcher_main as l; import functools; "
         "l.Launcher.serve = functools.partialmethod(l.Launcher.serve, leave_after=0.2); l.main()"
     )
     subprocess.run([sys.executable, "-c", hurried], env=site.box.env, check=True, timeout=60)
@@ -132,7 +132,7 @@ def test_both_leave_when_idle_and_leave_no_socket(site):
 def test_twins_leave_and_a_removed_socket_is_replaced(site):
     first = site.json("server", "start")
     for name in ("scheduler", "launcher"):
-        twin = f"from rvce_server.scheduler.{name} import main; main()"
+        twin = f"from {PROGRAMS[name]} import main; main()"
         subprocess.run([sys.executable, "-c", twin], env=site.box.env, check=True, timeout=60)
     assert site.json("server", "status") == first
     shutil.rmtree(Path(daemon(site, "scheduler").find().socket).parent)
@@ -143,7 +143,7 @@ def test_twins_leave_and_a_removed_socket_is_replaced(site):
 def test_a_newer_major_version_is_refused_and_unknown_messages_are_passed_over(site):
     site.rvce("server", "start")
     address = daemon(site, "scheduler").find()
-    newer, odd = (Line.to(address.socket, site.box.home) for _ in range(2))
+    newer, odd = (SchedulerSocket.to(address.socket, site.box.home) for _ in range(2))
     newer.unsent[:] = b"rvce-journal 2\n"
     with pytest.raises(FormatError, match="newer rvce"):
         newer.call(Ask(), View)

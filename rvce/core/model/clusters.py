@@ -18,3 +18,8 @@ CLUSTERS = {
     "slurm": ClusterKind("Slurm", "sbatch", "SBATCH", "SLURM_SUBMIT_DIR", starts_ranks=True),
     "pbs": ClusterKind("PBS", "qsub", "PBS", "PBS_O_WORKDIR", starts_ranks=False),
 }
+
+
+def starts_ranks(backend: str | None) -> bool:
+    """Whether the back end sets `$RVCE_LAUNCH` itself."""
+    return backend in CLUSTERS and CLUSTERS[backend or ""].starts_ranks

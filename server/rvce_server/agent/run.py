@@ -74,17 +74,16 @@ class _Cycle:
 
     def _check_job(self) -> None:
         """Refuse now what `_submit` would, before the sync has cost or changed anything."""
-        request, rerun = self._request, self._request.rerun
+        request = self._request
         if self._jobs.find(request.token):
             return
-        if rerun:
+        if request.rerun:
+            from rvce_server.jobs.manage import rerun
+
             if request.token not in self._jobs.open(request.job).tokens:  # else it was half made
-                spec = None if rerun.same else self._spec
-                self._jobs.check_rerun(
-                    request.job, spec, from_step=rerun.from_step, failed=rerun.failed
-                )
-            if rerun.same:
-                self._spec = self._jobs.spec(request.job)
+                rerun.check(self._jobs, request.job, request.rerun, self._spec)
+            if request.rerun.same:
+                self._spec = self._jobs.open(request.job).spec
         else:
             if self._spec.backend == "builtin":
                 daemon.warm_up(self._jobs.store.home)  # it starts while the files arrive
@@ -107,28 +106,17 @@ class _Cycle:
         self._channel.send(receiver.receive(self._channel.receive(Offer)), more=True)
 
     def _submit(self) -> str:
-        request, rerun, text = self._request, self._request.rerun, self._order.text
+        request, text = self._request, self._order.text
         with self._state.claim():
             if not self._jobs.find(request.token):
                 self._holds.guard_job(self._spec)
                 self._holds.add(request.token, self._spec)
-            if rerun is None:
-                return self._jobs.submit(
-                    self._spec,
-                    request.token,
-                    text,
-                    actor=request.actor,
-                    notice=self._notices.append,
-                )
-            return self._jobs.rerun(
-                request.job,
-                request.token,
-                None if rerun.same else self._spec,
-                text,
-                from_step=rerun.from_step,
-                failed=rerun.failed,
-                actor=request.actor,
-                reason=rerun.reason,
+            if request.rerun:
+                from rvce_server.jobs.manage import rerun
+
+                return rerun.submit(self._jobs, request, self._spec, text)
+            return self._jobs.submit(
+                self._spec, request.token, text, actor=request.actor, notice=self._notices.append
             )
 
     def _send_results(self, job: str) -> None:

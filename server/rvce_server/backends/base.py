@@ -7,22 +7,23 @@ from __future__ import annotations
 
 import abc
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.errors import NotFoundError, PartMissingError, RvceError, UsageError
+from rvce.core.model.clusters import CLUSTERS
+from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State
+from rvce_server.runner import shell
+from rvce_server.store.events import Controlled, Outcome
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+from rvce_server.store.store import Store
 
-if TYPE_CHECKING:
-    from rvce.core.model.queues import HostInfo, QueueInfo
-    from rvce_server.store.events import Controlled
-    from rvce_server.store.job import Job
-    from rvce_server.store.state import Task
-    from rvce_server.store.store import Store
-
-_MODULES = {"builtin": "builtin.backend", "slurm": "cluster", "pbs": "cluster"}
+_MODULES = {"builtin": "builtin.backend", **dict.fromkeys(CLUSTERS, "cluster")}
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class View:
 
 
 class Backend(abc.ABC):
+    """A way to run jobs: the builtin queue, or a cluster's scheduler."""
+
     def __init__(self, name: str, store: Store) -> None:
         self.name, self.store = name, store
 
@@ -47,11 +50,24 @@ class Backend(abc.ABC):
     def preview(self, spec: JobSpec) -> str:
         """What `run --dry-run` says of the submission."""
 
-    def prepare(self, job: Job) -> None:
-        """Have a detached process call `runner.build.run(job)`, which ends by calling `submit`."""
-        from rvce_server.system import processes
+    def hand_over(self, job: Job) -> None:
+        """Start the job's build if that is due, or else submit it. A refusal ends the job."""
+        if job.final:
+            return
+        try:
+            shell.install_command(job)
+            if job.counts[State.CREATED]:
+                self.prepare(job)
+            elif not job.counts[State.BUILDING]:
+                self.submit(job)
+        except PartMissingError:
+            raise
+        except RvceError as refusal:
+            refuse(job, str(refusal))
 
-        processes.detach("rvce_server.runner.build", job)
+    def prepare(self, job: Job) -> None:
+        """Have a detached process build the job, and then hand it over again."""
+        job.detach(__name__)
 
     @abc.abstractmethod
     def submit(self, job: Job) -> None:
@@ -98,7 +114,24 @@ class Backend(abc.ABC):
 def load(name: str, store: Store) -> Backend:
     """Each back end's module has `backend(name, store)`."""
     if name not in _MODULES:
-        raise UsageError(f"there is no back end called {name!r}: use builtin, slurm or pbs")
+        *others, last = _MODULES
+        raise UsageError(f"there is no back end called {name!r}: use {', '.join(others)} or {last}")
     module = importlib.import_module(f"rvce_server.backends.{_MODULES[name]}")
     backend: Backend = module.backend(name, store)
     return backend
+
+
+def refuse(job: Job, reason: str) -> None:
+    """End those of a job's tasks that have yet to start."""
+    for task in job.tasks.values():
+        if not task.state.final and not task.state.started:
+            job.end(task, task.attempt, Outcome("refused", reason))
+
+
+def main() -> None:
+    """The detached build that `Backend.prepare` starts."""
+    from rvce_server.runner import build
+
+    store = Store(Path(sys.argv[1]))
+    job = store.open(sys.argv[2])
+    build.run(job, load(job.spec.backend or "builtin", store).hand_over)

@@ -65,7 +65,7 @@ class Added:
         )
         actor = actor or audit.user_name(os.getuid())
         job.control(replace(request, actor=actor, text=words(command)))
-        audit.record(job.store.home, "exec", str(task.id), words(command), actor=actor)
+        audit.record(job.home, "exec", str(task.id), words(command), actor=actor)
 
     def cancel(self) -> None:
         request = Controlled(verb=JobVerb.WITHDRAW, tasks=self._which, text=self._token)

@@ -89,7 +89,7 @@ class Stream:
     ) -> JobStatus:
         """Returns the status once it is `over` and all output has been sent."""
         job, poll_at = self._job, self._began + _POLL_EVERY
-        with job.store.bells.listen(job.id) as bell:
+        with job.wakeups.listen(job.id) as listener:
             while True:
                 job.refresh()
                 if time.monotonic() >= poll_at:
@@ -102,7 +102,7 @@ class Stream:
                     return now
                 pause = min(pause, self._tell(now), poll_at - time.monotonic())
                 if pause > 0:
-                    bell.wait(min(pause, self._flush()))
+                    listener.wait(min(pause, self._flush()))
                     self._rest()
 
     def _rest(self) -> None:

@@ -105,7 +105,7 @@ def _execute(id: Id, command: Command) -> int:
 
 
 def _copy_output(job: Job, tail: Tail) -> None:
-    with job.store.bells.listen(job.id) as bell:
+    with job.wakeups.listen(job.id) as listener:
         while True:
             job.refresh()
             while tail.unread():
@@ -113,7 +113,7 @@ def _copy_output(job: Job, tail: Tail) -> None:
                     durable.write_all(2 if output.stderr else 1, output.blob)
             if tail.done:
                 return
-            bell.wait(0.2)
+            listener.wait(0.2)
 
 
 def _pass_input(step: exec_step.Added) -> None:

@@ -19,21 +19,19 @@ from rvce.core.errors import (
     LimitError,
     NotAllowedError,
     NotFoundError,
-    PartMissingError,
-    RvceError,
     UsageError,
 )
+from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State
 from rvce.core.storage import durable
-from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
 from rvce_server.backends import base
 from rvce_server.jobs.statuses import Statuses
-from rvce_server.runner import lost, plan, shell, toolchain
+from rvce_server.runner import lost, plan, toolchain
 from rvce_server.store import audit
-from rvce_server.store.events import Controlled, Description, Outcome, Submission
+from rvce_server.store.events import Description, Submission
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 from rvce_server.system import login, parts
@@ -57,6 +55,8 @@ def _ignore(_: str) -> None:
 
 
 class Jobs:
+    """Submits a home's jobs, and says what has become of them."""
+
     def __init__(self, home: Path) -> None:
         self.store = Store(home)
         self.backends: dict[str, base.Backend] = {}
@@ -125,63 +125,17 @@ class Jobs:
         """Returns at once: the build and all that follows happen in other processes."""
         if id := self.find(token):
             return id
-        submission = _submission(self.check(spec, notice), token, actor)
+        submission = new_submission(self.check(spec, notice), token, actor)
         job = self.store.create(submission, Description(description_text), login.capture())
         self._latest = job
         if job.first.at == submission.at:
-            self.audit("submit", job.id, spec.name, actor=actor)
+            audit.record(job.home, "submit", job.id, spec.name, actor=actor)
         self.hand_over(job)
         return job.id
 
     def hand_over(self, job: Job) -> None:
-        """Start the build if it is due, or give the job to its back end."""
-        if job.final:
-            return
-        backend = self.backend(job.spec.backend)
-        try:
-            shell.install_command(job)
-            if job.counts[State.CREATED]:
-                backend.prepare(job)
-            elif not job.counts[State.BUILDING]:
-                backend.submit(job)
-        except PartMissingError:
-            raise
-        except RvceError as refusal:
-            _refuse(job, str(refusal))
-
-    def check_rerun(
-        self, id: str, spec: JobSpec | None, *, from_step: str | None = None, failed: bool = False
-    ) -> None:
-        """Raise what a rerun would, with no effect."""
-        from rvce_server.jobs.manage import rerun
-
-        rerun.plan_for(self, id, spec, from_step, failed)
-
-    def rerun(
-        self,
-        id: str,
-        token: str,
-        spec: JobSpec | None,
-        description_text: str = "",
-        *,
-        from_step: str | None = None,
-        failed: bool = False,
-        actor: str = "",
-        reason: str = "",
-    ) -> str:
-        """A new attempt under the same id. With no `spec`, it is the same as the last."""
-        from rvce_server.jobs.manage import rerun
-
-        job = self.open(id)
-        with Lock(job.folder / "rerunning"):
-            if token not in self.open(id).tokens:
-                checked, tasks = rerun.plan_for(self, id, spec, from_step, failed)
-                submission = replace(_submission(checked, token, actor), from_step=from_step)
-                rerun.begin(job, submission, description_text if spec else None, tasks, reason)
-                self.audit("rerun", id, from_step or "", reason, actor)
-        self.store.claim_token(token, job.number)
-        self.hand_over(job)
-        return str(Id.parse(id)._replace(step=None))
+        if not job.final:
+            self.backend(job.spec.backend).hand_over(job)
 
     def poll(self, jobs: Sequence[Job]) -> None:
         """Bring these jobs up to date with the world."""
@@ -197,7 +151,7 @@ class Jobs:
             for job in unfinished:
                 job.refresh()
         for job in jobs:
-            self.store.settle(job)
+            job.settle()
 
     def current(self, id: str) -> Job:
         job = self.open(id)
@@ -212,21 +166,13 @@ class Jobs:
         """With its steps; for an array, with a count by state, and with `tasks` each of them."""
         return self.statuses(self.current(id)).full(Id.parse(id), tasks=tasks)
 
-    def spec(self, id: str) -> JobSpec:
-        return self.open(id).spec
-
-    def cancel(self, id: str, reason: str = "", actor: str = "") -> None:
-        from rvce_server.jobs.manage import control
-
-        control.apply(self, id, Controlled(verb="cancel", actor=actor, reason=reason))
-
     def await_end(self, id: str, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        with self.store.bells.listen(self.open(id).id) as bell:
+        with self.store.wakeups.listen(self.open(id).id) as listener:
             while not self.statuses(self.current(id)).brief(Id.parse(id)).state.final:
                 if time.monotonic() >= deadline:
                     return False
-                bell.wait(min(1, max(0, deadline - time.monotonic())))
+                listener.wait(min(1, max(0, deadline - time.monotonic())))
         return True
 
     def holds_workspace(self, id: str) -> bool:
@@ -267,21 +213,6 @@ class Jobs:
             return True
         return (job.folder / f"fetched-{job.round - rounds_ago}").exists()
 
-    def trace_folder(self, id: str) -> Path:
-        job = self.open(id)
-        return job.attempt_folder(job.task(Id.parse(id))) / "trace"
-
-    def archive_paths(self, id: str) -> dict[str, Path]:
-        """The logs, description and trace, by the names that they should arrive under."""
-        from rvce_server.jobs.manage import history
-
-        return history.archive(self, id)
-
-    def audit(
-        self, action: str, id: str, detail: str = "", reason: str = "", actor: str = ""
-    ) -> None:
-        audit.record(self.store.home, action, id, detail, reason, actor or None)
-
     def _urge_build(self, job: Job) -> None:
         """Start again a build that has not begun, and in the end give up with what is known."""
         key = (job.number, job.round)
@@ -294,16 +225,10 @@ class Jobs:
         errors = job.folder / "runner-errors"
         lines = errors.read_text(errors="replace").splitlines() if errors.exists() else []
         cause = lines[-1] if lines else "see `rvce server status`"
-        return _refuse(job, f"its build could not be started: {cause}")
+        return base.refuse(job, f"its build could not be started: {cause}")
 
 
-def _refuse(job: Job, reason: str) -> None:
-    for task in job.tasks.values():
-        if not task.state.final and not task.state.started:
-            job.end(task, task.attempt, Outcome("refused", reason))
-
-
-def _submission(spec: JobSpec, token: str, actor: str) -> Submission:
+def new_submission(spec: JobSpec, token: str, actor: str) -> Submission:
     user = audit.user_name(os.getuid())
     prepare = bool(spec.build.strip() or spec.snapshot)
     Path(spec.workspace).mkdir(parents=True, exist_ok=True)
@@ -315,7 +240,7 @@ def _submission(spec: JobSpec, token: str, actor: str) -> Submission:
 
 def _default_backend() -> str:
     path = login.capture().env["PATH"]
-    for program, name in (("sbatch", "slurm"), ("qsub", "pbs")):
+    for program, name in ((kind.submit, name) for name, kind in CLUSTERS.items()):
         if shutil.which(program, path=path):
             raise UsageError(
                 f"this host has {program}, so it may be a cluster's login node. Say in [remote] "

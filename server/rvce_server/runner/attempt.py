@@ -91,7 +91,7 @@ class _Attempt:
             return self._run_steps(env)
         from rvce_server.runner.tracing.recorder import record
 
-        with record(job.spec, self._folder / "trace") as tracing:
+        with record(job.spec, self._allocation, self._folder / "trace") as tracing:
             return self._run_steps(env | tracing)
 
     def finish(self, outcome: Outcome) -> Outcome:

@@ -6,8 +6,7 @@ Both happen under one claim on the workspace, so that two builds there never ove
 from __future__ import annotations
 
 import contextlib
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rvce.core.model.status import State
@@ -19,20 +18,13 @@ from rvce_server.runner.supervisor import Child, Supervisor, failure
 from rvce_server.store.events import Building, Built, Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.output import STDERR, LogWriter
-from rvce_server.store.store import Store
 
 _LOOK_EVERY = 0.5
 _TRY_EVERY = 0.05
 
 
-def main() -> None:
-    run(Store(Path(sys.argv[1])).open(sys.argv[2]))
-
-
-def run(job: Job) -> None:
-    """For the main thread of a detached process with no other children. A twin does nothing."""
-    from rvce_server.jobs.service import Jobs
-
+def run(job: Job, hand_over: Callable[[Job], None]) -> None:
+    """Build, in the main thread of a process with no other children. A twin does nothing."""
     job.refresh()
     start = Building(round=job.round, runner=Process.current())
     if not job.counts[State.CREATED] or not job.claim_build(start):
@@ -46,7 +38,7 @@ def run(job: Job) -> None:
     usage = (build.child.cpu_seconds, build.child.peak_memory) if build.child else (None, None)
     ending = Built(round=start.round, outcome=outcome, cpu_seconds=usage[0], peak_memory=usage[1])
     job.end_build(ending)
-    Jobs(job.store.home).hand_over(job)
+    hand_over(job)
 
 
 class _Build:
@@ -107,4 +99,4 @@ class _Build:
 
     def _print(self, stream: int, data: bytes) -> None:
         self.log.write(1, stream, data)
-        self._job.store.bells.ring(self._job.id)
+        self._job.wakeups.wake(self._job.id)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import subprocess
 import sys
 import time
@@ -13,23 +12,14 @@ from rvce_server.runner import shell
 from rvce_server.store.events import Noticed
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
-from rvce_server.system import processes
 
 _PATIENCE = 60
 
 
-def start(job: Job) -> None:
-    task = job.decisive()
-    ending = [task.state.value, task.outcome and task.outcome.exit_code, task.reason]
-    words = ("" if word is None else str(word) for word in ending)
-    with contextlib.suppress(OSError):
-        processes.detach("rvce_server.runner.notify", job, str(job.round), *words)
-
-
 def see_through(job: Job) -> None:
     """A cluster kills whatever a runner leaves behind, so there the runner waits for it."""
-    whole = job.store.open(job.number)
-    job.store.settle(whole)
+    whole = Store(job.home).open(job.number)
+    whole.settle()
     deadline = time.monotonic() + _PATIENCE
     while whole.final and time.monotonic() < deadline:
         if (job.folder / f"notify-{whole.round}" / "exit").exists():

@@ -45,7 +45,7 @@ def environment(job: Job, task: Task | None, extra: dict[str, str]) -> dict[str,
     """For a task's step, or with no task for the build. `extra` wins over the login's variables."""
     spec = job.spec
     own = spec.params | {
-        "RVCE_HOME": str(job.store.home),
+        "RVCE_HOME": str(job.home),
         "RVCE_JOB_ID": job.id,
         "RVCE_ATTEMPT": str(task.attempt if task else job.round),
         "RVCE_WORKSPACE": str(job.run_folder(task)) if task else spec.workspace,

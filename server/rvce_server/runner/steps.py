@@ -173,7 +173,7 @@ class Steps:
 
         def sink(stream: int, data: bytes) -> None:
             log.write(step.number, stream, data)
-            job.store.bells.ring(job.id)
+            job.wakeups.wake(job.id)
             self._hear((step.number, stream), data)
 
         share = Share(step.number, cpus, ranks, step.spec.memory, bool(command and command.tty))

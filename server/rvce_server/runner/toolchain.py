@@ -12,6 +12,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from rvce.core.model.clusters import starts_ranks
 from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable
 from rvce_server.system import parts
@@ -60,7 +61,7 @@ def step_prelude(spec: JobSpec, ranks: int, cpus: int) -> str:
     text = _common(spec, building=False)
     if spec.parallel or ranks > 1:
         return text + _prepare("step", spec.parallel or "", ranks, cpus)
-    return text if spec.backend == "slurm" else f"{text}export RVCE_LAUNCH=\n"  # Slurm sets it
+    return text if starts_ranks(spec.backend) else f"{text}export RVCE_LAUNCH=\n"
 
 
 def include_folder(workspace: str) -> Path:

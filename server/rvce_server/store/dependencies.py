@@ -63,5 +63,5 @@ def state_of(store: Store, id: Id, opened: Job | None = None) -> State | None:
         job = opened or store.open(id.job)
         return job.state if id.task is None else job.task(id).state
     except (RvceError, OSError):
-        rows = index.latest(index.thousand(store.home, id.job // index.JOBS_A_FILE))
-        return rows[id.job].state if id.job in rows else None
+        rows = index.read(index.files(store.home).get(id.job // index.JOBS_A_FILE, []))
+        return next((row.state for row in reversed(rows) if row.job == id.job), None)

@@ -38,16 +38,6 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Login:
-    """What a login shell had when the job was submitted."""
-
-    KIND: ClassVar[str] = "login"
-    env: dict[str, str]
-    functions: str = ""
-    limits: str = ""  # shell that restores its umask and ulimits
-
-
-@dataclass(frozen=True)
 class Outcome:
     """`kind` is success, failed, timeout, memory, lost, cancelled, or refused by the back end."""
 

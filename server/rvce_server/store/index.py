@@ -6,26 +6,23 @@ outlive `rvce job remove`. A file holds one host's rows for a thousand jobs.
 
 from __future__ import annotations
 
-import contextlib
-import os
 import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from rvce.core.log import suppressed
 from rvce.core.model.status import State
 from rvce.core.storage import durable, journal
-
-if TYPE_CHECKING:
-    from rvce_server.store.job import Job
+from rvce_server.store.state import JobState
 
 JOBS_A_FILE = 1000
 
 
 @dataclass(frozen=True)
 class Row:
-    """`state` and what follows it are filled in once the job has ended."""
+    """A job's labels and, once it has ended, its state and times."""
 
     KIND: ClassVar[str] = "job"
     job: int
@@ -41,15 +38,18 @@ class Row:
     started: float | None = None
     ended: float | None = None
     allocated: float = 0  # CPUs held, times seconds, over all tasks
+    unheld_at: int | None = None  # while the job's events are this long, none of it is held
 
 
-def row_of(job: Job) -> Row:
+def row_of(job: JobState) -> Row:
     spec, tasks = job.spec, job.tasks.values()
     labels = (spec.name, spec.project, spec.tags, spec.queue, job.first.user, job.submission.at)
     if not job.final:
-        return Row(job.number, time.time(), *labels)
+        may_be_held = spec.backend != "builtin" or any(task.held for task in tasks)
+        unheld_at = None if may_be_held else job.bytes_read  # a cluster may hold a job by itself
+        return Row(job.number, time.time(), *labels, unheld_at=unheld_at)
     spans = [(task.start.at, task.ended) for task in tasks if task.start and task.ended]
-    cpus = (spec.resources.cpus or 1) * (spec.resources.ranks or 1)
+    cpus = spec.resources.total_cpus
     return Row(
         *(job.number, time.time(), *labels, job.state, job.decisive().reason),
         started=min((began for began, _ in spans), default=None),
@@ -58,25 +58,23 @@ def row_of(job: Job) -> Row:
     )
 
 
-def add(home: Path, job: Job) -> Row:
-    row = row_of(job)
-    with contextlib.suppress(OSError):
-        folder = durable.private_folder(home / "index")
-        name = f"{job.number // JOBS_A_FILE}.{socket.gethostname()}"
-        journal.append(folder / name, row, flush=False)
+def add(home: Path, row: Row) -> Row:
+    with suppressed("indexing a job", OSError):
+        name = f"{row.job // JOBS_A_FILE}.{socket.gethostname()}"
+        journal.append(durable.private_folder(home / "index") / name, row, flush=False)
     return row
 
 
-def thousand(home: Path, number: int) -> bytes:
-    """The undecoded rows of jobs `1000 * number` to `1000 * number + 999`."""
-    folder = home / "index"
-    try:
-        names = [name for name in os.listdir(folder) if name.startswith(f"{number}.")]
-    except FileNotFoundError:
-        return b""
-    return b"".join((folder / name).read_bytes() for name in names)
+def files(home: Path) -> dict[int, list[Path]]:
+    """The files of rows, by thousand: 2 stands for jobs 2000 to 2999."""
+    found: dict[int, list[Path]] = {}
+    for path in (home / "index").glob("*.*"):
+        if (thousand := path.name.partition(".")[0]).isdecimal():
+            found.setdefault(int(thousand), []).append(path)
+    return found
 
 
-def latest(data: bytes) -> dict[int, Row]:
-    rows = sorted(journal.decode(data, [Row], "the index of jobs"), key=lambda row: row.at)
-    return {row.job: row for row in rows}
+def read(paths: list[Path]) -> list[Row]:
+    """Every row in these files, oldest first."""
+    rows = (row for path in paths for row in journal.read(path, [Row]))
+    return sorted(rows, key=lambda row: row.at)

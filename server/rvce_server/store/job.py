@@ -15,41 +15,40 @@ import socket
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rvce.core.errors import NotFoundError
+from rvce.core.log import suppressed
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import Retry
 from rvce.core.storage import durable, journal
 from rvce.core.storage.process import Process
-from rvce_server.store import events, wakeups
+from rvce_server.store import events, index, wakeups
 from rvce_server.store.events import Controlled, Ended, Event, Outcome, Submission
 from rvce_server.store.state import JobState, Task, cancellation
-
-if TYPE_CHECKING:
-    from rvce_server.store.store import Store
+from rvce_server.system import processes
+from rvce_server.system.login import Login
 
 #: Tells a runner to read its requests. By default it is ignored, so a stray one harms nobody.
 WAKE = signal.SIGURG
+_NOTIFIER = "rvce_server.runner.notify"
 _ABOUT_A_TASK = re.compile(rb'"task":(\d+)')
 
 
 class Job(JobState):
-    """With `only`, the events of other tasks are not read, and their states mean nothing."""
+    """A job's folder, and its state as of the last `refresh`.
 
-    def __init__(self, store: Store, number: int, only: int | None = None) -> None:
-        self.store = store
+    With `only`, the events of other tasks are not read, and their states mean nothing.
+    """
+
+    def __init__(self, home: Path, number: int, only: int | None = None) -> None:
+        self.home, self.wakeups = home, wakeups.Wakeups(home)
         self.id = str(number)
-        self.folder = store.home / "jobs" / self.id
+        self.folder = home / "jobs" / self.id
         self.only = only
         self._offsets: dict[str, int] = {}
-        self._login: tuple[int, events.Login] | None = None
+        self._login: tuple[int, Login] | None = None
         super().__init__(number, self.submission_of)
         self.refresh()
-
-    @property
-    def bytes_read(self) -> int:
-        return sum(self._offsets.values())
 
     def submission_of(self, round: int) -> Submission:
         return self._round_record(round, Submission)
@@ -57,9 +56,9 @@ class Job(JobState):
     def description(self) -> str:
         return self._round_record(self.round, events.Description).text
 
-    def login(self) -> events.Login:
+    def login(self) -> Login:
         if not self._login or self._login[0] != self.round:
-            self._login = self.round, self._round_record(self.round, events.Login)
+            self._login = self.round, self._round_record(self.round, Login)
         return self._login[1]
 
     def task(self, id: Id) -> Task:
@@ -90,6 +89,7 @@ class Job(JobState):
     def refresh(self) -> list[Event]:
         """Take in the events that are new since the last call, and return them."""
         news = self._read(self._offsets)
+        self.bytes_read = sum(self._offsets.values())
         for event in news:
             self.apply(event)
         return news
@@ -101,14 +101,14 @@ class Job(JobState):
         try:
             journal.append(self.folder / "events" / socket.gethostname(), *news, flush=flush)
         finally:
-            self.store.bells.ring(self.id, wakeups.ALL)
+            self.wakeups.wake(self.id, wakeups.ALL)
         self.refresh()
 
     def control(self, request: Controlled) -> None:
         """Store a request, and wake the runners that must act on it."""
         self.record(request, flush=True)
         self.wake(self.named(request.tasks))
-        self.store.settle(self)
+        self.settle()
 
     def wake(self, tasks: list[Task]) -> None:
         runners = {task.start.runner for task in tasks if task.start and task.state.started}
@@ -130,7 +130,7 @@ class Job(JobState):
         if not journal.create(folder / "start", start, flush=task.index is None):
             self.catch_up(task)
             return False
-        self.store.mark_started(self)
+        _mark(self.home, "started", self.number)
         self._adopt(start)
         return task.state.started and attempt == task.attempt
 
@@ -156,6 +156,31 @@ class Job(JobState):
 
     def end_build(self, ending: events.Built) -> bool:
         return self._compete(self.build_folder(ending.round) / "exit", ending, flush=False)
+
+    def settle(self) -> None:
+        """If the job is over, move it to the history and start its `notify`."""
+        if self.only is not None or not self.final or not (self.home / "active" / self.id).exists():
+            return
+        # A rerun marks the job, writes its round, and marks it again.
+        rerun = self.folder / f"round-{self.round + 1}"
+        if rerun.exists():
+            return
+        self.reindex()
+        if self.spec.notify:  # while it is marked, so that a crash here cannot lose the notice
+            task = self.decisive()
+            ending = [self.round, task.state, task.outcome and task.outcome.exit_code, task.reason]
+            with suppressed("starting notify", OSError):
+                self.detach(_NOTIFIER, *("" if word is None else str(word) for word in ending))
+        unmark(self.home, self.number)
+        if rerun.exists():
+            activate(self.home, self.number)
+
+    def reindex(self) -> index.Row:
+        return index.add(self.home, index.row_of(self))
+
+    def detach(self, module: str, *arguments: str) -> None:
+        """Start one of the agent's programs, given the home, this job's id and `arguments`."""
+        processes.detach(module, self.folder / "runner-errors", str(self.home), self.id, *arguments)
 
     def catch_up(self, task: Task) -> None:
         """Copy in the claims of a runner that died, or met a full disk, before it could."""
@@ -186,7 +211,7 @@ class Job(JobState):
             for claim in claims:
                 self.apply(claim)
         else:
-            self.store.settle(self)
+            self.settle()
 
     def _round_record(self, round: int, kind: type[journal.R]) -> journal.R:
         found = journal.read(self.folder / f"round-{round}", [kind])
@@ -214,6 +239,22 @@ class Job(JobState):
     def _concerns_me(self, line: bytes) -> bool:
         about = _ABOUT_A_TASK.search(line)
         return not about or int(about[1]) == self.only
+
+
+def activate(home: Path, number: int) -> None:
+    """Mark a job as one that may be unfinished."""
+    _mark(home, "active", number)
+    durable.flush_folder(home / "active")
+
+
+def unmark(home: Path, number: int) -> None:
+    for kind in ("started", "active"):
+        (home / kind / str(number)).unlink(missing_ok=True)
+
+
+def _mark(home: Path, kind: str, number: int) -> None:
+    if not (home / kind / str(number)).exists():
+        (durable.private_folder(home / kind) / str(number)).touch(0o600)
 
 
 def _retry_delay(retry: Retry, outcome: Outcome, retries_used: int) -> float | None:

@@ -57,6 +57,7 @@ class JobState:
         self.first = self.submission = submission_of(1)
         self.spec: JobSpec = self.first.spec  # with any alterations
         self.round = 1
+        self.bytes_read = 0  # of the stored events
         self.builder: events.Building | None = None
         self.build: events.Built | None = None
         self.tokens = {self.first.token}

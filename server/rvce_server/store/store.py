@@ -16,19 +16,19 @@ from pathlib import Path
 
 from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.storage import durable, journal
-from rvce_server.store import index
-from rvce_server.store.events import Description, Login, Submission
-from rvce_server.store.job import Job
+from rvce_server.store.events import Description, Submission
+from rvce_server.store.job import Job, activate, unmark
 from rvce_server.store.wakeups import Wakeups
+from rvce_server.system.login import Login
 
 
 class Store:
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.bells = Wakeups(home)
+        self.wakeups = Wakeups(home)
 
     def open(self, number: int | str, only: int | None = None) -> Job:
-        job = Job(self, int(number), only)
+        job = Job(self.home, int(number), only)
         if job.round == 1 and self.find(job.first.token) != job.id:
             # In this order, since a submitter may link its token and then exit at any moment.
             abandoned, owner = job.first.by.is_dead(), self.find(job.first.token)
@@ -40,6 +40,13 @@ class Store:
 
     def has(self, number: int) -> bool:
         return os.path.exists(f"{self.home}/jobs/{number}/round-1")
+
+    def events_length(self, number: int) -> int:
+        """The size of a job's events, which grows with every change and is cheap to learn."""
+        try:
+            return sum(it.stat().st_size for it in os.scandir(f"{self.home}/jobs/{number}/events"))
+        except FileNotFoundError:
+            return -1
 
     def each(self, numbers: list[int]) -> Iterator[Job]:
         """Those of the jobs that exist."""
@@ -73,7 +80,7 @@ class Store:
         try:
             (folder / "events").mkdir(mode=0o700)
             journal.rewrite(folder / "round-1", submission, description, login)
-            self.activate(number)
+            activate(self.home, number)
             durable.flush_folder(folder.parent)
             mine = self.claim_token(submission.token, number)
         except OSError:
@@ -82,47 +89,19 @@ class Store:
         if not mine:
             self.discard(number)
         job = self.open(self.find(submission.token) or number)
-        self.reindex(job)
+        job.reindex()
         return job
-
-    def reindex(self, job: Job) -> index.Row:
-        return index.add(self.home, job)
 
     def claim_token(self, token: str, number: int) -> bool:
         path = self._token_path(token)
         durable.private_folder(path.parent)
         return durable.create_file(path, b"%d" % number)
 
-    def activate(self, number: int) -> None:
-        self._mark("active", number)
-        durable.flush_folder(self.home / "active")
-
-    def mark_started(self, job: Job) -> None:
-        self._mark("started", job.number)
-
-    def settle(self, job: Job) -> None:
-        """If the job is over, move it to the history and run its `notify`."""
-        mark = self.home / "active" / job.id
-        if job.only is not None or not job.final or not mark.exists():
-            return
-        # A rerun marks the job, writes its round, and marks it again.
-        rerun = job.folder / f"round-{job.round + 1}"
-        if rerun.exists():
-            return
-        self.reindex(job)
-        if job.spec.notify:
-            from rvce_server.runner import notify
-
-            notify.start(job)
-        self._unmark(job.number)
-        if rerun.exists():
-            self.activate(job.number)
-
     def discard(self, number: int) -> None:
         """Forget a job. Its number and its token stay taken."""
         folder = self.home / "jobs" / str(number)
         (folder / "round-1").unlink(missing_ok=True)
-        self._unmark(number)
+        unmark(self.home, number)
         for entry in folder.iterdir():
             if entry.is_dir():
                 shutil.rmtree(entry, ignore_errors=True)
@@ -146,16 +125,6 @@ class Store:
         if not re.fullmatch(r"[\w-]{1,100}", token, re.ASCII):
             raise UsageError("a submission's token must be 1 to 100 letters, digits or hyphens")
         return self.home / "tokens" / token
-
-    def _mark(self, kind: str, number: int) -> None:
-        mark = self.home / kind / str(number)
-        if not mark.exists():
-            durable.private_folder(mark.parent)
-            mark.touch(0o600)
-
-    def _unmark(self, number: int) -> None:
-        for kind in ("started", "active"):
-            (self.home / kind / str(number)).unlink(missing_ok=True)
 
     def _listed(self, kind: str) -> list[int]:
         try:

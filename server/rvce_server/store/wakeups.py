@@ -25,20 +25,20 @@ class Wakeups:
     def __init__(self, home: Path) -> None:
         self._folder = home / "bells" / socket.gethostname()
 
-    def ring(self, *topics: str) -> None:
+    def wake(self, *topics: str) -> None:
         try:
             names = os.listdir(self._folder)
         except OSError:
             return
         for name in names:
             if name.partition(".")[0] in topics:
-                _ring(f"{self._folder}/{name}")
+                _wake(f"{self._folder}/{name}")
 
     def listen(self, topic: str) -> Listener:
         return Listener(self._folder, topic)
 
 
-def _ring(path: str) -> None:
+def _wake(path: str) -> None:
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:

@@ -14,9 +14,10 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
 
 from rvce.core.errors import RvceError
-from rvce_server.store.events import Login
 
 _PATIENCE = 120
 _FRESH_FOR = 5.0
@@ -33,6 +34,18 @@ for n in s n c; do printf 'ulimit -S -%s %s\n' $n "$(ulimit -S -$n)"; done
 printf '\0'; /usr/bin/env -0 || /usr/bin/env | tr '\n' '\0'; printf '\0rvce-login\0'"""
 _MARK = "\0rvce-login\0"
 _VARIABLE = re.compile(r"\\\$|\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Login:
+    """What a login shell had when a job was submitted. It is stored in the job's folder."""
+
+    KIND: ClassVar[str] = "login"
+
+    env: dict[str, str]
+    functions: str = ""
+    limits: str = ""  # shell that restores its umask and ulimits
+
 
 _latest: list[tuple[object, float, Login]] = []
 

@@ -10,13 +10,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from rvce.core.storage.process import read_proc, read_stat
 from rvce_server.system import parts
-
-if TYPE_CHECKING:
-    from rvce_server.store.job import Job
 
 _LINUX = sys.platform == "linux"
 _SET_CHILD_SUBREAPER = 36
@@ -32,10 +30,10 @@ class Entry(NamedTuple):
     memory: int
 
 
-def detach(module: str, job: Job, *arguments: str) -> None:
-    """Run `module`'s main, given the home and the job's id, as nobody's child."""
-    command = [*parts.python_command(module), str(job.store.home), job.id, *arguments]
-    with open(job.folder / "runner-errors", "ab") as errors:
+def detach(module: str, log: Path, *arguments: str) -> None:
+    """Run `module`'s main as nobody's child, with its errors added to `log`."""
+    command = [*parts.python_command(module), *arguments]
+    with open(log, "ab") as errors:
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *command],
             stdin=subprocess.DEVNULL,

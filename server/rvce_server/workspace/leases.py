@@ -17,12 +17,15 @@ from typing import ClassVar
 
 from rvce.core.errors import ProtocolError, WorkspaceBusyError
 from rvce.core.messages.run import RunRequest
+from rvce.core.model.ids import Id, job_of
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import JobStatus
+from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable, journal, records
 from rvce.core.sync.rules import Selection
 from rvce.core.text import some
 from rvce_server.jobs.service import Jobs
+from rvce_server.store.events import Controlled
 
 _RECENT = 200
 _WAYS_ON = (
@@ -57,7 +60,7 @@ class Leases:
     def guard_job(self, spec: JobSpec) -> None:
         if self._jobs.find(self._request.token):
             return  # an agent whose link was cut has submitted it meanwhile
-        new, again = _hold("", spec), self._request.job.partition("_")[0]
+        new, again = _hold("", spec), job_of(self._request.job)
         others = (
             [each for each in self._all() if each[1] != again] if spec.build or new.fetch else []
         )
@@ -98,7 +101,10 @@ class Leases:
         for hold in journal.read(self._path(token), [WorkspaceLease]):
             journal.rewrite(self._path(token), dataclasses.replace(hold, forgotten=True))
         if not self._jobs.status(job).state.final:
-            self._jobs.cancel(job, "replaced by a later run")
+            from rvce_server.jobs.manage import control
+
+            cancel = Controlled(verb=JobVerb.CANCEL, reason="replaced by a later run")
+            control.apply(self._jobs, job, cancel)
             if not self._jobs.await_end(job, 120):
                 raise WorkspaceBusyError(f"job {job} was cancelled but has not ended yet", (job,))
         self._jobs.mark_fetched(job)
@@ -110,7 +116,7 @@ class Leases:
 
     def successor(self, job: str, fetch: tuple[PathRule, ...], since: float) -> JobStatus | None:
         """The first other job to have started after `since` that writes these results."""
-        number, later = int(job.partition("_")[0]), []
+        number, later = Id.parse(job).job, []
         for hold, other in self._all(removed=True):
             if int(other) == number or not _overlap(hold.fetch, fetch):
                 continue

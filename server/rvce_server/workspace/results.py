@@ -56,7 +56,9 @@ class Results:
         return FetchNotes(tuple(source.missing[:100]), tuple(source.notes[:20]), self._unfinished)
 
     def _archive(self) -> list[PathRule]:
-        paths = self._jobs.archive_paths(self._job).items()
+        from rvce_server.jobs.manage import history
+
+        paths = history.archive(self._jobs, self._job).items()
         return [PathRule(str(path), name, optional=True, literal=True) for name, path in paths]
 
     def _scan_job(self, scanner: Scanner) -> None:

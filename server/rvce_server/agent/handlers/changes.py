@@ -116,7 +116,7 @@ def _subscribe(request: Subscribe, context: Context) -> None:
     jobs, channel = Jobs(context.home), context.channel
     rows, machines = _Rows(jobs, request), _Machines(jobs, request.backend)
     focus, told = request.focus, None
-    with jobs.store.bells.listen(wakeups.ALL) as bell:
+    with jobs.store.wakeups.listen(wakeups.ALL) as listener:
         while True:
             began = time.process_time()
             patches, gone = rows.changes(focus)
@@ -129,26 +129,26 @@ def _subscribe(request: Subscribe, context: Context) -> None:
             if news != Changes():
                 channel.send(news)
             told = focus
-            _await_cause(channel, bell, time.process_time() - began)
+            _await_cause(channel, listener, time.process_time() - began)
             while channel.poll():
                 focus = channel.receive(Focus).ids
 
 
-def _await_cause(channel: Channel, bell: wakeups.Listener, cost: float) -> None:
+def _await_cause(channel: Channel, listener: wakeups.Listener, cost: float) -> None:
     """A look that took `cost` seconds of CPU is repeated seldom enough to leave most of it idle."""
     channel.wait_for_room()
     deadline = time.monotonic() + max(_MOST_GAP, 20 * cost)
     pause = max(_LEAST_GAP, 3 * cost)
     while not channel.poll(pause) and time.monotonic() < deadline:
-        if bell.descriptor is not None and select.select([bell.descriptor], [], [], 0)[0]:
-            return bell.wait(0)
+        if listener.descriptor is not None and select.select([listener.descriptor], [], [], 0)[0]:
+            return listener.wait(0)
         pause = _LEAST_GAP
     return None
 
 
 def _list_results(request: messages.ListResults, context: Context) -> messages.ResultList:
     jobs = Jobs(context.home)
-    spec, started = jobs.spec(request.id), jobs.status(request.id).started
+    spec, started = jobs.open(request.id).spec, jobs.status(request.id).started
     if not spec.fetch or not started:
         return messages.ResultList(spec.fetch)
     state = Workspace(spec.workspace).state

@@ -55,7 +55,8 @@ def _allocate(request: messages.Allocate, context: Context) -> messages.Allocate
 
 
 def _execute(request: messages.Execute, context: Context) -> None:
-    execute.serve(Jobs(context.home), request, context.channel)
+    workspace = "" if request.id else str(folder.resolve(request.dir))
+    execute.serve(Jobs(context.home), request, context.channel, workspace)
 
 
 HANDLERS: Handlers = {

@@ -11,7 +11,8 @@ import subprocess
 from pathlib import Path
 
 from rvce.core import limits
-from rvce.core.messages.probe import Echo, Machine, Nodes, Probe, discard
+from rvce.core.messages.probe import Echo, Machine, Probe, discard
+from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.spec import JobSpec
 from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
@@ -29,6 +30,9 @@ def _probe(request: Probe, context: Context) -> Machine:
     def found(program: str) -> bool:
         return shutil.which(program, path=env.get("PATH")) is not None
 
+    scheduler = next((name for name, kind in CLUSTERS.items() if found(kind.submit)), None)
+    if scheduler:
+        from rvce_server.backends import cluster
     system = os.uname()
     return Machine(
         name=system.nodename,
@@ -43,8 +47,8 @@ def _probe(request: Probe, context: Context) -> Machine:
         compilers=_compilers(env),
         programs={program: found(program) for program in request.programs},
         mpi=_mpi(env) if found("mpiexec") else None,
-        scheduler="slurm" if found("sbatch") else "pbs" if found("qsub") else None,
-        nodes=_slurm_nodes(env) if found("sinfo") else None,
+        scheduler=scheduler,
+        nodes=cluster.nodes(env) if scheduler else None,
     )
 
 
@@ -87,23 +91,6 @@ def _mpi(env: dict[str, str]) -> str:
     version = re.search(r"\d+\.\d[\d.]*", text)
     name, _ = toolchain.identify_mpi(text)
     return f"{name} {version[0]}" if version else name
-
-
-def _slurm_nodes(env: dict[str, str]) -> Nodes | None:
-    text = _output("exec sinfo --all --noheader --Node --format='%N %c %m %G'", env)
-    # A node is listed once for each of its partitions.
-    nodes = {row[0]: row[1:] for row in re.findall(r"(?m)^(\S+) (\d+)\+? (\d+)\+? (.*)", text)}
-    if not nodes:
-        return None
-    cpus, megabytes, devices = zip(*nodes.values())
-    gpus = (re.findall(r"gpu:(?:[^:,(]+:)?(\d+)(?![\w:])", each) for each in devices)
-    return Nodes(
-        count=len(nodes),
-        all_cpus=sum(map(int, cpus)),
-        cpus=max(map(int, cpus)),
-        memory=max(map(int, megabytes)) << 20,
-        gpus=max(sum(map(int, counts)) for counts in gpus),
-    )
 
 
 def _echo(request: Echo, context: Context) -> Done:

@@ -10,6 +10,7 @@ from rvce_server.backends.builtin.admin import daemons
 from rvce_server.backends.builtin.scheduler.protocol import Change
 from rvce_server.jobs.manage import clean
 from rvce_server.store.store import Store
+from rvce_server.workspace import folder
 
 
 def _backend(name: str | None, context: Context) -> base.Backend:
@@ -46,7 +47,8 @@ def _control_server(request: messages.ControlServer, context: Context) -> messag
 
 
 def _clean(request: messages.Clean, context: Context) -> messages.Cleaned:
-    return messages.Cleaned(tuple(clean.sweep(context.home, request)))
+    own = {folder.resolve(request.dir)} if request.dir else set()
+    return messages.Cleaned(tuple(clean.remove_unneeded(context.home, request, own)))
 
 
 HANDLERS: Handlers = {

@@ -7,7 +7,7 @@ import time
 from rvce.core.messages import reports as messages
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.backends import base
-from rvce_server.jobs.manage import audit_chain, query, report
+from rvce_server.jobs.manage import audit_chain, report, search
 from rvce_server.store.store import Store
 
 
@@ -23,7 +23,7 @@ def _make_report(request: messages.MakeReport, context: Context) -> messages.Rep
     store, cpus = Store(context.home), None
     if request.backend in (None, "builtin"):
         cpus = base.load("builtin", store).hosts()[0].has.cpus
-    return report.make(query.rows(store), request, cpus, time.time())
+    return report.make(search.rows(store), request, cpus, time.time())
 
 
 HANDLERS: Handlers = {

@@ -11,7 +11,6 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rvce.core.errors import BackendError, NotAllowedError, UsageError
 from rvce.core.model.queues import HostInfo, QueueInfo
@@ -20,14 +19,11 @@ from rvce.core.model.status import JobStatus, State
 from rvce.core.text import plural
 from rvce_server.backends.base import Backend, View
 from rvce_server.backends.builtin.scheduler import daemon, machine, mailbox, protocol
-from rvce_server.backends.builtin.scheduler.daemon import Daemon
+from rvce_server.store.events import Controlled
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+from rvce_server.store.store import Store
 from rvce_server.system import parts
-
-if TYPE_CHECKING:
-    from rvce_server.store.events import Controlled
-    from rvce_server.store.job import Job
-    from rvce_server.store.state import Task
-    from rvce_server.store.store import Store
 
 _SHARED_AWAY = "this machine's shared scheduler is not running"
 
@@ -91,7 +87,7 @@ class Builtin(Backend):
             self._why = dict.fromkeys(waiting, "the scheduler is stopped until `rvce server start`")
         elif not all(job.final for job in mine):
             with contextlib.suppress(BackendError):  # a failed poll is not a failed job
-                shared = start(self.store.home).socket
+                shared = daemon.start(self.store.home).socket
                 self._why = self._ask_why(waiting, shared) if waiting else {}
 
     def views(self, job: Job) -> dict[int | None, View]:
@@ -135,11 +131,11 @@ class Builtin(Backend):
         mailbox.post(job)
         if job.submission.by.is_here and not daemon.stop_mark(self.store.home).exists():
             with contextlib.suppress(ProcessLookupError):
-                os.kill(start(self.store.home).process.pid, daemon.WAKE)
+                os.kill(daemon.start(self.store.home).process.pid, daemon.WAKE)
 
     def _ask_why(self, ids: tuple[str, ...], shared: str) -> dict[str, str]:
         home = self.store.home
-        if line := protocol.Line.to(shared, home) if shared else daemon.connect(home):
+        if line := protocol.SchedulerSocket.to(shared, home) if shared else daemon.connect(home):
             return line.call(protocol.Ask(ids), protocol.View).why
         return dict.fromkeys(ids, _SHARED_AWAY) if shared else {}
 
@@ -150,17 +146,11 @@ class Builtin(Backend):
         parts.require(
             "rvce_server.backends.builtin.sharing"
         )  # the launcher will need it, to obey an admin
-        if not (line := protocol.Line.to(address, self.store.home)):
+        if not (line := protocol.SchedulerSocket.to(address, self.store.home)):
             raise BackendError(
                 f"{_SHARED_AWAY}: ask the owner of {address} for `rvce server start --shared`"
             )
         return line.call(protocol.Ask(), protocol.View)
-
-
-def start(home: Path) -> daemon.Address:
-    """See that this host's launcher runs."""
-    daemon.warm_up(home)
-    return Daemon(home, "launcher").ensure()
 
 
 backend = Builtin

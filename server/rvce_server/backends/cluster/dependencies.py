@@ -39,7 +39,7 @@ class Dependencies:
 def of(job: Job, tasks: Sequence[Task]) -> Dependencies:
     """What these tasks still wait for. A retry waits for nothing."""
     fresh = any(task.state.waiting and task.attempt == task.first_attempt for task in tasks)
-    return look_up(job.store, job.spec) if fresh else Dependencies()
+    return look_up(Store(job.home), job.spec) if fresh else Dependencies()
 
 
 def give_up(job: Job, waits: Dependencies) -> None:

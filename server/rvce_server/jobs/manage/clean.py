@@ -16,20 +16,19 @@ from rvce.core.messages.queues import Clean, Removed
 from rvce.core.model.units import size_text
 from rvce.core.storage import journal
 from rvce.core.text import plural
-from rvce_server.backends.builtin.scheduler.daemon import Address
+from rvce_server.backends.builtin.scheduler.daemon import PROGRAMS, Address
 from rvce_server.jobs.manage import control
 from rvce_server.jobs.service import Jobs
 from rvce_server.store import audit
 from rvce_server.store.store import Store
 from rvce_server.system import parts
-from rvce_server.workspace import folder
 
 _UPLOAD_LASTS = 86400  # an agent that is half sent may still be resumed
 
 
-def sweep(home: Path, request: Clean) -> list[Removed]:
-    jobs, swept = Jobs(home), []
-    workspaces = {folder.resolve(request.dir)} if request.dir else set()
+def remove_unneeded(home: Path, request: Clean, workspaces: set[Path]) -> list[Removed]:
+    """Remove old jobs, unused agents, and the caches of `workspaces` and of every job's own."""
+    jobs, gone = Jobs(home), []
     for job in jobs.store.each(jobs.store.numbers()):
         workspaces.add(Path(job.spec.workspace))
         ended = max(task.ended or 0 for task in job.tasks.values())
@@ -40,26 +39,26 @@ def sweep(home: Path, request: Clean) -> list[Removed]:
             with contextlib.suppress(RvceError):  # it has been run again meanwhile
                 if not request.dry_run:
                     control.remove(job)
-                swept.append(Removed("job", job.id, size))
+                gone.append(Removed("job", job.id, size))
     doomed = [("agent", path) for path in _unused_agents(jobs.store)]
     doomed += [("cache", folder / ".rvce" / "cache") for folder in sorted(workspaces)]
     for kind, path in doomed:
         if (size := _size(path)) and not path.is_symlink():
-            swept.append(Removed(kind, str(path), size))
+            gone.append(Removed(kind, str(path), size))
             if not request.dry_run:
                 _remove(path)
-    if swept and not request.dry_run:
-        removed = plural(sum(item.kind == "job" for item in swept), "job")
-        detail = f"{removed}, {size_text(sum(item.size for item in swept))}"
+    if gone and not request.dry_run:
+        removed = plural(sum(item.kind == "job" for item in gone), "job")
+        detail = f"{removed}, {size_text(sum(item.size for item in gone))}"
         audit.record(home, "server clean", "", detail)
-    return swept
+    return gone
 
 
 def _unused_agents(store: Store) -> Iterator[Path]:
     """An agent is in use if a process here, a daemon anywhere or an unfinished job names it."""
     mentions = [parts.python_command(__name__)[-1], *_command_lines()]
     for path in store.home.glob("builtin/hosts/*/*"):
-        if path.name in ("launcher", "scheduler", "shared"):
+        if path.name in PROGRAMS:
             found = journal.read(path, [Address])
             mentions += [address.command for address in found if not address.process.is_dead()]
     for job in store.each(store.active()):

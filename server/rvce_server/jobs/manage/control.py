@@ -23,6 +23,7 @@ from rvce_server.store import audit, wakeups
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
+from rvce_server.store.store import Store
 
 _DONE = {
     "cancel": "cancelled",
@@ -91,9 +92,9 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
     if theirs:
         backend.before_control(job, tasks, order)
     job.control(order)
-    jobs.audit(order.verb, id, order.text, order.reason, order.actor)
+    audit.record(jobs.store.home, order.verb, id, order.text, order.reason, order.actor)
     if order.alteration:
-        jobs.store.reindex(job)
+        job.reindex()
     if theirs:
         backend.control(job, tasks, order)
     return done
@@ -105,7 +106,7 @@ def remove(job: Job) -> None:
     if job.spec.snapshot:
         for folder in (job.run_folder(), *runs.glob(f"{job.id}_*")):
             snapshot.remove(folder)
-    job.store.discard(job.number)
+    Store(job.home).discard(job.number)
 
 
 class _Unsuited(NotAllowedError):
@@ -185,7 +186,7 @@ def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
             f"the results of job {id} have not been fetched: `rvce fetch {id}` first, or --force"
         )
     remove(job)
-    jobs.audit("remove", job.id, "", order.reason, order.actor)
+    audit.record(jobs.store.home, "remove", job.id, "", order.reason, order.actor)
     return Effect(job.id, "removed", changed=True)
 
 
@@ -208,8 +209,8 @@ def _await_runners(jobs: Jobs, acting: list[tuple[Job, Id]], verb: str) -> None:
         return any(t.state in stale.get(verb, [State.RUNNING, State.PAUSED]) for t in tasks)
 
     deadline = time.monotonic() + (_PATIENCE if verb == "cancel" else 2)
-    with jobs.store.bells.listen(wakeups.ALL) as bell:
+    with jobs.store.wakeups.listen(wakeups.ALL) as listener:
         while (acting := [each for each in acting if behind(*each)]) and (
             time.monotonic() < deadline
         ):
-            bell.wait(0.2)
+            listener.wait(0.2)

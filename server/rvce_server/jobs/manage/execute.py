@@ -24,19 +24,19 @@ from rvce_server.jobs.follow import Stream
 from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Tail
 from rvce_server.runner import lost
+from rvce_server.store import audit
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
-from rvce_server.system import processes
-from rvce_server.workspace import folder
 
 _KEEP_FOR = 86400  # an unqueued command's output, if nobody came back for it
 
 
-def serve(jobs: Jobs, request: Execute, channel: Channel) -> None:
+def serve(jobs: Jobs, request: Execute, channel: Channel, workspace: str) -> None:
+    """Carry out the request. `workspace` is where a command with no job runs."""
     id, command = request.id, request.command
     if id is None:
-        jobs, id = _unqueued(jobs, request)
+        jobs, id = _unqueued(jobs, request, workspace)
         if command.tty and not command.time:  # no job will end a shell that is abandoned
             command = replace(command, time=_KEEP_FOR)
     job = jobs.current(id)
@@ -67,16 +67,17 @@ def _take_input(step: exec_step.Added, channel: Channel) -> None:
         step.delivered = True
 
 
-def _unqueued(main: Jobs, request: Execute) -> tuple[Jobs, str]:
+def _unqueued(main: Jobs, request: Execute, workspace: str) -> tuple[Jobs, str]:
     jobs = Jobs(main.store.home / "unqueued")
     jobs.backends["unqueued"] = _Unqueued("unqueued", jobs.store)
     token = f"job-{request.token}"
     if not jobs.store.find(token):
-        main.audit("exec", "unqueued", exec_step.words(request.command), actor=request.actor)
+        words = exec_step.words(request.command)
+        audit.record(main.store.home, "exec", "unqueued", words, actor=request.actor)
         for old in jobs.store.each(jobs.store.numbers()[-50:]):
             if old.final and old.first.at < time.time() - _KEEP_FOR:
                 jobs.store.discard(old.number)
-    spec = JobSpec(backend="unqueued", workspace=str(folder.resolve(request.dir)), alloc=True)
+    spec = JobSpec(backend="unqueued", workspace=workspace, alloc=True)
     id = jobs.submit(spec, token, actor=request.actor)
     try:
         jobs.open(id)
@@ -91,7 +92,7 @@ class _Unqueued(Backend):
 
     def submit(self, job: Job) -> None:
         if job.state.waiting:
-            processes.detach("rvce_server.runner.attempt", job)
+            job.detach("rvce_server.runner.attempt")
 
     def poll(self, jobs: Sequence[Job]) -> None:
         for job in jobs:

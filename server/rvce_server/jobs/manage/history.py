@@ -11,6 +11,7 @@ from rvce.core.model.ids import Id
 from rvce.core.model.units import duration_text, iso_time
 from rvce.core.secrets import mask_text
 from rvce.core.storage import durable
+from rvce_server.jobs.manage.packed_trace import pack
 from rvce_server.jobs.service import Jobs
 from rvce_server.store import events
 from rvce_server.store.job import Job
@@ -72,8 +73,6 @@ def _of_attempt(job: Job, event: events.AttemptEvent) -> Iterator[HistoryEntry]:
 
 def archive(jobs: Jobs, id: str) -> dict[str, Path]:
     """The description is masked, like everything else that is shown."""
-    from rvce_server.jobs.manage.packed_trace import pack
-
     job, parsed = jobs.current(id), Id.parse(id)._replace(step=None)
     lines = (
         "  ".join(filter(None, [iso_time(it.at), it.id, it.action, it.actor, it.detail, it.reason]))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from rvce.core.model import trace
+from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus
 from rvce.core.model.trace import Overview, Span, Trace
@@ -17,8 +18,10 @@ _MOST_TASKS = 1000
 
 def pack(jobs: Jobs, id: str) -> bytes:
     """The trace of a job's or task's latest attempt, as it is now."""
-    overview = _overview(jobs.status(id, tasks=True), jobs.spec(id))
-    if overview.tasks or not (folder := jobs.trace_folder(id)).is_dir():
+    job = jobs.open(id)
+    overview = _overview(jobs.status(id, tasks=True), job.spec)
+    folder = None if overview.tasks else job.attempt_folder(job.task(Id.parse(id))) / "trace"
+    if not folder or not folder.is_dir():
         return trace.encode(Trace(overview))
     from rvce_server.runner.tracing import lanes, notes, sampler
 

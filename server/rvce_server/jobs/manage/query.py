@@ -1,16 +1,10 @@
-"""Finding jobs, newest first, without opening more folders than the answer needs.
-
-The marks and the index only suggest candidates; each one's folder has the last word.
-"""
+"""Listing jobs, once or as they change."""
 
 from __future__ import annotations
 
 import contextlib
 import fnmatch
 import itertools
-import json
-import os
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,11 +13,12 @@ from typing import ClassVar
 from rvce.core.errors import NotFoundError
 from rvce.core.messages.control import ListJobs, Page, TaskBatch
 from rvce.core.model.ids import Id
-from rvce.core.model.status import Filter, JobStatus, State
+from rvce.core.model.status import Filter, JobStatus
 from rvce.core.storage import journal
 from rvce.core.wire.channel import Channel
+from rvce_server.jobs.manage import search
 from rvce_server.jobs.service import Jobs
-from rvce_server.store import index, wakeups
+from rvce_server.store import wakeups
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 
@@ -31,7 +26,6 @@ _POLL_BATCH = 250  # more than a page, so that a page and the job after it take 
 _TASK_BATCH = 2000
 _LARGE_ARRAY = 100
 _WATCH_EVERY = (0.5, 2.0)
-_NUMBER = re.compile(rb'\{"job":(\d+),')
 
 
 @dataclass(frozen=True)
@@ -44,42 +38,8 @@ class _Summary:
 
 
 def _summary(store: Store, number: int) -> JobStatus | None:
-    folder = store.home / "jobs" / str(number)
-    for kept in journal.read(folder / "summary", [_Summary]):
-        if kept.events == sum(segment.stat().st_size for segment in folder.glob("events/*")):
-            return kept.status
-    return None
-
-
-def _may_be_held(store: Store, number: int) -> bool:
-    """Going by its folder's bytes, which is far quicker than opening the job."""
-    folder = f"{store.home}/jobs/{number}"
-    try:
-        submission = _bytes_of(f"{folder}/round-1")
-        events = [_bytes_of(f"{folder}/events/{name}") for name in os.listdir(f"{folder}/events")]
-    except FileNotFoundError:
-        return False
-    # A cluster may hold a job by itself, and a later round has a submission of its own.
-    if b'"backend":"builtin"' not in submission or any(b" reran " in data for data in events):
-        return True
-    return any(b'"hold"' in data for data in (submission, *events))
-
-
-def _bytes_of(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
-
-
-def rows(store: Store) -> Iterator[index.Row]:
-    """A row for every job that there has been, newest first."""
-    for thousand, numbers in _thousands(store.numbers()):
-        known = index.latest(index.thousand(store.home, thousand))
-        for number in numbers:
-            row = known.get(number)
-            if not row or not (row.state or (store.home / "active" / str(number)).exists()):
-                row = next(map(store.reindex, store.each([number])), None)
-            if row:
-                yield row
+    kept = journal.read(store.home / "jobs" / str(number) / "summary", [_Summary])
+    return kept[0].status if kept and kept[0].events == store.events_length(number) else None
 
 
 def matches(status: JobStatus, wanted: Filter) -> bool:
@@ -122,7 +82,7 @@ class Lister:
 
     def search(self, request: ListJobs) -> Iterator[JobStatus]:
         """Every job that matches, newest first."""
-        numbers = self._candidates(request)
+        numbers = search.candidates(self._store, request)
         while batch := list(itertools.islice(numbers, min(request.limit + 1, _POLL_BATCH))):
             yield from (s for s in self._statuses(batch, request) if matches(s, request.filter))
 
@@ -172,55 +132,6 @@ class Lister:
                     journal.rewrite(job.folder / "summary", kept, flush=False)
         return (found[number] for number in numbers if number in found)
 
-    def _candidates(self, request: ListJobs) -> Iterator[int]:
-        wanted, store = request.filter, self._store
-        states = wanted.states or tuple(State)
-        waiting = {state for state in states if not state.final and not state.started}
-        active = set(store.active())
-        unfinished = active if waiting - {State.HELD} else set(store.started())
-        if waiting == {State.HELD}:
-            unfinished |= {number for number in active if _may_be_held(store, number)}
-        endings = [b'"state":"%s"' % state.encode() for state in wanted.states if state.final]
-        needles, left = _needles(wanted), request.finished
-        history = left != 0 and any(state.final for state in states)
-        numbers = store.numbers() if history else sorted(unfinished)
-        numbers = [n for n in numbers if request.before is None or n < request.before]
-        for thousand, some in _thousands(numbers):
-            if needles or endings:
-                some = self._hinted(thousand, some, needles, endings, unfinished)
-            for number in some:
-                if number in unfinished:
-                    yield number
-                elif number not in active and left != 0 and store.has(number):
-                    left = left and left - 1
-                    yield number
-
-    def _hinted(
-        self,
-        thousand: int,
-        numbers: list[int],
-        needles: list[bytes],
-        endings: list[bytes],
-        unfinished: set[int],
-    ) -> list[int]:
-        """Those that may match, going by a search of the index's text."""
-        data = index.thousand(self._store.home, thousand)
-        unknown = set(numbers).difference(map(int, _NUMBER.findall(data)))
-        for job in self._store.each(sorted(unknown)):
-            self._store.reindex(job)
-        # Where nothing matches, one search of the whole text costs far less than one of each line.
-        wanted = all(needle in data for needle in needles)
-        if endings and unfinished.isdisjoint(numbers):
-            wanted = wanted and any(ending in data for ending in endings)
-        lines = data.splitlines() if wanted else []
-        for needle in needles:
-            lines = [line for line in lines if needle in line]
-        hinted = _numbers_in(lines)
-        if endings:
-            ended = _numbers_in([line for ending in endings for line in lines if ending in line])
-            hinted &= ended | unfinished
-        return [number for number in numbers if number in hinted or number in unknown]
-
 
 def serve(jobs: Jobs, request: ListJobs, channel: Channel) -> Page:
     """Returns the last page, after sending any that come before it."""
@@ -228,7 +139,7 @@ def serve(jobs: Jobs, request: ListJobs, channel: Channel) -> Page:
     if not request.watch:
         return _send_tasks(lister.page(request), channel)
     shown: dict[str, JobStatus] | None = None
-    with jobs.store.bells.listen(wakeups.ALL) as bell:
+    with jobs.store.wakeups.listen(wakeups.ALL) as listener:
         while True:
             page = lister.page(request)
             now = {status.id: status for status in page.jobs}
@@ -242,7 +153,7 @@ def serve(jobs: Jobs, request: ListJobs, channel: Channel) -> Page:
                 channel.send(news)
             shown = now
             time.sleep(_WATCH_EVERY[0])
-            bell.wait(_WATCH_EVERY[1])
+            listener.wait(_WATCH_EVERY[1])
             channel.poll()
             channel.wait_for_room()
 
@@ -253,24 +164,3 @@ def _send_tasks(page: Page, channel: Channel) -> Page:
         for start in range(0, len(job.tasks), _TASK_BATCH):
             channel.send(TaskBatch(job.id, job.tasks[start : start + _TASK_BATCH]), more=True)
     return replace(page, jobs=tuple(replace(job, tasks=()) for job in page.jobs))
-
-
-def _thousands(numbers: list[int]) -> Iterator[tuple[int, list[int]]]:
-    for thousand, some in itertools.groupby(reversed(numbers), lambda n: n // index.JOBS_A_FILE):
-        yield thousand, list(some)
-
-
-def _numbers_in(lines: list[bytes]) -> set[int]:
-    return set(map(int, _NUMBER.findall(b"".join(lines))))
-
-
-def _needles(wanted: Filter) -> list[bytes]:
-    """Text that a matching job's row must hold."""
-    exact = {"project": wanted.project, "queue": wanted.queue, "user": wanted.user}
-    needles = [f'"{key}":{json.dumps(value)}' for key, value in exact.items() if value]
-    needles += map(json.dumps, wanted.tags)
-    if wanted.name:
-        plain = re.split(r"[*?]|\[.*\]", wanted.name)
-        whole = f'"name":{json.dumps(wanted.name)}'
-        needles += [whole] if len(plain) == 1 else [json.dumps(part)[1:-1] for part in plain]
-    return [needle.encode() for needle in needles]

@@ -5,29 +5,47 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rvce.core.errors import NotAllowedError, UsageError
+from rvce.core.messages.run import Rerun, RunRequest
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
 from rvce.core.storage import journal
-from rvce_server.jobs.service import Jobs
+from rvce.core.storage.lock import Lock
+from rvce_server.jobs.service import Jobs, new_submission
 from rvce_server.runner import plan
+from rvce_server.store import audit
 from rvce_server.store.events import Description, Reran, Submission
-from rvce_server.store.job import Job
+from rvce_server.store.job import Job, activate
 from rvce_server.store.state import Task
 from rvce_server.system import login
 
 
-def plan_for(
-    jobs: Jobs, id: str, spec: JobSpec | None, from_step: str | None, failed: bool
-) -> tuple[JobSpec, list[Task]]:
+def submit(jobs: Jobs, request: RunRequest, spec: JobSpec, text: str) -> str:
+    """Run the request's job again under its id: as `spec` and `text` say, or just as before."""
+    assert request.rerun
+    id, token, how, job = request.job, request.token, request.rerun, jobs.open(request.job)
+    with Lock(job.folder / "rerunning"):
+        if token not in jobs.open(id).tokens:
+            checked, tasks = check(jobs, id, how, spec)
+            submission = new_submission(checked, token, request.actor)
+            submission = replace(submission, from_step=how.from_step)
+            _begin(job, submission, None if how.same else text, tasks, how.reason)
+            audit.record(job.home, "rerun", id, how.from_step or "", how.reason, request.actor)
+    jobs.store.claim_token(token, job.number)
+    jobs.hand_over(job)
+    return str(Id.parse(id).without_step)
+
+
+def check(jobs: Jobs, id: str, how: Rerun, spec: JobSpec) -> tuple[JobSpec, list[Task]]:
+    """The spec and the tasks of a rerun, with no effect. Raises if it would be refused."""
     job = jobs.current(id)
     # What the job came after has happened, and may have been removed since.
     same = replace(job.spec, hold=False, after=(), after_any=(), after_fail=())
-    checked = jobs.check(spec or same)
-    return checked, _choose(job, Id.parse(id), checked, from_step, failed)
+    checked = jobs.check(same if how.same else spec)
+    return checked, _choose(job, Id.parse(id), checked, how.from_step, how.failed)
 
 
-def begin(
+def _begin(
     job: Job, submission: Submission, description: str | None, tasks: list[Task], reason: str
 ) -> None:
     """With no new description, a build and snapshot that were finished are kept."""
@@ -36,7 +54,7 @@ def begin(
         built = not job.submission.prepare or (job.build and job.build.outcome.kind == "success")
         if built and job.run_folder().exists():
             submission = replace(submission, prepare=False)
-    job.store.activate(job.number)
+    activate(job.home, job.number)
     stored = (submission, Description(description), login.capture())
     journal.rewrite(job.folder / f"round-{job.round + 1}", *stored)
     again = Reran(
@@ -48,8 +66,8 @@ def begin(
         reason=reason,
     )
     job.record(again, flush=True)
-    job.store.activate(job.number)
-    job.store.reindex(job)
+    activate(job.home, job.number)
+    job.reindex()
 
 
 def _choose(job: Job, id: Id, spec: JobSpec, from_step: str | None, failed: bool) -> list[Task]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable
+from rvce_server.runner.allocation import Allocation
 from rvce_server.runner.tracing import notes
 from rvce_server.system import parts
 
@@ -18,7 +18,7 @@ _SAMPLER = "rvce_server.runner.tracing.sampler"
 
 
 @contextlib.contextmanager
-def record(spec: JobSpec, folder: Path) -> Iterator[dict[str, str]]:
+def record(spec: JobSpec, allocation: Allocation, folder: Path) -> Iterator[dict[str, str]]:
     """Record into `folder` whatever runs with the environment that this gives."""
     kinds, cap = set(spec.trace.kinds), spec.trace.max_size
     for_samples = 0 if "processes" not in kinds else cap // 4 if len(kinds) > 1 else cap
@@ -30,15 +30,15 @@ def record(spec: JobSpec, folder: Path) -> Iterator[dict[str, str]]:
             if for_samples and sys.platform != "linux":
                 notes.warn(folder, "processes are sampled only on Linux")
             elif for_samples:
-                stack.enter_context(_sampling(spec, folder, for_samples))
+                stack.enter_context(_sampling(spec, allocation, folder, for_samples))
         except OSError as error:
             notes.warn(folder, f"processes were not sampled: {durable.file_error(error)}")
         yield environment
 
 
 @contextlib.contextmanager
-def _sampling(spec: JobSpec, folder: Path, room: int) -> Iterator[None]:
-    nodes, each_node = _allocation(spec.backend)
+def _sampling(spec: JobSpec, allocation: Allocation, folder: Path, room: int) -> Iterator[None]:
+    nodes, each_node = allocation.on_each_node()
     settings = (folder, spec.trace.interval, room // nodes)
     command = [*each_node * (nodes > 1), *parts.python_command(_SAMPLER), *map(str, settings)]
     quiet = subprocess.DEVNULL
@@ -53,16 +53,3 @@ def _sampling(spec: JobSpec, folder: Path, room: int) -> Iterator[None]:
         samplers.wait()
         if nodes > 1 and (sampled := len(list(folder.glob("sampler.*")))) < nodes:
             notes.warn(folder, f"processes were sampled on only {sampled} of {nodes} nodes")
-
-
-def _allocation(backend: str | None) -> tuple[int, list[str]]:
-    """How many nodes the job has, and the command that runs its arguments once on each."""
-    if backend == "slurm":
-        nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
-        shape = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
-        return nodes, ["srun", "--overlap", "--mpi=none", "--job-name=rvce-trace", *shape]
-    if backend == "pbs" and (listed := os.environ.get("PBS_NODEFILE")):
-        hosts = Path(listed).read_text().split()
-        # pbsdsh starts one for each slot, and all but the first on a node leave at once.
-        return len(set(hosts)), ["pbsdsh", "--"]
-    return 1, []

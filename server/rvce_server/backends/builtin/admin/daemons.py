@@ -12,7 +12,6 @@ from pathlib import Path
 from rvce.core.errors import BackendError, NotAllowedError
 from rvce.core.messages.queues import ServerStatus
 from rvce.core.storage import durable
-from rvce_server.backends.builtin import backend
 from rvce_server.backends.builtin.admin import overview
 from rvce_server.backends.builtin.scheduler import daemon
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
@@ -45,21 +44,21 @@ def status(home: Path) -> ServerStatus:
 def start(home: Path, share: bool) -> None:
     before = status(home)
     daemon.stop_mark(home).unlink(missing_ok=True)
-    if share and not shared.shared_daemon(home).find():
+    if share and not Daemon(home, "shared").find():
         folder = shared.own_folder()
         if before.shared_by:
             raise NotAllowedError(f"you already share this machine from another home, at {folder}")
-        shared.shared_daemon(home).ensure()
+        Daemon(home, "shared").ensure()
         audit.record(home, "server start", "", f"shared at {folder}")
     elif before.state != "running":
         audit.record(home, "server start", "")
-    backend.start(home)
+    daemon.start(home)
     if not daemon.shared_socket():
         Daemon(home, "scheduler").ensure()
 
 
 def stop(home: Path) -> None:
-    before, sharing = status(home), shared.shared_daemon(home)
+    before, sharing = status(home), Daemon(home, "shared")
     if before.shared_by and not sharing.find():
         raise NotAllowedError(
             f"this machine's scheduler is shared by {before.shared_by}, and only they can stop it. "

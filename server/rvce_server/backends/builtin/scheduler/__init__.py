@@ -1,1 +1,1 @@
-"""The builtin queue: a scheduler that grants resources, and a launcher that starts runners."""
+"""The daemon that grants resources, its policy, and the ways to reach both daemons."""

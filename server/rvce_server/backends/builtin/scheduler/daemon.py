@@ -23,11 +23,16 @@ from rvce.core.errors import BackendError
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
-from rvce_server.backends.builtin.scheduler.protocol import Line
+from rvce_server.backends.builtin.scheduler.protocol import SchedulerSocket
 from rvce_server.system import parts
 
 WAKE = signal.SIGURG  # ignored by default, so it harms nobody who has inherited the pid
 
+PROGRAMS = {
+    "launcher": "rvce_server.jobs.launcher_main",
+    "scheduler": "rvce_server.backends.builtin.scheduler.scheduler",
+    "shared": "rvce_server.backends.builtin.sharing.shared",
+}
 _SHARED_FOLDERS = ("/run/rvce", "/tmp/rvce-shared")
 _START_WITHIN = 60.0
 _MOST_FAULTS = 5
@@ -57,12 +62,12 @@ def shared_socket() -> str | None:
     return next(filter(os.path.exists, found), None)
 
 
-def connect(home: Path) -> Line | None:
+def connect(home: Path) -> SchedulerSocket | None:
     """To the shared scheduler if this machine has one, else to this home's if it is running."""
     if shared := shared_socket():
-        return Line.to(shared, home)
+        return SchedulerSocket.to(shared, home)
     address = Daemon(home, "scheduler").find()
-    return Line.to(address.socket, home) if address else None
+    return SchedulerSocket.to(address.socket, home) if address else None
 
 
 def warm_up(home: Path) -> None:
@@ -74,17 +79,23 @@ def warm_up(home: Path) -> None:
             scheduler.spawn()
 
 
+def start(home: Path) -> Address:
+    """See that this host's launcher runs."""
+    warm_up(home)
+    return Daemon(home, "launcher").ensure()
+
+
 def stop_mark(home: Path) -> Path:
     """While it exists, only a new job or `rvce server start` starts the queue."""
     return host_folder(home) / "stopped"
 
 
 class Daemon:
-    def __init__(
-        self, home: Path, name: str, package: str = "rvce_server.backends.builtin.scheduler"
-    ) -> None:
+    """One of `PROGRAMS`, for one home on this host."""
+
+    def __init__(self, home: Path, name: str) -> None:
         self.home, self.name = home, name
-        self._command = parts.python_command(f"{package}.{name}")
+        self._command = parts.python_command(PROGRAMS[name])
         self.folder = host_folder(home)
 
     def find(self) -> Address | None:

@@ -6,14 +6,12 @@ import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from rvce.core.storage import durable, journal
 from rvce_server.backends.builtin.scheduler import daemon
+from rvce_server.store.job import Job
 from rvce_server.system import parts
-
-if TYPE_CHECKING:
-    from rvce_server.store.job import Job
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class _Agent:
 
 
 def post(job: Job) -> None:
-    inbox = daemon.host_folder(job.store.home, job.submission.by.host) / "inbox"
+    inbox = daemon.host_folder(job.home, job.submission.by.host) / "inbox"
     (durable.private_folder(inbox) / job.id).touch(0o600)
 
 
@@ -59,7 +57,7 @@ def worker_command(job: Job) -> tuple[str, ...]:
 
 
 def _own_worker() -> tuple[str, ...]:
-    return tuple(parts.python_command("rvce_server.backends.builtin.scheduler.worker"))
+    return tuple(parts.python_command("rvce_server.backends.builtin.launcher.worker"))
 
 
 def _inbox(home: Path) -> Path:

@@ -1,26 +1,20 @@
-"""What launchers and agents say to the scheduler, over its UNIX socket.
-
-Each direction is a journal: a header with the version, then one record to a line. So unknown fields
-are ignored and a newer major version is refused, and agents of different ages can share a queue.
-"""
+"""What launchers and agents say to the scheduler, over its UNIX socket."""
 
 from __future__ import annotations
 
-import contextlib
 import socket
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from rvce.core.errors import BackendError, error_of_kind
 from rvce.core.model.queues import QueueConfig
 from rvce.core.storage import journal
+from rvce.core.wire.local import RecordSocket
 from rvce_server.backends.builtin.scheduler.model import Grant, Hold, Request, Start
 
 R = TypeVar("R", bound=journal.Record)
 
-LONGEST_MESSAGE = 256 << 20  # a launcher's first report lists every task that waits
 _PATIENCE = 30.0
 
 
@@ -105,16 +99,11 @@ class Answer:
     ticket: int = 0
 
 
-class Line:
-    """One end of a connection. If its socket does not block, `flush` sends what was held back."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
-        self.unsent = bytearray(journal.HEADER)
-        self._received = bytearray()
+class SchedulerSocket(RecordSocket):
+    """A connection to the scheduler."""
 
     @classmethod
-    def to(cls, address: str, home: Path) -> Line | None:
+    def to(cls, address: str, home: Path) -> SchedulerSocket | None:
         connection = socket.socket(socket.AF_UNIX)
         connection.settimeout(_PATIENCE)
         try:
@@ -125,30 +114,6 @@ class Line:
         line = cls(connection)
         line.unsent += journal.encode(Hello(str(home)))
         return line
-
-    def send(self, message: journal.Record) -> None:
-        self.unsent += journal.encode(message)
-        self.flush()
-
-    def flush(self) -> None:
-        """A broken connection is left for `receive` to find."""
-        with contextlib.suppress(OSError):
-            while self.unsent:
-                del self.unsent[: self.socket.send(self.unsent)]
-
-    def receive(self, types: Iterable[type[Any]]) -> list[Any]:
-        """The messages that one read completes. Raises EOFError once the other end has gone."""
-        try:
-            data = self.socket.recv(1 << 16)
-        except OSError:
-            data = b""
-        if not data or len(self._received) > LONGEST_MESSAGE:
-            raise EOFError
-        self._received += data
-        if b"\n" not in data:
-            return []
-        whole, _, self._received = self._received.rpartition(b"\n")
-        return list(journal.decode(bytes(whole) + b"\n", types, "a scheduler message"))
 
     def call(self, request: journal.Record, reply: type[R]) -> R:
         """One exchange, after which the line is closed."""

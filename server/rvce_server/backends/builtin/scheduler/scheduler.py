@@ -21,6 +21,7 @@ from rvce.core.errors import NotFoundError, RvceError, UsageError
 from rvce.core.model.queues import QueueConfig
 from rvce.core.storage import durable, records
 from rvce.core.text import some
+from rvce.core.wire.local import RecordSocket
 from rvce_server.backends.builtin.scheduler import machine, model
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
 from rvce_server.backends.builtin.scheduler.model import Action, Event, Hold, Request, Start
@@ -30,7 +31,6 @@ from rvce_server.backends.builtin.scheduler.protocol import (
     Ask,
     Change,
     Decision,
-    Line,
     Report,
     View,
 )
@@ -42,7 +42,7 @@ _LEAVE_AFTER = 5.0  # with nobody connected; an idle launcher stays for longer
 _LONGEST_FOLDER = 70  # a socket's whole path must fit in about 100 bytes
 
 
-class Peer(Line):
+class Peer(RecordSocket):
     user = audit.user_name(os.getuid())
     prefix = ""  # what its ids open with here
 

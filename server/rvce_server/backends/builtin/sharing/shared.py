@@ -22,10 +22,10 @@ from typing import Any, ClassVar
 
 from rvce.core.errors import NotAllowedError, NotFoundError, ProtocolError
 from rvce.core.storage import journal
+from rvce.core.wire.local import LONGEST_RECORD
 from rvce_server.backends.builtin.scheduler import daemon, model, pool
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
 from rvce_server.backends.builtin.scheduler.protocol import (
-    LONGEST_MESSAGE,
     Answer,
     Ask,
     Change,
@@ -47,10 +47,6 @@ class _Members:
     KIND: ClassVar[str] = "members"
     homes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by user
     present: tuple[str, ...] = ()  # prefixes
-
-
-def shared_daemon(home: Path) -> Daemon:
-    return Daemon(home, "shared", "rvce_server.backends.builtin.sharing")
 
 
 def own_folder() -> Path:
@@ -112,7 +108,7 @@ class SharedService(Service):
     def answer(self, peer: Peer, message: Any) -> None:
         if isinstance(message, Hello) and not peer.prefix:
             self._greet(peer, message.home)
-        elif isinstance(message, Hello) or not peer.prefix or len(peer.unsent) > LONGEST_MESSAGE:
+        elif isinstance(message, Hello) or not peer.prefix or len(peer.unsent) > LONGEST_RECORD:
             raise ProtocolError("the scheduler was sent a message out of turn")
         elif isinstance(message, Report):
             self._take_report(peer, message)
@@ -208,5 +204,5 @@ def _peer_uid(connection: socket.socket) -> int:
 
 
 def main() -> None:
-    own = shared_daemon(rvce_home())
+    own = Daemon(rvce_home(), "shared")
     own.run(lambda: SharedService(own).serve())

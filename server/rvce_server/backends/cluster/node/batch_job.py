@@ -103,7 +103,7 @@ class _BatchJob:
         job, task = self._job, self._task
         waits = dependencies.of(job, [task])
         if waits.unmet:  # perhaps only because nobody has seen that its node died
-            Poller(job.spec.backend or "", job.store).poll()
+            Poller(job.spec.backend or "", Store(job.home)).poll()
             waits = dependencies.of(job, [task])
         if waits.never or waits.unmet or task.held:
             self._submitter.issue([task], early=waits.unmet)

@@ -18,10 +18,10 @@ from rvce.core.model.audit import AuditEntry
 from rvce.core.model.ids import Id
 from rvce.core.model.status import State
 from rvce.core.storage import durable, journal
+from rvce_server.backends.builtin.launcher.worker import Work
 from rvce_server.backends.builtin.scheduler import mailbox, offers
 from rvce_server.backends.builtin.scheduler.model import Grant, Hold, Request, Start
 from rvce_server.backends.builtin.scheduler.protocol import Report
-from rvce_server.backends.builtin.scheduler.worker import Work
 from rvce_server.runner import lost
 from rvce_server.store import audit, dependencies
 from rvce_server.store.events import Controlled, Outcome

@@ -16,7 +16,9 @@ import sys
 from dataclasses import dataclass
 from typing import ClassVar
 
-from rvce_server.backends.builtin.scheduler.protocol import Answer, Line
+from rvce.core.wire.local import RecordSocket
+from rvce_server.backends import base
+from rvce_server.backends.builtin.scheduler.protocol import Answer
 from rvce_server.runner import attempt, build
 from rvce_server.runner.allocation import Allocation
 from rvce_server.store.job import Job
@@ -36,7 +38,7 @@ class Work:
     gpus: tuple[int, ...] = ()
 
 
-class Worker(Line):
+class Worker(RecordSocket):
     """The launcher's end. An Answer says that the work is over; the folder says how it went."""
 
     def __init__(self, command: tuple[str, ...]) -> None:
@@ -68,7 +70,7 @@ def _become_worker(connection: socket.socket, command: list[str]) -> None:
 
 
 def main() -> None:
-    line, store = Line(socket.socket(fileno=os.dup(0))), Store(rvce_home())
+    line, store = RecordSocket(socket.socket(fileno=os.dup(0))), Store(rvce_home())
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     jobs: dict[int, Job] = {}
@@ -89,4 +91,4 @@ def _do(work: Work, job: Job) -> None:
         gpus = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, work.gpus))} if work.gpus else {}
         attempt.run(job, job.tasks[work.task], work.attempt, Allocation(gpus))
     else:
-        build.run(job)
+        build.run(job, base.load("builtin", Store(job.home)).hand_over)

@@ -7,21 +7,28 @@ it connects it declares all that it has, and it starts a private scheduler that 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import selectors
 import signal
 import time
+from collections.abc import Callable
+from pathlib import Path
 
-from rvce.core.errors import BackendError, RvceError
+from rvce.core.errors import RvceError
+from rvce.core.wire.local import RecordSocket
+from rvce_server.backends.builtin.launcher.state import LauncherState
+from rvce_server.backends.builtin.launcher.worker import Worker
 from rvce_server.backends.builtin.scheduler import daemon, mailbox
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
-from rvce_server.backends.builtin.scheduler.launcher_state import LauncherState
-from rvce_server.backends.builtin.scheduler.protocol import Answer, Decision, Line, Order, Report
-from rvce_server.backends.builtin.scheduler.worker import Worker
+from rvce_server.backends.builtin.scheduler.protocol import (
+    Answer,
+    Decision,
+    Order,
+    Report,
+    SchedulerSocket,
+)
 from rvce_server.store import audit
 from rvce_server.store.store import Store
-from rvce_server.system.home import rvce_home
 
 _TICK = 0.5
 _TICKS_A_PATROL = 10
@@ -30,11 +37,13 @@ _LEAVE_AFTER = 60.0
 
 
 class Launcher:
-    def __init__(self, own: Daemon) -> None:
-        self._daemon, self._home = own, own.home
+    """The launcher's loop. `obey` carries out the orders of a shared machine's admin."""
+
+    def __init__(self, own: Daemon, obey: Callable[[Order, Path], Answer]) -> None:
+        self._daemon, self._home, self._obey = own, own.home, obey
         self._roster = LauncherState(Store(own.home))
         self._selector = selectors.DefaultSelector()
-        self._scheduler: Line | None = None
+        self._scheduler: SchedulerSocket | None = None
         self._shared: str | None = None  # the socket of the shared scheduler, if it uses one
         self._joining = False
         self._idle: list[Worker] = []
@@ -87,7 +96,9 @@ class Launcher:
             self._daemon.publish(shared or "")
         if self._scheduler:
             self._scheduler.flush()
-        elif line := Line.to(shared or Daemon(self._home, "scheduler").ensure().socket, self._home):
+            return
+        address = shared or Daemon(self._home, "scheduler").ensure().socket
+        if line := SchedulerSocket.to(address, self._home):
             self._selector.register(line.socket, selectors.EVENT_READ, line)
             self._roster.stale.update(self._roster.jobs)
             self._scheduler, self._joining = line, True
@@ -149,7 +160,7 @@ class Launcher:
         if work:
             self._roster.done(work, died)
 
-    def _hear_scheduler(self, line: Line) -> None:
+    def _hear_scheduler(self, line: SchedulerSocket) -> None:
         try:
             messages = line.receive([Decision, Order, Answer])
         except (EOFError, RvceError):
@@ -161,26 +172,17 @@ class Launcher:
                 for hold in message.holds:
                     self._roster.hold(hold)
             elif isinstance(message, Order):
-                line.send(self._obey(message))
+                line.send(self._obey(message, self._home))
             else:
                 print(f"{time.ctime()}: the scheduler says: {message.text}", flush=True)
         return None
-
-    def _obey(self, order: Order) -> Answer:
-        importlib.invalidate_caches()
-        try:
-            from rvce_server.backends.builtin.sharing import orders
-        except ImportError:
-            text = "its owner has not used rvce since this machine was shared"
-            return Answer(text, BackendError.kind, order.ticket)
-        return orders.obey(order, self._home)
 
     def _disconnect(self) -> None:
         if self._scheduler:
             self._close(self._scheduler)
         self._scheduler = None
 
-    def _close(self, line: Line) -> None:
+    def _close(self, line: RecordSocket) -> None:
         self._selector.unregister(line.socket)
         line.socket.close()
 
@@ -189,8 +191,3 @@ class Launcher:
             with contextlib.suppress(OSError):  # kept for when the disk has room
                 audit.append(self._home, self._roster.audit)
                 self._roster.audit.clear()
-
-
-def main() -> None:
-    own = Daemon(rvce_home(), "launcher")
-    own.run(lambda: Launcher(own).serve(), wanted=lambda: bool(mailbox.waiting(own.home)))

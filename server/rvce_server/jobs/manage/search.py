@@ -1,0 +1,126 @@
+"""Searching the index, so that a filter opens few folders.
+
+The marks and the index only suggest candidates; each one's folder has the last word.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import ClassVar
+
+from rvce.core.log import suppressed
+from rvce.core.messages.control import ListJobs
+from rvce.core.model import ranges
+from rvce.core.model.status import Filter, State
+from rvce.core.storage import journal
+from rvce_server.store import index
+from rvce_server.store.store import Store
+
+
+@dataclass(frozen=True)
+class _Postings:
+    """The inverted index of a thousand jobs' rows. It holds while their files have this size."""
+
+    KIND: ClassVar[str] = "postings"
+
+    size: int
+    jobs: dict[str, dict[str, str]]  # as ranges, by field and then by value
+
+    def having(self, field: str, fits: Callable[[str], bool]) -> set[int]:
+        found = (jobs for value, jobs in self.jobs.get(field, {}).items() if fits(value))
+        return set(ranges.expand(",".join(found)))
+
+
+def candidates(store: Store, request: ListJobs) -> Iterator[int]:
+    """The jobs that may match, newest first."""
+    wanted, left, files = request.filter, request.finished, index.files(store.home)
+    states, active = wanted.states or tuple(State), set(store.active())
+    waiting = {state for state in states if not state.final and not state.started}
+    unfinished = active if waiting - {State.HELD} else set(store.started())
+    if waiting == {State.HELD}:
+        unfinished |= _may_be_held(store, files, sorted(active - unfinished))
+    history = left != 0 and any(state.final for state in states)
+    numbers = store.numbers() if history else sorted(unfinished)
+    numbers = [n for n in numbers if request.before is None or n < request.before]
+    for thousand, some in _thousands(numbers):
+        if wanted != Filter(wanted.states) or (wanted.states and history):
+            postings = _postings(store, thousand, files.get(thousand, []))
+            unknown = set(some) - postings.having("known", bool)
+            for job in store.each(sorted(unknown)):
+                job.reindex()
+            some = sorted(unknown | _matching(postings, wanted, set(some), unfinished))[::-1]
+        for number in some:
+            if number in unfinished:
+                yield number
+            elif number not in active and left != 0 and store.has(number):
+                left = left and left - 1
+                yield number
+
+
+def rows(store: Store) -> Iterator[index.Row]:
+    """A row for every job that there has been, newest first."""
+    files = index.files(store.home)
+    for thousand, numbers in _thousands(store.numbers()):
+        known = {row.job: row for row in index.read(files.get(thousand, []))}
+        for number in numbers:
+            row = known.get(number)
+            if not row or not (row.state or (store.home / "active" / str(number)).exists()):
+                row = next((job.reindex() for job in store.each([number])), None)
+            if row:
+                yield row
+
+
+def _matching(postings: _Postings, wanted: Filter, jobs: set[int], live: set[int]) -> set[int]:
+    exact = [("project", wanted.project), ("queue", wanted.queue), ("user", wanted.user)]
+    for field, value in (*exact, *(("tag", tag) for tag in wanted.tags)):
+        if value:
+            jobs &= postings.having(field, value.__eq__)
+    if name := wanted.name:
+        jobs &= postings.having("name", lambda its: its == name or fnmatchcase(its, name))
+    if wanted.states:
+        jobs &= postings.having("state", wanted.states.__contains__) | (jobs & live)
+    return jobs
+
+
+def _may_be_held(store: Store, files: dict[int, list[Path]], numbers: list[int]) -> set[int]:
+    """Those of these waiting jobs that the index does not show to be free."""
+    doubtful = []
+    for thousand, some in _thousands(numbers):
+        lengths = _postings(store, thousand, files.get(thousand, [])).jobs.get("unheld at", {})
+        free = {(n, int(length)) for length, jobs in lengths.items() for n in ranges.expand(jobs)}
+        doubtful += [n for n in some if (n, store.events_length(n)) not in free]
+    held = set()
+    for job in store.each(doubtful):
+        if (row := index.row_of(job)).unheld_at is None:
+            held.add(job.number)
+        else:
+            index.add(store.home, row)
+    return held
+
+
+def _postings(store: Store, thousand: int, paths: list[Path]) -> _Postings:
+    cache = store.home / "index" / f"postings-{thousand}"
+    size = sum(path.stat().st_size for path in paths)
+    if (kept := journal.read(cache, [_Postings])) and kept[0].size == size:
+        return kept[0]
+    found: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for row in index.read(paths):
+        labels = {"name": row.name, "project": row.project, "queue": row.queue, "user": row.user}
+        facts = {"known": "yes", "state": row.state, "unheld at": row.unheld_at}
+        for field, value in (*labels.items(), *facts.items(), *(("tag", t) for t in row.tags)):
+            if value is not None:
+                found[field][str(value)].add(row.job)
+    jobs = {field: {v: ranges.spell(ns) for v, ns in each.items()} for field, each in found.items()}
+    with suppressed("keeping the inverted index", OSError):
+        journal.rewrite(cache, _Postings(size, jobs), flush=False)
+    return _Postings(size, jobs)
+
+
+def _thousands(numbers: list[int]) -> Iterator[tuple[int, list[int]]]:
+    for thousand, some in itertools.groupby(reversed(numbers), lambda n: n // index.JOBS_A_FILE):
+        yield thousand, list(some)
