@@ -4,7 +4,9 @@ The names in `__all__`, and `rvce.drmaa`, are the Python API. Each is imported w
 used, since the command line and the far end load this module too.
 """
 
-__version__ = "1.0.0"
+from rvce.core import VERSION
+
+__version__ = VERSION
 
 __all__ = [
     "BackendError",

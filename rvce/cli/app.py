@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
-import rvce
+from rvce.client import debug_log
+from rvce.core import VERSION, log
 from rvce.core.errors import UsageError
 
 _HELP = ["--help", "-h"]
@@ -73,13 +74,27 @@ def _tidy_help(command: Any) -> None:
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"rvce {rvce.__version__}")
+        print(f"rvce {VERSION}")
         raise typer.Exit
+
+
+def _be_verbose(asked: bool) -> None:
+    log.start(to_stderr=asked, path=None)
+    debug_log.to_file()
 
 
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+    verbose: Annotated[
+        bool,
+        typer.Option(
+            "--verbose",
+            callback=_be_verbose,
+            is_eager=True,
+            help="Print a debug log on stderr. RVCE_LOG=FILE adds it to a file.",
+        ),
     ] = False,
 ) -> None:
     """Send, build, queue, run and fetch a job over a slow or unreliable link.

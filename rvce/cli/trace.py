@@ -55,15 +55,15 @@ def trace(
 
     It writes a page and opens it. A trace that came back with the results needs no link.
     """
+    from rvce.client import replays
     from rvce.client.folder import state_folder
-    from rvce.client.remote import traces
     from rvce.replay import page, perfetto, text
 
     if job.endswith(".trace"):
-        replay = traces.replay_file(Path(job))
+        replay = replays.of_a_file(Path(job))
     else:
         with open_session(file, host) as session:
-            replay = traces.replay(session, Path.cwd(), job, refresh=refresh)
+            replay = replays.of_a_job(session, Path.cwd(), job, refresh=refresh)
     if form is Format.TEXT:
         document, suffix = text.render(replay, shutil.get_terminal_size().columns), None
     elif form is Format.PERFETTO:

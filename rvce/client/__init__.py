@@ -1,1 +1,1 @@
-"""The run cycle and job control. `rvce` exports the public part."""
+"""Runs and job control. `rvce` exports the public part."""

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+import hashlib
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.errors import UsageError
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.storage import durable, journal
+from rvce.core.storage import durable, journal, records
+from rvce.core.storage.records import Record
 
 DEFAULT_FILE = "job.desc"
 
 
-@dataclass(frozen=True)
-class _LastUsed:
-    KIND: ClassVar[str] = "last-used"
+class _LastUsed(Record, kind="last-used"):
     remote: RemoteSettings
 
 
@@ -53,6 +51,11 @@ def choose_remote(
         )
     other = load.remote_for_host(host, folder)
     return dataclasses.replace(other, dir=remote.dir) if remote else other
+
+
+def host_key(remote: RemoteSettings) -> str:
+    """A name for a far end that is safe in a file's name."""
+    return hashlib.sha256(records.dumps([remote.host, remote.command])).hexdigest()[:12]
 
 
 def _last_used(folder: Path) -> RemoteSettings | None:

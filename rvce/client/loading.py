@@ -10,6 +10,7 @@ from rvce.client.folder import DEFAULT_FILE, state_folder
 from rvce.client.run.plan import Program
 from rvce.core import limits
 from rvce.core.errors import UsageError
+from rvce.core.model.clusters import DIRECTIVE
 from rvce.core.model.spec import JOB_KEYS, JobSpec
 from rvce.core.text import printable
 from rvce.desc import load
@@ -72,7 +73,7 @@ def _batch_script(file: Path) -> str | None:
         return None
     with file.open("rb") as opened:
         data = opened.read(limits.DESCRIPTION_BYTES + 1)
-    if not re.match(rb"#!|(\s*#.*\n)*?\s*#(SBATCH|PBS)\s", data[:4096]):
+    if not re.match(rb"#!|(\s*#.*\n)*?\s*" + DIRECTIVE.encode(), data[:4096]):
         if file.suffix in _SCRIPT_SUFFIXES:
             raise UsageError(
                 f"{printable(str(file))} is not a description, and a script must start with `#!`. "

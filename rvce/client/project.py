@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from rvce.client.remote.session import Session
 from rvce.client.run import past_jobs, plan
 from rvce.client.run.journal import RunJournal, unfinished
 from rvce.client.run.lifecycle import Run
-from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.run.outgoing import Outgoing, located, tree_state
 from rvce.client.run.plan import Program, RunOptions, RunPlan
 from rvce.client.run.protocol import RunProtocol
 from rvce.core.errors import UsageError
@@ -23,6 +24,8 @@ from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import is_id, job_of
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage import records
+from rvce.core.sync.manifest import Rows, mode_of
+from rvce.core.sync.scan import Source
 
 if TYPE_CHECKING:
     from rvce.client.run.dry_run import DryRun
@@ -119,8 +122,8 @@ class Project:
         if not options.actor:  # somebody else's run does not choose the folder's remote
             remember_remote(self.folder, planned.remote)
         journal = RunJournal.begin(self.folder, planned)
-        repeatable = bool(options.key)
-        return Run(self.folder, journal, self.observer, options, description, in_doubt=repeatable)
+        check = functools.partial(_pitfalls, description) if description else None
+        return Run(self.folder, journal, self.observer, options, check, in_doubt=bool(options.key))
 
     def _with_options(self, planned: RunPlan) -> RunPlan:
         options = self.options
@@ -131,3 +134,14 @@ class Project:
             planned = replace(planned, token=token)
         planned = replace(planned, force=options.force, actor=options.actor)
         return replace(planned, replace=options.replace, replaces=options.replaces)
+
+
+def _pitfalls(description: Description, source: Source, sent: Rows) -> list[str]:
+    from rvce.client.check import pitfalls
+
+    changed = {
+        path: row
+        for path, row in source.rows.items()
+        if sent.get(path) != row and pitfalls.could_matter(path, mode_of(row))
+    }
+    return pitfalls.warnings(description, located(source, changed))

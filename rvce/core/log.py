@@ -4,9 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
+import sys
 from collections.abc import Iterator
 
+from rvce.core.secrets import mask_text
+from rvce.core.text import printable
+
+_ROOTS = ("rvce", "rvce_server")
 _log = logging.getLogger(__name__)
+
+
+class Formatter(logging.Formatter):
+    """Masks what looks like a secret, and escapes what could drive a terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(mask_text(super().format(record)), keep="\n")
+
+
+def start(to_stderr: bool, path: str | None) -> None:
+    """Write the log to stderr, add it to a file for this user alone, or both."""
+    streams = [sys.stderr] * to_stderr
+    if path:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        streams.append(os.fdopen(descriptor, "a", encoding="utf-8"))
+    for stream in streams:
+        handler = logging.StreamHandler(stream)
+        handler.setFormatter(Formatter("%(asctime)s %(name)s: %(message)s"))
+        add_handler(handler)
+
+
+def add_handler(handler: logging.Handler) -> None:
+    for logger in map(logging.getLogger, _ROOTS):
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(handler)
 
 
 @contextlib.contextmanager

@@ -11,8 +11,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import rvce
-from rvce.core import limits
+from rvce.core import VERSION, limits
 from rvce.core.errors import DescriptionError, FormatError, UsageError
 from rvce.core.log import suppressed
 from rvce.core.model.remote import RemoteSettings
@@ -101,7 +100,7 @@ def read_outline(path: Path) -> Outline:
     cache, digest = path.parent / ".rvce" / f"{path.name}.outline", hashlib.sha256(data).digest()
     with suppressed("reading the cached outline", OSError, FormatError):
         for outline in journal.read(cache, [Outline]):
-            if (outline.version, outline.digest) == (rvce.__version__, digest):
+            if (outline.version, outline.digest) == (VERSION, digest):
                 return outline
     outline = dataclasses.replace(_parse(decode.decode(data, path)), digest=digest)
     if os.path.isdir(cache.parent) and os.path.isfile(path) and not outline.mistakes:

@@ -6,8 +6,9 @@ A description becomes an `Outline`, and a YAML or JSON document a `Node` whose s
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
+from rvce.core.storage.records import Record
 from rvce.desc.mistakes import Word
 
 
@@ -28,9 +29,7 @@ class Section:
     script: str = ""
 
 
-@dataclass(frozen=True)
-class Outline:
-    KIND: ClassVar[str] = "outline"
+class Outline(Record, kind="outline"):
     version: str
     text: str
     sections: tuple[Section, ...] = ()

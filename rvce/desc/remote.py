@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rvce.core.errors import DescriptionError
+from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.remote import RemoteSettings
 from rvce.desc import values
 from rvce.desc.mistakes import BadValue, Word, quote, unknown
@@ -49,7 +50,7 @@ PARSERS: Parsers = {
     "transport": _transport,
     "command": lambda text: values.arguments(values.unquote(text)),
     "python": str,
-    "backend": values.choice("back end", "builtin", "slurm", "pbs"),
+    "backend": values.choice("back end", "builtin", *CLUSTERS),
     "bandwidth": values.rate,
     "keep-link": values.duration_or_no,
     "retry-for": values.duration_or_no,

@@ -77,8 +77,8 @@ def _after(found: Settings, names: dict[str, str], scope: Scope) -> tuple[str, .
 def _check_fit(step: StepSpec, job: JobSpec, found: Settings, scope: Scope) -> None:
     held = job.resources
     for key, asked, most in (
-        ("cpus", (step.cpus or 0) * (step.ranks or 1), (held.cpus or 0) * (held.ranks or 1)),
-        ("ranks", step.ranks, (held.ranks or 0) * (held.cpus or 1)),
+        ("cpus", step.cpus and step.total_cpus, held.cpus and held.total_cpus),
+        ("ranks", step.ranks, held.ranks and held.total_cpus),
         ("memory", step.memory, held.memory),
     ):
         if asked and most and asked > most:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from lark import Lark, Token, Tree
 
-import rvce
 import rvce_grammar
+from rvce.core import VERSION
 from rvce.desc import shell
 from rvce.desc.mistakes import Word, quote, unknown
 from rvce.desc.outline import Entry, Outline, Section
@@ -46,7 +46,7 @@ def parse(text: str) -> Outline:
     warnings = [warning for script in scripts.values() for warning in script.warnings]
     if not sections:
         warnings.append(Word("there are no sections, so there is nothing to do"))
-    return Outline(rvce.__version__, text, tuple(sections), tuple(mistakes), tuple(warnings))
+    return Outline(VERSION, text, tuple(sections), tuple(mistakes), tuple(warnings))
 
 
 @functools.cache

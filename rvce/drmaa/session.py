@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
-import rvce
 from rvce.client import api
 from rvce.client.folder import DEFAULT_FILE
 from rvce.client.handles import WaitTimeoutError, time_limit
 from rvce.client.project import Project
 from rvce.client.remote import session
 from rvce.client.remote.jobs import JobClient, raise_refusals
+from rvce.core import VERSION
 from rvce.core import errors as causes
 from rvce.core.messages.control import ListJobs
 from rvce.core.model.ids import is_id
@@ -126,7 +126,7 @@ class Session:
     JOB_IDS_SESSION_ALL = JOB_IDS_SESSION_ALL
 
     contact = ""
-    drmsInfo = drmaaImplementation = f"rvce {rvce.__version__}"
+    drmsInfo = drmaaImplementation = f"rvce {VERSION}"
     version = Version(1, 0)
     _active: ClassVar[_Active | None] = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 from rvce.core.errors import RvceError, UsageError
@@ -10,6 +11,7 @@ from rvce.link.transport import Connection, RemoteSettings, Transport, User
 if TYPE_CHECKING:
     from rvce.link.ssh.config import Host
 
+_log = logging.getLogger(__name__)
 BUILT_IN = ("auto", "paramiko", "openssh")
 _PLUG_INS = "rvce.transports"
 
@@ -22,6 +24,7 @@ def connect(settings: RemoteSettings, user: User, host: Host | None = None) -> C
     """`host` saves resolving an alias again."""
     from rvce.link import programs
 
+    _log.debug("connecting to %s, by transport %s", settings.host, settings.transport)
     if is_ssh(settings):
         return _connect_ssh(settings, user, host)
     if settings.transport in BUILT_IN:
@@ -41,7 +44,8 @@ def _connect_ssh(settings: RemoteSettings, user: User, host: Host | None) -> Con
     if settings.transport != "openssh":
         try:
             return builtin.Paramiko(host, user, gives_way=may_fall_back)
-        except config.NeedsOpenSSHError:
+        except config.NeedsOpenSSHError as need:
+            _log.debug("%s", need)
             if not may_fall_back:
                 raise
     from rvce.link.ssh.openssh import OpenSSH

@@ -14,11 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from rvce.client.folder import state_folder
+from rvce.client.folder import host_key, state_folder
 from rvce.client.project import Project
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
-from rvce.client.run.journal import host_key
 from rvce.client.run.plan import RunPlan
 from rvce.core.errors import LimitError
 from rvce.core.messages.changes import ListResults, ResultList

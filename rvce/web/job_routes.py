@@ -12,8 +12,7 @@ from pydantic import BeforeValidator
 from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.responses import HTMLResponse, StreamingResponse
 
-from rvce.client import views
-from rvce.client.remote import traces
+from rvce.client import replays, views
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import LinkError, LoginError, RvceError, UsageError
 from rvce.core.messages.changes import ListResults, ResultList
@@ -21,6 +20,7 @@ from rvce.core.messages.control import ListJobs, ReadLog
 from rvce.core.messages.run import Rerun
 from rvce.core.model.status import Filter, State
 from rvce.desc.report import error_to_json
+from rvce.replay.page import render
 from rvce.web import archives, schemas, streams
 from rvce.web.replies import Json
 from rvce.web.schemas import Actor, Again, Key, Service, Submission, Why
@@ -169,7 +169,7 @@ def get_results(id: str, service: Service) -> Json:
 def get_trace(id: str, service: Service) -> HTMLResponse:
     """The replay, as one page that loads nothing else."""
     with service.session() as session:
-        return HTMLResponse(traces.page(session, service.folder, id))
+        return HTMLResponse(render(replays.of_a_job(session, service.folder, id)))
 
 
 @router.post("/{id:job}/rerun", response_model=schemas.Job)

@@ -12,6 +12,7 @@ from starlette.responses import PlainTextResponse
 from rvce.client import views
 from rvce.client.remote import reports
 from rvce.client.remote.queues import QueueClient
+from rvce.core.model.ids import is_own_job
 from rvce.core.model.status import State
 from rvce.core.model.verbs import QueueVerb
 from rvce.web.mirror import Mirror
@@ -82,7 +83,7 @@ def get_metrics(service: Service) -> PlainTextResponse:
 
 
 def _by_state(mirror: Mirror) -> Counter[State]:
-    return Counter(job.state for job in mirror.state.jobs.values() if job.id.isdigit())
+    return Counter(job.state for job in mirror.state.jobs.values() if is_own_job(job.id))
 
 
 def _exposition(mirror: Mirror) -> Iterator[str]:

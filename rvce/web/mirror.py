@@ -13,15 +13,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
-from typing import ClassVar
 
-from rvce.client.folder import state_folder
+from rvce.client.folder import host_key, state_folder
 from rvce.client.observer import Observer
 from rvce.client.remote.events import Reconnecting
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import host_key
 from rvce.core.errors import LinkError, LoginError, RvceError
 from rvce.core.log import suppressed
 from rvce.core.messages.changes import Changes, Focus, Subscribe, checksum
@@ -29,6 +27,7 @@ from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import JobStatus
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce.core.wire.channel import Channel
 
 _QUIET = 20.0  # seconds of silence before a ping
@@ -36,11 +35,9 @@ _SILENT = _QUIET + 10
 _AFTER_FAILURE = 60.0
 
 
-@dataclass(frozen=True)
-class RemoteState:
+class RemoteState(Record, kind="picture"):
     """The far end's jobs, hosts and queues as last heard. Being frozen, any thread may read it."""
 
-    KIND: ClassVar[str] = "picture"
     jobs: dict[str, JobStatus] = field(default_factory=dict)
     hosts: tuple[HostInfo, ...] = ()
     queues: tuple[QueueInfo, ...] = ()

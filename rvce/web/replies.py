@@ -52,6 +52,5 @@ async def _explained(request: Request, error: Exception) -> Json:
     if isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors()[:10])
         return refusal(HTTPException(422, "; ".join(faults)))
-    failure = durable.file_error(error) if isinstance(error, OSError) else error
-    assert isinstance(failure, RvceError)
+    failure = durable.explained(error)
     return Json({"error": error_to_json(failure)}, _STATUS.get(failure.kind, 500))

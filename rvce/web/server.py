@@ -13,7 +13,7 @@ import uvicorn
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-import rvce
+from rvce.core import VERSION
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.model.remote import RemoteSettings
 from rvce.web import dashboard, job_routes, machine_routes, replies, schemas
@@ -88,7 +88,7 @@ class _Uvicorn(uvicorn.Server):
 def _application(service: JobService, keyring: Keyring) -> FastAPI:
     app = FastAPI(
         title="rvce",
-        version=rvce.__version__,
+        version=VERSION,
         summary="Jobs, queues and hosts at the far end of a slow link.",
         docs_url=None,  # these two pages load scripts from elsewhere
         redoc_url=None,

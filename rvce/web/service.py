@@ -11,12 +11,13 @@ import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from rvce.client.folder import host_key
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
 from rvce.client.project import Project
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import RunJournal, host_key, unfinished
+from rvce.client.run.journal import RunJournal, unfinished
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions
 from rvce.core.errors import (

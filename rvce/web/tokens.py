@@ -12,14 +12,13 @@ import hmac
 import re
 import secrets
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.client.folder import state_folder
 from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.model.units import iso_time
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 
 ACTOR_PREFIX = "token/"  # not a colon, after which the name would be masked as a secret
 _OWNER = "dashboard"
@@ -37,9 +36,7 @@ class Role(enum.StrEnum):
         return list(Role).index(self) >= list(Role).index(other)
 
 
-@dataclass(frozen=True)
-class Token:
-    KIND: ClassVar[str] = "token"
+class Token(Record, kind="token"):
     name: str
     role: Role
     created: float

@@ -6,8 +6,6 @@ import os
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass
-from typing import ClassVar
 
 import pytest
 from hypothesis import given
@@ -18,12 +16,11 @@ from rvce.core.model.spec import JobSpec, PathRule, Resources, Tasks
 from rvce.core.storage import durable, journal, records
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
+from rvce.core.storage.records import Record
 from rvce.core.sync.table import Table
 
 
-@dataclass(frozen=True)
-class Note:
-    KIND: ClassVar[str] = "note"
+class Note(Record, kind="note"):
     at: float
     blob: bytes = b""
 

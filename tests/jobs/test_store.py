@@ -190,14 +190,14 @@ EVENTS = st.one_of(
 
 @given(st.lists(EVENTS, max_size=12))
 def test_in_any_order_of_events_an_attempt_changes_only_as_the_table_says(history):
-    ledger = JobState(1, lambda _: submission(tasks=Tasks(((1, 2, 1),))))
+    totals = JobState(1, lambda _: submission(tasks=Tasks(((1, 2, 1),))))
     for event in history:
-        before = [(task, task.attempt, task.state) for task in ledger.tasks.values()]
-        ledger.apply(event)
+        before = [(task, task.attempt, task.state) for task in totals.tasks.values()]
+        totals.apply(event)
         for task, attempt, state in before:
             assert task.attempt >= attempt
             assert task.attempt > attempt or task.state in {state} | CHANGES[state]
-        assert sorted(ledger.counts.elements()) == sorted(t.state for t in ledger.tasks.values())
+        assert sorted(totals.counts.elements()) == sorted(t.state for t in totals.tasks.values())
 
 
 def test_the_manual_lists_the_same_changes_of_state():

@@ -99,22 +99,22 @@ class Pair:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def receiver(self, pairing="p", mirror=True, **policy):
+    def receiver(self, pair="p", mirror=True, **policy):
         def receive(channel):
             state = TreeState(self.far, self.cache_limit)
-            receiver = Receiver(channel, state, pairing, Policy(mirror, **policy))
+            receiver = Receiver(channel, state, pair, Policy(mirror, **policy))
             channel.send(receiver.receive(channel.receive(Offer)))
 
         return receive
 
-    def sync(self, *entries, ignore=(), pairing="p", up=None, down=None, on_write=None, **policy):
+    def sync(self, *entries, ignore=(), pair="p", up=None, down=None, on_write=None, **policy):
         rules = tuple(e if isinstance(e, PathRule) else PathRule(e) for e in entries or ["."])
         outgoing = Outgoing(TreeState(self.near, self.cache_limit), rules, ignore, (), False)
         source = outgoing.scan()
         self.notes = source.notes
-        with joined(self.receiver(pairing, **policy), up, down, on_write) as (channel, streams):
+        with joined(self.receiver(pair, **policy), up, down, on_write) as (channel, streams):
             try:
-                sender = Sender(channel, outgoing.state, pairing, add_similar=add_similar)
+                sender = Sender(channel, outgoing.state, pair, add_similar=add_similar)
                 return sender.send(source, outgoing.scan)
             finally:
                 self.cost = sum(stream.written for stream in streams)

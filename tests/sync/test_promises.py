@@ -131,13 +131,13 @@ def test_foreign_content_is_kept_aside(pair):
 def test_two_descriptions_never_remove_each_others_files(pair):
     for name in ("shared", "one", "two"):
         pair.write(name, "1")
-    pair.sync("shared", "one", pairing="a")
-    pair.sync("shared", "two", pairing="b")
+    pair.sync("shared", "one", pair="a")
+    pair.sync("shared", "two", pair="b")
     pair.write("shared", "2")
-    pair.sync("shared", "two", pairing="b")
+    pair.sync("shared", "two", pair="b")
     pair.write("shared", "3")
-    assert pair.sync("shared", "one", pairing="a").warnings == ()
-    pair.sync("one", pairing="a")
+    assert pair.sync("shared", "one", pair="a").warnings == ()
+    pair.sync("one", pair="a")
     pair.assert_same()
 
 

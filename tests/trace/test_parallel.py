@@ -11,7 +11,7 @@ import pytest
 
 from rvce.core.model.spec import JobSpec
 from rvce_server.runner import toolchain
-from rvce_server.runner.parallel.mpi import Library, launcher
+from rvce_server.runner.parallel.mpi import Library, launch_command
 from tests.support import need
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -80,7 +80,7 @@ def test_a_missing_mpi_says_what_to_do(box):
     ],
 )
 def test_the_launcher_suits_the_library_and_the_scheduler(flavour, environment, expected):
-    words = launcher(Library(flavour, "mpiexec"), 4, 1, environment)
+    words = launch_command(Library(flavour, "mpiexec"), 4, 1, environment)
     assert [word for word in words if word != "--allow-run-as-root"] == expected.split()
 
 

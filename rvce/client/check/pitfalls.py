@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 
 from rvce.client.remote import probe
 from rvce.core.messages.probe import Machine, Nodes
+from rvce.core.model.clusters import CLUSTERS, starts_ranks
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.units import size_text
 from rvce.core.text import plural, printable, some
@@ -23,7 +24,7 @@ PROGRAMS = (
     *("cc", "gcc", "clang", "icx", "icc", "c++", "g++", "clang++", "icpx", "icpc", "gfortran"),
     *("ifx", "ifort", "flang", "nvfortran", "nvcc", "rustc", "cargo", "go", "javac", "mpicc"),
     *("mpicxx", "mpic++", "mpifort", "mpif90", "mpiexec", "mpirun", "pvmd", "make", "cmake"),
-    *("ninja", "meson", "sbatch", "qsub"),
+    *("ninja", "meson", *(kind.submit for kind in CLUSTERS.values())),
 )
 _LANGUAGES = {
     "CC": ("C compiler", (".c",)),
@@ -119,7 +120,7 @@ def _runs_on(system: str, architecture: str, machine: Machine) -> bool:
 
 
 def _about_scheduler(job: JobSpec, machine: Machine, host: str) -> Iterator[str]:
-    needed = {"slurm": "sbatch", "pbs": "qsub"}.get(job.backend or "")
+    needed = CLUSTERS[job.backend or ""].submit if _is_cluster(job) else None
     if needed and machine.programs.get(needed) is False:
         yield f"`backend = {job.backend}`, but {host} has no `{needed}`"
     if not job.backend and machine.scheduler and host != "local":
@@ -139,7 +140,8 @@ def _about_tools(job: JobSpec, suffixes: set[str], machine: Machine, host: str) 
         return
     command = r"(?m)(?:^|[;&|(]|\b(?:then|do|time|exec)\s|\b(?:CC|CXX|FC)=)[ \t]*([\w+]+)(?=\s|$)"
     named = {*re.findall(command, text), *(job.env.get(variable) for variable in _LANGUAGES)}
-    named |= {{"mpi": "mpiexec", "pvm": "pvmd"}.get(job.parallel or "")} - _optional(job)
+    starters = {"mpi": None if starts_ranks(job.backend) else "mpiexec", "pvm": "pvmd"}
+    named.add(starters.get(job.parallel or ""))
     missing = [f"`{name}`" for name, has in machine.programs.items() if name in named and not has]
     for variable, (what, endings) in _LANGUAGES.items():
         compiled = named & {"make", "cmake", "ninja", "meson"} and suffixes.intersection(endings)
@@ -150,12 +152,8 @@ def _about_tools(job: JobSpec, suffixes: set[str], machine: Machine, host: str) 
         yield f"{host} has no {what}; load it in [setup], or install it there"
 
 
-def _optional(job: JobSpec) -> set[str]:
-    return {"mpiexec"} if job.backend == "slurm" else set()  # srun starts the ranks
-
-
 def _is_cluster(job: JobSpec) -> bool:
-    return job.backend in ("slurm", "pbs")
+    return job.backend in CLUSTERS
 
 
 def _about_resources(job: JobSpec, machine: Machine, host: str) -> Iterator[str]:
@@ -169,7 +167,7 @@ def _about_resources(job: JobSpec, machine: Machine, host: str) -> Iterator[str]
         nodes, one = machine.nodes, f"the largest node of {host}"
     if nodes is None:
         return
-    cpus = (asked.cpus or 1) * (asked.ranks or 1)
+    cpus = asked.total_cpus
     for amount, most, noun, holder in (
         (asked.nodes or 1, nodes.count, "node", host),
         (cpus, nodes.all_cpus, "CPU", host),

@@ -8,6 +8,7 @@ from pathlib import Path
 from rvce.client.init.survey import Survey, survey
 from rvce.core import limits
 from rvce.core.errors import UsageError
+from rvce.core.model.clusters import CLUSTERS
 from rvce.desc import compose, decode, load
 
 
@@ -44,7 +45,7 @@ def _text(found: Survey, host: str, git_patterns: list[str]) -> str:
     if git_patterns:
         ignore.append("# From .gitignore. Take out any data that the job needs.")
         ignore += map(compose.pattern, git_patterns)
-    backend = "pbs" if found.kind == "PBS" else "slurm"
+    backend = max(CLUSTERS, key=lambda name: CLUSTERS[name].title == found.kind)  # else the first
     parts = [
         ["# `rvce check` checks this file; `rvce run` sends, builds, runs and fetches."],
         [

@@ -12,6 +12,8 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rvce.core.model.clusters import BY_DIRECTIVE, CLUSTERS, DIRECTIVE
+
 _RESULTS = ("out", "output", "outputs", "results")
 _SOURCES = (".c", ".cc", ".cpp", ".f", ".f90", ".py", ".sh", ".sbatch", ".slurm", ".pbs")
 _ENTRY_POINTS = ("main.py", "run.py", "train.py", "__main__.py", "app.py")
@@ -21,6 +23,8 @@ _MOST_FILES = 200
 
 @dataclass(frozen=True)
 class Survey:
+    """What a folder holds, and so what its description should say."""
+
     kind: str = "plain"  # "make", "CMake", "C", "Fortran", "Python", "Slurm" or "PBS"
     build: tuple[str, ...] = ()
     run: str | None = None
@@ -150,13 +154,13 @@ def _one_source(sources: dict[str, str]) -> Survey | None:
 
 def _batch(sources: dict[str, str], built: Survey) -> Survey | None:
     for name, text in sources.items():
-        if directive := re.search(r"(?m)^#(SBATCH|PBS)\s", text):
-            slurm = directive[1] == "SBATCH"
+        if directive := re.search(f"(?m)^{DIRECTIVE}", text):
+            cluster = CLUSTERS[BY_DIRECTIVE[directive[1]]]
             shell = re.match(r"#![ \t]*(\S.*)", text)
-            variable = "SLURM_SUBMIT_DIR" if slurm else "PBS_O_WORKDIR"
+            variable = cluster.submit_dir
             run = f"{shell[1].strip() if shell else 'bash'} {shlex.quote(name)}"
             run = f'{variable}="$PWD" {run}' if variable in text else run
-            return replace(built, kind="Slurm" if slurm else "PBS", run=run, script=name, mpi=False)
+            return replace(built, kind=cluster.title, run=run, script=name, mpi=False)
     return None
 
 

@@ -13,9 +13,9 @@ from rvce.client.remote.session import Session
 from rvce.core.messages.following import Finished, Output, Update
 from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.model.units import size_text
+from rvce.core.storage.records import Message
 from rvce.core.wire import resumable
 from rvce.core.wire.channel import Channel
-from rvce.core.wire.frames import Message
 
 QUIET = 60  # seconds of silence before a ping
 _ALIVE_FOR = 30  # a connection that stayed up this long was progress, even for a silent job

@@ -15,8 +15,8 @@ from rvce.core.model.ids import Id, is_id
 from rvce.core.model.spec import Alteration, JobSpec
 from rvce.core.model.status import Filter, JobStatus
 from rvce.core.model.verbs import JobVerb
+from rvce.core.storage.records import Message
 from rvce.core.wire.channel import Channel
-from rvce.core.wire.frames import Message
 
 _PAGE = 1000
 
@@ -128,7 +128,7 @@ class JobClient:
     def history(self, ids: Sequence[str]) -> list[HistoryEntry]:
         _check(ids)
         reply = self._session.call(messages.ReadHistory(tuple(ids)), messages.History)
-        return list(reply.happenings)
+        return list(reply.entries)
 
     def allocate(self, spec: JobSpec) -> str:
         """Submit a job that has no steps, and holds its resources until it is cancelled."""

@@ -7,15 +7,15 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from rvce.client.folder import state_folder
 from rvce.core.errors import FormatError
-from rvce.core.messages.probe import Echo, Machine, Probe, discard
+from rvce.core.messages.probe import Echo, Machine, Probe
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage import journal
+from rvce.core.storage.records import Record
 from rvce.core.wire.channel import Channel, Done
 
 if TYPE_CHECKING:
@@ -25,9 +25,7 @@ _LONG_ENOUGH = 0.5  # seconds of transfer, beyond the round trip, that give a fa
 _SMALLEST, _LARGEST = 4 << 10, 4 << 20
 
 
-@dataclass(frozen=True)
-class Facts:
-    KIND: ClassVar[str] = "facts"
+class Facts(Record, kind="facts"):
     at: float
     machine: Machine
     round_trip: float
@@ -65,7 +63,7 @@ def _timed(session: Session, up: int, down: int) -> float:
         began = time.perf_counter()
         channel.send(Echo(up, down), more=True)
         channel.send_data(noise)
-        discard(channel, down)
+        channel.skip_data(down)
         channel.receive(Done)
         return time.perf_counter() - began
 

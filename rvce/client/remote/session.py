@@ -9,13 +9,15 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
+from rvce.client import debug_log
 from rvce.client.observer import Observer
 from rvce.client.remote.events import Reconnecting
 from rvce.core.errors import LinkError, PartMissingError
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.units import duration_text
+from rvce.core.storage.records import Message
 from rvce.core.wire.channel import Channel, Done
-from rvce.core.wire.frames import M, Message
+from rvce.core.wire.frames import M
 from rvce.link import connect
 
 T = TypeVar("T")
@@ -31,6 +33,7 @@ class Session:
         self.settings = settings
         self.observer = observer or Observer()
         self.reconnects = 0
+        debug_log.to_file()
         self.stalls = 0  # connections in a row that achieved nothing
         self._channel: Channel | None = None
         self._closed_bytes = (0, 0)
@@ -126,6 +129,8 @@ class Session:
     def _hang_up(self, how: Callable[[Channel], None]) -> None:
         if self._channel:
             how(self._channel)
+            trip = self._channel.round_trip
+            _log.debug("so far %d B up and %d B down; round trip: %s s", *self.link_bytes, trip)
             self._closed_bytes, self._channel = self.link_bytes, None
 
     def _pause(self, error: LinkError, time_left: float) -> None:

@@ -6,30 +6,27 @@ receiver's stage, which is asked on every resume, so the two can never disagree.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
-from typing import ClassVar
 
-from rvce.client.folder import state_folder
+from rvce.client.folder import host_key, state_folder
 from rvce.client.run.plan import RunPlan
 from rvce.core.model.ids import Id, job_of
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import Cursor
-from rvce.core.storage import durable, journal, records
+from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
+from rvce.core.storage.records import Record
 
 _FINISHED_KEPT = 500
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(Record, kind="phase"):
     """When a "send" or a "fetch" ran, by this machine's clock. A send ends at the submission."""
 
-    KIND: ClassVar[str] = "phase"
     name: str
     began: float
     ended: float
@@ -37,23 +34,16 @@ class Timing:
     memory: int | None = None
 
 
-@dataclass(frozen=True)
-class Submitted:
-    KIND: ClassVar[str] = "submitted"
+class Submitted(Record, kind="submitted"):
     job: str
 
 
-@dataclass(frozen=True)
-class Seen:
-    KIND: ClassVar[str] = "seen"
+class Seen(Record, kind="seen"):
     cursor: Cursor = field(default_factory=Cursor)
 
 
-@dataclass(frozen=True)
-class Superseded:
+class Superseded(Record, kind="superseded"):
     """A later run has done this one's work. It is carried on only if its job turns out to exist."""
-
-    KIND: ClassVar[str] = "superseded"
 
 
 _RECORDS = (RunPlan, Timing, Submitted, Seen, Superseded)
@@ -62,7 +52,7 @@ _RECORDS = (RunPlan, Timing, Submitted, Seen, Superseded)
 class RunJournal:
     """One run's plan and progress, on disk. Write to it only while holding its `lock`."""
 
-    def __init__(self, path: Path, entries: list[journal.Record]) -> None:
+    def __init__(self, path: Path, entries: list[Record]) -> None:
         self.path = path
         self.lock = Lock(path.with_suffix(".claim"))
         self._entries = entries
@@ -83,7 +73,7 @@ class RunJournal:
 
     @classmethod
     def load(cls, path: Path) -> RunJournal | None:
-        entries: list[journal.Record] = journal.read(path, _RECORDS)
+        entries: list[Record] = journal.read(path, _RECORDS)
         return cls(path, entries) if any(isinstance(e, RunPlan) for e in entries) else None
 
     def take(self) -> bool:
@@ -120,7 +110,7 @@ class RunJournal:
     def timings(self) -> list[Timing]:
         return [entry for entry in self._entries if isinstance(entry, Timing)]
 
-    def note(self, *entries: journal.Record) -> None:
+    def note(self, *entries: Record) -> None:
         # Not flushed: the token finds the job again, and a lost cursor only repeats output.
         journal.append(self.path, *entries, flush=False)
         self._entries = [e for e in self._entries if not isinstance(e, Seen)] + list(entries)
@@ -161,10 +151,6 @@ def latest(folder: Path, remote: RemoteSettings) -> RunJournal | None:
     runs = [run for run in (newest and RunJournal.load(newest), *unfinished(folder)) if run]
     runs = [r for r in runs if r.job and host_key(r.plan.remote) == host_key(remote)]
     return max(runs, key=lambda run: Id.parse(run.job).job, default=None)
-
-
-def host_key(remote: RemoteSettings) -> str:
-    return hashlib.sha256(records.dumps([remote.host, remote.command])).hexdigest()[:12]
 
 
 def _finished_name(remote: RemoteSettings, job: str) -> str:

@@ -6,13 +6,12 @@ import dataclasses
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rvce.client.observer import Observer
 from rvce.client.outcome import LinkUse, Outcome
 from rvce.client.remote.session import Session
 from rvce.client.run.journal import RunJournal, of_job, unfinished
-from rvce.client.run.outgoing import Outgoing, located, tree_state
+from rvce.client.run.outgoing import Outgoing, tree_state
 from rvce.client.run.phases import Phase
 from rvce.client.run.plan import RunOptions, RunPlan
 from rvce.client.run.protocol import RunProtocol
@@ -29,12 +28,10 @@ from rvce.core.errors import (
 from rvce.core.messages.run import AwaitRelease
 from rvce.core.model.status import State
 from rvce.core.storage import durable
-from rvce.core.sync import manifest
+from rvce.core.sync.manifest import Rows
+from rvce.core.sync.scan import Source
 from rvce.core.text import some
 from rvce.core.wire.channel import Channel, Done
-
-if TYPE_CHECKING:
-    from rvce.desc.model import Description
 
 # After any other error a run that has no job yet is over: the user must change something.
 _RESUMABLE = (LinkError, LoginError, DiskFullError)
@@ -43,7 +40,7 @@ _RESUMABLE = (LinkError, LoginError, DiskFullError)
 class Run:
     """One journalled run, which `Project` makes. It releases the journal's lock when it stops.
 
-    With the `description`, what is about to be sent is checked for likely mistakes.
+    `warnings` is given what is about to be sent and what was sent before, to find likely mistakes.
     """
 
     def __init__(
@@ -52,7 +49,7 @@ class Run:
         journal: RunJournal,
         observer: Observer,
         options: RunOptions,
-        description: Description | None = None,
+        warnings: Callable[[Source, Rows], list[str]] | None = None,
         *,
         in_doubt: bool = False,
     ) -> None:
@@ -66,7 +63,7 @@ class Run:
             self.session, folder, self.plan, self._outgoing, options, journal, in_doubt=in_doubt
         )
         self.outcome = self._protocol.outcome
-        self._description = description
+        self._warnings = warnings
         self._awaited: tuple[str, ...] = ()
 
     def carry_on(self) -> Outcome:
@@ -106,7 +103,10 @@ class Run:
             if not protocol.job:
                 self.session.observer.on_notice("dropped a run that a later one has replaced")
                 return self.journal.finish()
-        self._warn_of_mistakes()
+        if self._warnings and plan.send:
+            sent = self._outgoing.state.manifest(f"out-{protocol.pair.name()}").rows
+            for warning in self._warnings(self._outgoing.source, sent):
+                self.session.observer.on_warning(warning)
         if plan.rerun:
             from rvce.client.remote import traces
 
@@ -157,21 +157,6 @@ class Run:
                 time.sleep(0.25)  # a live command is following it
         await_release(self.session, jobs)
         return bool(pending)
-
-    def _warn_of_mistakes(self) -> None:
-        if self._description is None or not self.plan.send:
-            return
-        from rvce.client.check import pitfalls
-
-        source = self._outgoing.source
-        sent = self._outgoing.state.manifest(f"out-{self._protocol.pair.name()}").rows
-        changed = {
-            path: row
-            for path, row in source.rows.items()
-            if sent.get(path) != row and pitfalls.could_matter(path, manifest.mode_of(row))
-        }
-        for warning in pitfalls.warnings(self._description, located(source, changed)):
-            self.session.observer.on_warning(warning)
 
     def _describe_job(self) -> None:
         if self.options.full_status:

@@ -6,13 +6,14 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.verbs import FetchKind
+from rvce.core.storage.records import Record
 from rvce.core.sync import manifest, rules
 from rvce.core.text import printable
 
@@ -36,11 +37,9 @@ class RunOptions:
     key: str = ""  # an idempotency key: with the same actor and key, it is the same job
 
 
-@dataclass(frozen=True)
-class RunPlan:
+class RunPlan(Record, kind="intent"):
     """All that is needed to carry a run on, even if the description has changed since."""
 
-    KIND: ClassVar[str] = "intent"
     remote: RemoteSettings
     spec: JobSpec
     text: str = ""

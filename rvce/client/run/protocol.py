@@ -136,7 +136,7 @@ class RunProtocol:
             request = self._request(sending)
             try:
                 channel.send(request, more=True)
-                if not request.order:
+                if not request.config:
                     channel.send(self.pair.config, more=True)
                 if sending:
                     self._send(channel)
@@ -155,7 +155,7 @@ class RunProtocol:
         fetch = FetchKind.NOTHING if self._detach else plan.fetch
         return RunRequest(
             dir=plan.remote.dir,
-            order=digest if known.order == digest else b"",
+            config=digest if known.order == digest else b"",
             send=sending,
             token=plan.token if new else "",
             job=self.job or plan.job,

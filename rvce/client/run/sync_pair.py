@@ -5,28 +5,23 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import socket
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.client.folder import state_folder
 from rvce.client.run.plan import RunPlan
 from rvce.core.messages.run import RunConfig
 from rvce.core.storage import durable, journal, records
+from rvce.core.storage.records import Record
 from rvce.core.wire import compression
 
 
-@dataclass(frozen=True)
-class _Identity:
-    KIND: ClassVar[str] = "identity"
+class _Identity(Record, kind="identity"):
     path: str
     id: str
     label: str
 
 
-@dataclass(frozen=True)
-class _Known:
-    KIND: ClassVar[str] = "known"
+class _Known(Record, kind="known"):
     order: bytes = b""  # the digest of the last `RunConfig` that the far end was given
     collected: str = ""  # a job whose results are here, until the far end has surely heard
 
@@ -51,7 +46,7 @@ class SyncPair:
 
     def name(self, purpose: str = "") -> str:
         """The name of its manifest: for sending, or for a kind of fetch."""
-        parts = [*self._place, self.config.pairing(purpose)]
+        parts = [*self._place, self.config.pair_name(purpose)]
         return hashlib.sha256(records.dumps(parts)).hexdigest()[:16]
 
     @property

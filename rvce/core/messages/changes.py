@@ -8,32 +8,29 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import PathRule
 from rvce.core.model.status import JobStatus
 from rvce.core.storage import records
+from rvce.core.storage.records import Message
 
 _BLANK = vars(JobStatus())
 
 
-@dataclass(frozen=True)
-class Subscribe:
+class Subscribe(Message, code=0x0900):
     """Answered by `Changes` for as long as the link lasts."""
 
-    CODE: ClassVar[int] = 0x0900
     backend: str | None = None
     unfinished: dict[str, int] = field(default_factory=dict)  # checksums, by id
     finished: dict[str, int] = field(default_factory=dict)
     focus: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Focus:
+class Focus(Message, code=0x0901):
     """From now on, these ids are wanted with their steps and tasks."""
 
-    CODE: ClassVar[int] = 0x0901
     ids: tuple[str, ...] = ()
 
 
@@ -60,11 +57,9 @@ class Patch:
         return replace(old or JobStatus(), **changed)
 
 
-@dataclass(frozen=True)
-class Changes:
+class Changes(Message, code=0x0902):
     """`gone` is applied before `patches`. None means no change."""
 
-    CODE: ClassVar[int] = 0x0902
     patches: tuple[Patch, ...] = ()
     gone: tuple[str, ...] = ()
     hosts: tuple[HostInfo, ...] = ()
@@ -74,18 +69,14 @@ class Changes:
     clock: float | None = None  # the far end's, once the near end has caught up
 
 
-@dataclass(frozen=True)
-class ListResults:
-    CODE: ClassVar[int] = 0x0903
+class ListResults(Message, code=0x0903):
     id: str
     limit: int
 
 
-@dataclass(frozen=True)
-class ResultList:
+class ResultList(Message, code=0x0904):
     """What a fetch of the job's results would bring: the first files' sizes, by arriving name."""
 
-    CODE: ClassVar[int] = 0x0904
     rules: tuple[PathRule, ...] = ()
     files: dict[str, int] = field(default_factory=dict)
     count: int = 0

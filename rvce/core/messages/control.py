@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from rvce.core.model.spec import Alteration, Command, JobSpec
 from rvce.core.model.status import Cursor, Filter, JobStatus
 from rvce.core.model.verbs import JobVerb
+from rvce.core.storage.records import Message
 
 
-@dataclass(frozen=True)
-class Await:
+class Await(Message, code=0x0410):
     """Follow a job without its output, until it ends or, with `start`, until it runs."""
 
-    CODE: ClassVar[int] = 0x0410
     id: str
     start: bool = False
 
 
-@dataclass(frozen=True)
-class ReadLog:
+class ReadLog(Message, code=0x0411):
     """Send a job's log, as following does. `tail` counts only until the cursor has moved."""
 
-    CODE: ClassVar[int] = 0x0411
     id: str
     cursor: Cursor = field(default_factory=Cursor)
     follow: bool = False
@@ -34,11 +30,9 @@ class ReadLog:
     may_skip: bool = False
 
 
-@dataclass(frozen=True)
-class ListJobs:
+class ListJobs(Message, code=0x0412):
     """The jobs named, or else those that match, from the newest that is older than `before`."""
 
-    CODE: ClassVar[int] = 0x0412
     ids: tuple[str, ...] = ()
     filter: Filter = field(default_factory=Filter)
     limit: int = 200
@@ -49,31 +43,25 @@ class ListJobs:
     watch: bool = False  # go on sending pages, each with only the jobs that changed
 
 
-@dataclass(frozen=True)
-class TaskBatch:
+class TaskBatch(Message, code=0x0413):
     """Some of an array's tasks, sent ahead of its page."""
 
-    CODE: ClassVar[int] = 0x0413
     job: str
     tasks: tuple[JobStatus, ...]
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Message, code=0x0414):
     """Some of a list of jobs. `before` asks for the next page, and is None on the last."""
 
-    CODE: ClassVar[int] = 0x0414
     jobs: tuple[JobStatus, ...] = ()
     before: int | None = None
     gone: tuple[str, ...] = ()  # while watching: no longer listed
     last: bool = True
 
 
-@dataclass(frozen=True)
-class Control:
+class Control(Message, code=0x0415):
     """Apply a verb to the jobs named, or else to all that match. `token` makes a repeat safe."""
 
-    CODE: ClassVar[int] = 0x0415
     verb: JobVerb
     token: str
     ids: tuple[str, ...] = ()
@@ -95,15 +83,11 @@ class Effect:
     error: str | None = None
 
 
-@dataclass(frozen=True)
-class Effects:
-    CODE: ClassVar[int] = 0x0416
+class Effects(Message, code=0x0416):
     effects: tuple[Effect, ...] = ()
 
 
-@dataclass(frozen=True)
-class ReadHistory:
-    CODE: ClassVar[int] = 0x0417
+class ReadHistory(Message, code=0x0417):
     ids: tuple[str, ...]
 
 
@@ -117,36 +101,28 @@ class HistoryEntry:
     reason: str = ""
 
 
-@dataclass(frozen=True)
-class History:
-    CODE: ClassVar[int] = 0x0418
-    happenings: tuple[HistoryEntry, ...] = ()
+class History(Message, code=0x0418):
+    entries: tuple[HistoryEntry, ...] = ()
 
 
-@dataclass(frozen=True)
-class Allocate:
-    CODE: ClassVar[int] = 0x0419
+class Allocate(Message, code=0x0419):
     spec: JobSpec
     dir: str
     token: str
     actor: str = ""
 
 
-@dataclass(frozen=True)
-class Allocated:
-    CODE: ClassVar[int] = 0x041A
+class Allocated(Message, code=0x041A):
     id: str
 
 
-@dataclass(frozen=True)
-class Execute:
+class Execute(Message, code=0x041B):
     """Add a step to job `id`, or with none run unqueued in `dir`.
 
     With input, `InputWanted` comes first. Then it is answered as following is, while `Input`
     travels the other way. The near end closes with `Done`.
     """
 
-    CODE: ClassVar[int] = 0x041B
     command: Command
     token: str
     id: str | None = None
@@ -156,15 +132,11 @@ class Execute:
     cancel: bool = False  # stop the step that this token started
 
 
-@dataclass(frozen=True)
-class InputWanted:
-    CODE: ClassVar[int] = 0x041C
+class InputWanted(Message, code=0x041C):
     offset: int = 0
 
 
-@dataclass(frozen=True)
-class Input:
-    CODE: ClassVar[int] = 0x041D
+class Input(Message, code=0x041D):
     offset: int = 0
     blob: bytes = b""
     last: bool = False

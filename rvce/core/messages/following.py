@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from rvce.core.model.status import JobStatus
+from rvce.core.storage.records import Message
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Message, code=0x0400):
     """A piece of a job's output, which is a resumable stream."""
 
-    CODE: ClassVar[int] = 0x0400
     blob: bytes = b""
     stderr: bool = False
     log: str = ""  # a new log begins
@@ -20,16 +16,12 @@ class Output:
     skipped: int = 0
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(Message, code=0x0401):
     """The status has changed. If it is final, `left` bytes of output have yet to come."""
 
-    CODE: ClassVar[int] = 0x0401
     job: JobStatus
     left: int = 0
 
 
-@dataclass(frozen=True)
-class Finished:
-    CODE: ClassVar[int] = 0x0402
+class Finished(Message, code=0x0402):
     job: JobStatus

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from rvce.core.storage.records import Message
 
 #: The packages in each part. All other code is the base, which every far end gets, and which may
 #: import a part only inside a function. A missing part costs a new agent and a repeated request,
@@ -31,13 +30,11 @@ def parts_with(module: str) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class InstallPart:
+class InstallPart(Message, code=0x0200):
     """Asks the agent to install a part. `blob` is name, content, name, content..., parted by NULs.
 
     Answered by `Done`.
     """
 
-    CODE: ClassVar[int] = 0x0200
     name: str
     blob: bytes = b""

@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
 
-from rvce.core.errors import ProtocolError
-from rvce.core.wire import frames
-
-if TYPE_CHECKING:
-    from rvce.core.wire.channel import Channel
+from rvce.core.storage.records import Message
 
 
-@dataclass(frozen=True)
-class Probe:
-    CODE: ClassVar[int] = 0x0700
+class Probe(Message, code=0x0700):
     dir: str
     programs: tuple[str, ...]  # to look for
 
@@ -30,11 +23,9 @@ class Nodes:
     gpus: int
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(Message, code=0x0701):
     """The host that rvce logs in to, as a login shell finds it, before any `[setup]`."""
 
-    CODE: ClassVar[int] = 0x0701
     name: str
     os: str
     release: str
@@ -51,18 +42,8 @@ class Machine:
     nodes: Nodes | None = None
 
 
-@dataclass(frozen=True)
-class Echo:
+class Echo(Message, code=0x0702):
     """Followed by `sent` bytes of data, and answered by `wanted` bytes of data and `Done`."""
 
-    CODE: ClassVar[int] = 0x0702
     sent: int = 0
     wanted: int = 0
-
-
-def discard(channel: Channel, size: int) -> None:
-    while size > 0:
-        frame = channel.receive_frame()
-        if frame.command != frames.DATA or not frame.payload:
-            raise ProtocolError("the other end sent less data than it said")
-        size -= len(frame.payload)

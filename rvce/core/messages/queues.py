@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from rvce.core.model.queues import HostInfo, QueueConfig, QueueInfo
 from rvce.core.model.verbs import QueueVerb, ServerVerb
+from rvce.core.storage.records import Message
 
 
-@dataclass(frozen=True)
-class ListQueues:
-    CODE: ClassVar[int] = 0x0500
+class ListQueues(Message, code=0x0500):
     backend: str | None = None
 
 
-@dataclass(frozen=True)
-class ChangeQueues:
+class ChangeQueues(Message, code=0x0501):
     """Apply a `config`, or switch the `queue` that is named."""
 
-    CODE: ClassVar[int] = 0x0501
     verb: QueueVerb
     queue: str = ""
     config: QueueConfig | None = None
@@ -28,35 +24,25 @@ class ChangeQueues:
     reason: str = ""
 
 
-@dataclass(frozen=True)
-class Queues:
-    CODE: ClassVar[int] = 0x0502
+class Queues(Message, code=0x0502):
     queues: tuple[QueueInfo, ...] = ()
 
 
-@dataclass(frozen=True)
-class ListHosts:
-    CODE: ClassVar[int] = 0x0503
+class ListHosts(Message, code=0x0503):
     backend: str | None = None
 
 
-@dataclass(frozen=True)
-class Hosts:
-    CODE: ClassVar[int] = 0x0504
+class Hosts(Message, code=0x0504):
     hosts: tuple[HostInfo, ...] = ()
 
 
-@dataclass(frozen=True)
-class ControlServer:
-    CODE: ClassVar[int] = 0x0505
+class ControlServer(Message, code=0x0505):
     verb: ServerVerb
     shared: bool = False
     backend: str | None = None
 
 
-@dataclass(frozen=True)
-class ServerStatus:
-    CODE: ClassVar[int] = 0x0506
+class ServerStatus(Message, code=0x0506):
     host: str
     home: str
     state: str  # "running", "idle" (it starts on demand), "stopped", or "away" (a shared one)
@@ -68,9 +54,7 @@ class ServerStatus:
     waiting: int = 0
 
 
-@dataclass(frozen=True)
-class Clean:
-    CODE: ClassVar[int] = 0x0507
+class Clean(Message, code=0x0507):
     older_than: float
     dir: str = ""  # this project's workspace, which may have had no job yet
     dry_run: bool = False
@@ -83,7 +67,5 @@ class Removed:
     size: int
 
 
-@dataclass(frozen=True)
-class Cleaned:
-    CODE: ClassVar[int] = 0x0508
+class Cleaned(Message, code=0x0508):
     items: tuple[Removed, ...] = ()

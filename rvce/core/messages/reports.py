@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from rvce.core.model.audit import AuditEntry
+from rvce.core.storage.records import Message
 
 
-@dataclass(frozen=True)
-class ReadAudit:
+class ReadAudit(Message, code=0x0600):
     """The newest entries that match, among those numbered below `before`."""
 
-    CODE: ClassVar[int] = 0x0600
     limit: int
     before: int | None = None
     subject: str | None = None
@@ -21,29 +19,21 @@ class ReadAudit:
     within: float | None = None  # seconds back from now
 
 
-@dataclass(frozen=True)
-class AuditPage:
-    CODE: ClassVar[int] = 0x0601
+class AuditPage(Message, code=0x0601):
     entries: tuple[AuditEntry, ...] = ()  # oldest first, and without their digests
 
 
-@dataclass(frozen=True)
-class VerifyAudit:
-    CODE: ClassVar[int] = 0x0602
+class VerifyAudit(Message, code=0x0602):
     digest: str | None = None  # of an earlier check, which the chain must still pass through
 
 
-@dataclass(frozen=True)
-class AuditCheck:
-    CODE: ClassVar[int] = 0x0603
+class AuditCheck(Message, code=0x0603):
     entries: int = 0
     digest: str = ""
     problems: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class MakeReport:
-    CODE: ClassVar[int] = 0x0604
+class MakeReport(Message, code=0x0604):
     by: str  # "day" or "week"
     within: float
     utc_offset: int = 0  # the near end's, so that days are the reader's own
@@ -76,9 +66,7 @@ class Period:
         return round(self.succeeded / decided, 4) if decided else None
 
 
-@dataclass(frozen=True)
-class Report:
-    CODE: ClassVar[int] = 0x0605
+class Report(Message, code=0x0605):
     by: str
     total: Period
     periods: tuple[Period, ...] = ()

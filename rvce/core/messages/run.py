@@ -9,20 +9,17 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import Cursor
 from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import records
+from rvce.core.storage.records import Message, Record
 
 
-@dataclass(frozen=True)
-class RunConfig:
+class RunConfig(Record, Message, kind="order", code=0x0120):
     """All that stays the same from one run of a description to the next."""
 
-    CODE: ClassVar[int] = 0x0120
-    KIND: ClassVar[str] = "order"
     feeder: str  # the near folder's identity,
     label: str  # and its name for people
     spec: JobSpec
@@ -34,7 +31,7 @@ class RunConfig:
     def digest(self) -> bytes:
         return hashlib.sha256(records.dumps(self)).digest()[:9]
 
-    def pairing(self, purpose: str = "") -> str:
+    def pair_name(self, purpose: str = "") -> str:
         return hashlib.sha256(
             records.dumps([self.feeder, self.spec.description, purpose])
         ).hexdigest()[:16]
@@ -48,13 +45,11 @@ class Rerun:
     reason: str = ""
 
 
-@dataclass(frozen=True)
-class RunRequest:
+class RunRequest(Message, code=0x0300):
     """The defaults are those of an ordinary `rvce run`, since they cost no bytes."""
 
-    CODE: ClassVar[int] = 0x0300
     dir: str
-    order: bytes = b""  # its digest; empty if the order itself follows
+    config: bytes = b""  # the digest of the `RunConfig`; empty if that follows
     send: bool = True
     token: str = ""  # submit, under this token
     job: str = ""  # or else the job that is meant
@@ -73,44 +68,34 @@ class RunRequest:
     collected: str = ""  # a job whose results arrived, in case the far end never heard
 
 
-@dataclass(frozen=True)
-class Accepted:
-    CODE: ClassVar[int] = 0x0121
+class Accepted(Message, code=0x0121):
     job: str = ""
     notices: tuple[str, ...] = ()
     replaced: tuple[str, ...] = ()  # tokens
 
 
-@dataclass(frozen=True)
-class FetchNotes:
-    CODE: ClassVar[int] = 0x0122
+class FetchNotes(Message, code=0x0122):
     missing: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     unfinished: bool = False  # the job may yet write more
 
 
-@dataclass(frozen=True)
-class Lookup:
+class Lookup(Message, code=0x0301):
     """Answered by `Accepted`, with no job if the token has none."""
 
-    CODE: ClassVar[int] = 0x0301
     token: str
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(Message, code=0x0302):
     """Answered by `Accepted`, with the submission as its notices."""
 
-    CODE: ClassVar[int] = 0x0302
     dir: str
     spec: JobSpec
 
 
-@dataclass(frozen=True)
-class AwaitRelease:
+class AwaitRelease(Message, code=0x0303):
     """Answered by `Done` once these jobs no longer need the workspace's files."""
 
-    CODE: ClassVar[int] = 0x0303
     jobs: tuple[str, ...]
 
 

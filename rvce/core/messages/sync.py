@@ -8,14 +8,13 @@ delta bases can only be files of the manifest.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+
+from rvce.core.storage.records import Message
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(Message, code=0x0110):
     """From manifest `base` to `target`. The listing follows as data, from byte `start` on."""
 
-    CODE: ClassVar[int] = 0x0110
     base: bytes = b""
     target: bytes = b""
     length: int = 0
@@ -37,62 +36,49 @@ class Span:
     start: int = 0
 
 
-@dataclass(frozen=True)
-class Pack:
+class Pack(Message, code=0x0111):
     """Data follows: `new`, compressed against the old versions in `old`. It may stop early."""
 
-    CODE: ClassVar[int] = 0x0111
     codec: str
     new: Span
     old: Span | None = None
 
 
-@dataclass(frozen=True)
-class Copy:
+class Copy(Message, code=0x0112):
     """`size` bytes at `start` of a file are those at `source` in its old version, or else zeros."""
 
-    CODE: ClassVar[int] = 0x0112
     ref: int
     start: int
     size: int
     source: int | None = None
 
 
-@dataclass(frozen=True)
-class End:
-    CODE: ClassVar[int] = 0x0113
+class End(Message, code=0x0113):
+    pass
 
 
-@dataclass(frozen=True)
-class Held:
+class Held(Message, code=0x0114):
     """The offer cannot be read yet. The receiver has this manifest, and so much listing."""
 
-    CODE: ClassVar[int] = 0x0114
     manifest: bytes = b""
     listing: int = 0
 
 
-@dataclass(frozen=True)
-class Chunks:
+class Chunks(Message, code=0x0115):
     """Comes before a `Need`: the digest and length of each chunk of a file's old version."""
 
-    CODE: ClassVar[int] = 0x0115
     ref: int
     size: int
     blob: bytes = b""
 
 
-@dataclass(frozen=True)
-class Need:
-    CODE: ClassVar[int] = 0x0116
+class Need(Message, code=0x0116):
     runs: tuple[tuple[int, int], ...] = ()  # the first reference, and how many follow on
     staged: tuple[tuple[int, int], ...] = ()  # a reference, and the bytes of it already here
     codecs: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Committed:
-    CODE: ClassVar[int] = 0x0117
+class Committed(Message, code=0x0117):
     files: int = 0
     size: int = 0
     removed: int = 0

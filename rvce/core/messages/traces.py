@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import field
 
 from rvce.core.model.status import Cursor
+from rvce.core.storage.records import Message
 
 
-@dataclass(frozen=True)
-class WantTrace:
+class WantTrace(Message, code=0x0800):
     """Asks for a trace, as a resumable stream whose one log is named by its digest."""
 
-    CODE: ClassVar[int] = 0x0800
     job: str
     held: Cursor = field(default_factory=Cursor)
 
 
-@dataclass(frozen=True)
-class TraceFollows:
+class TraceFollows(Message, code=0x0801):
     """The bytes that the near end lacks, up to `size`, follow as data frames."""
 
-    CODE: ClassVar[int] = 0x0801
     digest: str
     size: int

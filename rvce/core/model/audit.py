@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from rvce.core.storage.records import Record
 
 
-@dataclass(frozen=True)
-class AuditEntry:
-    KIND: ClassVar[str] = "audit"
+class AuditEntry(Record, kind="audit"):
     at: float
     actor: str
     host: str

@@ -18,6 +18,8 @@ CLUSTERS = {
     "slurm": ClusterKind("Slurm", "sbatch", "SBATCH", "SLURM_SUBMIT_DIR", starts_ranks=True),
     "pbs": ClusterKind("PBS", "qsub", "PBS", "PBS_O_WORKDIR", starts_ranks=False),
 }
+BY_DIRECTIVE = {kind.directive: name for name, kind in CLUSTERS.items()}
+DIRECTIVE = f"#({'|'.join(BY_DIRECTIVE)})\\s"  # a pattern for the start of any one
 
 
 def starts_ranks(backend: str | None) -> bool:

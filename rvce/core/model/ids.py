@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ class Id(NamedTuple):
         return f"{owner}{self.job}{task}" + ("" if self.step is None else f".{self.step}")
 
 
+@functools.lru_cache(1 << 16)  # the scheduler asks at each decision
 def job_of(text: str) -> str:
     """The id of the job that a task or step belongs to. Any other text is left as it is."""
     id = Id.read(text)
@@ -63,3 +65,13 @@ def job_of(text: str) -> str:
 def is_id(text: str, *, any_owner: bool = True) -> bool:
     id = Id.read(text)
     return id is not None and (any_owner or id.owner is None)
+
+
+def is_own_job(text: str) -> bool:
+    """Whether this is one of the account's whole jobs: no task, no step, and nobody else's."""
+    return (id := Id.read(text)) is not None and id == Id(id.job)
+
+
+def is_foreign(text: str) -> bool:
+    """Whether this is another user's id, on a shared machine."""
+    return (id := Id.read(text)) is not None and id.owner is not None

@@ -6,7 +6,8 @@ Sizes are bytes and durations seconds. None means no limit, or for a resource, w
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+
+from rvce.core.storage.records import Record
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,7 @@ class Queue:
     started: bool = True  # it starts jobs
 
 
-@dataclass(frozen=True)
-class QueueConfig:
-    KIND: ClassVar[str] = "queues"
+class QueueConfig(Record, kind="queues"):
     resources: Capacity = field(default_factory=Capacity)
     queues: dict[str, Queue] = field(default_factory=lambda: {"default": Queue(default=True)})
     roles: dict[str, str] = field(default_factory=dict)  # by account; "*" stands for all others

@@ -35,6 +35,11 @@ class _PerRank:
     def total_cpus(self) -> int:
         return (self.cpus or 1) * (self.ranks or 1)
 
+    @property
+    def asked_cpus(self) -> int | None:
+        """The total, unless both are unset."""
+        return self.total_cpus if self.cpus or self.ranks else None
+
 
 @dataclass(frozen=True)
 class Resources(_PerRank):

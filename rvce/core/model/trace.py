@@ -13,10 +13,11 @@ import zlib
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Union
+from typing import Union
 
 from rvce.core.errors import FormatError
 from rvce.core.storage import journal
+from rvce.core.storage.records import Record
 
 TICKS = 10_000_000  # in a second
 LARGEST = 4 << 30  # unpacked
@@ -57,9 +58,7 @@ class Span:
     step: bool = False
 
 
-@dataclass(frozen=True)
-class Overview:
-    KIND: ClassVar[str] = "overview"
+class Overview(Record, kind="overview"):
     job: str
     name: str
     state: str
@@ -83,11 +82,9 @@ class CallTotal:
     ticks: int
 
 
-@dataclass(frozen=True)
-class LaneRecord:
+class LaneRecord(Record, kind="lane"):
     """One rank or task. Times are ticks since the epoch on its node's clock."""
 
-    KIND: ClassVar[str] = "lane"
     model: str  # mpi or pvm
     id: int  # the rank or tid
     size: int
@@ -106,11 +103,9 @@ class LaneRecord:
     blob: bytes = b""
 
 
-@dataclass(frozen=True)
-class ProcessRecord:
+class ProcessRecord(Record, kind="process"):
     """One process's samples, and totals that hold whatever the cap."""
 
-    KIND: ClassVar[str] = "process"
     node: str
     pid: int
     name: str

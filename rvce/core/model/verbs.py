@@ -13,6 +13,8 @@ class _Word(str, enum.Enum):
 
 
 class JobVerb(_Word):
+    """A shared machine's admin may use all but the last three on another user's job."""
+
     CANCEL = "cancel"
     HOLD = "hold"
     RELEASE = "release"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import logging
 import os
 import socket
 from collections.abc import Iterable, Iterator
@@ -117,8 +118,14 @@ def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileEr
     return FileError(f"{where}: {error.strerror or error}")
 
 
-def explained(error: RvceError | OSError) -> RvceError:
-    return file_error(error) if isinstance(error, OSError) else error
+def explained(error: Exception, where: str = "rvce") -> RvceError:
+    """Any error as one to show. An unexpected one is a fault in `where`, and is logged in full."""
+    if isinstance(error, RvceError):
+        return error
+    if isinstance(error, OSError):
+        return file_error(error)
+    logging.getLogger(__name__).debug("a fault in %s", where, exc_info=error)
+    return RvceError(f"a fault in {where}: {error!r}. Please report it.")
 
 
 @contextlib.contextmanager

@@ -7,15 +7,17 @@ segment has one writer at a time; a `Journal` gives each writing process a segme
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from rvce.core.errors import FormatError
 from rvce.core.storage import durable, records
+from rvce.core.storage.records import Record
 
 VERSION = 1
 HEADER = b"rvce-journal %d\n" % VERSION
@@ -23,19 +25,7 @@ _HEADER = re.compile(rb"rvce-journal (\d{1,9})[.\n]")
 _RECORD = re.compile(rb"([0-9a-f]{8}) (([a-z-]{1,40}) (\d{1,12}) (\{[^\n\0]*)\n)")
 
 
-class Record(Protocol):
-    """A dataclass. `KIND` (lower case and hyphens) is its name on disk."""
-
-    KIND: ClassVar[str]
-
-
-class TimedRecord(Record, Protocol):
-    @property
-    def at(self) -> float: ...
-
-
 R = TypeVar("R", bound=Record)
-Timed = TypeVar("Timed", bound=TimedRecord)
 
 
 def encode(record: Record) -> bytes:
@@ -89,23 +79,23 @@ def create(path: Path, record: Record, *, flush: bool = True) -> bool:
     return durable.create_file(path, HEADER + encode(record), flush=flush)
 
 
-class Journal(Generic[Timed]):
+class Journal(Generic[R]):
     """Segments in `folder` named `<name>.<writer>`, merged by each record's time, `at`."""
 
-    def __init__(self, folder: Path, name: str, types: Iterable[type[Timed]]) -> None:
+    def __init__(self, folder: Path, name: str, types: Iterable[type[R]]) -> None:
         self._folder, self._prefix, self._types = folder, f"{name}.", tuple(types)
 
-    def append(self, *entries: Timed, flush: bool = True) -> None:
+    def append(self, *entries: R, flush: bool = True) -> None:
         segment = self._folder / f"{self._prefix}{_WRITER}-{os.getpid()}"
         append(segment, *entries, flush=flush)
 
-    def read(self) -> list[Timed]:
+    def read(self) -> list[R]:
         try:
             names = sorted(n for n in os.listdir(self._folder) if n.startswith(self._prefix))
         except FileNotFoundError:
             return []
         merged = [record for name in names for record in read(self._folder / name, self._types)]
-        return sorted(merged, key=lambda record: record.at)
+        return sorted(merged, key=operator.attrgetter("at"))
 
 
 _WRITER = os.urandom(4).hex()  # with the pid, which tells forked children apart

@@ -1,8 +1,8 @@
 """Mutual exclusion without `flock`, which shared homes often lack.
 
-A claim is a folder that holds one file, named for this holding and naming its process. Renaming a
+A lock is a folder that holds one file, named for this holding and naming its process. Renaming a
 folder onto another fails unless that one is empty, which makes taking atomic; breaking a dead
-holder's claim removes that holder's file by name, so it can never break a newer claim.
+holder's lock removes that holder's file by name, so it can never break a newer lock.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _STALE_AFTER = 90.0
 
 
 class Lock:
-    """`with Claim(path):` waits for it. One object serves one holder at a time."""
+    """`with Lock(path):` waits for it. One object serves one holder at a time."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -31,7 +31,7 @@ class Lock:
         self._released = threading.Event()
 
     def take(self) -> bool:
-        """Take the claim unless a live process has it."""
+        """Take the lock unless a live process has it."""
         draft = self._path.with_name(f".{self._path.name}.{self._name}")
         draft.mkdir(mode=0o700)
         try:
@@ -49,7 +49,7 @@ class Lock:
         _remove(self._path / self._name)
 
     def wait(self) -> None:
-        """Take the claim as soon as it is free."""
+        """Take the lock as soon as it is free."""
         pause = 0.001
         while not self.take():
             time.sleep(pause)

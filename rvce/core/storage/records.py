@@ -15,11 +15,48 @@ import enum
 import functools
 import json
 import sys
-from typing import Any, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, get_args, get_origin
 
 from rvce.core.errors import FormatError
 
 T = TypeVar("T")
+
+
+if TYPE_CHECKING:
+    from typing import dataclass_transform
+else:  # Python 3.9 lacks it, and only type checkers need it
+
+    def dataclass_transform(**_):
+        return lambda cls: cls
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class _Frozen:
+    """Makes each subclass a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+
+
+class Record(_Frozen):
+    """What a journal holds: `class Note(Record, kind="note")`. The kind is its name on disk."""
+
+    KIND: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str = "", **rest: int) -> None:
+        cls.KIND = kind
+        super().__init_subclass__(**rest)
+
+
+class Message(_Frozen):
+    """What crosses the link: `class Ask(Message, code=0x0401)`. The high byte is its area."""
+
+    CODE: ClassVar[int]
+    NAMES: ClassVar[dict[int, str]] = {}  # of every message that has been imported, by code
+
+    def __init_subclass__(cls, code: int) -> None:
+        cls.CODE, cls.NAMES[code] = code, cls.__name__
+        super().__init_subclass__()
 
 
 def dumps(value: object) -> bytes:

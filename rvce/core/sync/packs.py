@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from rvce.core.wire.channel import Channel
 Progress = Callable[[int, int], None]  # bytes done, of how many
 _Choice = tuple[str, int]  # a codec and level
 
+_log = logging.getLogger(__name__)
 SOLID = 8 << 20  # new content is compressed this much at a time,
 DELTAS = 2 << 20  # and small files that have old versions, this much
 _BULK = 64 << 10
@@ -92,6 +94,8 @@ class Packer:
         position = 0
         while position < len(data):
             choice = choose()
+            left = len(data) - position
+            _log.debug("%s level %d for %d B, against %d B of old", *choice, left, len(prefix))
             pack = Pack(choice[0], _span(new, position), _span(old, 0) if old else None)
             self._channel.send(pack, more=True)
             position = self._stream(data, position, prefix, ratio, choice, choose)

@@ -1,19 +1,16 @@
 """What a tree keeps in its `.rvce` folder for syncing, at either end.
 
-Each pairing of a sender and a receiver has a folder of its own there, `out-*` or `in-*`.
+Each sync pair of a sender and a receiver has a folder of its own there, `out-*` or `in-*`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.storage import durable, journal
-from rvce.core.storage.lock import Lock
+from rvce.core.storage.records import Record
 from rvce.core.sync.cache import BaseCache
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.statcache import StatCache
@@ -33,30 +30,18 @@ class TreeState:
         self.cache = BaseCache(self.folder / "cache", cache_limit)
         self._manifests: dict[str, Table] = {}
 
-    def manifest(self, pairing: str) -> Table:
-        """The last manifest that the pairing agreed on; its tag is the manifest's digest."""
-        if pairing not in self._manifests:
-            path = self.sync / pairing / "manifest"
-            self._manifests[pairing] = Table(path, flush=pairing.startswith("in-"))
-        return self._manifests[pairing].refresh()
+    def manifest(self, pair: str) -> Table:
+        """The last manifest that the sync pair agreed on; its tag is the manifest's digest."""
+        if pair not in self._manifests:
+            path = self.sync / pair / "manifest"
+            self._manifests[pair] = Table(path, flush=pair.startswith("in-"))
+        return self._manifests[pair].refresh()
 
-    def other_receivers(self, pairing: str) -> list[Table]:
-        return [self.manifest(p.name) for p in self.sync.glob("in-*") if p.name != pairing]
-
-    @contextlib.contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the tree still, with no commit half made. Never wait on the link under it."""
-        with Lock(durable.private_folder(self.sync) / "claim"):
-            if (self.sync / "intent").exists():
-                from rvce.core.sync.receive import commit
-
-                commit.finish(self)
-            yield
+    def other_receivers(self, pair: str) -> list[Table]:
+        return [self.manifest(p.name) for p in self.sync.glob("in-*") if p.name != pair]
 
 
-@dataclass(frozen=True)
-class _Peer:
-    KIND: ClassVar[str] = "peer"
+class _Peer(Record, kind="peer"):
     codecs: tuple[str, ...]
 
 
@@ -66,9 +51,9 @@ class SenderMemory:
     Forgetting costs only bytes, so a failed write is let pass: a full disk can still send.
     """
 
-    def __init__(self, state: TreeState, pairing: str) -> None:
+    def __init__(self, state: TreeState, pair: str) -> None:
         self._state = state
-        self._folder = state.sync / f"out-{pairing}"
+        self._folder = state.sync / f"out-{pair}"
         self.agreed = state.manifest(self._folder.name)
         self.codecs = next((p.codecs for p in journal.read(self._folder / "peer", [_Peer])), ())
 

@@ -9,21 +9,18 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.errors import FormatError
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
+from rvce.core.storage.records import Record
 from rvce.core.sync.manifest import Rows
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Record, kind="edit"):
     """The blob is a 2-byte length for each key, value and removed key, then those bytes."""
 
-    KIND: ClassVar[str] = "edit"
     before: bytes = b""
     after: bytes = b""
     puts: int = 0

@@ -6,45 +6,41 @@ compressing and hashing overlap the sending. Any thread may send; one at a time 
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
 
 from rvce.core.errors import LinkError, ProtocolError, RvceError, error_of_kind
+from rvce.core.storage.records import Message
 from rvce.core.text import printable
 from rvce.core.wire import frames
 from rvce.core.wire.flow import Flow
-from rvce.core.wire.frames import Frame, M, Message
+from rvce.core.wire.frames import Frame, M
 from rvce.core.wire.stream import Stream
 
+_log, _far_log = logging.getLogger(__name__), logging.getLogger("rvce.agent")
 _BUFFER = 4 << 20  # how far a sender may run ahead of the link, and the link ahead of a receiver
 _SLOW_GUESS, _FAST_GUESS = 64e3, 50e6
 _NEARBY = 0.03  # a round trip this short is taken for a fast link until it is measured
 _BUSY = b"busy"  # an ACK that answers no probe: this end is alive, but not reading
 
 
-@dataclass(frozen=True)
-class Failed:
+class Failed(Message, code=0x0100):
     """Ends a request. `receive` raises it as the error that it was."""
 
-    CODE: ClassVar[int] = 0x0100
     kind: str
     message: str
     jobs: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Done:
+class Done(Message, code=0x0101):
     """The reply that has nothing to say."""
-
-    CODE: ClassVar[int] = 0x0101
 
 
 class Channel:
-    """Only the near end is `watchful`: it pings, and judges the link dead."""
+    """One end of a conversation. The near end is `watchful`: it pings and gives up."""
 
     def __init__(self, stream: Stream, *, watchful: bool, bandwidth: float | None = None) -> None:
         self._stream = stream
@@ -57,11 +53,13 @@ class Channel:
         self._outbox: deque[Frame] = deque()
         self._inbox: deque[Frame] = deque()
         self._outbox_bytes = self._inbox_bytes = 0
-        self._held = self._writing = False
+        self._held = self._writing = self._log_wanted = False
         self._ended: RvceError | None = None
         self.bytes_up = self.bytes_down = 0
         if bandwidth:
             self._put(Frame(frames.PACE, b"%d" % max(1, bandwidth)), hold=True)
+        if watchful and _far_log.isEnabledFor(logging.DEBUG):
+            self._put(Frame(frames.LOG), hold=True)
         for work in (self._read, self._write):
             threading.Thread(target=self._guard, args=[work], daemon=True).start()
 
@@ -74,7 +72,16 @@ class Channel:
         """With `more`, a small message waits for the next, so that they share a packet."""
         with self._changed:
             self._wait_for_buffer()
-            self._put(self._encoder.frame(message), more)
+            self._put(frame := self._encoder.frame(message), more)
+        if self._watchful:
+            _log.debug("sent %s, %d B", type(message).__name__, frame.size)
+
+    def send_log(self, line: Callable[[], str]) -> None:
+        """From the far end: a line of its debug log, if this conversation has asked for that."""
+        with self._changed:
+            if self._log_wanted:
+                self._urgent.append(Frame(frames.LOG, line().encode()[:4000]))
+                self._changed.notify_all()
 
     def send_data(self, data: bytes) -> None:
         """Bulk bytes, in as many frames as suits the link."""
@@ -96,10 +103,20 @@ class Channel:
             frame = self._inbox.popleft()
             self._inbox_bytes -= frame.size
             self._changed.notify_all()
+        if self._watchful and frame.command != frames.DATA:
+            _log.debug("received %s", Message.NAMES.get(frame.command, frame.command))
         if frame.command == Failed.CODE:
             failure = frame.parse(Failed)
             raise error_of_kind(failure.kind, printable(failure.message, keep="\n"), failure.jobs)
         return frame
+
+    def skip_data(self, size: int) -> None:
+        """Receive so many bulk bytes, and drop them."""
+        while size > 0:
+            frame = self.receive_frame()
+            if frame.command != frames.DATA or not frame.payload:
+                raise ProtocolError("the other end sent less data than it said")
+            size -= len(frame.payload)
 
     def poll(self, timeout: float | None = 0, quiet: float = 5) -> bool:
         """Whether a frame is waiting, within `timeout`. Raises once the link has ended."""
@@ -270,9 +287,13 @@ class Channel:
             if not frame.payload.isdigit() or len(frame.payload) > 15:
                 raise ProtocolError("the other end asked for an impossible bandwidth")
             self._bandwidth = int(frame.payload)
+        elif frame.command == frames.LOG:
+            self._log_wanted = not self._watchful
+            if self._watchful:
+                _far_log.debug("%s", frame.payload.decode(errors="replace"))
         elif frame.command == frames.BYE:
             self._encoder, self._flow = frames.Encoder(), Flow(time.monotonic())
-            self._bandwidth = None
+            self._bandwidth, self._log_wanted = None, False
         elif frame.command != frames.PING:
             self._inbox.append(frame)
             self._inbox_bytes += frame.size

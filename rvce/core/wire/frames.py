@@ -10,18 +10,19 @@ from __future__ import annotations
 import dataclasses
 import struct
 import zlib
-from typing import ClassVar, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from rvce.core import limits
 from rvce.core.errors import FormatError, LimitError, ProtocolError
 from rvce.core.messages import following, run, sync
 from rvce.core.model import spec, status
 from rvce.core.storage import records
+from rvce.core.storage.records import Message
 
 _HEAD = struct.Struct(">HBB")
 
 # Commands below 0x0100 carry plain bytes; the rest are messages.
-PING, ACK, BYE, PACE, DATA = range(5)
+PING, ACK, BYE, PACE, DATA, LOG = range(6)
 DEFLATED, ACK_WANTED = 1, 2
 _FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, so it need not travel
 
@@ -51,12 +52,6 @@ def _sample(field: dataclasses.Field[object]) -> str:
 
 
 SEED = _seed()
-
-
-class Message(Protocol):
-    """A dataclass. The high byte of `CODE` is its area, which picks the agent's handlers."""
-
-    CODE: ClassVar[int]
 
 
 M = TypeVar("M", bound=Message)

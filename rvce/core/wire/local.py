@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rvce.core.storage import journal
+from rvce.core.storage.records import Record
 
 LONGEST_RECORD = 256 << 20  # a launcher's first report lists every task that waits
 
@@ -23,8 +24,9 @@ class RecordSocket:
         self.socket = connection
         self.unsent = bytearray(journal.HEADER)
         self._received = bytearray()
+        self._unread: list[Any] = []
 
-    def send(self, message: journal.Record) -> None:
+    def send(self, message: Record) -> None:
         self.unsent += journal.encode(message)
         self.flush()
 
@@ -33,6 +35,13 @@ class RecordSocket:
         with contextlib.suppress(OSError):
             while self.unsent:
                 del self.unsent[: self.socket.send(self.unsent)]
+
+    def next(self, *types: type[Any]) -> Any:
+        """Wait for one record of these types. None once the other end has gone."""
+        with contextlib.suppress(EOFError):
+            while not self._unread:
+                self._unread = self.receive(types)
+            return self._unread.pop(0)
 
     def receive(self, types: Iterable[type[Any]]) -> list[Any]:
         """The records that one read completes. Raises EOFError once the other end has gone."""

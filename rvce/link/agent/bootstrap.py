@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import logging
 import os
 import re
 import threading
@@ -22,6 +23,7 @@ from rvce.link.agent.bundle import Bundle
 from rvce.link.programs import last_words, shown
 from rvce.link.transport import Connection, Pipe
 
+_log = logging.getLogger(__name__)
 _FIRST_PATIENCE, _MOST_PATIENCE = 20.0, 160.0
 _ONE_SLOW_PACKET = 30.0  # what a full SSH packet takes at 9.6 kbit/s
 _ANSWER = re.compile(rb"<rvce ([-\w ]{1,40})>\n")
@@ -44,7 +46,9 @@ def start_agent(
         with _Dialogue(connection, settings) as dialogue:
             dialogue.say(scripts.greeting(bundle.name, settings.python, reinstall=reinstall))
             if dialogue.hear("ready", "new") == ["new"]:
+                _log.debug("installing agent %s", bundle.name)
                 _install(dialogue, bundle, settings.python, progressed)
+            _log.debug("agent %s has started", bundle.name)
             return dialogue.pipe
 
     try:

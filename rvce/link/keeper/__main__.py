@@ -1,11 +1,12 @@
 """The keeper's process: lends agents and relays their bytes, until it has been idle long enough.
 
-It outlives a lost connection, so that reconnecting costs no start-up, and it keeps no log.
+It outlives a lost connection, so that reconnecting costs no start-up.
 """
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -13,21 +14,24 @@ import sys
 import threading
 import time
 
-from rvce.core.errors import LinkError, RvceError
+from rvce.core import log
+from rvce.core.errors import LinkError
 from rvce.core.storage import durable
+from rvce.core.wire.local import RecordSocket
 from rvce.link.agent.bundle import Bundle
 from rvce.link.keeper import messages
-from rvce.link.keeper.messages import Control
 from rvce.link.keeper.pool import Agent, Pool
 
 _BETWEEN_TRIES = 90.0  # how long to wait, with no connection, for a command to try again
 _FIRST_CALL = 60.0
+_LONGEST_LOG = 1 << 20
+_log = logging.getLogger(__package__)
 
 
 class _Borrower:
     """The user, by way of a command's control socket."""
 
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: RecordSocket) -> None:
         self._control = control
 
     def tell(self, text: str) -> None:
@@ -35,12 +39,12 @@ class _Borrower:
 
     def ask(self, prompt: str, *, secret: bool) -> str | None:
         self._control.send(messages.Question(prompt, secret))
-        answer: messages.Answer | None = self._control.receive(messages.Answer)
+        answer: messages.Answer | None = self._control.next(messages.Answer)
         return answer.text if answer else None
 
     def bundle(self, name: str) -> Bundle:
         self._control.send(messages.WhichAgent())
-        sources: messages.Sources | None = self._control.receive(messages.Sources)
+        sources: messages.Sources | None = self._control.next(messages.Sources)
         if sources is None:
             raise LinkError("the command has gone")
         return Bundle(name, sources.files)
@@ -50,6 +54,8 @@ class _Borrower:
 
 
 class Keeper:
+    """Serves each command that connects to its socket, on a thread of its own."""
+
     def __init__(self, listener: socket.socket) -> None:
         self._listener = listener
         self._pool = Pool()
@@ -57,7 +63,7 @@ class Keeper:
         self._commands = 0
         self._host = ""
         self._leave_at = time.time() + _FIRST_CALL
-        self._stoppers: list[Control] = []  # held open, so that they see this process end
+        self._stoppers: list[RecordSocket] = []  # held open, so that they see this process end
 
     def run(self) -> None:
         path = self._listener.getsockname()
@@ -83,12 +89,12 @@ class Keeper:
             end, _ = self._listener.accept()
             with self._changed:
                 self._commands += 1
-            threading.Thread(target=self._serve, args=[Control(end)], daemon=True).start()
+            threading.Thread(target=self._serve, args=[RecordSocket(end)], daemon=True).start()
 
-    def _serve(self, control: Control) -> None:
+    def _serve(self, control: RecordSocket) -> None:
         try:
             _, descriptors, _, _ = socket.recv_fds(control.socket, 1, 1)
-            request = control.receive(messages.Borrow, messages.Stop)
+            request = control.next(messages.Borrow, messages.Stop)
             if isinstance(request, messages.Stop):
                 if self._pool.is_connected:
                     control.send(messages.Notice(self._host))
@@ -105,18 +111,21 @@ class Keeper:
             if control not in self._stoppers:
                 control.socket.close()
 
-    def _lend(self, request: messages.Borrow, control: Control, data: socket.socket) -> float:
+    def _lend(self, request: messages.Borrow, control: RecordSocket, data: socket.socket) -> float:
         """Returns how long to stay afterwards."""
         self._host, stay = request.settings.host, request.settings.keep_link
         if request.settings.transport != "command":
             os.chdir("/")  # or the project's disk could not be unmounted
+        if os.fstat(2).st_size > _LONGEST_LOG:
+            os.ftruncate(2, 0)
         borrower = _Borrower(control)
         try:
             known = self._pool.bundle
             bundle = known if known.name == request.agent else borrower.bundle(request.agent)
             agent = self._pool.lend(request, bundle, borrower, borrower.progressed, data)
         except Exception as error:
-            failure = _as_failure(error)
+            failure = durable.explained(error, "rvce's kept connection")
+            _log.debug("no agent: %s", failure)
             control.send(messages.Refused(failure.kind, str(failure)))
             if self._pool.is_connected:
                 return stay
@@ -126,13 +135,14 @@ class Keeper:
         return stay
 
     def _relay(
-        self, agent: Agent, request: messages.Borrow, control: Control, data: socket.socket
+        self, agent: Agent, request: messages.Borrow, control: RecordSocket, data: socket.socket
     ) -> None:
         upward = threading.Thread(target=agent.pass_input, args=[data], daemon=True)
         upward.start()
-        last_word = control.receive(messages.Release, messages.Abandon)
+        last_word = control.next(messages.Release, messages.Abandon)
+        _log.debug("the command's last word: %s", last_word)
         if isinstance(last_word, messages.Abandon):
-            return agent.line.drop()
+            return agent.login.drop()
         if last_word:
             upward.join(5)
         if last_word and not upward.is_alive() and not agent.ended:
@@ -140,16 +150,9 @@ class Keeper:
         return self._pool.replace(agent, request.settings)
 
 
-def _as_failure(error: Exception) -> RvceError:
-    if isinstance(error, RvceError):
-        return error
-    if isinstance(error, OSError):
-        return durable.file_error(error)
-    return RvceError(f"a fault in rvce's kept connection: {error!r}. Please report it.")
-
-
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    log.start(to_stderr=True, path=None)
     inherited = socket.socket(fileno=int(sys.argv[1]))
     inherited.set_inheritable(False)
     Keeper(inherited).run()

@@ -12,13 +12,16 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-import rvce
+from rvce.core import VERSION
 from rvce.core.errors import error_of_kind
+from rvce.core.storage import records
+from rvce.core.storage.records import Record
+from rvce.core.wire.local import RecordSocket
 from rvce.core.wire.stream import Stream
 from rvce.link import private
 from rvce.link.agent import bundle
 from rvce.link.keeper import messages
-from rvce.link.keeper.messages import Control
+from rvce.link.keeper.log_relay import LogRelay, log_of
 from rvce.link.transport import RemoteSettings, User
 
 _BUFFER = 1 << 20
@@ -30,7 +33,8 @@ def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None])
     request = messages.Borrow(settings, bundle.current().name, dict(os.environ))
     for _ in range(3):  # a keeper may be on its way out
         with contextlib.ExitStack() as on_failure:
-            control = Control(on_failure.enter_context(_reach(path) or _start(path)))
+            relay = on_failure.enter_context(contextlib.closing(LogRelay(log_of(path))))
+            control = RecordSocket(on_failure.enter_context(_reach(path) or _start(path)))
             data, theirs = socket.socketpair()
             on_failure.enter_context(data)
             with theirs, contextlib.suppress(OSError):
@@ -39,7 +43,7 @@ def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None])
             control.send(request)
             if _await_agent(control, user, progressed):
                 on_failure.pop_all()
-                return _Loan(control, data)
+                return _Loan(control, data, relay)
     raise ChildProcessError("its process keeps ending")
 
 
@@ -50,18 +54,19 @@ def disconnect(host: str | None) -> list[str]:
         if end := _reach(path):
             with end, contextlib.suppress(OSError):
                 end.settimeout(20)
-                end.sendall(b"\0")
-                control = Control(end)
-                control.send(messages.Stop())
-                while notice := control.receive(messages.Notice):  # until it has exited
-                    hosts.append(notice.text)
+                # The first line is for a keeper of release 1.0 that has outlived an upgrade.
+                end.sendall(b"\0Stop {}\n")
+                RecordSocket(end).send(messages.Stop())
+                said = end.makefile("rb").read()  # until it has exited
+                if b"{" in said:
+                    hosts.append(records.loads(messages.Notice, said[said.index(b"{") :]).text)
     return sorted(set(hosts))
 
 
-def _await_agent(control: Control, user: User, progressed: Callable[[], None]) -> bool:
+def _await_agent(control: RecordSocket, user: User, progressed: Callable[[], None]) -> bool:
     expected = (messages.Notice, messages.Question, messages.Progress, messages.Refused)
     while True:
-        match control.receive(messages.Ready, messages.WhichAgent, *expected):
+        match control.next(messages.Ready, messages.WhichAgent, *expected):
             case messages.WhichAgent():
                 control.send(messages.Sources(dict(bundle.current().sources)))
             case messages.Notice(text):
@@ -77,8 +82,10 @@ def _await_agent(control: Control, user: User, progressed: Callable[[], None]) -
 
 
 class _Loan:
-    def __init__(self, control: Control, data: socket.socket) -> None:
-        self._control, self._data = control, data
+    """The stream to a borrowed agent."""
+
+    def __init__(self, control: RecordSocket, data: socket.socket, relay: LogRelay) -> None:
+        self._control, self._data, self._relay = control, data, relay
 
     def read(self) -> bytes:
         return self._data.recv(_BUFFER)
@@ -95,7 +102,7 @@ class _Loan:
     def abandon(self) -> None:
         self._end(messages.Abandon())
 
-    def _end(self, last_word: object) -> None:
+    def _end(self, last_word: Record | None) -> None:
         if last_word:
             self._control.send(last_word)
         with contextlib.suppress(OSError):
@@ -105,13 +112,14 @@ class _Loan:
             end.shutdown(socket.SHUT_WR)
             end.settimeout(2)
             end.recv(1)
+        self._relay.close()
 
 
 def _socket_path(settings: RemoteSettings) -> Path:
     """Named by all that decides where a connection leads and which code keeps it."""
     # A command prefix may name a program, or a project, relative to this folder.
     command = settings.transport == "command" and (settings.command, os.getcwd())
-    key = (settings.transport, command, settings.python, rvce.__version__, __file__)
+    key = (settings.transport, command, settings.python, VERSION, messages.__file__)
     return private.folder() / f"{_prefix(settings.host)}{_digest(key)[:8]}"
 
 
@@ -142,14 +150,14 @@ def _start(path: Path) -> socket.socket:
         if end := _reach(path):
             return end
         path.unlink(missing_ok=True)
-        with private.listen(path) as listener:
+        with private.listen(path) as listener, log_of(path).open("ab") as log:
             end = socket.socket(socket.AF_UNIX)
             end.connect(str(path))
             keeper = subprocess.Popen(
                 [sys.executable, "-P", "-m", "rvce.link.keeper", str(listener.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=log,
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )

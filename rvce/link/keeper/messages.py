@@ -1,4 +1,4 @@
-"""What a command and its keeper say on their control socket, one line of JSON each.
+"""What a command and its keeper say on their control socket.
 
 The agent's bytes go by another socket, which travels with the first message, so that a command can
 always be heard even when the link is stuck.
@@ -6,17 +6,11 @@ always be heard even when the link is stuck.
 
 from __future__ import annotations
 
-import contextlib
-import socket
-from dataclasses import dataclass
-from typing import Any
-
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.storage import records
+from rvce.core.storage.records import Record
 
 
-@dataclass(frozen=True)
-class Borrow:
+class Borrow(Record, kind="borrow"):
     """Answered, after any questions and news, by `Ready` or `Refused`."""
 
     settings: RemoteSettings
@@ -24,86 +18,47 @@ class Borrow:
     environment: dict[str, str]
 
 
-@dataclass(frozen=True)
-class WhichAgent:
+class WhichAgent(Record, kind="which-agent"):
     """The keeper does not know this version. The files on disk may be of yet another."""
 
 
-@dataclass(frozen=True)
-class Sources:
+class Sources(Record, kind="sources"):
     files: dict[str, bytes]
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(Record, kind="notice"):
     text: str
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Record, kind="question"):
     prompt: str
     secret: bool
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Record, kind="answer"):
     text: str | None
 
 
-@dataclass(frozen=True)
-class Progress:
-    pass
+class Progress(Record, kind="progress"):
+    """More of the agent has been uploaded."""
 
 
-@dataclass(frozen=True)
-class Ready:
-    pass
+class Ready(Record, kind="ready"):
+    """The agent is at the other end of the data socket."""
 
 
-@dataclass(frozen=True)
-class Refused:
+class Refused(Record, kind="refused"):
     kind: str
     message: str
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(Record, kind="release"):
     """The agent is fit to be lent again. Hanging up without this ends it."""
 
 
-@dataclass(frozen=True)
-class Abandon:
+class Abandon(Record, kind="abandon"):
     """The connection has gone silent."""
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(Record, kind="stop"):
     """Answered by a `Notice` that names the host, if it was connected."""
-
-
-class Control:
-    def __init__(self, end: socket.socket) -> None:
-        self.socket = end
-        self._unread = b""
-
-    def send(self, message: object) -> None:
-        """A peer that has gone is noticed by `receive`."""
-        with contextlib.suppress(OSError):
-            self.socket.sendall(
-                b"%s %s\n" % (type(message).__name__.encode(), records.dumps(message))
-            )
-
-    def receive(self, *expected: type[Any]) -> Any:
-        """None once the peer has gone, or if it says anything else."""
-        while b"\n" not in self._unread:
-            try:
-                data = self.socket.recv(1 << 16)
-            except OSError:
-                return None
-            if not data:
-                return None
-            self._unread += data
-        line, _, self._unread = self._unread.partition(b"\n")
-        name, _, fields = line.partition(b" ")
-        cls = next((cls for cls in expected if cls.__name__.encode() == name), None)
-        return cls and records.loads(cls, fields)

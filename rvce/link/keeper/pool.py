@@ -8,12 +8,14 @@ command, whose terminal it may need.
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import socket
 import threading
 from collections.abc import Callable
 
 from rvce.core.errors import LinkError, RvceError
+from rvce.core.log import suppressed
 from rvce.link import transports
 from rvce.link.agent import bootstrap
 from rvce.link.agent.bundle import Bundle
@@ -21,15 +23,17 @@ from rvce.link.keeper.messages import Borrow
 from rvce.link.ssh import config
 from rvce.link.transport import Connection, Pipe, RemoteSettings, User
 
+_log = logging.getLogger(__name__)
+
 
 class Agent:
     """Its output goes to the borrower. An agent that speaks when it has none is ended."""
 
-    def __init__(self, pipe: Pipe, line: Line, version: str) -> None:
-        self.pipe, self.line, self.version = pipe, line, version
+    def __init__(self, pipe: Pipe, login: Login, version: str) -> None:
+        self.pipe, self.login, self.version = pipe, login, version
         self.borrower: socket.socket | None = None
         self.ended = False
-        line.agents.add(self)
+        login.agents.add(self)
         threading.Thread(target=self._pass_output, daemon=True).start()
 
     def pass_input(self, borrower: socket.socket) -> None:
@@ -48,17 +52,17 @@ class Agent:
         if borrower := self.borrower:
             with contextlib.suppress(OSError):
                 borrower.shutdown(socket.SHUT_RDWR)
-        self.line.agents.discard(self)
-        self.line.close_if_done()
+        self.login.agents.discard(self)
+        self.login.close_if_done()
 
     def _pass_output(self) -> None:
-        with contextlib.suppress(OSError, RvceError):
+        with suppressed("passing on an agent's output", OSError, RvceError):
             while (data := self.pipe.read()) and (borrower := self.borrower):
                 borrower.sendall(data)
         self.end()
 
 
-class Line:
+class Login:
     """One login. Once retired it gets no new agents, and closes after its last."""
 
     def __init__(self, connection: Connection) -> None:
@@ -87,10 +91,11 @@ class Line:
         with self._closing:
             if not self._closed:
                 self._closed = True
+                _log.debug("closing a connection")
                 self.connection.close()
 
 
-class _Switchboard:
+class _CurrentUser:
     """The user of a connection that outlives commands: whichever one is waiting for an agent."""
 
     user: User | None = None
@@ -104,18 +109,20 @@ class _Switchboard:
 
 
 class Pool:
+    """The logins and the spare agent of one keeper."""
+
     def __init__(self) -> None:
         self._starting = threading.Lock()  # held to log in or start an agent
         self._spares: list[Agent] = []
-        self._lines: list[Line] = []
-        self._switchboard = _Switchboard()
+        self._logins: list[Login] = []
+        self._current = _CurrentUser()
         self.bundle = Bundle("", {})  # the last borrower's
         self._ssh_config = config.user_config()
         self._host: config.Host | None = None
 
     @property
     def is_connected(self) -> bool:
-        return self._line is not None
+        return self._login is not None
 
     def lend(
         self,
@@ -127,11 +134,11 @@ class Pool:
     ) -> Agent:
         with self._starting:
             self._catch_up(request)
-            self.bundle, self._switchboard.user = bundle, user
+            self.bundle, self._current.user = bundle, user
             try:
                 agent = self._take_spare() or self._start(request.settings, progressed)
             finally:
-                self._switchboard.user = None
+                self._current.user = None
         agent.borrower = borrower
         if agent.ended:
             agent.end()
@@ -139,7 +146,7 @@ class Pool:
 
     def take_back(self, agent: Agent) -> None:
         agent.borrower = None
-        if self._spares or agent.line.retired:
+        if self._spares or agent.login.retired:
             agent.end()
         else:
             self._spares.append(agent)
@@ -149,12 +156,12 @@ class Pool:
         threading.Thread(target=self._ready_spare, args=[settings], daemon=True).start()
 
     def close(self) -> None:
-        for line in self._lines:
-            line.drop()
+        for login in self._logins:
+            login.drop()
 
     @property
-    def _line(self) -> Line | None:
-        return next((line for line in self._lines if not line.retired), None)
+    def _login(self) -> Login | None:
+        return next((login for login in self._logins if not login.retired), None)
 
     def _catch_up(self, request: Borrow) -> None:
         """Follow what has changed since the last command: its ssh-agent, or the alias."""
@@ -163,40 +170,42 @@ class Pool:
                 del os.environ[name]
             os.environ.update(request.environment)
         if (text := config.user_config()) != self._ssh_config:
-            if self._host and self._line and self._host != config.resolve(request.settings.host):
-                self._line.retire()
+            if self._host and self._login and self._host != config.resolve(request.settings.host):
+                self._login.retire()
             self._ssh_config = text
 
     def _take_spare(self) -> Agent | None:
         while self._spares:
             agent = self._spares.pop()
-            if not (agent.ended or agent.line.retired) and agent.version == self.bundle.name:
+            if not (agent.ended or agent.login.retired) and agent.version == self.bundle.name:
+                _log.debug("an agent is ready on the kept connection")
                 return agent
             agent.end()
         return None
 
     def _start(self, settings: RemoteSettings, progressed: Callable[[], None]) -> Agent:
-        if line := self._line:
-            with contextlib.suppress(LinkError):  # it has died, or has all the sessions it may
-                return self._start_on(line, settings, progressed)
+        if login := self._login:
+            # It may have died, or have all the sessions that it may.
+            with suppressed("using the kept connection", LinkError):
+                return self._start_on(login, settings, progressed)
         self._host = config.resolve(settings.host) if transports.is_ssh(settings) else None
         self.bundle.pack_ahead()
-        line = Line(transports.connect(settings, self._switchboard, self._host))
-        self._lines = [line, *(old for old in self._lines if old.agents)]
-        return self._start_on(line, settings, progressed)
+        login = Login(transports.connect(settings, self._current, self._host))
+        self._logins = [login, *(old for old in self._logins if old.agents)]
+        return self._start_on(login, settings, progressed)
 
     def _start_on(
-        self, line: Line, settings: RemoteSettings, progressed: Callable[[], None]
+        self, login: Login, settings: RemoteSettings, progressed: Callable[[], None]
     ) -> Agent:
         try:
-            pipe = bootstrap.start_agent(line.connection, settings, self.bundle, progressed)
+            pipe = bootstrap.start_agent(login.connection, settings, self.bundle, progressed)
         except LinkError:
-            line.retire()
+            login.retire()
             raise
-        return Agent(pipe, line, self.bundle.name)
+        return Agent(pipe, login, self.bundle.name)
 
     def _ready_spare(self, settings: RemoteSettings) -> None:
-        with self._starting, contextlib.suppress(RvceError, OSError):
-            if line := self._line:
-                agent = self._take_spare() or self._start_on(line, settings, lambda: None)
+        with self._starting, suppressed("starting a spare agent", RvceError, OSError):
+            if login := self._login:
+                agent = self._take_spare() or self._start_on(login, settings, lambda: None)
                 self._spares.append(agent)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import logging
 import os
 import re
 import shlex
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from rvce.link.ssh.engine import Engine
 
+_log = logging.getLogger(__name__)
 # A cut loses the packet in flight, so packets are small until a connection has proved itself.
 # With SSH's own 10 bytes and the least padding, these sizes fill a whole number of cipher blocks.
 _SMALL_PACKET, _FULL_PACKET = 8178, 32690
@@ -71,16 +73,17 @@ class Paramiko:
             if host.get("proxyjump"):
                 background.shutdown()  # one thread at a time may import it
             end = self._reach(host, user, jumps)
-        from rvce.link.ssh.engine import Engine
         from rvce.link.ssh.login import Login
+        from rvce.link.ssh.shortcuts import best_engine
 
-        self._engine = Engine(end, host, known.kinds)
+        self._engine = best_engine()(end, host, known.kinds)
         try:
-            self._engine.shake_hands(self._patience)
+            self._engine.shake_hands()
         except LinkError as error:
             raise self._with_proxy_complaint(error) from None
         key = self._engine.host_key
         assert key
+        _log.debug("%s runs %s; %s", host.name, self._engine.remote_version, key.get_name())
         known.check(key.get_name(), key.asbytes(), user)
         Login(self._engine, host, user).run()
 

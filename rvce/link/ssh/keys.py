@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import os
-import socket
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,13 +17,14 @@ from typing import Any
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
+from rvce.core.log import suppressed
 from rvce.link.ssh.config import Host
 
 _MAGIC = b"openssh-key-v1\0"
 _UNREADABLE = (ValueError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType)
+_opening = threading.Lock()
 _unlocked: dict[bytes, paramiko.PKey] = {}  # by the content of the file
 
 
@@ -87,22 +88,27 @@ def kind_of(public: bytes) -> str:
 def _agent_keys(host: Host) -> Iterator[list[paramiko.AgentKey]]:
     with contextlib.ExitStack() as stack:
         keys: list[paramiko.AgentKey] = []
-        with contextlib.suppress(OSError, paramiko.SSHException):  # as ssh does, go on without
+        with suppressed("asking ssh-agent", OSError, paramiko.SSHException):  # as ssh does
             if host.allows("identityagent"):
-                keys = list(_open_agent(host, stack).get_keys())
+                keys = list(stack.enter_context(contextlib.closing(_open_agent(host))).get_keys())
         for key in keys:  # or paramiko would name a certificate's bare key to the agent
             key.inner_key = None  # type: ignore[attr-defined]
         yield keys
 
 
-def _open_agent(host: Host, stack: contextlib.ExitStack) -> AgentSSH:
-    if host.get("identityagent") in (None, "SSH_AUTH_SOCK"):
-        return stack.enter_context(contextlib.closing(paramiko.Agent()))
-    end = stack.enter_context(socket.socket(socket.AF_UNIX))
-    end.connect(str(host.paths("identityagent")[0]))
-    agent = AgentSSH()
-    agent._connect(end)  # type: ignore[attr-defined]
-    return agent
+def _open_agent(host: Host) -> paramiko.Agent:
+    """paramiko takes an agent's address only from the environment."""
+    with _opening:
+        usual = os.environ.get("SSH_AUTH_SOCK")
+        if host.get("identityagent") not in (None, "SSH_AUTH_SOCK"):
+            os.environ["SSH_AUTH_SOCK"] = str(host.paths("identityagent")[0])
+        try:
+            return paramiko.Agent()
+        finally:
+            if usual is None:
+                os.environ.pop("SSH_AUTH_SOCK", None)
+            else:
+                os.environ["SSH_AUTH_SOCK"] = usual
 
 
 def _is_private(path: Path) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import logging
 import os
 import subprocess
 from pathlib import Path
@@ -17,27 +18,26 @@ import paramiko
 from rvce.core.errors import RvceError
 from rvce.core.text import printable
 from rvce.link.prompts import no_terminal
-from rvce.link.ssh import dial, engine, hints, keys
+from rvce.link.ssh import hints, keys
 from rvce.link.ssh.config import Host, NeedsOpenSSHError
-from rvce.link.ssh.engine import Engine, Field, Reply
+from rvce.link.ssh.engine import Engine, HungUpError
 from rvce.link.transport import LinkError, LoginError, User
 
+_log = logging.getLogger(__name__)
 _METHODS = {
     "publickey": "pubkeyauthentication",
     "keyboard-interactive": "kbdinteractiveauthentication",
     "password": "passwordauthentication",
 }
-_APPROVAL = 120.0  # a server may wait for a tap on the user's phone
 _last_words: dict[str, str] = {}  # the banner before which each host last hung up
 
 
 class Login:
+    """Chooses what to try next, and asks the user for what that needs."""
+
     def __init__(self, transport: Engine, host: Host, user: User) -> None:
         self._engine, self._host, self._user = transport, host, user
         self._who = f"{host.user}@{host.name}"
-        self._wanted: list[str] | None = None  # the server's methods, once it has named them
-        self._banner = ""
-        self._done = False
         self._last_key = hints.recall(host, "key")
         self._keys: list[keys.Identity] = []
         self._obstacle: RvceError | None = None  # why a key that might have done was not tried
@@ -45,49 +45,46 @@ class Login:
         self._tries = dict.fromkeys(("keyboard-interactive", "password"), tries)
 
     def run(self) -> None:
-        # The first attempt follows without waiting for the reply to this.
-        self._engine.send(engine.SERVICE_REQUEST, "ssh-userauth")
         with keys.identities(self._host) as identities:
             self._keys = sorted(identities, key=lambda key: _digest(key.public) != self._last_key)
-            while not self._done:
-                self._try_next()
+            try:
+                while not self._engine.done:
+                    self._try_next()
+            except HungUpError:
+                raise self._hang_up() from None
+        _log.debug("logged in as %s", self._who)
         _last_words.pop(self._who, None)
 
     def _try_next(self) -> None:
+        wanted = self._engine.wanted
         order = (self._host.get("preferredauthentications") or ",".join(_METHODS)).split(",")
         usable = [name for name in order if name in _METHODS and self._host.allows(_METHODS[name])]
-        if self._wanted is not None:
-            usable = [name for name in usable if name in self._wanted]
+        if wanted is not None:
+            usable = [name for name in usable if name in wanted]
         usable = [name for name in usable if self._tries.get(name, len(self._keys))]
+        _log.debug("the server takes %s; left to try: %s", wanted or "unknown methods", usable)
         if usable[:1] == ["publickey"]:
             self._try_key(self._keys.pop(0))
-        elif self._wanted is None:
-            self._request("none")
+        elif wanted is None:
+            self._engine.try_none()
         elif isinstance(self._obstacle, NeedsOpenSSHError):
             raise self._obstacle
-        elif "gssapi-with-mic" in self._wanted and self._has_kerberos_ticket():
+        elif "gssapi-with-mic" in wanted and self._has_kerberos_ticket():
             raise NeedsOpenSSHError(self._host.address.alias, "Kerberos")
         elif usable:
             self._tries[usable[0]] -= 1
             (self._try_password if usable[0] == "password" else self._try_questions)()
         else:
-            raise self._obstacle or self._refusal(f"it takes {', '.join(self._wanted)}")
+            raise self._obstacle or self._refusal(f"it takes {', '.join(wanted)}")
 
     def _try_key(self, key: keys.Identity) -> None:
         signer = self._signer(key)
         if signer is None:
             return
         public = key.public or signer.asbytes()
-        algorithm = self._algorithm(public)
-        fields = (self._host.user, "ssh-connection", "publickey", True, algorithm, public)
-        session = paramiko.Message().add_string(self._engine.session_id or b"").asbytes()
-        signed = session + engine.message(engine.AUTH_REQUEST, *fields).asbytes()
-        try:
-            signature = bytes(signer.sign_ssh_data(signed, algorithm))
-        except (paramiko.SSHException, OSError):
-            return  # the agent declined
-        self._request(*fields[2:], signature)
-        if self._done:
+        _log.debug("offering an %s key", keys.kind_of(public))
+        self._engine.try_key(signer, public)
+        if self._engine.done:
             hints.note(self._host, "key", _digest(public))
 
     def _signer(self, key: keys.Identity) -> paramiko.PKey | None:
@@ -107,10 +104,7 @@ class Login:
             return None
 
     def _would_take(self, key: keys.Identity) -> bool:
-        if key.public is None:
-            return True
-        reply = self._request("publickey", False, self._algorithm(key.public), key.public)
-        return reply.kind == engine.AUTH_CONTINUE
+        return key.public is None or self._engine.would_take(key.public)
 
     def _unlock(self, key: keys.Identity) -> paramiko.PKey | None:
         for _ in range(3):
@@ -125,29 +119,24 @@ class Login:
                 return key.signer(passphrase)
         return None
 
-    def _algorithm(self, public: bytes) -> str:
-        return keys.kind_of(public).replace("ssh-rsa", self._engine.rsa_algorithm())
-
     def _try_password(self) -> None:
         password = os.fsencode(self._ask(f"{self._who}'s password: "))
-        if self._request("password", False, password).kind == engine.AUTH_CONTINUE:
+        if not self._engine.try_password(password):
             raise self._refusal("the password has expired; change it by logging in with ssh")
 
     def _try_questions(self) -> None:
-        reply = self._request("keyboard-interactive", "", "")
-        if reply.kind != engine.AUTH_CONTINUE:
-            self._tries["keyboard-interactive"] = 0
-        while reply.kind == engine.AUTH_CONTINUE:
-            body = reply.body
-            title, instructions, _language = _text(body), _text(body), _text(body)
-            if preamble := f"{title}\n{instructions}".strip():
+        asked = []
+
+        def answers(title: str, instructions: str, prompts: list[tuple[str, bool]]) -> list[bytes]:
+            asked.append(title)
+            if preamble := _shown(f"{title}\n{instructions}").strip():
                 self._user.tell(preamble)
-            answers = [
-                os.fsencode(self._ask(f"({self._who}) {_text(body)}", not body.get_boolean()))
-                for _ in range(min(body.get_int(), 100))
-            ]
-            self._engine.send(engine.AUTH_ANSWERS, len(answers), *answers)
-            reply = self._reply(_APPROVAL)
+            typed = (self._ask(f"({self._who}) {_shown(text)}", not echo) for text, echo in prompts)
+            return list(map(os.fsencode, typed))
+
+        self._engine.try_questions(answers)
+        if not asked:
+            self._tries["keyboard-interactive"] = 0
 
     def _ask(self, prompt: str, secret: bool = True) -> str:
         answer = None if self._host.get("batchmode") else self._user.ask(prompt, secret=secret)
@@ -155,23 +144,9 @@ class Login:
             raise no_terminal(self._host.address.alias, prompt)
         return answer
 
-    def _request(self, method: Field, *fields: Field) -> Reply:
-        self._engine.send(engine.AUTH_REQUEST, self._host.user, "ssh-connection", method, *fields)
-        return self._reply(_APPROVAL if method in self._tries else dial.patience(self._host))
-
-    def _reply(self, patience: float) -> Reply:
-        while True:
-            reply = self._engine.login_reply(patience)
-            if reply.kind == engine.CLOSED:
-                raise self._hang_up()
-            if reply.kind == engine.AUTH_BANNER:
-                self._banner = _text(reply.body).strip()[-2000:]
-            elif reply.kind != engine.SERVICE_ACCEPT:
-                break
-        if reply.kind == engine.AUTH_FAILURE:
-            self._wanted = _text(reply.body).split(",")
-        self._done = reply.kind == engine.AUTH_SUCCESS
-        return reply
+    @property
+    def _banner(self) -> str:
+        return _shown(os.fsdecode(self._engine.notice)).strip()[-2000:]
 
     def _hang_up(self) -> RvceError:
         if self._engine.farewell is not None:
@@ -198,5 +173,5 @@ def _digest(data: bytes | None) -> str:
     return hashlib.sha256(data or b"").hexdigest()[:16]
 
 
-def _text(body: paramiko.Message) -> str:
-    return printable(body.get_binary().replace(b"\r", b""), keep="\n")
+def _shown(text: str) -> str:
+    return printable(text.replace("\r", ""), keep="\n")

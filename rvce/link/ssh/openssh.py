@@ -7,9 +7,11 @@ terminal here, so its prompts come back through askpass.py.
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import re
 import select
+import shlex
 import socket
 import subprocess
 import sys
@@ -26,6 +28,7 @@ from rvce.link.ssh import dial
 from rvce.link.ssh.config import Host
 from rvce.link.transport import Ending, LinkError, LoginError, Pipe, User
 
+_log = logging.getLogger(__name__)
 _SSH_FAILED = 255
 _REFUSAL = re.compile(
     rb"Permission denied \(|Host key verification failed|Too many authentication failures"
@@ -98,6 +101,7 @@ class OpenSSH:
         if self._control:
             options.append(f'ControlPath="{self._control}"')
         argv = [*program, "-T", *(f"-o{option}" for option in options)]
+        _log.debug("running %s", shlex.join(argv[argv.index("ssh") :]))
         pipe = _SshPipe([*argv, *self._host.address.arguments, *command], self._env)
         self._pipes = [*(old for old in self._pipes if old.is_open), pipe]
         return pipe

@@ -8,9 +8,12 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import logging
 import os
 import sys
+import traceback
 
+from rvce.core import log
 from rvce.core.errors import LinkError, PartMissingError, ProtocolError, RvceError
 from rvce.core.storage import durable
 from rvce.core.wire.channel import Channel, Failed
@@ -53,22 +56,34 @@ class _Pipes:
     release = abandon = close
 
 
+class _LinkLog(logging.Handler):
+    """Sends the debug log to the near end. It takes no lock, since the channel has its own."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel, self.formatter = channel, log.Formatter("%(name)s: %(message)s")
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        self._channel.send_log(lambda: self.format(record))
+        return True
+
+
 def main() -> None:
     gc.set_threshold(100_000)  # a large tree is millions of objects, none of them garbage
     sys.meta_path.insert(0, parts.Finder)
-    context = Context(Channel(_Pipes(), watchful=False), rvce_home())
+    channel = Channel(_Pipes(), watchful=False)
+    log.add_handler(_LinkLog(channel))
     with contextlib.suppress(LinkError):
-        if not context.channel.poll(0.005):  # the first request is in flight, and is likely a run
+        if not channel.poll(0.005):  # the first request is in flight, and is likely a run
             importlib.import_module(_AREAS[0x03])
-    serve(context)
+    serve(channel)
 
 
-def serve(context: Context) -> None:
-    channel = context.channel
+def serve(channel: Channel) -> None:
     with contextlib.suppress(LinkError):
         while True:
             try:
-                _answer(channel.receive_frame(), context)
+                _answer(channel.receive_frame(), channel)
             except LinkError:
                 raise
             except Exception as error:
@@ -78,26 +93,20 @@ def serve(context: Context) -> None:
                     return channel.drain()
 
 
-def _answer(frame: Frame, context: Context) -> None:
+def _answer(frame: Frame, channel: Channel) -> None:
     module = _AREAS.get(frame.command >> 8)
     if module is None:
         return  # the rest of a transfer whose request has already failed
     handlers: Handlers = importlib.import_module(module).HANDLERS
     request = frame.parse(*handlers)
-    reply = handlers[type(request)](request, context)
+    reply = handlers[type(request)](request, Context(channel, rvce_home()))
     if reply is not None:
-        context.channel.send(reply)
+        channel.send(reply)
 
 
 def _as_failure(error: Exception) -> RvceError:
-    if isinstance(error, RvceError):
-        return error
-    if isinstance(error, OSError):
-        return durable.file_error(error)
     if isinstance(error, parts.NotInstalledError):
         return PartMissingError(error.part)
-    import traceback
-
     place = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{os.path.basename(place.filename)}, {place.name}"
-    return RvceError(f"a fault in rvce's agent ({where}): {error!r}. Please report it.")
+    return durable.explained(error, f"rvce's agent ({where})")

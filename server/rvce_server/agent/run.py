@@ -16,7 +16,10 @@ from rvce.core.messages.run import (
     RunRequest,
 )
 from rvce.core.messages.sync import Offer
+from rvce.core.model.ids import is_own_job
+from rvce.core.model.verbs import FetchKind
 from rvce.core.sync.plan import Policy
+from rvce.core.sync.receive import commit
 from rvce.core.sync.receive.receiver import Receiver
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.send.sender import Sender
@@ -24,24 +27,23 @@ from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.backends.builtin.scheduler import daemon
 from rvce_server.jobs import follow
-from rvce_server.jobs.service import Jobs
 from rvce_server.workspace.folder import Workspace, resolve
 from rvce_server.workspace.leases import Leases
 from rvce_server.workspace.results import Results
 
 
-class _Cycle:
+class _Run:
     def __init__(self, request: RunRequest, context: Context) -> None:
         self._request, self._channel = request, context.channel
-        self._jobs = Jobs(context.home)
+        self._jobs = context.jobs
         self._workspace = workspace = Workspace(request.dir)
         self._state = workspace.state
-        if request.order:
-            self._order = workspace.recall(request.order)
+        if request.config:
+            self._config = workspace.recall(request.config)
         else:
-            self._order = workspace.remember(self._channel.receive(RunConfig))
-        self._spec = dataclasses.replace(self._order.spec, workspace=str(workspace.path))
-        self._holds = Leases(self._state.folder, self._jobs, request)
+            self._config = workspace.remember(self._channel.receive(RunConfig))
+        self._spec = dataclasses.replace(self._config.spec, workspace=str(workspace.path))
+        self._leases = Leases(self._state.folder, self._jobs, request)
         self._notices: list[str] = []
 
     def run(self) -> None:
@@ -50,12 +52,12 @@ class _Cycle:
         if request.token:
             self._check_job()
         if request.send or request.token:
-            self._workspace.make_folders(self._order.mkdir)
+            self._workspace.make_folders(self._config.mkdir)
         if request.send:
             self._receive_tree()
         if request.token:
             job = self._submit()
-        replaced = self._holds.replaced
+        replaced = self._leases.replaced
         notices = (*(f"job {old} was replaced" for old in replaced.values()), *self._notices)
         self._channel.send(Accepted(job, notices, tuple(replaced)), more=True)
         if job and request.follow:
@@ -67,7 +69,7 @@ class _Cycle:
                 may_skip=request.may_skip,
                 full=request.full_status,
             )
-        if request.fetch and (self._spec.fetch or request.fetch == "archive"):
+        if request.fetch and (self._spec.fetch or request.fetch == FetchKind.ARCHIVE):
             self._send_results(job)
         elif request.follow:
             self._note_fetched(job)
@@ -88,29 +90,29 @@ class _Cycle:
             if self._spec.backend == "builtin":
                 daemon.warm_up(self._jobs.store.home)  # it starts while the files arrive
             self._jobs.check(self._spec)
-        with self._state.claim():
+        with commit.locked(self._state):
             for token in request.replaces:
-                self._holds.forget(token)
-            self._holds.guard_job(self._spec)
+                self._leases.forget(token)
+            self._leases.guard_job(self._spec)
 
     def _receive_tree(self) -> None:
-        order, force = self._order, self._request.force
-        self._workspace.check_feeder(order, force)
+        config, force = self._config, self._request.force
+        self._workspace.check_source_folder(config, force)
         policy = Policy(
             mirror=True,
             force=force,
-            comes_back=Selection(order.spec.fetch or order.results).covers,
-            guard=lambda paths: self._holds.guard_files(paths, order.spec.description),
+            comes_back=Selection(config.spec.fetch or config.results).covers,
+            guard=lambda paths: self._leases.guard_files(paths, config.spec.description),
         )
-        receiver = Receiver(self._channel, self._state, order.pairing(), policy)
+        receiver = Receiver(self._channel, self._state, config.pair_name(), policy)
         self._channel.send(receiver.receive(self._channel.receive(Offer)), more=True)
 
     def _submit(self) -> str:
-        request, text = self._request, self._order.text
-        with self._state.claim():
+        request, text = self._request, self._config.text
+        with commit.locked(self._state):
             if not self._jobs.find(request.token):
-                self._holds.guard_job(self._spec)
-                self._holds.add(request.token, self._spec)
+                self._leases.guard_job(self._spec)
+                self._leases.add(request.token, self._spec)
             if request.rerun:
                 from rvce_server.jobs.manage import rerun
 
@@ -121,21 +123,19 @@ class _Cycle:
 
     def _send_results(self, job: str) -> None:
         request = self._request
-        rules = self._order.spec.fetch
-        results = Results(self._state, self._jobs, self._holds, job, request.fetch, rules)
+        rules = self._config.spec.fetch
+        results = Results(self._state, self._jobs, self._leases, job, request.fetch, rules)
         source = results.scan()
-        remarks = results.remarks(source)
-        if remarks != FetchNotes():
-            self._channel.send(remarks, more=True)
-        pairing = self._order.pairing(request.fetch)
-        sender = Sender(
-            self._channel, self._state, pairing, skip_chunk_lists=request.skip_chunk_lists
-        )
-        sender.memory.note_codecs(self._order.codecs)
+        notes = results.notes(source)
+        if notes != FetchNotes():
+            self._channel.send(notes, more=True)
+        pair = self._config.pair_name(request.fetch)
+        sender = Sender(self._channel, self._state, pair, skip_chunk_lists=request.skip_chunk_lists)
+        sender.memory.note_codecs(self._config.codecs)
         if not sender.memory.catch_up(request.held) and not request.held:
             sender.memory.forget()
         sender.send(source, results.scan)
-        if request.fetch == "results" and not remarks.unfinished:
+        if request.fetch == FetchKind.RESULTS and not notes.unfinished:
             self._note_fetched(job)
 
     def _note_fetched(self, id: str, *, late: bool = False) -> None:
@@ -145,7 +145,7 @@ class _Cycle:
         with contextlib.suppress(NotFoundError, OSError):
             job = self._jobs.open(id)
             # A task that was run again was all that its job still owed.
-            whole = id.isdigit() or (
+            whole = is_own_job(id) or (
                 self._request.follow and self._jobs.was_fetched(id, rounds_ago=1)
             )
             if job.final and whole and not (late and job.round > 1):
@@ -153,16 +153,16 @@ class _Cycle:
 
 
 def _lookup(request: Lookup, context: Context) -> Accepted:
-    return Accepted(Jobs(context.home).find(request.token) or "")
+    return Accepted(context.jobs.find(request.token) or "")
 
 
 def _preview(request: Preview, context: Context) -> Accepted:
     spec = dataclasses.replace(request.spec, workspace=str(resolve(request.dir)))
-    return Accepted(notices=(Jobs(context.home).preview(spec),))
+    return Accepted(notices=(context.jobs.preview(spec),))
 
 
 def _await_release(request: AwaitRelease, context: Context) -> Done:
-    jobs = Jobs(context.home)
+    jobs = context.jobs
     for job in request.jobs:
         while jobs.holds_workspace(job):
             jobs.await_end(job, 1)
@@ -171,7 +171,7 @@ def _await_release(request: AwaitRelease, context: Context) -> Done:
 
 
 HANDLERS: Handlers = {
-    RunRequest: lambda request, context: _Cycle(request, context).run(),
+    RunRequest: lambda request, context: _Run(request, context).run(),
     Lookup: _lookup,
     Preview: _preview,
     AwaitRelease: _await_release,

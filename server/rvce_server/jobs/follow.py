@@ -1,6 +1,6 @@
 """Sending a job's output and changes of status, from a cursor, until it ends.
 
-A bell wakes it, so nothing is polled on the way from submit to exit on one machine. It spares the
+It is woken, so nothing is polled on the way from submit to exit on one machine. It spares the
 link: a job that is over in a moment sends its output and its ending and nothing else, counts and
 metrics go less often the longer a job runs, and output is sent only when the link has room, so
 that a status never queues behind it.
@@ -20,7 +20,7 @@ from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Log, Tail, attempt_logs, build_log
 from rvce_server.store.job import Job
 
-_POLL_EVERY = 0.5  # for what rings no bell here: another host's writes, a dead runner
+_POLL_EVERY = 0.5  # for what sends no wake-up here: another host's writes, a dead runner
 _QUIET_START = 1.0
 _STATE_EVERY = 0.5
 _DETAIL_EVERY = (1.0, 15.0)
@@ -106,7 +106,7 @@ class Stream:
                     self._rest()
 
     def _rest(self) -> None:
-        """A large array or a chatty job rings all the time: take its news in batches."""
+        """A large array or a chatty job has news all the time: take its news in batches."""
         if len(self._job.tasks) > 10:
             time.sleep(_ARRAY_EVERY)
         elif self._waiting_since and time.monotonic() > self._began + _QUIET_START:

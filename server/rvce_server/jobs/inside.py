@@ -32,7 +32,7 @@ def main() -> int:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except (RvceError, OSError) as error:
-        failure = durable.file_error(error) if isinstance(error, OSError) else error
+        failure = durable.explained(error)
         print(f"rvce: {printable(str(failure))}", file=sys.stderr)
         return failure.exit_code
 
@@ -53,8 +53,8 @@ def _parse(words: list[str]) -> tuple[Id, Command]:
     own = os.environ.get("RVCE_STEP_ID", "")
     if not options.id and own.endswith(".0"):
         raise UsageError("`rvce exec` adds a step to a running job, so it cannot be in [build]")
-    id = Id.parse(options.id or own)._replace(step=None)
-    inherits = str(id) == own.partition(".")[0]
+    id = Id.parse(options.id or own).without_step
+    inherits = bool(own) and id == Id.parse(own).without_step
     return id, Command(
         *(tuple(words[split + 1 :]), options.name, options.cpus, options.ranks),
         *(options.memory, options.time, (24, 80) if options.tty else None),

@@ -22,7 +22,7 @@ from rvce.core.errors import (
     UsageError,
 )
 from rvce.core.model.clusters import CLUSTERS
-from rvce.core.model.ids import Id
+from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State
 from rvce.core.storage import durable
@@ -70,7 +70,7 @@ class Jobs:
         return self.backends[name]
 
     def open(self, id: str) -> Job:
-        if "/" in id:
+        if is_foreign(id):
             raise NotAllowedError(f"job {id} is another user's, and only its owner can look inside")
         number = Id.parse(id).job
         if self._latest and self._latest.number == number:

@@ -1,4 +1,4 @@
-"""From a job's ledger, and what its back end adds, to the status that users see. No I/O."""
+"""From a job's state, and what its back end adds, to the status that users see. No I/O."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ class Statuses:
         for step in self._steps(self._job.task(id)):
             if step.id == str(id):
                 return step
-        whole = id._replace(step=None)
+        whole = id.without_step
         raise NotFoundError(f"{whole} has no step {id.step}. `rvce status {whole}` lists them.")
 
     def _shown(self, task: Task) -> tuple[State, str]:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.model.status import State
+from rvce.core.model.verbs import JobVerb
 from rvce_server.runner import plan, shell
 from rvce_server.runner.allocation import Allocation
 from rvce_server.runner.metrics import Metrics
@@ -115,7 +116,7 @@ class _Attempt:
             if not self._verdict and self._paused_at is None:
                 steps.start_ready(env, self._clock())
                 timeout = min(timeout, steps.enforce_time(self._clock()))
-            if outcome := self._verdict or steps.plan.outcome() or self._errand_outcome():
+            if outcome := self._verdict or steps.plan.outcome() or self._unqueued_outcome():
                 self._stop(outcome)
                 if not steps.live:
                     return outcome
@@ -126,7 +127,7 @@ class _Attempt:
             self._supervisor.wait(min(timeout, self._look_at - time.monotonic()), steps.feed())
             self._look()
 
-    def _errand_outcome(self) -> Outcome | None:
+    def _unqueued_outcome(self) -> Outcome | None:
         """An unqueued `rvce exec` is a job that holds nothing and ends with its one step."""
         steps = self.steps.plan.steps
         return steps[0].outcome if steps and self._job.spec.backend == "unqueued" else None
@@ -170,19 +171,19 @@ class _Attempt:
         steps = self.steps
         if request.command:
             steps.announce(steps.plan.add(request.command, request.token))
-        elif request.verb in ("cancel", "withdraw"):
+        elif request.verb in (JobVerb.CANCEL, JobVerb.WITHDRAW):
             for step in steps.plan.steps:
                 if step.number == request.step or (step.token and step.token == request.text):
                     steps.stop(step, cancellation(request))
-        elif request.verb == "signal":
+        elif request.verb == JobVerb.SIGNAL:
             steps.signal(signal.Signals[f"SIG{request.text}"], request.step)
-        elif request.verb == "checkpoint":
+        elif request.verb == JobVerb.CHECKPOINT:
             self._checkpoint(request.step)
-        elif request.verb == "pause" and self._paused_at is None:
+        elif request.verb == JobVerb.PAUSE and self._paused_at is None:
             steps.signal(signal.SIGSTOP)
             self._paused_at = time.monotonic()
             self._notice(request.reason or f"paused by {request.actor}", State.PAUSED)
-        elif request.verb == "unpause" and self._paused_at is not None:
+        elif request.verb == JobVerb.UNPAUSE and self._paused_at is not None:
             steps.signal(signal.SIGCONT)
             self._began += time.monotonic() - self._paused_at
             self._paused_at = None

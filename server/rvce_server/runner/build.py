@@ -1,6 +1,6 @@
 """What comes before the queue: the build, then the snapshot. Then the job goes to its back end.
 
-Both happen under one claim on the workspace, so that two builds there never overlap.
+Both happen under one lock on the workspace, so that two builds there never overlap.
 """
 
 from __future__ import annotations
@@ -64,9 +64,9 @@ class _Build:
 
     @contextlib.contextmanager
     def _turn(self, supervisor: Supervisor) -> Iterator[None]:
-        claim = Lock(durable.private_folder(Path(self._job.spec.workspace, ".rvce")) / "building")
+        lock = Lock(durable.private_folder(Path(self._job.spec.workspace, ".rvce")) / "building")
         waited = 0.0
-        while not claim.take() and not self._given_up(supervisor):
+        while not lock.take() and not self._given_up(supervisor):
             if waited < 1 <= waited + _TRY_EVERY:
                 self._print(STDERR, b"rvce: waiting for another build in this workspace\n")
             supervisor.wait(_TRY_EVERY)
@@ -74,7 +74,7 @@ class _Build:
         try:
             yield
         finally:
-            claim.release()
+            lock.release()
 
     def _build(self, supervisor: Supervisor) -> Outcome:
         job = self._job

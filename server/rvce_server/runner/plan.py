@@ -35,7 +35,7 @@ def declared(spec: JobSpec) -> list[Step]:
 def excess(spec: JobSpec, step: StepSpec | Command) -> str | None:
     """Why the step would outgrow the job, if it would."""
     job = spec.resources
-    cpus, has = (step.cpus or 1) * (step.ranks or 1), _cpus(spec)
+    cpus, has = step.total_cpus, spec.resources.asked_cpus
     if has and cpus > has:
         return f"asks for {plural(cpus, 'CPU')}, and the job has {has}"
     if job.memory and step.memory and step.memory > job.memory:
@@ -110,7 +110,9 @@ class Plan:
         whole = not (own.cpus or step.command)
         ranks = own.ranks or (job.ranks if whole else None) or 1
         cpus = own.cpus or job.cpus or 1
-        if most := _cpus(self._spec):  # a rehearsal's job may be smaller than its steps ask
+        if (
+            most := self._spec.resources.asked_cpus
+        ):  # a rehearsal's job may be smaller than its steps ask
             ranks = min(ranks, most)
             cpus = min(cpus, most // ranks)
         return cpus, ranks
@@ -130,20 +132,10 @@ class Plan:
         An added step does not wait for the declared ones, since one of them may be waiting for it.
         """
         rivals = [step, *(other for other in running if other.command or not step.command)]
-        cpus = [
-            (each.spec.cpus or 1) * (each.spec.ranks or 1)
-            if each.spec.cpus or each.spec.ranks or not each.command
-            else 0
-            for each in rivals
-        ]
+        cpus = [each.spec.asked_cpus or int(not each.command) for each in rivals]
         memory = [each.spec.memory or 0 for each in rivals]
-        limits = ((cpus, _cpus(self._spec)), (memory, self._spec.resources.memory))
+        limits = ((cpus, self._spec.resources.asked_cpus), (memory, self._spec.resources.memory))
         return all(
             not most or sum(asked) <= most or not asked[0] or sum(asked) == asked[0]
             for asked, most in limits
         )
-
-
-def _cpus(spec: JobSpec) -> int | None:
-    job = spec.resources
-    return (job.cpus or 1) * (job.ranks or 1) if job.cpus or job.ranks else None

@@ -18,7 +18,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rvce.core.errors import RvceError
 from rvce.core.storage import durable
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import WAKE
@@ -222,10 +221,7 @@ class Supervisor:
 
 def failure(error: Exception) -> Outcome:
     """A runner's own trouble ends the job with its cause, where a crash would only lose it."""
-    if isinstance(error, OSError):
-        error = durable.file_error(error)
-    known = isinstance(error, RvceError)
-    return Outcome("failed", str(error) if known else f"a fault in rvce's runner: {error!r}")
+    return Outcome("failed", str(durable.explained(error, "rvce's runner")))
 
 
 def _outcome(code: int) -> Outcome:

@@ -1,4 +1,4 @@
-"""What lets one description build and start on any machine: compilers, a header, a launcher.
+"""What lets one description build and start on any machine: compilers, a header, a launch command.
 
 `[setup]` may load modules that change all of these, so the choices are made by shell text that
 runs after it. A job that is neither parallel nor traced starts no process for them.

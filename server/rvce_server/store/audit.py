@@ -1,7 +1,7 @@
 """Writing the audit log: who did what to which job or queue, when and why.
 
 There is one chain for a home. Entries are numbered, and each digest covers the one before it.
-Writers take turns under a claim. `head` repeats the last entry, so that a log which was cut short
+Writers take turns under a lock. `head` repeats the last entry, so that a log which was cut short
 shows too; it is written second, so it is never ahead of the log.
 """
 

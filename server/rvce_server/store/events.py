@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from rvce.core.model.spec import Alteration, Command, JobSpec
 from rvce.core.model.status import State
 from rvce.core.storage.process import Process
+from rvce.core.storage.records import Record
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(Record, kind="submission"):
     """What was asked for in one round: the first submit, or a rerun."""
 
-    KIND: ClassVar[str] = "submission"
     at: float
     spec: JobSpec
     token: str
@@ -31,9 +29,7 @@ class Submission:
     clock: int | None = None  # the time on the workspace's filesystem, in nanoseconds
 
 
-@dataclass(frozen=True)
-class Description:
-    KIND: ClassVar[str] = "description"
+class Description(Record, kind="description"):
     text: str
 
 
@@ -50,9 +46,9 @@ class Outcome:
         return State.FAILED if self.kind in ("memory", "lost", "refused") else State(self.kind)
 
 
-@dataclass(frozen=True)
-class Event:
-    KIND: ClassVar[str]
+class Event(Record):
+    """Something that happened to a job."""
+
     at: float = 0  # now, unless it is given
 
     def __post_init__(self) -> None:
@@ -60,27 +56,21 @@ class Event:
             object.__setattr__(self, "at", round(time.time(), 6))
 
 
-@dataclass(frozen=True)
-class Building(Event):
-    KIND: ClassVar[str] = "building"
+class Building(Event, kind="building"):
     round: int = 1
     runner: Process | None = None
 
 
-@dataclass(frozen=True)
-class Built(Event):
-    KIND: ClassVar[str] = "built"
+class Built(Event, kind="built"):
     round: int = 1
     outcome: Outcome = Outcome("success")
     cpu_seconds: float | None = None
     peak_memory: int | None = None
 
 
-@dataclass(frozen=True)
-class Controlled(Event):
+class Controlled(Event, kind="controlled"):
     """Somebody's request, for the `tasks` named or else for all. Runners act on what they read."""
 
-    KIND: ClassVar[str] = "controlled"
     verb: str = ""
     tasks: tuple[int, ...] = ()
     step: int | None = None
@@ -92,11 +82,9 @@ class Controlled(Event):
     command: Command | None = None
 
 
-@dataclass(frozen=True)
-class Reran(Event):
+class Reran(Event, kind="reran"):
     """A new round begins, with attempt `attempts[i]` of task `tasks[i]`."""
 
-    KIND: ClassVar[str] = "reran"
     round: int = 2
     tasks: tuple[int, ...] = ()
     attempts: tuple[int, ...] = ()
@@ -105,33 +93,26 @@ class Reran(Event):
     reason: str = ""
 
 
-@dataclass(frozen=True)
 class AttemptEvent(Event):
     task: int | None = None
     attempt: int = 1
 
 
-@dataclass(frozen=True)
-class Started(AttemptEvent):
+class Started(AttemptEvent, kind="started"):
     """Also the content of the attempt's claim."""
 
-    KIND: ClassVar[str] = "started"
     runner: Process | None = None
     host: str = ""
 
 
-@dataclass(frozen=True)
-class Noticed(AttemptEvent):
+class Noticed(AttemptEvent, kind="noticed"):
     """A change that neither starts nor ends the attempt, or with no `state` a line of history."""
 
-    KIND: ClassVar[str] = "noticed"
     state: State | None = None
     reason: str = ""
 
 
-@dataclass(frozen=True)
-class StepChanged(AttemptEvent):
-    KIND: ClassVar[str] = "step"
+class StepChanged(AttemptEvent, kind="step"):
     step: int = 1
     name: str = "run"
     state: State = State.RUNNING
@@ -142,17 +123,13 @@ class StepChanged(AttemptEvent):
     peak_memory: int | None = None
 
 
-@dataclass(frozen=True)
-class Measured(AttemptEvent):
-    KIND: ClassVar[str] = "measured"
+class Measured(AttemptEvent, kind="measured"):
     metrics: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Ended(AttemptEvent):
+class Ended(AttemptEvent, kind="ended"):
     """Also the content of the exit record."""
 
-    KIND: ClassVar[str] = "ended"
     outcome: Outcome = Outcome("success")
     retry_at: float | None = None
     output: int = 0  # the log's length, for readers that NFS keeps behind

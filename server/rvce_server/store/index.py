@@ -8,23 +8,20 @@ from __future__ import annotations
 
 import socket
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.log import suppressed
 from rvce.core.model.status import State
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce_server.store.state import JobState
 
 JOBS_A_FILE = 1000
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Record, kind="job"):
     """A job's labels and, once it has ended, its state and times."""
 
-    KIND: ClassVar[str] = "job"
     job: int
     at: float
     name: str = ""

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import CHANGES, State, StepStatus
+from rvce.core.model.verbs import JobVerb
 from rvce_server.store import events
 from rvce_server.store.events import Controlled, Event, Outcome, Submission
 
@@ -156,7 +157,7 @@ class JobState:
         self.tokens.add(request.token)
         if request.alteration:
             self.spec = request.alteration.applied_to(self.spec)
-        elif request.verb == "note":
+        elif request.verb == JobVerb.NOTE:
             self.notes.append(request.text)
         else:
             for task in self.named(request.tasks):
@@ -164,15 +165,15 @@ class JobState:
                     self._control_task(task, request)
 
     def _control_task(self, task: Task, request: Controlled) -> None:
-        if request.verb in ("hold", "release", "start"):
-            task.held = request if request.verb == "hold" else None
-            if request.verb == "start":
+        if request.verb in (JobVerb.HOLD, JobVerb.RELEASE, JobVerb.START):
+            task.held = request if request.verb == JobVerb.HOLD else None
+            if request.verb == JobVerb.START:
                 task.urgent, task.not_before = True, 0
             if task.state.waiting:
                 again = task.attempt > task.first_attempt
                 self._enqueue(task, State.RETRYING if again else State.QUEUED, task.queued)
-        elif request.verb != "cancel" or request.step:
-            if task.state.started or request.verb not in ("signal", "checkpoint"):
+        elif request.verb != JobVerb.CANCEL or request.step:
+            if task.state.started or request.verb not in (JobVerb.SIGNAL, JobVerb.CHECKPOINT):
                 task.requests.append(request)
         elif task.state.started:
             task.stopping = task.stopping or request
@@ -196,7 +197,7 @@ class JobState:
 
     def _begin_round(self, tasks: list[Task]) -> None:
         submission = self.submission
-        hold = Controlled(submission.at, "hold", reason="submitted with hold = yes")
+        hold = Controlled(submission.at, JobVerb.HOLD, reason="submitted with hold = yes")
         for task in tasks:
             task.held, task.urgent = hold if submission.spec.hold else None, False
             if not submission.prepare:

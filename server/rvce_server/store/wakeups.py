@@ -1,7 +1,7 @@
 """Waking those who wait for a job, so that nobody on its own machine has to poll.
 
 A listener keeps a FIFO in `bells/<host>/`, named for its topic: a job's number, or `all` for any
-job's events. A bell only says "look again". It does not carry to another host, and some
+job's events. A wake-up only says "look again". It does not carry to another host, and some
 filesystems have no FIFOs, so every wait also has a timeout.
 """
 
@@ -46,7 +46,7 @@ def _wake(path: str) -> None:
             with contextlib.suppress(OSError):
                 os.unlink(path)
         return
-    with contextlib.suppress(OSError):  # full, so it has been rung already
+    with contextlib.suppress(OSError):  # full, so it has been woken already
         os.write(descriptor, b"!")
     os.close(descriptor)
 
@@ -57,7 +57,7 @@ class Listener:
     def __init__(self, folder: Path, topic: str) -> None:
         self._path = folder / f"{topic}.{os.urandom(6).hex()}"
         self.descriptor: int | None = None
-        # It is named only once it is open, or a ringer would take it for a dead listener's.
+        # It is named only once it is open, or a waker would take it for a dead listener's.
         draft = folder / f".{self._path.name}"
         with contextlib.suppress(OSError):
             durable.private_folder(folder)

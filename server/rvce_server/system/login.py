@@ -14,10 +14,9 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar
 
 from rvce.core.errors import RvceError
+from rvce.core.storage.records import Record
 
 _PATIENCE = 120
 _FRESH_FOR = 5.0
@@ -36,11 +35,8 @@ _MARK = "\0rvce-login\0"
 _VARIABLE = re.compile(r"\\\$|\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Login:
+class Login(Record, kind="login"):
     """What a login shell had when a job was submitted. It is stored in the job's folder."""
-
-    KIND: ClassVar[str] = "login"
 
     env: dict[str, str]
     functions: str = ""

@@ -1,28 +1,25 @@
-"""A workspace at the far end: where it is, which folder feeds it, and the orders that it knows."""
+"""A workspace at the far end: where it is, its source folder, and the run configs it knows."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.errors import ConfigUnknownError, ConflictError, UsageError
 from rvce.core.messages.run import RunConfig
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce.core.sync import manifest, rules
 from rvce.core.sync.state import TreeState
 from rvce.core.text import printable
 
 _CACHE_BYTES = 256 << 20
-_ORDERS_KEPT = 8
+_CONFIGS_KEPT = 8
 
 
-@dataclass(frozen=True)
-class _Feeder:
-    KIND: ClassVar[str] = "feeder"
+class _SourceFolder(Record, kind="feeder"):
     id: str
     label: str
 
@@ -62,10 +59,10 @@ class Workspace:
                 raise UsageError(f"[mkdir] {printable(name)} {fault}")
             os.makedirs(os.path.join(self.state.root, path), exist_ok=True)
 
-    def check_feeder(self, order: RunConfig, force: bool) -> None:
+    def check_source_folder(self, config: RunConfig, force: bool) -> None:
         path = self.state.folder / "feeder"
-        known = journal.read(path, [_Feeder])
-        if known and known[0].id == order.feeder:
+        known = journal.read(path, [_SourceFolder])
+        if known and known[0].id == config.feeder:
             return
         if known and not force:
             raise ConflictError(
@@ -73,16 +70,16 @@ class Workspace:
                 f"{printable(known[0].label)}. Set another `dir` in [remote], or use --force, "
                 "once, to feed it from this one."
             )
-        journal.rewrite(path, _Feeder(order.feeder, order.label))
+        journal.rewrite(path, _SourceFolder(config.feeder, config.label))
 
-    def remember(self, order: RunConfig) -> RunConfig:
+    def remember(self, config: RunConfig) -> RunConfig:
         with contextlib.suppress(OSError):  # then it is sent again next time
             folder = durable.private_folder(self.state.folder / "orders")
-            durable.keep_newest(folder.iterdir(), _ORDERS_KEPT)
-            journal.rewrite(folder / order.digest().hex(), order, flush=False)
-        return order
+            durable.keep_newest(folder.iterdir(), _CONFIGS_KEPT)
+            journal.rewrite(folder / config.digest().hex(), config, flush=False)
+        return config
 
     def recall(self, digest: bytes) -> RunConfig:
-        for order in journal.read(self.state.folder / "orders" / digest[:32].hex(), [RunConfig]):
-            return order
+        for config in journal.read(self.state.folder / "orders" / digest[:32].hex(), [RunConfig]):
+            return config
         raise ConfigUnknownError("the description must be sent again")

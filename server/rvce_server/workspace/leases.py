@@ -1,7 +1,7 @@
 """Which jobs need a workspace as it is, and so what a later command may not do to it.
 
-A hold is written before its job is submitted and is named for the token, so a crash between the
-two leaves no job unguarded. Change holds only under the workspace's claim.
+A lease is written before its job is submitted and is named for the token, so a crash between the
+two leaves no job unguarded. Change leases only under the workspace's lock.
 """
 
 from __future__ import annotations
@@ -11,9 +11,7 @@ import hashlib
 import math
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.errors import ProtocolError, WorkspaceBusyError
 from rvce.core.messages.run import RunRequest
@@ -22,6 +20,7 @@ from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable, journal, records
+from rvce.core.storage.records import Record
 from rvce.core.sync.rules import Selection
 from rvce.core.text import some
 from rvce_server.jobs.service import Jobs
@@ -35,9 +34,7 @@ _WAYS_ON = (
 )
 
 
-@dataclass(frozen=True)
-class WorkspaceLease:
-    KIND: ClassVar[str] = "hold"
+class WorkspaceLease(Record, kind="hold"):
     token: str
     build: str = ""  # a digest of all that decides what the build makes
     fetch: tuple[PathRule, ...] = ()  # none if its results are in its own snapshot
@@ -60,7 +57,7 @@ class Leases:
     def guard_job(self, spec: JobSpec) -> None:
         if self._jobs.find(self._request.token):
             return  # an agent whose link was cut has submitted it meanwhile
-        new, again = _hold("", spec), job_of(self._request.job)
+        new, again = _lease("", spec), job_of(self._request.job)
         others = (
             [each for each in self._all() if each[1] != again] if spec.build or new.fetch else []
         )
@@ -69,24 +66,24 @@ class Leases:
         self._object(builders, "is unfinished, and this would run a different build under it")
         after = {*spec.after, *spec.after_any, *spec.after_fail}
         rivals = [
-            (hold, job)
-            for hold, job in others
-            if job not in after and hold.token not in self.replaced
-            if _overlap(hold.fetch, new.fetch) and self._owes_results(hold, job)
+            (lease, job)
+            for lease, job in others
+            if job not in after and lease.token not in self.replaced
+            if _overlap(lease.fetch, new.fetch) and self._owes_results(lease, job)
         ]
         self._object(rivals, "is unfinished or unfetched, and this one has the same [fetch] paths")
 
     def add(self, token: str, spec: JobSpec) -> None:
-        new = _hold(token, spec)
+        new = _lease(token, spec)
         active = set(self._jobs.store.active())
-        holds = sorted(self._all(), key=lambda each: -int(each[1]))
+        leases = sorted(self._all(), key=lambda each: -int(each[1]))
         # A recent job that wrote other results is kept too: it shows that older ones' are gone.
         kept = {
-            hold.token
-            for age, (hold, job) in enumerate(holds)
+            lease.token
+            for age, (lease, job) in enumerate(leases)
             if int(job) in active
-            or (hold.fetch and hold.fetch != new.fetch and age < _RECENT)
-            or (hold.fetch and self._owes_results(hold, job))
+            or (lease.fetch and lease.fetch != new.fetch and age < _RECENT)
+            or (lease.fetch and self._owes_results(lease, job))
         }
         for path in durable.private_folder(self._folder).iterdir():
             if path.name not in kept:
@@ -98,8 +95,8 @@ class Leases:
         job = self._jobs.find(token)
         if job is None or not self._jobs.store.has(int(job)):
             return
-        for hold in journal.read(self._path(token), [WorkspaceLease]):
-            journal.rewrite(self._path(token), dataclasses.replace(hold, forgotten=True))
+        for lease in journal.read(self._path(token), [WorkspaceLease]):
+            journal.rewrite(self._path(token), dataclasses.replace(lease, forgotten=True))
         if not self._jobs.status(job).state.final:
             from rvce_server.jobs.manage import control
 
@@ -111,14 +108,14 @@ class Leases:
         self.replaced[token] = job
 
     def is_forgotten(self, job: str) -> bool:
-        own = [hold.forgotten for hold, other in self._all() if other == job]
+        own = [lease.forgotten for lease, other in self._all() if other == job]
         return bool(own) and all(own)
 
     def successor(self, job: str, fetch: tuple[PathRule, ...], since: float) -> JobStatus | None:
         """The first other job to have started after `since` that writes these results."""
         number, later = Id.parse(job).job, []
-        for hold, other in self._all(removed=True):
-            if int(other) == number or not _overlap(hold.fetch, fetch):
+        for lease, other in self._all(removed=True):
+            if int(other) == number or not _overlap(lease.fetch, fetch):
                 continue
             if not self._jobs.store.has(int(other)):  # only its number tells when it ran
                 later += [JobStatus(other, started=math.inf)] * (int(other) > number)
@@ -126,18 +123,18 @@ class Leases:
                 later.append(status)
         return min(later, key=lambda status: status.started or 0, default=None)
 
-    def _owes_results(self, hold: WorkspaceLease, job: str) -> bool:
+    def _owes_results(self, lease: WorkspaceLease, job: str) -> bool:
         if not self._jobs.status(job).state.final:
             return True  # even if forgotten: the request may have ended before it cancelled
-        if hold.forgotten:
+        if lease.forgotten:
             return False
         ran = any(folder.started_ns for folder in self._jobs.result_folders(job))
         return ran and not self._jobs.was_fetched(job)
 
     def _object(self, holders: list[tuple[WorkspaceLease, str]], why: str) -> None:
         if self._request.replace and all(h.token != self._request.token for h, _ in holders):
-            for hold, _ in holders:
-                self.forget(hold.token)
+            for lease, _ in holders:
+                self.forget(lease.token)
         elif holders and not self._request.force:
             jobs = tuple(sorted({job for _, job in holders}, key=int))
             others = f" (and so {'is job' if len(jobs) == 2 else 'are jobs'} {some(jobs[1:])})"
@@ -145,14 +142,14 @@ class Leases:
             raise WorkspaceBusyError(message, jobs)
 
     def _all(self, removed: bool = False) -> list[tuple[WorkspaceLease, str]]:
-        holds = [
-            hold
+        leases = [
+            lease
             for path in self._folder.glob("[!.]*")
-            for hold in journal.read(path, [WorkspaceLease])
+            for lease in journal.read(path, [WorkspaceLease])
         ]
-        found = [(hold, self._jobs.store.find(hold.token)) for hold in holds]
+        found = [(lease, self._jobs.store.find(lease.token)) for lease in leases]
         has = self._jobs.store.has
-        return [(hold, job) for hold, job in found if job and (removed or has(int(job)))]
+        return [(lease, job) for lease, job in found if job and (removed or has(int(job)))]
 
     def _path(self, token: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{8,64}", token):
@@ -160,7 +157,7 @@ class Leases:
         return self._folder / token
 
 
-def _hold(token: str, spec: JobSpec) -> WorkspaceLease:
+def _lease(token: str, spec: JobSpec) -> WorkspaceLease:
     build = ""
     if spec.build:
         words = set(re.findall(r"\w+", " ".join([spec.setup, spec.build, *spec.env.values()])))

@@ -9,6 +9,7 @@ from math import inf
 from rvce.core.messages.run import ARCHIVE, FetchNotes
 from rvce.core.model.spec import PathRule
 from rvce.core.model.status import JobStatus
+from rvce.core.model.verbs import FetchKind
 from rvce.core.sync import manifest
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Scanner, Source
@@ -19,18 +20,18 @@ from rvce_server.workspace.leases import Leases
 
 
 class Results:
-    """`kind` is "results", "paths" or "archive". With no `job`, it is the workspace as it is."""
+    """The files for one fetch. With no `job`, they are the workspace's as it is."""
 
     def __init__(
         self,
         state: TreeState,
         jobs: Jobs,
-        holds: Leases,
+        leases: Leases,
         job: str,
-        kind: str,
+        kind: FetchKind,
         rules: tuple[PathRule, ...],
     ) -> None:
-        self._state, self._jobs, self._holds = state, jobs, holds
+        self._state, self._jobs, self._leases = state, jobs, leases
         self._job, self._kind, self._rules = job, kind, rules
         self._warnings: list[str] = []
         # Asked before any scan: a job that ends during one may have written more.
@@ -42,17 +43,17 @@ class Results:
         excluded = Selection(self._rules).excludes
         with self._state.stats as stats:
             scanner = Scanner(source, stats, lambda top: lambda name, _: excluded(name), True)
-            if self._kind == "archive":
+            if self._kind == FetchKind.ARCHIVE:
                 scanner.add(self._archive(), prefix=f"results/{self._job}/{ARCHIVE}".encode())
             elif not self._job:
                 scanner.add(self._rules)
-            elif self._kind == "results" and self._holds.is_forgotten(self._job):
+            elif self._kind == FetchKind.RESULTS and self._leases.is_forgotten(self._job):
                 self._warnings.append(f"job {self._job} was replaced, so it has no results")
             else:
                 self._scan_job(scanner)
         return source
 
-    def remarks(self, source: Source) -> FetchNotes:
+    def notes(self, source: Source) -> FetchNotes:
         return FetchNotes(tuple(source.missing[:100]), tuple(source.notes[:20]), self._unfinished)
 
     def _archive(self) -> list[PathRule]:
@@ -66,13 +67,15 @@ class Results:
         for folder in folders:
             place = os.path.realpath(os.fsencode(folder.folder))
             scanner.add(self._rules, place, folder.prefix.encode())
-        if self._kind == "results" and folders and not folders[0].prefix:
+        if self._kind == FetchKind.RESULTS and folders and not folders[0].prefix:
             status = self._jobs.status(self._job)
             self._leave_out_later_work(scanner.source, status)
             self._warn_of_stale(scanner.source, folders[0].started_ns)
 
     def _leave_out_later_work(self, source: Source, status: JobStatus) -> None:
-        later = self._holds.successor(self._job, self._rules, status.started or status.ended or inf)
+        later = self._leases.successor(
+            self._job, self._rules, status.started or status.ended or inf
+        )
         if later is None:
             return
         # Other jobs may have come and gone between this one's end and its successor's start.

@@ -1,19 +1,19 @@
 """Moving staged content into a tree, so that a crash at any point can be finished later.
 
-The order is: flush the stage, journal the intent, rename, flush the folders, record the manifest,
-remove the intent. Every step can be repeated, and all of it runs under the tree's claim.
+The order is: flush the stage, journal the plan, rename, flush the folders, record the manifest,
+remove the plan. Every step can be repeated, and all of it runs under the tree's lock.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.storage import durable, journal
+from rvce.core.storage.lock import Lock
+from rvce.core.storage.records import Record
 from rvce.core.sync import content, manifest
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.plan import Step
@@ -27,11 +27,9 @@ from rvce.core.sync.table import Edit
 _FEW = 32  # more files than this are flushed by flushing their filesystem
 
 
-@dataclass(frozen=True)
-class _Intent:
+class _PendingCommit(Record, kind="intent"):
     """Two edits follow it: the steps, then the change to the manifest."""
 
-    KIND: ClassVar[str] = "intent"
     pairing: str
     stage: str
 
@@ -43,33 +41,46 @@ def commit(
 
     `after` is the digest of the manifest that `change` leads to.
     """
-    intent = _Intent(stage.folder.parent.name, stage.folder.name)
-    held = state.manifest(intent.pairing)
+    pending = _PendingCommit(stage.folder.parent.name, stage.folder.name)
+    held = state.manifest(pending.pairing)
     if not steps:
         held.update(change.puts, change.removes, held.tag, after)
         return []
     names = _staged_names(steps)
-    folders = [Path(os.fsdecode(stage.nursery.place(path))) for path in stage.nursery.folders]
+    folders = [
+        Path(os.fsdecode(stage.staged_tree.place(path))) for path in stage.staged_tree.folders
+    ]
     files = _prepare(stage, steps, names)
     _flush(state, map(stage.path, files), [stage.folder, *folders], len(files))
     edit = Edit.of(change.puts, change.removes, held.tag, after)
-    journal.rewrite(state.sync / "intent", intent, Edit.of(dict(map(_pack, steps))), edit)
-    mover = Mover(state, stage.folder, names, set(stage.nursed.values()))
-    return _carry_out(state, intent.pairing, mover, steps, change, edit)
+    journal.rewrite(state.sync / "intent", pending, Edit.of(dict(map(_pack, steps))), edit)
+    mover = Mover(state, stage.folder, names, set(stage.in_tree.values()))
+    return _carry_out(state, pending.pairing, mover, steps, change, edit)
 
 
-def finish(state: TreeState) -> None:
+@contextlib.contextmanager
+def locked(state: TreeState) -> Iterator[None]:
+    """Hold the tree still, with no commit half made. Never wait on the link under this lock."""
+    with Lock(durable.private_folder(state.sync) / "claim"):
+        if (state.sync / "intent").exists():
+            _recover(state)
+        yield
+
+
+def _recover(state: TreeState) -> None:
     """Complete the commit that a crash interrupted."""
     path = state.sync / "intent"
-    intents, edits = journal.read(path, [_Intent]), journal.read(path, [Edit])
-    if len(intents) == 1 and len(edits) == 2:
+    found, edits = journal.read(path, [_PendingCommit]), journal.read(path, [Edit])
+    if len(found) == 1 and len(edits) == 2:
         steps = [_unpack(*item) for item in edits[0].unpack()[0].items()]
-        change = Change(state.manifest(intents[0].pairing).rows, *edits[1].unpack())
-        names, stage = _staged_names(steps), state.sync / intents[0].pairing / intents[0].stage
-        nursery = StagedTree(stage)
-        mover = Mover(state, stage, names, {p for p in names if os.path.lexists(nursery.place(p))})
+        change = Change(state.manifest(found[0].pairing).rows, *edits[1].unpack())
+        names, stage = _staged_names(steps), state.sync / found[0].pairing / found[0].stage
+        staged_tree = StagedTree(stage)
+        mover = Mover(
+            state, stage, names, {p for p in names if os.path.lexists(staged_tree.place(p))}
+        )
         with contextlib.suppress(OSError):  # the sync that needs the path will report it
-            _carry_out(state, intents[0].pairing, mover, steps, change, edits[1])
+            _carry_out(state, found[0].pairing, mover, steps, change, edits[1])
     path.unlink(missing_ok=True)
 
 
@@ -121,13 +132,13 @@ def _flush(state: TreeState, files: Iterable[str], folders: list[Path], count: i
 
 
 def _carry_out(
-    state: TreeState, pairing: str, mover: Mover, steps: list[Step], change: Change, edit: Edit
+    state: TreeState, pair: str, mover: Mover, steps: list[Step], change: Change, edit: Edit
 ) -> list[str]:
     """A step that fails is left out of the manifest, and raised once the others are done."""
     warnings = mover.run(steps)
     folders = {os.path.join(state.root, p) for p in {manifest.parent(s.path) for s in steps}}
     _flush(state, [], [Path(os.fsdecode(folder)) for folder in folders])
-    held, after = state.manifest(pairing), edit.after
+    held, after = state.manifest(pair), edit.after
     if held.tag == edit.before:
         if mover.failed:
             puts = {path: row for path, row in change.puts.items() if path not in mover.failed}

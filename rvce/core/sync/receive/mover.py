@@ -22,21 +22,21 @@ from rvce.core.text import printable, some
 
 
 class Mover:
-    """`names` says which staged item is for which path, unless the path is `nursed`."""
+    """`names` says which staged item is for which path, unless the path is `in_tree`."""
 
     def __init__(
-        self, state: TreeState, stage: Path, names: dict[bytes, str], nursed: set[bytes]
+        self, state: TreeState, stage: Path, names: dict[bytes, str], in_tree: set[bytes]
     ) -> None:
         self._state, self._tree = state, Tree(state.root)
         self._stage, self._names = os.fsencode(stage) + b"/", names
-        self._nursery, self._nursed = StagedTree(stage), nursed
+        self._staged_tree, self._in_tree = StagedTree(stage), in_tree
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self._aside = state.folder / "displaced" / name
         self._displaced: list[bytes] = []
         self.failed: dict[bytes, OSError] = {}
         self._now = 0
         self._made: set[bytes] = set()  # folders that nothing else can be in yet
-        self._adopted: set[bytes] = set()  # folders that came from the nursery
+        self._adopted: set[bytes] = set()  # folders that came from the staged tree
 
     def run(self, steps: list[Step]) -> list[str]:
         """Returns warnings for the user. A step that fails does not stop the others."""
@@ -55,7 +55,7 @@ class Mover:
         replaced = [step for step in steps if step.replaces]
         self._each(self._unlock, sorted({*folders, *replaced}))
         self._each(self._remove, reversed(removals))
-        self._each(self._stamp, (step for step in steps if step.path in self._nursed))
+        self._each(self._stamp, (step for step in steps if step.path in self._in_tree))
         self._each(self._put, (step for step in steps if step.row))
         self._each(self._set_mode, reversed(folders))
 
@@ -96,13 +96,13 @@ class Mover:
             self._make_folder(step)
         elif step.mode_only:
             self._set_mode(step)
-        elif step.path in self._nursed and manifest.parent(step.path) in self._adopted:
+        elif step.path in self._in_tree and manifest.parent(step.path) in self._adopted:
             self._note_placed(step)
         else:
             self._move_in(step)
 
     def _stamp(self, step: Step) -> None:
-        os.utime(self._nursery.place(step.path), ns=(self._now, self._now))
+        os.utime(self._staged_tree.place(step.path), ns=(self._now, self._now))
 
     def _make_folder(self, step: Step) -> None:
         status = self._tree.status(step.path)
@@ -116,28 +116,28 @@ class Mover:
                 self._displace(step.path, status)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=folder)
-        if self._nursed and self._adopt(step.path):
+        if self._in_tree and self._adopt(step.path):
             self._adopted.add(step.path)
         else:
             os.mkdir(name, 0o700, dir_fd=folder)
         self._made.add(step.path)
 
     def _adopt(self, path: bytes) -> bool:
-        """Move a folder in from the nursery, unless one made in place would get another group."""
+        """Move in a staged folder, unless one made in place would get another group."""
         name, folder = self._tree.at(path)
         try:
-            above = os.stat(".", dir_fd=folder), os.stat(self._nursery.root)
+            above = os.stat(".", dir_fd=folder), os.stat(self._staged_tree.root)
             if len({s.st_gid if s.st_mode & stat.S_ISGID else None for s in above}) > 1:
                 return False
-            os.rename(self._nursery.place(path), name, dst_dir_fd=folder)
+            os.rename(self._staged_tree.place(path), name, dst_dir_fd=folder)
         except OSError:
             return False
         return True
 
     def _move_in(self, step: Step) -> None:
         staged = self._stage + self._names[step.path].encode()
-        if step.path in self._nursed:
-            staged = self._nursery.place(step.path)
+        if step.path in self._in_tree:
+            staged = self._staged_tree.place(step.path)
         is_file = step.needs_content
         try:
             if is_file:

@@ -45,12 +45,12 @@ class Receiver:
         self,
         channel: Channel,
         state: TreeState,
-        pairing: str,
+        pair: str,
         policy: Policy,
         progress: Progress = lambda done, total: None,
     ) -> None:
         self._channel, self._state, self._policy, self._progress = channel, state, policy, progress
-        self._pairing = f"in-{pairing}"
+        self._pair = f"in-{pair}"
         self._tree = Tree(state.root)
 
     def receive(self, first: Offer) -> Committed:
@@ -81,13 +81,13 @@ class Receiver:
 
     @functools.cached_property
     def _stage(self) -> Stage:
-        with self._state.claim():
-            return Stage(self._state.sync / self._pairing)
+        with commit.locked(self._state):
+            return Stage(self._state.sync / self._pair)
 
     def _consider(self, offer: Offer) -> _Work | None:
         """None, with `Held` sent, if the offer cannot be read yet."""
         stage = self._stage
-        held = self._state.manifest(self._pairing)
+        held = self._state.manifest(self._pair)
         name = f"listing-{offer.base[:16].hex()}-{offer.target[:16].hex()}-{offer.length}"
         if not 0 <= offer.start <= offer.length <= listing.MOST_BYTES:
             raise ProtocolError("the other end offered an oversized list of files")
@@ -138,7 +138,7 @@ class Receiver:
     def _plan(self, offer: Offer, change: Change) -> Plan:
         policy, target = self._policy, change.target
         leaving = change.removes if policy.mirror else []
-        for other in self._state.other_receivers(self._pairing) if leaving else ():
+        for other in self._state.other_receivers(self._pair) if leaving else ():
             leaving = [path for path in leaving if path not in other.rows]
         leaving = survey.without_aliases(self._tree, target, leaving)
         paths: list[bytes] | manifest.Rows = target
@@ -241,8 +241,8 @@ class Receiver:
 
     def _commit(self, work: _Work) -> Committed:
         state, made = self._state, work.plan
-        with state.claim():
-            superseded = state.manifest(self._pairing).tag != work.held_digest
+        with commit.locked(state):
+            superseded = state.manifest(self._pair).tag != work.held_digest
             if superseded or not self._stage.folder.exists():
                 raise _taken_over()
             self._policy.guard(made.disturbed)

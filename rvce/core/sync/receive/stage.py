@@ -26,44 +26,44 @@ def name_of(row: bytes) -> str:
 
 
 class Stage:
-    """Making one takes over the pairing's last stage by renaming it, under the tree's claim.
+    """Making one takes over the sync pair's last stage by renaming it, under the tree's lock.
 
     An agent that has lost its link without knowing then finds its stage gone, and cannot commit.
     """
 
-    def __init__(self, pairing_folder: Path) -> None:
-        self.folder = durable.private_folder(pairing_folder) / f"stage-{os.urandom(4).hex()}"
-        earlier = next(pairing_folder.glob("stage-*"), None)
+    def __init__(self, pair_folder: Path) -> None:
+        self.folder = durable.private_folder(pair_folder) / f"stage-{os.urandom(4).hex()}"
+        earlier = next(pair_folder.glob("stage-*"), None)
         if earlier:
             earlier.rename(self.folder)
         durable.private_folder(self.folder)
         self._prefix = f"{self.folder}{os.sep}"
-        self.nursery = StagedTree(self.folder)
+        self.staged_tree = StagedTree(self.folder)
         self._newcomers: dict[str, Step] = {}
         self._flushing = False
         self._take_stock()
 
     def _take_stock(self) -> None:
-        self.nursery.dissolve()
+        self.staged_tree.dissolve()
         self._sizes = {
             item.name: item.stat(follow_symlinks=False).st_size
             for item in os.scandir(self.folder)
             if not item.is_dir(follow_symlinks=False)
         }
         self._sound: set[str] = set()
-        self.nursed: dict[str, bytes] = {}  # the path in the nursery, for what is there
+        self.in_tree: dict[str, bytes] = {}  # the path in the staged tree, for what is there
 
     def expect(self, names: Container[str], newcomers: dict[str, Step]) -> None:
         """Keep only `names`. `newcomers` are those that go into a new folder."""
-        if self.nursery.folders:
+        if self.staged_tree.folders:
             self._take_stock()
         self._newcomers = newcomers
         for name in [name for name in self._sizes if name not in names]:
             self.discard(name)
 
     def path(self, name: str) -> str:
-        if name in self.nursed:
-            return os.fsdecode(self.nursery.place(self.nursed[name]))
+        if name in self.in_tree:
+            return os.fsdecode(self.staged_tree.place(self.in_tree[name]))
         return self._prefix + name
 
     def size(self, name: str) -> int:
@@ -98,8 +98,8 @@ class Stage:
         whole = not start and name not in self._sizes and len(data) <= content.BLOCK
         sound = whole and content.small_digest(data).hex() == name
         step = self._newcomers.get(name) if sound else None
-        if step and self.nursery.add(step.path, manifest.mode_of(step.row), data):
-            self.nursed[name], self._sizes[name] = step.path, len(data)
+        if step and self.staged_tree.add(step.path, manifest.mode_of(step.row), data):
+            self.in_tree[name], self._sizes[name] = step.path, len(data)
         else:
             self.write(name, start, data)
         if sound:
@@ -140,7 +140,7 @@ class Stage:
         self._sound.discard(name)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path(name))
-        self.nursed.pop(name, None)
+        self.in_tree.pop(name, None)
 
     def flush_ahead(self) -> None:
         """Once, start on the commit's flush while the rest arrives."""

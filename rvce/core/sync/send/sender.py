@@ -38,14 +38,14 @@ class Sender:
         self,
         channel: Channel,
         state: TreeState,
-        pairing: str,
+        pair: str,
         progress: Progress = lambda done, total: None,
         *,
         quick: bool = False,
         skip_chunk_lists: bool = False,
         add_similar: Callable[[Change, list[Want]], list[Want]] = lambda change, wants: wants,
     ) -> None:
-        self.memory = SenderMemory(state, pairing)
+        self.memory = SenderMemory(state, pair)
         self.delivered: Change | None = None  # all of it has left, so it may be committed
         self._channel, self._cache, self._progress = channel, state.cache, progress
         self._quick, self._skip_chunk_lists, self._add_similar = (

@@ -1,6 +1,6 @@
 """Telling the dashboard what has changed, and what a job's results are.
 
-It looks when a bell rings, and now and then for what rings none. It looks only while the link has
+It looks when woken, and now and then for what sends no wake-up. It looks only while the link has
 room, so on a slow link changes are merged here and never queue up.
 """
 
@@ -19,8 +19,10 @@ from rvce.core.messages import changes as messages
 from rvce.core.messages.changes import Changes, Focus, Patch, Subscribe
 from rvce.core.messages.control import ListJobs
 from rvce.core.messages.run import RunRequest
+from rvce.core.model.ids import is_own_job
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.status import JobStatus
+from rvce.core.model.verbs import FetchKind
 from rvce.core.sync import manifest
 from rvce.core.wire.channel import Channel
 from rvce_server.agent.context import Context, Handlers
@@ -64,7 +66,7 @@ class _Rows:
     def _look(self, focus: tuple[str, ...]) -> dict[str, JobStatus]:
         rows = {job.id: job for job in reversed(self._lister.page(_OVERVIEW).jobs)}
         # A long job may be older than all the finished ones listed, and its end must still show.
-        ended = sorted(id for id in self._unfinished - rows.keys() if id.isdigit())
+        ended = sorted(id for id in self._unfinished - rows.keys() if is_own_job(id))
         self._lingering = [id for id in self._lingering + ended if id not in rows]
         self._lingering = self._lingering[-_MOST_LINGERING:]
         self._unfinished = {id for id, job in rows.items() if not job.state.final}
@@ -113,7 +115,7 @@ def _differs(old: HostInfo | None, new: HostInfo, load_counts: bool) -> bool:
 
 
 def _subscribe(request: Subscribe, context: Context) -> None:
-    jobs, channel = Jobs(context.home), context.channel
+    jobs, channel = context.jobs, context.channel
     rows, machines = _Rows(jobs, request), _Machines(jobs, request.backend)
     focus, told = request.focus, None
     with jobs.store.wakeups.listen(wakeups.ALL) as listener:
@@ -147,13 +149,13 @@ def _await_cause(channel: Channel, listener: wakeups.Listener, cost: float) -> N
 
 
 def _list_results(request: messages.ListResults, context: Context) -> messages.ResultList:
-    jobs = Jobs(context.home)
+    jobs = context.jobs
     spec, started = jobs.open(request.id).spec, jobs.status(request.id).started
     if not spec.fetch or not started:
         return messages.ResultList(spec.fetch)
     state = Workspace(spec.workspace).state
-    holds = Leases(state.folder, jobs, RunRequest(spec.workspace))
-    source = Results(state, jobs, holds, request.id, "results", spec.fetch).scan()
+    leases = Leases(state.folder, jobs, RunRequest(spec.workspace))
+    source = Results(state, jobs, leases, request.id, FetchKind.RESULTS, spec.fetch).scan()
     sizes = {
         os.fsdecode(path): manifest.size_of(row)
         for path, row in sorted(source.rows.items())

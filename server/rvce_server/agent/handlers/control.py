@@ -11,13 +11,12 @@ from rvce.core.model.status import Cursor, JobStatus
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.follow import Stream
 from rvce_server.jobs.manage import control, execute, history, logs, query
-from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Tail
 from rvce_server.workspace import folder
 
 
 def _await(request: messages.Await, context: Context) -> Finished:
-    jobs = Jobs(context.home)
+    jobs = context.jobs
     job, id = jobs.current(request.id), Id.parse(request.id)
 
     def over(status: JobStatus) -> bool:
@@ -29,34 +28,34 @@ def _await(request: messages.Await, context: Context) -> Finished:
 
 
 def _read_log(request: messages.ReadLog, context: Context) -> Finished:
-    return logs.serve(Jobs(context.home), request, context.channel)
+    return logs.serve(context.jobs, request, context.channel)
 
 
 def _list(request: messages.ListJobs, context: Context) -> messages.Page:
-    return query.serve(Jobs(context.home), request, context.channel)
+    return query.serve(context.jobs, request, context.channel)
 
 
 def _control(request: messages.Control, context: Context) -> messages.Effects:
-    return control.serve(Jobs(context.home), request)
+    return control.serve(context.jobs, request)
 
 
 def _history(request: messages.ReadHistory, context: Context) -> messages.History:
-    jobs = Jobs(context.home)
-    happenings: list[messages.HistoryEntry] = []
+    jobs = context.jobs
+    entries: list[messages.HistoryEntry] = []
     for id in request.ids:
         jobs.status(id)
-        happenings += history.of(jobs.open(id), Id.parse(id))
-    return messages.History(tuple(happenings))
+        entries += history.of(jobs.open(id), Id.parse(id))
+    return messages.History(tuple(entries))
 
 
 def _allocate(request: messages.Allocate, context: Context) -> messages.Allocated:
     spec = replace(request.spec, workspace=str(folder.resolve(request.dir)), alloc=True)
-    return messages.Allocated(Jobs(context.home).submit(spec, request.token, actor=request.actor))
+    return messages.Allocated(context.jobs.submit(spec, request.token, actor=request.actor))
 
 
 def _execute(request: messages.Execute, context: Context) -> None:
     workspace = "" if request.id else str(folder.resolve(request.dir))
-    execute.serve(Jobs(context.home), request, context.channel, workspace)
+    execute.serve(context.jobs, request, context.channel, workspace)
 
 
 HANDLERS: Handlers = {

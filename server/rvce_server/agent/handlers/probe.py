@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 from rvce.core import limits
-from rvce.core.messages.probe import Echo, Machine, Probe, discard
+from rvce.core.messages.probe import Echo, Machine, Probe
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.spec import JobSpec
 from rvce.core.wire.channel import Done
@@ -94,7 +94,7 @@ def _mpi(env: dict[str, str]) -> str:
 
 
 def _echo(request: Echo, context: Context) -> Done:
-    discard(context.channel, request.sent)
+    context.channel.skip_data(request.sent)
     context.channel.send_data(os.urandom(max(0, min(request.wanted, limits.FRAME_BYTES))))
     return Done()
 

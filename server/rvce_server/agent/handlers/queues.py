@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from rvce.core.errors import NotAllowedError
 from rvce.core.messages import queues as messages
+from rvce.core.model.verbs import ServerVerb
 from rvce_server.agent.context import Context, Handlers
-from rvce_server.backends import base
 from rvce_server.backends.builtin.admin import daemons
 from rvce_server.backends.builtin.scheduler.protocol import Change
 from rvce_server.jobs.manage import clean
-from rvce_server.store.store import Store
 from rvce_server.workspace import folder
-
-
-def _backend(name: str | None, context: Context) -> base.Backend:
-    return base.load(name or "builtin", Store(context.home))
 
 
 def _need_builtin(name: str | None, otherwise: str) -> None:
@@ -23,11 +18,11 @@ def _need_builtin(name: str | None, otherwise: str) -> None:
 
 
 def _list_queues(request: messages.ListQueues, context: Context) -> messages.Queues:
-    return messages.Queues(tuple(_backend(request.backend, context).queues()))
+    return messages.Queues(tuple(context.jobs.backend(request.backend).queues()))
 
 
 def _list_hosts(request: messages.ListHosts, context: Context) -> messages.Hosts:
-    return messages.Hosts(tuple(_backend(request.backend, context).hosts()))
+    return messages.Hosts(tuple(context.jobs.backend(request.backend).hosts()))
 
 
 def _change_queues(request: messages.ChangeQueues, context: Context) -> messages.Queues:
@@ -38,10 +33,10 @@ def _change_queues(request: messages.ChangeQueues, context: Context) -> messages
 
 
 def _control_server(request: messages.ControlServer, context: Context) -> messages.ServerStatus:
-    if request.verb == "start":
+    if request.verb == ServerVerb.START:
         _need_builtin(request.backend, "rvce runs no scheduler of its own there")
         daemons.start(context.home, request.shared)
-    elif request.verb == "stop":
+    elif request.verb == ServerVerb.STOP:
         daemons.stop(context.home)
     return daemons.status(context.home)
 

@@ -6,9 +6,7 @@ import time
 
 from rvce.core.messages import reports as messages
 from rvce_server.agent.context import Context, Handlers
-from rvce_server.backends import base
 from rvce_server.jobs.manage import audit_chain, report, search
-from rvce_server.store.store import Store
 
 
 def _read_audit(request: messages.ReadAudit, context: Context) -> messages.AuditPage:
@@ -20,9 +18,9 @@ def _verify_audit(request: messages.VerifyAudit, context: Context) -> messages.A
 
 
 def _make_report(request: messages.MakeReport, context: Context) -> messages.Report:
-    store, cpus = Store(context.home), None
+    store, cpus = context.jobs.store, None
     if request.backend in (None, "builtin"):
-        cpus = base.load("builtin", store).hosts()[0].has.cpus
+        cpus = context.jobs.backend("builtin").hosts()[0].has.cpus
     return report.make(search.rows(store), request, cpus, time.time())
 
 

@@ -14,11 +14,10 @@ from rvce.core.storage import durable
 from rvce.core.wire import resumable
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.manage.packed_trace import pack
-from rvce_server.jobs.service import Jobs
 
 
 def _send_trace(request: WantTrace, context: Context) -> None:
-    jobs = Jobs(context.home)
+    jobs = context.jobs
     kept = jobs.open(request.job).folder / "packed-trace"
     packed = b""
     if request.held.offset > 0:

@@ -16,6 +16,7 @@ from rvce.core.errors import BackendError, NotAllowedError, UsageError
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State
+from rvce.core.model.verbs import JobVerb
 from rvce.core.text import plural
 from rvce_server.backends.base import Backend, View
 from rvce_server.backends.builtin.scheduler import daemon, machine, mailbox, protocol
@@ -49,7 +50,7 @@ class Builtin(Backend):
         return admission.admit(spec, terms.config, shutil.disk_usage(existing).total)
 
     def preview(self, spec: JobSpec) -> str:
-        cpus = plural((spec.resources.cpus or 1) * (spec.resources.ranks or 1), "CPU")
+        cpus = plural(spec.resources.total_cpus, "CPU")
         return f"builtin queue {spec.queue}, with {cpus}"
 
     def prepare(self, job: Job) -> None:
@@ -63,7 +64,11 @@ class Builtin(Backend):
         self._tell(job)
 
     def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
-        if request.verb == "start" and not self.under_orders and self._terms().role != "admin":
+        if (
+            request.verb == JobVerb.START
+            and not self.under_orders
+            and self._terms().role != "admin"
+        ):
             raise NotAllowedError("on a shared machine only an admin may put a job first")
         if request.alteration:
             altered = request.alteration.applied_to(job.spec)

@@ -8,11 +8,10 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
 
 from rvce.core.log import suppressed
 from rvce.core.storage import journal
+from rvce.core.storage.records import Record
 from rvce.core.sync import rules
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
@@ -23,9 +22,7 @@ _MOST_FILES = 10_000
 _LATEST = 75.0  # seconds after the end; NFS keeps what it knows of a folder for up to 60
 
 
-@dataclass(frozen=True)
-class _Outputs:
-    KIND: ClassVar[str] = "outputs"
+class _Outputs(Record, kind="outputs"):
     files: tuple[tuple[str, int, int], ...] = ()  # path, size, time of change in ns
 
 

@@ -5,22 +5,20 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.model import ranges
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
+from rvce.core.storage.records import Record
 from rvce_server.backends.cluster.dialect import Entry, number_of
 from rvce_server.backends.cluster.submissions import SubmissionRecord
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Record, kind="listing"):
     """The user's jobs as the scheduler last listed them, and when it is next to be asked."""
 
-    KIND: ClassVar[str] = "listing"
     asked: float = 0
     next_ask: float = 0
     answered: float = 0  # when `entries` was true

@@ -11,22 +11,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.model import ranges
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce_server.backends.cluster.dialect import dialect_called
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 
 
-@dataclass(frozen=True)
-class SubmissionRecord:
+class SubmissionRecord(Record, kind="ticket"):
     """One submission to the scheduler, for one attempt of some tasks."""
 
-    KIND: ClassVar[str] = "ticket"
     number: int
     token: str
     dialect: str
@@ -47,9 +45,7 @@ class SubmissionRecord:
         return {t: n if self.renumbered else t for n, t in found if self.only in (None, t)}
 
 
-@dataclass(frozen=True)
-class _Accepted:
-    KIND: ClassVar[str] = "accepted"
+class _Accepted(Record, kind="accepted"):
     id: str
 
 

@@ -13,9 +13,10 @@ from dataclasses import replace
 
 from rvce.core.errors import NotAllowedError, PartMissingError, RvceError, UsageError
 from rvce.core.messages.control import Control, Effect, Effects, ListJobs
-from rvce.core.model.ids import Id
+from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import State
 from rvce.core.model.units import duration_text, size_text
+from rvce.core.model.verbs import JobVerb
 from rvce_server.jobs.manage.query import Lister
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import snapshot, supervisor
@@ -25,27 +26,27 @@ from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 from rvce_server.store.store import Store
 
-_DONE = {
-    "cancel": "cancelled",
-    "hold": "held",
-    "release": "released",
-    "start": "put first",
-    "pause": "paused",
-    "unpause": "unpaused",
-    "signal": "signalled",
-    "alter": "altered",
-    "checkpoint": "asked to checkpoint",
-    "note": "noted",
-    "remove": "removed",
+_DONE: dict[str, str] = {
+    JobVerb.CANCEL: "cancelled",
+    JobVerb.HOLD: "held",
+    JobVerb.RELEASE: "released",
+    JobVerb.START: "put first",
+    JobVerb.PAUSE: "paused",
+    JobVerb.UNPAUSE: "unpaused",
+    JobVerb.SIGNAL: "signalled",
+    JobVerb.ALTER: "altered",
+    JobVerb.CHECKPOINT: "asked to checkpoint",
+    JobVerb.NOTE: "noted",
+    JobVerb.REMOVE: "removed",
 }
-_FOR_BACKEND = ("cancel", "hold", "release", "start", "alter")
-_FOR_STEPS = ("cancel", "signal", "checkpoint")
+_FOR_BACKEND = (JobVerb.CANCEL, JobVerb.HOLD, JobVerb.RELEASE, JobVerb.START, JobVerb.ALTER)
+_FOR_STEPS = (JobVerb.CANCEL, JobVerb.SIGNAL, JobVerb.CHECKPOINT)
 _PATIENCE = supervisor.GRACE + 3
 
 
 def serve(jobs: Jobs, request: Control) -> Effects:
     if request.verb not in _DONE:
-        raise UsageError(f"there is no verb {request.verb!r}")
+        raise UsageError(f"there is no verb {request.verb.value!r}")
     effects, acting = [], []
     for id in request.ids or _matching(jobs, request):
         order = Controlled(
@@ -58,8 +59,12 @@ def serve(jobs: Jobs, request: Control) -> Effects:
         )
         try:
             effects.append(apply(jobs, id, order, request.force))
-            if effects[-1].changed and request.verb in ("cancel", "pause", "unpause"):
-                acting += [] if "/" in id else [(jobs.open(id), Id.parse(id))]
+            if effects[-1].changed and request.verb in (
+                JobVerb.CANCEL,
+                JobVerb.PAUSE,
+                JobVerb.UNPAUSE,
+            ):
+                acting += [] if is_foreign(id) else [(jobs.open(id), Id.parse(id))]
         except PartMissingError:
             raise
         except RvceError as error:
@@ -73,17 +78,17 @@ def serve(jobs: Jobs, request: Control) -> Effects:
 def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect:
     order = replace(order, actor=order.actor or audit.user_name(os.getuid()), text=_text(order))
     done = Effect(id, _DONE[order.verb], changed=True)
-    if "/" in id:
+    if is_foreign(id):
         return replace(done, text=jobs.backend("builtin").control_foreign(id, order))
     parsed = Id.parse(id)
-    if order.verb == "remove":
+    if order.verb == JobVerb.REMOVE:
         return _remove(jobs, parsed, order, force)
     job = jobs.current(id)
     if order.token and order.token in job.tokens:
         return done
     state = jobs.statuses(job).brief(parsed).state
     tasks = _targets(job, parsed, order, state)
-    if not tasks and order.verb != "note":
+    if not tasks and order.verb != JobVerb.NOTE:
         return Effect(id, f"{'already ' * state.final}{state}; nothing to do")
     order = replace(order, tasks=() if parsed.task is None else (parsed.task,))
     order = replace(order, step=parsed.step or None)
@@ -115,32 +120,35 @@ class _Unsuited(NotAllowedError):
 
 def _targets(job: Job, id: Id, order: Controlled, state: State) -> list[Task]:
     """The tasks that the verb would change."""
-    verb = order.verb
+    verb = JobVerb(order.verb)
     if id.step and verb not in _FOR_STEPS:
-        raise UsageError(f"`{verb}` is for a whole job or task: name {id._replace(step=None)}")
+        raise UsageError(f"`{verb}` is for a whole job or task: name {id.without_step}")
     tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
     live = [] if state.final else [task for task in tasks if not task.state.final]
     waiting = [task for task in live if not task.state.started]
     running = [task for task in live if task.state.started]
-    if verb == "alter":
+    if verb == JobVerb.ALTER:
         _check_alteration(job, id, order, bool(running))
-    elif verb == "checkpoint" and not job.spec.checkpoint_signal:
+    elif verb == JobVerb.CHECKPOINT and not job.spec.checkpoint_signal:
         raise _Unsuited(
             f"job {job.id} has no `checkpoint` in [job], so no signal is known to be safe. "
             f"To send one anyway: `rvce job signal {id} --signal USR1`."
         )
-    needed = {"hold": waiting, "alter": live}.get(verb, running)
-    if verb in ("hold", "alter", "pause", "signal", "checkpoint") and not needed:
-        other = {"hold": "pause", "pause": "hold"}.get(verb)
+    needed = {JobVerb.HOLD: waiting, JobVerb.ALTER: live}.get(verb, running)
+    if (
+        verb in (JobVerb.HOLD, JobVerb.ALTER, JobVerb.PAUSE, JobVerb.SIGNAL, JobVerb.CHECKPOINT)
+        and not needed
+    ):
+        other = {JobVerb.HOLD: JobVerb.PAUSE, JobVerb.PAUSE: JobVerb.HOLD}.get(verb)
         advice = f" Did you mean `rvce job {other} {id}`?" if other and live else ""
         raise _Unsuited(f"{id} cannot be {_DONE[verb]}: its state is {state}.{advice}")
     return {
-        "cancel": [task for task in live if not task.stopping],
-        "hold": [task for task in waiting if not task.held],
-        "release": [task for task in live if task.held],
-        "start": [task for task in waiting if task.held or not task.urgent],
-        "pause": [task for task in running if task.state is not State.PAUSED],
-        "unpause": [task for task in running if task.state is State.PAUSED],
+        JobVerb.CANCEL: [task for task in live if not task.stopping],
+        JobVerb.HOLD: [task for task in waiting if not task.held],
+        JobVerb.RELEASE: [task for task in live if task.held],
+        JobVerb.START: [task for task in waiting if task.held or not task.urgent],
+        JobVerb.PAUSE: [task for task in running if task.state is not State.PAUSED],
+        JobVerb.UNPAUSE: [task for task in running if task.state is State.PAUSED],
     }.get(verb, needed)
 
 
@@ -162,7 +170,7 @@ def _text(order: Controlled) -> str:
             "tags": order.alteration.tags and ",".join(order.alteration.tags),
         }
         return ", ".join(f"{key}={value}" for key, value in shown.items() if value is not None)
-    if order.verb != "signal":
+    if order.verb != JobVerb.SIGNAL:
         return order.text
     name = order.text.upper().removeprefix("SIG")
     try:
@@ -192,12 +200,12 @@ def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
 
 def _matching(jobs: Jobs, request: Control) -> list[str]:
     """Newest first, so that cancelling a job does not let in the next that is to be cancelled."""
-    finished = None if request.verb in ("remove", "note") else 0
+    finished = None if request.verb in (JobVerb.REMOVE, JobVerb.NOTE) else 0
     found = Lister(jobs).search(ListJobs(filter=request.filter, finished=finished))
     return [status.id for status in found]
 
 
-def _await_runners(jobs: Jobs, acting: list[tuple[Job, Id]], verb: str) -> None:
+def _await_runners(jobs: Jobs, acting: list[tuple[Job, Id]], verb: JobVerb) -> None:
     """For a bounded time, so that the next `status` shows what was asked for."""
 
     def behind(job: Job, id: Id) -> bool:
@@ -205,10 +213,10 @@ def _await_runners(jobs: Jobs, acting: list[tuple[Job, Id]], verb: str) -> None:
         if id.step:
             return job.task(id).state.started and not jobs.statuses(job).step(id).state.final
         tasks = job.tasks.values() if id.task is None else [job.task(id)]
-        stale = {"pause": [State.RUNNING], "unpause": [State.PAUSED]}
+        stale = {JobVerb.PAUSE: [State.RUNNING], JobVerb.UNPAUSE: [State.PAUSED]}
         return any(t.state in stale.get(verb, [State.RUNNING, State.PAUSED]) for t in tasks)
 
-    deadline = time.monotonic() + (_PATIENCE if verb == "cancel" else 2)
+    deadline = time.monotonic() + (_PATIENCE if verb == JobVerb.CANCEL else 2)
     with jobs.store.wakeups.listen(wakeups.ALL) as listener:
         while (acting := [each for each in acting if behind(*each)]) and (
             time.monotonic() < deadline

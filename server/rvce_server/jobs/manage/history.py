@@ -9,6 +9,7 @@ from pathlib import Path
 from rvce.core.messages.control import HistoryEntry
 from rvce.core.model.ids import Id
 from rvce.core.model.units import duration_text, iso_time
+from rvce.core.model.verbs import JobVerb
 from rvce.core.secrets import mask_text
 from rvce.core.storage import durable
 from rvce_server.jobs.manage.packed_trace import pack
@@ -31,7 +32,7 @@ def of(job: Job, id: Id) -> Iterator[HistoryEntry]:
             )
             if (id.task is None or event.task in (None, id.task)) and not (terse and routine):
                 yield from _of_attempt(job, event)
-        elif isinstance(event, events.Controlled) and event.verb != "withdraw":
+        elif isinstance(event, events.Controlled) and event.verb != JobVerb.WITHDRAW:
             if id.task is None or not event.tasks or id.task in event.tasks:
                 subject = Id(job.number, event.tasks[0] if event.tasks else None, event.step)
                 text, reason = mask_text(event.text), mask_text(event.reason)
@@ -73,7 +74,7 @@ def _of_attempt(job: Job, event: events.AttemptEvent) -> Iterator[HistoryEntry]:
 
 def archive(jobs: Jobs, id: str) -> dict[str, Path]:
     """The description is masked, like everything else that is shown."""
-    job, parsed = jobs.current(id), Id.parse(id)._replace(step=None)
+    job, parsed = jobs.current(id), Id.parse(id).without_step
     lines = (
         "  ".join(filter(None, [iso_time(it.at), it.id, it.action, it.actor, it.detail, it.reason]))
         for it in of(job, parsed)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import NotAllowedError, RvceError
+from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import records
 from rvce_server.backends.builtin.backend import Builtin
 from rvce_server.backends.builtin.scheduler.protocol import Answer, Order
@@ -13,10 +14,7 @@ from rvce_server.jobs.manage import control
 from rvce_server.jobs.service import Jobs
 from rvce_server.store.events import Controlled
 
-_VERBS = (
-    *("cancel", "hold", "release", "pause", "unpause"),
-    *("signal", "checkpoint", "alter", "start", "note"),
-)
+_VERBS = set(JobVerb) - {JobVerb.REMOVE, JobVerb.EXEC, JobVerb.WITHDRAW}
 
 
 def obey(order: Order, home: Path) -> Answer:

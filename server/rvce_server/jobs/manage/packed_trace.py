@@ -38,7 +38,7 @@ def _overview(status: JobStatus, spec: JobSpec) -> Overview:
         tasks=sum(status.counts.values()),
         spans=tuple(_spans(status, status.ended or time.time())),
         kinds=spec.trace.kinds,
-        cpus=(asked.cpus or 1) * (asked.ranks or 1) if asked.cpus or asked.ranks else None,
+        cpus=asked.asked_cpus,
         memory=asked.memory,
         max_size=spec.trace.max_size if spec.trace.kinds else 0,
     )

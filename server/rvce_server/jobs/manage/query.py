@@ -7,14 +7,14 @@ import fnmatch
 import itertools
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 from rvce.core.errors import NotFoundError
 from rvce.core.messages.control import ListJobs, Page, TaskBatch
-from rvce.core.model.ids import Id
+from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import Filter, JobStatus
 from rvce.core.storage import journal
+from rvce.core.storage.records import Record
 from rvce.core.wire.channel import Channel
 from rvce_server.jobs.manage import search
 from rvce_server.jobs.service import Jobs
@@ -28,11 +28,9 @@ _LARGE_ARRAY = 100
 _WATCH_EVERY = (0.5, 2.0)
 
 
-@dataclass(frozen=True)
-class _Summary:
+class _Summary(Record, kind="summary"):
     """A large finished array's status, which holds for as long as its events do not grow."""
 
-    KIND: ClassVar[str] = "summary"
     events: int
     status: JobStatus
 
@@ -87,7 +85,7 @@ class Lister:
             yield from (s for s in self._statuses(batch, request) if matches(s, request.filter))
 
     def _named(self, id: str, request: ListJobs) -> JobStatus:
-        if "/" in id:
+        if is_foreign(id):
             for status in self._foreign():
                 if status.id == id:
                     return status

@@ -8,25 +8,21 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.log import suppressed
 from rvce.core.messages.control import ListJobs
 from rvce.core.model import ranges
 from rvce.core.model.status import Filter, State
 from rvce.core.storage import journal
+from rvce.core.storage.records import Record
 from rvce_server.store import index
 from rvce_server.store.store import Store
 
 
-@dataclass(frozen=True)
-class _Postings:
+class _Postings(Record, kind="postings"):
     """The inverted index of a thousand jobs' rows. It holds while their files have this size."""
-
-    KIND: ClassVar[str] = "postings"
 
     size: int
     jobs: dict[str, dict[str, str]]  # as ranges, by field and then by value

@@ -1,1 +1,1 @@
-"""Starting a job's ranks: the launcher for its MPI library, a private pvmd, or plain copies."""
+"""Starting a job's ranks: its MPI library's mpiexec, a private pvmd, or plain copies."""

@@ -23,7 +23,7 @@ class Library:
 
 
 def find_library(environment: Mapping[str, str]) -> Library:
-    """The launcher must belong to `$MPICC`: `mpicc.mpich` goes with `mpiexec.mpich` beside it."""
+    """The mpiexec must belong to `$MPICC`: `mpicc.mpich` goes with `mpiexec.mpich` beside it."""
     compiler = (environment.get("MPICC", "").split() or ["mpicc"])[0]
     folder, name = os.path.split(compiler)
     suffix = name.partition(".")[1] + name.partition(".")[2]
@@ -37,7 +37,9 @@ def find_library(environment: Mapping[str, str]) -> Library:
     return Library(identify_mpi(said)[1], mpiexec)
 
 
-def launcher(library: Library, ranks: int, cpus: int, environment: Mapping[str, str]) -> list[str]:
+def launch_command(
+    library: Library, ranks: int, cpus: int, environment: Mapping[str, str]
+) -> list[str]:
     given = environment.get("RVCE_LAUNCH", "").split()
     if given[:1] == ["srun"]:
         chosen = "SLURM_MPI_TYPE" in environment or library.flavour not in _PMI

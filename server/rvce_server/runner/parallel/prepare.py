@@ -50,7 +50,7 @@ def _write_header(parallel: str, workspace: str) -> None:
 def _step(parallel: str, ranks: int, cpus: int, shell: int) -> str:
     settings = {"RVCE_RANKS": str(ranks)}
     if parallel == "mpi":
-        command = mpi.launcher(mpi.find_library(os.environ), ranks, cpus, os.environ)
+        command = mpi.launch_command(mpi.find_library(os.environ), ranks, cpus, os.environ)
         settings["RVCE_LAUNCH"] = " ".join(command)
     elif parallel == "pvm":
         from rvce_server.runner.parallel import pvm
@@ -62,7 +62,7 @@ def _step(parallel: str, ranks: int, cpus: int, shell: int) -> str:
 
 
 def _copies(ranks: int) -> dict[str, str]:
-    """The launcher is found on PATH, because `$RVCE_LAUNCH` cannot hold a path with spaces."""
+    """The program is found on PATH, because `$RVCE_LAUNCH` cannot hold a path with spaces."""
     program = rvce_home() / "launchers" / f"{zlib.crc32(_COPIES):08x}" / "rvce-ranks"
     if not os.access(program, os.X_OK):
         durable.private_folder(program.parent)

@@ -43,7 +43,7 @@ def start(shell: int) -> dict[str, str]:
     # Spawned tasks inherit the daemon's environment, and are looked for in the step's folder.
     (folder / "hosts").write_text("localhost ep=$PWD:$PVM_ROOT/lib:$PATH wd=$PWD\n")
     with open(folder / "said", "wb") as said:
-        keeper = subprocess.Popen(
+        monitor = subprocess.Popen(
             [*parts.python_command(__name__), pvmd, str(folder), str(shell)],
             env={**os.environ, **settings, "PWD": os.getcwd()},
             stdin=subprocess.DEVNULL,
@@ -53,8 +53,8 @@ def start(shell: int) -> dict[str, str]:
     with open(folder / "said", "rb") as said:
         deadline = time.monotonic() + _PATIENCE
         while not _listening(folder):
-            if keeper.poll() is not None or time.monotonic() > deadline:
-                keeper.terminate()
+            if monitor.poll() is not None or time.monotonic() > deadline:
+                monitor.terminate()
                 raise BackendError(f"pvmd did not start: {printable(said.read()[-500:].strip())}")
             time.sleep(0.005)
     return settings
@@ -67,7 +67,7 @@ def _listening(folder: Path) -> bool:
 
 
 def main() -> None:
-    """The keeper: halts pvmd, which ends its tasks, once the shell has gone or on TERM."""
+    """The monitor: halts pvmd, which ends its tasks, once the shell has gone or on TERM."""
     pvmd, folder, shell = sys.argv[1], Path(sys.argv[2]), Process.of(int(sys.argv[3]))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     daemon = subprocess.Popen([pvmd, "-nlocalhost", folder / "hosts"], stdin=subprocess.PIPE)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.storage.journal import Journal
+from rvce.core.storage.records import Record
 
 
-@dataclass(frozen=True)
-class _Warning:
-    KIND: ClassVar[str] = "warning"
+class _Warning(Record, kind="warning"):
     at: float
     text: str
 

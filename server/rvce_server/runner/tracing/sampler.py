@@ -12,13 +12,12 @@ import socket
 import sys
 import time
 from array import array
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.model import trace
 from rvce.core.model.trace import ProcessRecord
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce_server.runner.tracing import notes
 from rvce_server.runner.tracing.procfs import Finder, Usage
 
@@ -26,17 +25,15 @@ _QUICKEST = 0.1  # a young job is sampled more often, so that a short one has a 
 _ROW = 5
 
 
-@dataclass(frozen=True)
-class _Round:
+class _Round(Record, kind="round"):
     """`blob` has a row for each process: its index, then its CPU, memory, reads and writes."""
 
-    KIND: ClassVar[str] = "round"
     at: float
     named: tuple[tuple[int, int, str, float], ...] = ()  # index, pid, name and start of the new
     blob: bytes = b""
 
 
-class _Ledger:
+class _Totals:
     """What each process has used so far."""
 
     def __init__(self, node: str) -> None:
@@ -74,13 +71,13 @@ def main() -> None:
 
 
 def _sample(folder: Path, node: str, interval: float, room: int) -> None:
-    finder, ledger, path = Finder(str(folder)), _Ledger(node), folder / f"samples.{node}"
+    finder, totals, path = Finder(str(folder)), _Totals(node), folder / f"samples.{node}"
     parent, began, full = os.getppid(), time.monotonic(), False
     while os.getppid() == parent:
         if found := finder.sample():
-            entry = ledger.enter(found, round(time.time(), 3))
+            entry = totals.enter(found, round(time.time(), 3))
             if full:
-                journal.rewrite(folder / f"totals.{node}", *ledger.totals.values(), flush=False)
+                journal.rewrite(folder / f"totals.{node}", *totals.totals.values(), flush=False)
             else:
                 journal.append(path, entry, flush=False)
                 full = path.stat().st_size >= room

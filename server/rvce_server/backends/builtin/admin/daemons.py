@@ -88,7 +88,7 @@ def _end(one: Daemon) -> None:
         waited = time.monotonic() - began
         if waited > _STOP_WITHIN:
             raise BackendError(f"the {one.name}, process {address.process.pid}, will not stop")
-        # The exit that a signal raises is lost in a finalizer, and can strand a claim just taken.
+        # The exit that a signal raises is lost in a finalizer, and can strand a lock just taken.
         if waited >= asked_at + _ASK_AGAIN:
             asked_at = waited
             with contextlib.suppress(ProcessLookupError):

@@ -9,7 +9,6 @@ from collections import Counter
 from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
 from rvce_server.backends.builtin.scheduler import daemon, machine, offers
 from rvce_server.backends.builtin.scheduler.model import Grant, Request
-from rvce_server.backends.builtin.scheduler.pool import cpus_of
 from rvce_server.backends.builtin.scheduler.protocol import Ask, View
 from rvce_server.store.store import Store
 
@@ -33,7 +32,7 @@ def host(store: Store) -> HostInfo:
     seen = view(store)
     has, held = seen.config.resources, [grant.request.resources for grant in seen.running]
     used = Capacity(
-        cpus=sum(map(cpus_of, held)),
+        cpus=sum(one.total_cpus for one in held),
         memory=sum(one.memory or 0 for one in held),
         disk=sum(one.disk or 0 for one in held),
         gpus=sum(one.gpus or 0 for one in held),

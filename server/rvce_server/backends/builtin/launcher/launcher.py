@@ -41,7 +41,7 @@ class Launcher:
 
     def __init__(self, own: Daemon, obey: Callable[[Order, Path], Answer]) -> None:
         self._daemon, self._home, self._obey = own, own.home, obey
-        self._roster = LauncherState(Store(own.home))
+        self._state = LauncherState(Store(own.home))
         self._selector = selectors.DefaultSelector()
         self._scheduler: SchedulerSocket | None = None
         self._shared: str | None = None  # the socket of the shared scheduler, if it uses one
@@ -63,7 +63,7 @@ class Launcher:
                 due = time.monotonic() + _TICK
                 while (left := due - time.monotonic()) > 0:
                     self._act()
-                    busy_at = time.monotonic() if self._roster.jobs else busy_at
+                    busy_at = time.monotonic() if self._state.jobs else busy_at
                     self._listen(left)
         finally:
             self._write_audit()
@@ -72,12 +72,12 @@ class Launcher:
                     key.data.socket.close()
 
     def _tick(self) -> None:
-        roster = self._roster
+        state = self._state
         self._ticks += 1
-        roster.stale.update(mailbox.collect(self._home))
-        roster.look_around()
+        state.stale.update(mailbox.collect(self._home))
+        state.look_around()
         if self._ticks % _TICKS_A_PATROL == 0:
-            roster.patrol()
+            state.patrol()
         self._keep_connected()
         self._write_audit()
         while len(self._idle) > 1 and time.monotonic() - self._idle[0].free_since > _RETIRE_AFTER:
@@ -89,7 +89,7 @@ class Launcher:
     def _keep_connected(self) -> None:
         # Jobs that wait on a shared machine go on waiting while its scheduler is away. Otherwise
         # each user would start a scheduler, and all of them hand out the same CPUs.
-        shared = daemon.shared_socket() or (self._shared if self._roster.jobs else None)
+        shared = daemon.shared_socket() or (self._shared if self._state.jobs else None)
         if shared != self._shared:
             self._disconnect()
             self._shared = shared
@@ -100,28 +100,28 @@ class Launcher:
         address = shared or Daemon(self._home, "scheduler").ensure().socket
         if line := SchedulerSocket.to(address, self._home):
             self._selector.register(line.socket, selectors.EVENT_READ, line)
-            self._roster.stale.update(self._roster.jobs)
+            self._state.stale.update(self._state.jobs)
             self._scheduler, self._joining = line, True
 
     def _act(self) -> None:
-        while self._roster.to_do or self._roster.has_news or self._joining:
+        while self._state.to_do or self._state.has_news or self._joining:
             self._hand_out()
-            report = self._roster.report()
+            report = self._state.report()
             if self._scheduler and (self._joining or report != Report()):
                 self._scheduler.send(report)
             self._joining = False
 
     def _hand_out(self) -> None:
-        roster = self._roster
-        while roster.to_do:
-            work = roster.to_do.pop(0)
-            if not (command := roster.commands.get(work.job)):
+        state = self._state
+        while state.to_do:
+            work = state.to_do.pop(0)
+            if not (command := state.commands.get(work.job)):
                 continue
             try:
                 worker = self._worker_for(command)
             except OSError as error:  # out of processes, descriptors or memory
                 print(f"{time.ctime()}: no worker for job {work.job}: {error}", flush=True)
-                roster.done(work)
+                state.done(work)
             else:
                 worker.work = work
                 worker.send(work)
@@ -143,7 +143,7 @@ class Launcher:
                 self._hear_scheduler(key.data)
             else:
                 os.read(key.fd, 1 << 12)
-                self._roster.stale.update(mailbox.collect(self._home))
+                self._state.stale.update(mailbox.collect(self._home))
 
     def _hear_worker(self, worker: Worker) -> None:
         try:
@@ -158,7 +158,7 @@ class Launcher:
             died = True
         work, worker.work = worker.work, None
         if work:
-            self._roster.done(work, died)
+            self._state.done(work, died)
 
     def _hear_scheduler(self, line: SchedulerSocket) -> None:
         try:
@@ -168,9 +168,9 @@ class Launcher:
         for message in messages:
             if isinstance(message, Decision):
                 for start in message.starts:
-                    self._roster.start(start)
+                    self._state.start(start)
                 for hold in message.holds:
-                    self._roster.hold(hold)
+                    self._state.hold(hold)
             elif isinstance(message, Order):
                 line.send(self._obey(message, self._home))
             else:
@@ -187,7 +187,7 @@ class Launcher:
         line.socket.close()
 
     def _write_audit(self) -> None:
-        if self._roster.audit:
+        if self._state.audit:
             with contextlib.suppress(OSError):  # kept for when the disk has room
-                audit.append(self._home, self._roster.audit)
-                self._roster.audit.clear()
+                audit.append(self._home, self._state.audit)
+                self._state.audit.clear()

@@ -10,14 +10,15 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 from rvce.core.errors import NotFoundError, RvceError
 from rvce.core.model.audit import AuditEntry
 from rvce.core.model.ids import Id
 from rvce.core.model.status import State
+from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce_server.backends.builtin.launcher.worker import Work
 from rvce_server.backends.builtin.scheduler import mailbox, offers
 from rvce_server.backends.builtin.scheduler.model import Grant, Hold, Request, Start
@@ -34,9 +35,7 @@ _FALSE_STARTS = 3
 _JOBS_A_PATROL = 500
 
 
-@dataclass(frozen=True)
-class _Gpus:
-    KIND: ClassVar[str] = "gpus"
+class _Gpus(Record, kind="gpus"):
     indexes: tuple[int, ...]
 
 
@@ -101,7 +100,7 @@ class LauncherState:
     def hold(self, hold: Hold) -> None:
         if job := self.jobs.get(int(hold.id)):
             with self._guard(job.number):
-                self._control(job, "hold", hold.reason)
+                self._control(job, JobVerb.HOLD, hold.reason)
             self.stale.add(job.number)
 
     def done(self, work: Work, died: bool = False) -> None:
@@ -115,7 +114,7 @@ class LauncherState:
                 if work in self._granted[work.job].values():
                     self._settle(job, work, suspect=died)
                 elif not (work.attempt or job.builder or job.final) and self._gives_up(work):
-                    self._control(job, "cancel", "its build could not be started")
+                    self._control(job, JobVerb.CANCEL, "its build could not be started")
 
     def look_around(self) -> None:
         """Notice what happens to an earlier launcher's runners, and other hosts' jobs."""
@@ -162,7 +161,7 @@ class LauncherState:
         self.jobs[number], self.commands[number] = job, mailbox.worker_command(job)
         granted = self._granted.setdefault(number, {})
         verdict = self._judge(job)
-        if verdict.hopeless and self._control(job, "cancel", verdict.reason):
+        if verdict.hopeless and self._control(job, JobVerb.CANCEL, verdict.reason):
             self.stale.add(number)
         self._dependency[number] = verdict.reason
         if job.counts[State.CREATED] and not job.builder and number not in self._building:

@@ -13,9 +13,8 @@ import os
 import signal
 import socket
 import sys
-from dataclasses import dataclass
-from typing import ClassVar
 
+from rvce.core.storage.records import Record
 from rvce.core.wire.local import RecordSocket
 from rvce_server.backends import base
 from rvce_server.backends.builtin.scheduler.protocol import Answer
@@ -29,9 +28,7 @@ from rvce_server.system.home import rvce_home
 _JOBS_KEPT = 8
 
 
-@dataclass(frozen=True)
-class Work:
-    KIND: ClassVar[str] = "work"
+class Work(Record, kind="work"):
     job: int
     task: int | None = None
     attempt: int = 0  # 0 is the build

@@ -1,6 +1,6 @@
 """Starting, finding and keeping alive the scheduler and the launcher.
 
-Each host has its own of both, since a home may serve several. A claim keeps out a twin, and an
+Each host has its own of both, since a home may serve several. A lock keeps out a twin, and an
 address file beside it says who serves and where. A small parent, the keeper, starts a daemon again
 if it is killed or fails.
 """
@@ -15,14 +15,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.errors import BackendError
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
+from rvce.core.storage.records import Record
 from rvce_server.backends.builtin.scheduler.protocol import SchedulerSocket
 from rvce_server.system import parts
 
@@ -39,9 +38,7 @@ _MOST_FAULTS = 5
 _spawned: dict[Path, subprocess.Popen[bytes]] = {}
 
 
-@dataclass(frozen=True)
-class Address:
-    KIND: ClassVar[str] = "address"
+class Address(Record, kind="address"):
     process: Process
     socket: str = ""  # a scheduler's own; for a launcher, that of the shared scheduler it uses
     command: str = ""  # names its agent, which must not be cleaned away
@@ -138,16 +135,16 @@ class Daemon:
         return (self.folder / self.name).exists()
 
     def run(self, serve: Callable[[], None], wanted: Callable[[], bool] = bool) -> None:
-        """Serve until `serve` returns and, with the claim given up, it is still not `wanted`."""
+        """Serve until `serve` returns and, with the lock given up, it is still not `wanted`."""
         _keep_alive()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        claim = Lock(durable.private_folder(self.folder) / f"{self.name}.claim")
-        while claim.take():
+        lock = Lock(durable.private_folder(self.folder) / f"{self.name}.claim")
+        while lock.take():
             try:
                 serve()
             finally:
                 (self.folder / self.name).unlink(missing_ok=True)
-                claim.release()
+                lock.release()
             if not wanted():
                 return
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce_server.backends.builtin.scheduler import daemon
 from rvce_server.store.job import Job
 from rvce_server.system import parts
 
 
-@dataclass(frozen=True)
-class _Agent:
-    KIND: ClassVar[str] = "agent"
+class _Agent(Record, kind="agent"):
     round: int
     worker: tuple[str, ...]
 

@@ -42,12 +42,6 @@ class Grant:
     backfilled: bool = False
 
 
-def job_of(unit: str) -> str:
-    """`12` for `12_3`. On a shared machine an id opens with its owner, as in `ann_b/12_3`."""
-    owner, slash, number = unit.rpartition("/")
-    return owner + slash + number.partition("_")[0]
-
-
 class Submitted(NamedTuple):
     """Replaces any request with the same id."""
 

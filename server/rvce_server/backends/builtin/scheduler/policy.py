@@ -11,6 +11,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 
+from rvce.core.model.ids import job_of
 from rvce.core.model.queues import Queue, QueueConfig
 from rvce_server.backends.builtin.scheduler import model, reasons
 from rvce_server.backends.builtin.scheduler.model import (
@@ -20,14 +21,12 @@ from rvce_server.backends.builtin.scheduler.model import (
     Hold,
     Request,
     Start,
-    job_of,
 )
 from rvce_server.backends.builtin.scheduler.pool import (
     CPUS,
     LIMITS,
     Reservation,
     ResourcePool,
-    cpus_of,
     end_of,
 )
 from rvce_server.backends.builtin.scheduler.waiting import Entry, Waiting
@@ -37,7 +36,7 @@ Party = tuple[str, ...]
 
 class Scheduler:
     def __init__(self, config: QueueConfig) -> None:
-        self.holdings = ResourcePool(config)
+        self.pool = ResourcePool(config)
         self.waiting = Waiting()
         self.head: str | None = None
         self._now = self._load = 0.0
@@ -56,7 +55,7 @@ class Scheduler:
     def why(self, unit: str) -> str:
         """Why a job or task waits; empty if it does not."""
         entries = self.waiting.jobs.get(job_of(unit))
-        if not entries or (unit in self.holdings.grants):
+        if not entries or (unit in self.pool.grants):
             return ""
         entry = entries.get(unit) or entries.get(job_of(unit)) or next(iter(entries.values()))
         request = entry.request
@@ -66,8 +65,8 @@ class Scheduler:
             return reasons.too_early(request)
         if barred := self._barred(entry):
             return barred
-        if lacking := self.holdings.lacking(request, entry.amounts):
-            return reasons.shortage(self.holdings, request, lacking[0], entry.amounts[lacking[0]])
+        if lacking := self.pool.lacking(request, entry.amounts):
+            return reasons.shortage(self.pool, request, lacking[0], entry.amounts[lacking[0]])
         return f"would delay job {self.head}, which is ahead of it"
 
     def _apply(self, event: Event) -> list[Hold]:
@@ -83,7 +82,7 @@ class Scheduler:
             self._release(event.grant.id)
             self._grant(event.grant)
         elif isinstance(event, model.Configured):
-            self.holdings.config = event.config
+            self.pool.config = event.config
         elif isinstance(event, model.Loaded):
             self._load = event.load
         elif isinstance(event, model.Paused):
@@ -94,13 +93,13 @@ class Scheduler:
 
     def _plan(self) -> list[Start]:
         starts: list[Start] = []
-        holdings, reservation = self.holdings, None
+        pool, reservation = self.pool, None
         while choice := self._choose(reservation):
             entry, reservation = choice
             request, unit = entry.request, entry.units.popleft()
             if not entry.units:
                 self.waiting.remove(entry)
-            if unit in holdings.grants:
+            if unit in pool.grants:
                 continue  # it was offered again while its start was on the way
             if reservation:
                 reservation.lend(entry.amounts, end_of(request, self._now))
@@ -108,25 +107,25 @@ class Scheduler:
                 self._turn += 1
                 self._turns.update(dict.fromkeys(_parties(request), self._turn))
                 self.head = None
-            gpus = holdings.pick_gpus(request.resources.gpus or 0)
+            gpus = pool.pick_gpus(request.resources.gpus or 0)
             self._grant(Grant(unit, request, self._now, gpus, backfilled=bool(reservation)))
             starts.append(Start(unit, gpus))
         return starts
 
     def _choose(self, reservation: Reservation | None) -> tuple[Entry, Reservation | None] | None:
         """The next to start, with the head's reservation if it passes the head."""
-        holdings, fronts = self.holdings, self.waiting.fronts(self._now)
-        if holdings.used[CPUS] >= (holdings.config.resources.cpus or 0):
+        pool, fronts = self.pool, self.waiting.fronts(self._now)
+        if pool.used[CPUS] >= (pool.config.resources.cpus or 0):
             return None
         for entry in sorted(fronts, key=self._rank):
             request = entry.request
-            lacking = holdings.lacking(request, entry.amounts)
+            lacking = pool.lacking(request, entry.amounts)
             if (lacking and (reservation or lacking[0].kind in LIMITS)) or self._barred(entry):
                 continue
             if lacking:
                 self.head, reservation = (
                     request.id,
-                    holdings.reserve(request, entry.amounts, self._now),
+                    pool.reserve(request, entry.amounts, self._now),
                 )
             elif not reservation or reservation.allows(entry.amounts, end_of(request, self._now)):
                 return entry, reservation
@@ -140,10 +139,10 @@ class Scheduler:
 
     def _barred(self, entry: Entry) -> str:
         """A reason to wait that no job's ending would remove."""
-        request, config = entry.request, self.holdings.config
+        request, config = entry.request, self.pool.config
         if not (self._queue(request).started or request.urgent):
             return f"queue {request.queue} is stopped"
-        if impossible := reasons.impossible(self.holdings, request, entry.amounts):
+        if impossible := reasons.impossible(self.pool, request, entry.amounts):
             return impossible
         if self._load > (limit := config.resources.max_load or self._load):
             return f"the machine's load is over the limit of {limit:g}"
@@ -151,21 +150,21 @@ class Scheduler:
 
     def _queue(self, request: Request) -> Queue:
         """The jobs of a queue that has been dropped run on, with no limits."""
-        return self.holdings.config.queues.get(request.queue) or Queue()
+        return self.pool.config.queues.get(request.queue) or Queue()
 
     def _grant(self, grant: Grant) -> None:
-        self.holdings.add(grant)
+        self.pool.add(grant)
         self._count_share(grant, +1)
 
     def _release(self, unit: str) -> Grant | None:
-        if grant := self.holdings.remove(unit):
+        if grant := self.pool.remove(unit):
             self._count_share(grant, -1)
         return grant
 
     def _count_share(self, grant: Grant, sign: int) -> None:
         if not grant.backfilled:
             for party in _parties(grant.request):
-                self._shares[party] += sign * cpus_of(grant.request.resources)
+                self._shares[party] += sign * grant.request.resources.total_cpus
 
     def _count_outcome(self, ended: Request, outcome: str) -> list[Hold]:
         family, limit = (ended.user, ended.name), self._queue(ended).max_failures

@@ -10,9 +10,9 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from rvce.core.model.ids import job_of
 from rvce.core.model.queues import Queue, QueueConfig
-from rvce.core.model.spec import Resources
-from rvce_server.backends.builtin.scheduler.model import Grant, Request, job_of
+from rvce_server.backends.builtin.scheduler.model import Grant, Request
 
 
 class Resource(NamedTuple):
@@ -24,10 +24,6 @@ class Resource(NamedTuple):
 Amounts = dict[Resource, int]
 CPUS, GPUS = Resource("cpus"), Resource("gpus")
 LIMITS = ("queue", "project", "user", "throttle")
-
-
-def cpus_of(resources: Resources) -> int:
-    return (resources.cpus or 1) * (resources.ranks or 1)
 
 
 def demand(request: Request) -> Amounts:
@@ -42,7 +38,7 @@ def demand(request: Request) -> Amounts:
         GPUS: asked.gpus,
         Resource("disk", request.volume): asked.disk,
         Resource("memory"): asked.memory,
-        CPUS: cpus_of(asked),
+        CPUS: asked.total_cpus,
     }
     return {resource: amount for resource, amount in amounts.items() if amount}
 

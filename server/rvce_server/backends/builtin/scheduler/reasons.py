@@ -13,27 +13,27 @@ from rvce_server.backends.builtin.scheduler.model import Request
 from rvce_server.backends.builtin.scheduler.pool import LIMITS, Amounts, Resource, ResourcePool
 
 
-def shortage(holdings: ResourcePool, request: Request, resource: Resource, amount: int) -> str:
+def shortage(pool: ResourcePool, request: Request, resource: Resource, amount: int) -> str:
     kind, name, queue = resource
     if kind in LIMITS:
-        limit = int(holdings.capacity(resource, request))
+        limit = int(pool.capacity(resource, request))
         if kind == "throttle":
             return f"its throttle allows {plural(limit, 'task')} at a time"
         whose = "" if kind == "queue" else f" for {kind} {name}"
         return f"queue {queue} allows {plural(limit, 'running job')}{whose}"
-    holders = holdings.holders(resource)
+    holders = pool.holders(resource)
     held = f"job {holders[0]} holds" if len(holders) == 1 else f"jobs {some(holders, 3)} hold"
-    if (free := int(holdings.free(resource, request))) > 0:
+    if (free := int(pool.free(resource, request))) > 0:
         return f"needs {_amount(resource, amount)}; {_count(resource, free)} free, {held} the rest"
-    them = "it" if holdings.used[resource] == 1 else "all"
+    them = "it" if pool.used[resource] == 1 else "all"
     return f"needs {_amount(resource, amount)}; {held} {them}"
 
 
-def impossible(holdings: ResourcePool, request: Request, amounts: Amounts) -> str:
+def impossible(pool: ResourcePool, request: Request, amounts: Amounts) -> str:
     """What the machine could not give even if it were empty."""
-    has, asked = holdings.config.resources, request.resources
+    has, asked = pool.config.resources, request.resources
     for resource, amount in amounts.items():
-        if amount > (capacity := holdings.capacity(resource, request)):
+        if amount > (capacity := pool.capacity(resource, request)):
             there = _count(resource, int(capacity)) if capacity else "none"
             return f"needs {_amount(resource, amount)}, and this machine has {there}"
     for label in asked.needs:

@@ -19,6 +19,7 @@ from typing import Any, ClassVar
 
 from rvce.core.errors import NotFoundError, RvceError, UsageError
 from rvce.core.model.queues import QueueConfig
+from rvce.core.model.verbs import QueueVerb
 from rvce.core.storage import durable, records
 from rvce.core.text import some
 from rvce.core.wire.local import RecordSocket
@@ -101,12 +102,12 @@ class Service:
     def view(self, peer: Peer, ask: Ask) -> View:
         policy = self.policy
         why = {unit: policy.why(peer.prefix + unit) for unit in ask.why}
-        view = View(policy.holdings.config, os.getpid(), prefix=peer.prefix, why=why)
+        view = View(policy.pool.config, os.getpid(), prefix=peer.prefix, why=why)
         if not ask.everything:
             return view
         waiting = tuple(entry.remainder() for entry in policy.waiting)
         why.update((request.id, policy.why(request.id)) for request in waiting)
-        running = tuple(policy.holdings.grants.values())
+        running = tuple(policy.pool.grants.values())
         return dataclasses.replace(view, running=running, waiting=waiting)
 
     def decide(self, *events: Event) -> None:
@@ -155,7 +156,7 @@ class Service:
         except EOFError:
             self.drop(peer)
         except (RvceError, OSError) as error:
-            failure = durable.file_error(error) if isinstance(error, OSError) else error
+            failure = durable.explained(error)
             peer.send(Answer(str(failure), failure.kind))
             self.drop(peer)
 
@@ -179,7 +180,7 @@ class Service:
         yield from (model.Ended(peer.prefix + unit, outcome) for unit, outcome in report.ended)
 
     def grants_of(self, prefix: str) -> list[str]:
-        return [unit for unit in self.policy.holdings.grants if unit.startswith(prefix)]
+        return [unit for unit in self.policy.pool.grants if unit.startswith(prefix)]
 
     def _change(self, peer: Peer, change: Change) -> None:
         config = _changed(self.config, change)
@@ -205,10 +206,10 @@ def _changed(config: QueueConfig, change: Change) -> QueueConfig:
         return dataclasses.replace(change.config, queues=queues)
     if not (queue := config.queues.get(change.queue)):
         raise NotFoundError(f"there is no queue {change.queue}, only {some(list(config.queues))}")
-    if change.verb in ("start", "stop"):
-        queue = dataclasses.replace(queue, started=change.verb == "start")
-    elif change.verb in ("enable", "disable"):
-        queue = dataclasses.replace(queue, enabled=change.verb == "enable")
+    if change.verb in (QueueVerb.START, QueueVerb.STOP):
+        queue = dataclasses.replace(queue, started=change.verb == QueueVerb.START)
+    elif change.verb in (QueueVerb.ENABLE, QueueVerb.DISABLE):
+        queue = dataclasses.replace(queue, enabled=change.verb == QueueVerb.ENABLE)
     else:
         raise UsageError(f"a queue cannot be told to {change.verb}")
     return dataclasses.replace(config, queues={**config.queues, change.queue: queue})

@@ -12,7 +12,8 @@ import heapq
 from collections import deque
 from collections.abc import Iterator
 
-from rvce_server.backends.builtin.scheduler.model import Request, job_of
+from rvce.core.model.ids import job_of
+from rvce_server.backends.builtin.scheduler.model import Request
 from rvce_server.backends.builtin.scheduler.pool import demand
 
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import NotFoundError
+from rvce.core.model.ids import job_of
 from rvce.core.model.status import JobStatus, State
 from rvce.core.secrets import mask_text
 from rvce.core.storage import records
 from rvce_server.backends.builtin.scheduler import daemon
-from rvce_server.backends.builtin.scheduler.model import Grant, Request, job_of
+from rvce_server.backends.builtin.scheduler.model import Grant, Request
 from rvce_server.backends.builtin.scheduler.protocol import Answer, Ask, Order, View
 from rvce_server.store.events import Controlled
 

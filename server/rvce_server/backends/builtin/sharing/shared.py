@@ -9,19 +9,20 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import re
 import socket
 import stat
 import struct
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from rvce.core.errors import NotAllowedError, NotFoundError, ProtocolError
+from rvce.core.model.ids import Id
 from rvce.core.storage import journal
+from rvce.core.storage.records import Record
 from rvce.core.wire.local import LONGEST_RECORD
 from rvce_server.backends.builtin.scheduler import daemon, model, pool
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
@@ -42,9 +43,7 @@ _AWAY_FOR = 15.0  # how long a launcher that has gone is waited for, with its gr
 _CONNECTIONS_A_USER = 64
 
 
-@dataclass(frozen=True)
-class _Members:
-    KIND: ClassVar[str] = "members"
+class _Members(Record, kind="members"):
     homes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by user
     present: tuple[str, ...] = ()  # prefixes
 
@@ -159,7 +158,8 @@ class SharedService(Service):
         requests = [*report.offered, *(grant.request for grant in report.running)]
         ids = [*(request.id for request in requests), *(grant.id for grant in report.running)]
         amounts = [amount for request in requests for amount in pool.demand(request).values()]
-        if not all(re.fullmatch(r"\d+(_\d+)?", id) for id in ids) or min(amounts, default=0) < 0:
+        units = (id and id == Id(id.job, id.task) for id in map(Id.read, ids))
+        if not all(units) or min(amounts, default=0) < 0:
             raise ProtocolError("the scheduler was offered something that is not a job")
         if self._role(peer) == "viewer":
             blocked = f"{peer.user} may only view this queue"
