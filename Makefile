@@ -6,7 +6,15 @@ SYSTEM_PACKAGES := build-essential cmake openssh-server openssh-client rsync lib
 	iproute2 procps gfortran openmpi-bin libopenmpi-dev mpich libmpich-dev pvm pvm-dev \
 	slurmctld slurmd slurm-client slurm-wlm-torque munge chromium fonts-dejavu-core
 
-.PHONY: demo test lint bench wheel-check system-packages
+# The tests that start no sshd, scheduler, cluster or browser.
+QUICK := tests/core tests/desc tests/sync tests/test_architecture.py tests/jobs/test_store.py \
+	tests/cluster/test_dialects.py tests/scheduler/test_policy.py \
+	tests/scheduler/test_simulation.py tests/scheduler/test_queue_file.py \
+	tests/trace/test_analysis.py tests/trace/test_format.py \
+	tests/release/test_surface.py tests/release/test_comparison.py \
+	--ignore tests/desc/test_check.py --ignore tests/desc/test_init.py
+
+.PHONY: demo quick test lint bench wheel-check system-packages
 
 # In a home of its own, so that nothing is left in yours.
 demo: $(VENV)/.installed
@@ -17,6 +25,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+quick: $(VENV)/.installed
+	$(BIN)/pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -12,11 +13,21 @@ from rvce.core.messages.probe import Echo
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Channel, Done
 from rvce.link import connect
+from rvce.link.ssh import hints
+from rvce.link.ssh.engine import Engine
+from rvce.link.ssh.shortcuts import QuickEngine
 from tests.support.link import PROFILES
 from tests.support.rig import HOST, Rig
 
 REMOTE = RemoteSettings(host=HOST)
+DIRECT = RemoteSettings(host=HOST, keep_link=0)
 BULK = 512 << 20
+WITHOUT = {
+    "with every shortcut": contextlib.nullcontext(),
+    "without the early key exchange": mock.patch.object(hints, "recall", lambda *_: ""),
+    "waiting for the reply to exec": mock.patch.object(QuickEngine, "execute", Engine.execute),
+    "by paramiko's public interface alone": mock.patch("rvce.link.ssh.shortcuts.NAMES", ["gone"]),
+}
 
 
 def measure(rig: Rig, action: Callable[[], object]) -> tuple[float, int]:
@@ -25,8 +36,8 @@ def measure(rig: Rig, action: Callable[[], object]) -> tuple[float, int]:
     return time.monotonic() - began, rig.link.total - carried
 
 
-def borrow() -> None:
-    connect.open_agent(REMOTE, print, lambda: None).release()
+def borrow(remote: RemoteSettings = REMOTE) -> None:
+    connect.open_agent(remote, print, lambda: None).release()
 
 
 def upload(channel: Channel) -> None:
@@ -42,10 +53,15 @@ def rows(rig: Rig) -> Iterator[tuple[str, str, str]]:
     connect.disconnect(HOST)
     rig.link.profile = PROFILES["satellite"]
     seconds, cold = measure(rig, borrow)
-    yield "the agent, once for each version", f"{installing - cold:,} B", "80,000 B"
+    yield "the agent, once for each version", f"{installing - cold:,} B", "90,000 B"
     yield "login to a ready agent, 600 ms", f"{seconds:.2f} s, {cold:,} B", "5.2 s, 5,600 B"
     seconds, warm = measure(rig, borrow)
     yield "borrowing the kept agent", f"{seconds * 1000:.1f} ms, {warm} B", "10 ms, 0 B"
+
+    for what, change in WITHOUT.items():
+        with change:
+            seconds, _ = measure(rig, lambda: borrow(DIRECT))
+        yield f"the same login in this process, {what}", f"{seconds:.2f} s", ""
 
     def reconnect() -> None:
         for _ in range(10):

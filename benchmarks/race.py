@@ -34,7 +34,7 @@ SHARED_SSH = "ssh -o ControlMaster=auto -o ControlPath=$RIG/master -o ControlPer
 
 # The tuned peer's bytes and seconds, divided by rvce's, must be at least these.
 TARGETS = {
-    "first send": (1 / 1.05, 1.25),
+    "first send": (1 / 1.06, 1.25),  # 5% for an agent of 80 kB, and 1% as it may be 90 kB
     "nothing changed": (15, 8),
     "one line": (15, 8),
     "one line, cold": (4, 2.5),

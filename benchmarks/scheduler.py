@@ -148,6 +148,8 @@ def crowded(box: Box) -> Iterator[Row]:
     box.rvce("server", "start")
     wait_until(lambda: box.json("server", "status")["waiting"] > QUEUED)
     when = f"with {QUEUED:,} queued and {HISTORY:,} in the history"
+    seconds = timed(lambda: box.rvce("status", "--state", "failed"))
+    yield "the first filter, which indexes all that history once", f"{seconds:.2f} s", "none"
     for command in (
         ("status",),
         ("status", "--json"),

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
-from rvce.client import debug_log
 from rvce.core import VERSION, log
 from rvce.core.errors import UsageError
 
@@ -80,7 +79,7 @@ def _show_version(asked: bool) -> None:
 
 def _be_verbose(asked: bool) -> None:
     log.start(to_stderr=asked, path=None)
-    debug_log.to_file()
+    log.to_file()
 
 
 def _root(

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
@@ -37,6 +40,35 @@ def open_session(file: Path | None, host: str | None, as_json: bool = False) -> 
     remote = choose_remote(Path.cwd(), file, host)
     with Terminal(as_json) as terminal, Session(remote, terminal) as session:
         yield session
+
+
+@dataclass(frozen=True)
+class Where:
+    """The options that say which remote to ask, and how to answer."""
+
+    file: FileOption = None
+    host: HostOption = None
+    as_json: JsonOption = False
+
+    def session(self) -> contextlib.AbstractContextManager[Session]:
+        return open_session(self.file, self.host, self.as_json)
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options that its first argument's class declares, as that argument."""
+    group, *own = inspect.signature(command, eval_str=True).parameters.values()
+    hints = get_type_hints(group.annotation, include_extras=True)
+    declared = inspect.signature(group.annotation).parameters
+    shared = {name: each.replace(annotation=hints[name]) for name, each in declared.items()}
+
+    @functools.wraps(command)
+    def grouped(**arguments: Any) -> None:
+        command(group.annotation(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [*own, *shared.values()]
+    vars(grouped)["__signature__"] = inspect.Signature(parameters)
+    grouped.__annotations__ = {each.name: each.annotation for each in parameters}
+    return grouped
 
 
 def folder_of(file: Path | None) -> Path:

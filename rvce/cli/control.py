@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from rvce.cli.common import SetOption, folder_of, print_json
-from rvce.cli.job_options import Choice, Ids, Reason, choosing
+from rvce.cli.common import SetOption, folder_of, print_json, with_options
+from rvce.cli.job_options import Choice, Ids, Reason
 from rvce.cli.job_tables import local_time
-from rvce.cli.table import print_table
-from rvce.cli.terminal import say
+from rvce.cli.terminal import print_table
 from rvce.client import views
 from rvce.client.folder import choose_remote
+from rvce.client.observer import say
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
@@ -41,7 +41,7 @@ def register(app: typer.Typer) -> None:
     for verb, text in _SIMPLE.items():
         job.command(verb.value, help=text)(simple_verb(verb))
     for command in (signal, alter, note, history, remove, rerun):
-        job.command()(choosing(command))
+        job.command()(with_options(command))
     app.add_typer(job, name="job")
 
 
@@ -49,7 +49,7 @@ def simple_verb(verb: JobVerb) -> Callable[..., None]:
     def command(choice: Choice, ids: Ids = None, reason: Reason = "") -> None:
         _act(choice, verb, ids, reason=reason)
 
-    return choosing(command)
+    return with_options(command)
 
 
 def _words(metavar: str, what: str) -> Any:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from rvce.cli.common import FileArgument, JsonOption, SetOption, print_json
-from rvce.cli.terminal import Terminal, say
+from rvce.cli.terminal import Terminal
 from rvce.client import views
+from rvce.client.check import inspection
+from rvce.client.check.inspection import Inspection
 from rvce.client.folder import DEFAULT_FILE
+from rvce.client.observer import say
+from rvce.client.remote.probe import Facts
 from rvce.core.errors import RvceError
-from rvce.core.model.units import duration_text, size_text
-from rvce.core.text import plural, printable
-
-if TYPE_CHECKING:
-    from rvce.client.check.inspection import Inspection
-    from rvce.client.remote.probe import Facts
+from rvce.core.text import duration_text, plural, printable, size_text
+from rvce.desc import load, report
 
 
 def register(app: typer.Typer) -> None:
@@ -54,9 +54,6 @@ def check(
 
     After one `--remote`, it also warns of what the host lacks.
     """
-    from rvce.client.check import inspection
-    from rvce.desc import load, report
-
     try:
         description = load.load(file, overrides=load.parse_overrides(assignments or ()))
         with Terminal(as_json) as terminal:

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, open_session
-from rvce.client.remote.session import Session
+from rvce.cli.common import Where
 from rvce.core.errors import UsageError
 from rvce.core.model.status import Filter, State
 
@@ -34,8 +29,8 @@ UserFilter = Annotated[str | None, _only("NAME", "this user's jobs")]
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The filters, and which remote to ask."""
+class Choice(Where):
+    """Which remote to ask, and the filters."""
 
     state: Annotated[list[str] | None, _only("STATES", "these, such as queued,held")] = None
     project: ProjectFilter = None
@@ -43,12 +38,6 @@ class Choice:
     name: NameFilter = None
     queue: QueueFilter = None
     user: UserFilter = None
-    file: FileOption = None
-    host: HostOption = None
-    as_json: JsonOption = False
-
-    def session(self) -> AbstractContextManager[Session]:
-        return open_session(self.file, self.host, self.as_json)
 
     def filter(self) -> Filter:
         states = tuple(map(_state, _split(self.state)))
@@ -62,21 +51,6 @@ class Choice:
         if not ids and wanted == Filter():
             raise UsageError("say which jobs: give ids, or a filter such as --name or --state")
         return ids or wanted
-
-
-def choosing(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options of Choice, and hands them to it as its first argument."""
-    shared = inspect.signature(Choice, eval_str=True).parameters
-    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
-
-    @functools.wraps(command)
-    def with_choice(**arguments: Any) -> None:
-        command(Choice(**{name: arguments.pop(name) for name in shared}), **arguments)
-
-    parameters = [*own, *shared.values()]
-    vars(with_choice)["__signature__"] = inspect.Signature(parameters)
-    with_choice.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_choice
 
 
 def _split(values: list[str] | None) -> tuple[str, ...]:

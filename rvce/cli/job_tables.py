@@ -5,10 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from rvce.cli.table import print_table
+from rvce.cli.terminal import print_table
 from rvce.core.model.status import JobStatus, StepStatus
-from rvce.core.model.units import duration_text, size_text
-from rvce.core.text import printable
+from rvce.core.text import duration_text, printable, size_text
 
 _TITLES = ("ID", "NAME", "STATE", "TIME", "QUEUE", "PROJECT", "USER", "STAGE", "METRICS", "REASON")
 _MOST_TASKS = 50

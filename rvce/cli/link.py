@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from rvce.cli.common import FileOption, HostOption
-from rvce.cli.terminal import say
 from rvce.client.folder import choose_remote
+from rvce.client.observer import say
 from rvce.link import connect
 
 

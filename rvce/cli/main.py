@@ -34,7 +34,7 @@ def _prepare_streams() -> None:
 
 def _run() -> None:
     from rvce.cli.app import build_app
-    from rvce.cli.terminal import say
+    from rvce.client.observer import say
     from rvce.core.errors import RvceError
     from rvce.core.storage import durable
 

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Self
 import typer
 
 from rvce.cli.common import print_json
-from rvce.cli.terminal import Terminal, say
+from rvce.cli.terminal import Terminal
 from rvce.client import views
+from rvce.client.observer import say
 from rvce.client.outcome import Outcome
 from rvce.client.project import Project
+from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions
 from rvce.core.errors import LinkError, LoginError, MissingResultError, RvceError
-from rvce.core.model.units import duration_text, size_text
 from rvce.core.storage import durable
-from rvce.core.text import plural, printable
+from rvce.core.text import duration_text, plural, printable, size_text
 
 if TYPE_CHECKING:
     from rvce.client.run.dry_run import DryRun
-    from rvce.client.run.lifecycle import Run
 
 _MOST_LISTED = 200
 

@@ -8,18 +8,21 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json, seconds
-from rvce.cli.table import print_table
-from rvce.cli.terminal import say
+from rvce.cli.common import (
+    Where,
+    print_json,
+    seconds,
+    with_options,
+)
+from rvce.cli.job_options import Reason
+from rvce.cli.terminal import print_table
 from rvce.client import views
+from rvce.client.observer import say
 from rvce.client.remote.queues import QueueClient
 from rvce.core.messages.queues import ServerStatus
 from rvce.core.model.queues import HostInfo, Queue, QueueInfo
-from rvce.core.model.units import duration_text, size_text
 from rvce.core.model.verbs import QueueVerb, ServerVerb
-from rvce.core.text import plural, printable, some
-
-ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit log.")]
+from rvce.core.text import duration_text, plural, printable, size_text, some
 
 _SWITCHES = {
     QueueVerb.START: "Let a stopped queue start jobs again.",
@@ -39,102 +42,92 @@ _SERVER_STATES = {
 
 def register(app: typer.Typer) -> None:
     queue = typer.Typer(no_args_is_help=True, help="List, configure, stop and start queues.")
-    queue.command("list")(list_queues)
-    queue.command()(apply)
+    queue.command("list")(with_options(list_queues))
+    queue.command()(with_options(apply))
     for verb, text in _SWITCHES.items():
-        queue.command(verb.value, help=text)(_switch(verb))
+        queue.command(verb.value, help=text)(with_options(_switch(verb)))
     app.add_typer(queue, name="queue")
-    app.command()(hosts)
+    app.command()(with_options(hosts))
     server = typer.Typer(no_args_is_help=True, help="Look after the far end's scheduler and disk.")
     for command in (status, start, stop, clean):
-        server.command()(command)
+        server.command()(with_options(command))
     app.add_typer(server, name="server")
 
 
-def list_queues(
-    file: FileOption = None, host: HostOption = None, as_json: JsonOption = False
-) -> None:
+def list_queues(where: Where) -> None:
     """Show the queues, their limits, and how many jobs each has."""
-    with open_session(file, host, as_json) as session:
-        _show_queues(QueueClient(session).queues(), as_json)
+    with where.session() as session:
+        _show_queues(QueueClient(session).queues(), where.as_json)
 
 
 def apply(
+    where: Where,
     queue_file: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="The queue file.")],
-    reason: ReasonOption = "",
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
+    reason: Reason = "",
 ) -> None:
     """Replace the machine's resources, queues and roles with those of a queue file."""
-    with open_session(file, host, as_json) as session:
-        _show_queues(QueueClient(session).apply(queue_file, reason), as_json)
+    with where.session() as session:
+        _show_queues(QueueClient(session).apply(queue_file, reason), where.as_json)
 
 
 def _switch(verb: QueueVerb) -> Callable[..., None]:
     def command(
+        where: Where,
         names: Annotated[list[str], typer.Argument(metavar="QUEUE", help="Their names.")],
-        reason: ReasonOption = "",
-        file: FileOption = None,
-        host: HostOption = None,
-        as_json: JsonOption = False,
+        reason: Reason = "",
     ) -> None:
-        with open_session(file, host, as_json) as session:
+        with where.session() as session:
             client = QueueClient(session)
-            _show_queues([client.switch(verb, name, reason) for name in names], as_json)
+            _show_queues([client.switch(verb, name, reason) for name in names], where.as_json)
 
     return command
 
 
-def hosts(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
+def hosts(where: Where) -> None:
     """Show the machines, their load, and how much of each resource is in use."""
-    with open_session(file, host, as_json) as session:
+    with where.session() as session:
         found = QueueClient(session).hosts()
-    if as_json:
+    if where.as_json:
         return print_json([views.host(one) for one in found])
     titles = ("HOST", "STATE", "LOAD", "CPUS", "MEMORY", "GPUS", "LICENCES", "LABELS", "REASON")
     return print_table(titles, map(_host_row, found))
 
 
-def status(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
+def status(where: Where) -> None:
     """Show whether the scheduler runs, and who shares it. This starts nothing."""
-    with open_session(file, host, as_json) as session:
-        _show_server(QueueClient(session).server(ServerVerb.STATUS), as_json)
+    with where.session() as session:
+        _show_server(QueueClient(session).server(ServerVerb.STATUS), where.as_json)
 
 
 def start(
+    where: Where,
     shared: Annotated[
         bool, typer.Option("--shared", help="Serve every account on the machine, until stopped.")
     ] = False,
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Start the scheduler. A private one also starts by itself, and leaves when idle."""
-    with open_session(file, host, as_json) as session:
-        _show_server(QueueClient(session).server(ServerVerb.START, shared), as_json)
+    with where.session() as session:
+        _show_server(QueueClient(session).server(ServerVerb.START, shared), where.as_json)
 
 
-def stop(file: FileOption = None, host: HostOption = None, as_json: JsonOption = False) -> None:
+def stop(where: Where) -> None:
     """Stop the scheduler. Running jobs go on, and waiting ones keep their place."""
-    with open_session(file, host, as_json) as session:
-        _show_server(QueueClient(session).server(ServerVerb.STOP), as_json)
+    with where.session() as session:
+        _show_server(QueueClient(session).server(ServerVerb.STOP), where.as_json)
 
 
 def clean(
+    where: Where,
     older_than: Annotated[
         str, typer.Option(metavar="DURATION", help="Remove fetched jobs that ended this long ago.")
     ] = "30d",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Remove caches, agents that nothing uses, and old jobs whose results have been fetched."""
     age = seconds("--older-than", older_than)
-    with open_session(file, host, as_json) as session:
+    with where.session() as session:
         removed = QueueClient(session).clean(age, dry_run)
-    if as_json:
+    if where.as_json:
         return print_json(views.cleaned(removed, dry_run))
     rows = []
     for kind in ("agent", "cache", "job"):

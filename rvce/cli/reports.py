@@ -7,19 +7,23 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json, seconds
+from rvce.cli.common import (
+    Where,
+    print_json,
+    seconds,
+    with_options,
+)
 from rvce.cli.job_options import NameFilter, ProjectFilter, QueueFilter, UserFilter
 from rvce.cli.job_tables import local_time
-from rvce.cli.table import print_table
-from rvce.cli.terminal import say
+from rvce.cli.terminal import print_table
 from rvce.client import views
+from rvce.client.observer import say
 from rvce.client.remote import reports
 from rvce.core.errors import FormatError, UsageError
 from rvce.core.messages.reports import AuditCheck, Period, ReadAudit
 from rvce.core.model.audit import AuditEntry
 from rvce.core.model.status import Filter
-from rvce.core.model.units import duration_text
-from rvce.core.text import plural, printable
+from rvce.core.text import duration_text, plural, printable
 
 
 class By(enum.StrEnum):
@@ -28,11 +32,12 @@ class By(enum.StrEnum):
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(report)
-    app.command()(audit)
+    app.command()(with_options(report))
+    app.command()(with_options(audit))
 
 
 def report(
+    where: Where,
     by: Annotated[By, typer.Option(help="The length of a row.")] = By.DAY,
     since: Annotated[str, typer.Option(metavar="DURATION", help="How far back to go.")] = "30d",
     project: ProjectFilter = None,
@@ -40,18 +45,15 @@ def report(
     queue: QueueFilter = None,
     name: NameFilter = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Show jobs, success rate, wait and run times, failures and use of the machine."""
-    if as_csv and as_json:
+    if as_csv and where.as_json:
         raise UsageError("give --csv or --json, not both")
     within = seconds("--since", since)
     only = Filter(project=project, name=name, queue=queue, user=user)
-    with open_session(file, host, as_json) as session:
+    with where.session() as session:
         made = reports.report(session, by.value, within, only)
-    if as_json:
+    if where.as_json:
         print_json(views.report(made))
     elif as_csv:
         print(reports.report_csv(made), end="")
@@ -70,6 +72,7 @@ def _figures(period: Period) -> tuple[object, ...]:
 
 
 def audit(
+    where: Where,
     subject: Annotated[
         str | None, typer.Argument(metavar="ID", help="Only this job, task or queue.")
     ] = None,
@@ -90,17 +93,14 @@ def audit(
             metavar="HEX", help="With --verify: also look for this digest of an earlier check."
         ),
     ] = None,
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Show who submitted, scheduled, controlled or reconfigured what, when and why."""
     within = seconds("--since", since) if since else None
-    with open_session(file, host, as_json) as session:
+    with where.session() as session:
         if verify or digest:
-            return _show_check(reports.verify(session, digest), as_json)
+            return _show_check(reports.verify(session, digest), where.as_json)
         entries = reports.audit(session, ReadAudit(limit, None, subject, user, action, within))
-    if as_json:
+    if where.as_json:
         print_json(list(map(views.audit_entry, entries)))
     else:
         titles = ("ENTRY", "WHEN", "WHO", "ACTION", "SUBJECT", "REASON", "DETAIL")

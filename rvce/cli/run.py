@@ -18,8 +18,9 @@ from rvce.cli.common import (
     seconds,
 )
 from rvce.cli.outcomes import Report
-from rvce.cli.terminal import Terminal, say
+from rvce.cli.terminal import Terminal
 from rvce.client.folder import DEFAULT_FILE, choose_remote
+from rvce.client.observer import say
 from rvce.client.run.plan import RunOptions, rehearsal_dir
 from rvce.core.errors import UsageError
 from rvce.core.model.ids import is_id

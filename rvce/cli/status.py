@@ -13,11 +13,14 @@ from typing import Annotated, Any
 import typer
 
 from rvce.cli import job_tables
-from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
+from rvce.cli.common import (
+    Where,
+    print_json,
+    with_options,
+)
 from rvce.cli.control import simple_verb
-from rvce.cli.job_options import Choice, Ids, choosing
-from rvce.cli.terminal import say
-from rvce.client.observer import Observer
+from rvce.cli.job_options import Choice, Ids
+from rvce.client.observer import Observer, say
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
 from rvce.core.messages.control import ListJobs
@@ -30,9 +33,9 @@ _RECENT = 20
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(choosing(status))
-    app.command(cls=_NotLikeTail)(logs)
-    app.command()(wait)
+    app.command()(with_options(status))
+    app.command(cls=_NotLikeTail)(with_options(logs))
+    app.command()(with_options(wait))
     app.command("cancel", help="End jobs, tasks or steps: TERM, then KILL.")(
         simple_verb(JobVerb.CANCEL)
     )
@@ -92,6 +95,7 @@ class _NotLikeTail(typer.core.TyperCommand):
 
 
 def logs(
+    where: Where,
     id: Annotated[str, typer.Argument(metavar="ID", help="A job, a task or a step.")],
     follow: Annotated[bool, typer.Option("--follow", help="Go on until it ends.")] = False,
     tail: Annotated[
@@ -104,38 +108,33 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="An earlier attempt's output.")
     ] = None,
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Print what a job printed: its stdout on stdout, and its stderr on stderr."""
     gathered = _Gathered()
-    with open_session(file, host, as_json) as session:
-        if as_json:
+    with where.session() as session:
+        if where.as_json:
             session.observer = gathered
         client = JobClient(session)
         job = client.logs(id, follow=follow, tail=tail, grep=grep, build=build, attempt=attempt)
-    if as_json:
+    if where.as_json:
         texts = {name: data.decode(errors="replace") for name, data in gathered.streams.items()}
         print(json.dumps({"id": job.id, "state": job.state.value, **texts}))
 
 
 def wait(
+    where: Where,
     ids: Annotated[list[str], typer.Argument(metavar="ID", help="Jobs, tasks or steps.")],
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Wait until they have all ended, and exit as the first that did not succeed."""
     ended = []
-    with open_session(file, host, as_json) as session, _leaving_them(ids):
+    with where.session() as session, _leaving_them(ids):
         client = JobClient(session)
         if len(ids) > 1:
             client.status(ids, tasks=False)  # a mistyped id should not show only after hours
         for id in ids:
             ended.append(client.wait(id))
             say(ended[-1].summary())
-        if as_json:
+        if where.as_json:
             whole = client.status(ids) if any(job.counts for job in ended) else ended
             print_json([job.to_json() for job in whole])
     raise typer.Exit(next((code for job in ended if (code := job.exit_status())), 0))

@@ -14,8 +14,15 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, open_session, print_json
-from rvce.cli.terminal import say
+from rvce.cli.common import (
+    FileOption,
+    HostOption,
+    Where,
+    open_session,
+    print_json,
+    with_options,
+)
+from rvce.client.observer import say
 from rvce.client.remote.exec import Execution
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
@@ -31,11 +38,12 @@ Name = Annotated[str, typer.Option("--name", metavar="NAME", help="Its name in `
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(alloc)
+    app.command()(with_options(alloc))
     app.command("exec", cls=_KeepsDashes)(execute)
 
 
 def alloc(
+    where: Where,
     cpus: Cpus = None,
     ranks: Ranks = None,
     nodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Nodes.")] = None,
@@ -47,9 +55,6 @@ def alloc(
     ] = None,
     name: Name = "alloc",
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not wait for them.")] = False,
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Hold resources for `rvce exec`, and print the job's id. `rvce cancel` gives them back.
 
@@ -58,14 +63,14 @@ def alloc(
     from rvce.client import loading
 
     asked = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus, "queue": queue}
-    spec = loading.to_allocate(file, name=name, **asked, **_limits(memory, time))
-    with open_session(file, host, as_json) as session:
+    spec = loading.to_allocate(where.file, name=name, **asked, **_limits(memory, time))
+    with where.session() as session:
         client = JobClient(session)
         id = client.allocate(spec)
-        if not as_json:
+        if not where.as_json:
             print(id, flush=True)
         job = client.status([id])[0] if detach else client.wait(id, for_start=True)
-    if as_json:
+    if where.as_json:
         print_json(job.to_json())
     if job.state.final:
         say(job.summary())

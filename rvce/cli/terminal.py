@@ -1,27 +1,23 @@
-"""Progress for people: bars on a terminal, plain lines elsewhere, and always on stderr."""
+"""Output for people: tables on stdout, and on stderr notices and progress."""
 
 from __future__ import annotations
 
 import sys
 import time
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
-from rvce.client.observer import Observer
-from rvce.core.model.units import duration_text, size_text
-from rvce.core.text import printable
+from rvce.client.observer import Observer, say
+from rvce.core.model.status import JobStatus
+from rvce.core.text import duration_text, printable, size_text
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from rvce.core.model.status import JobStatus
-
 _VERBS = {"send": "sending", "fetch": "fetching"}
 _BAR_AFTER = 0.3  # seconds; a quicker transfer is not worth a bar, or rich's import
 _LINE_EVERY = 5.0
-
-
-def say(text: str) -> None:
-    print(f"rvce: {printable(text, keep=chr(10))}", file=sys.stderr, flush=True)
 
 
 class Terminal(Observer):
@@ -101,3 +97,24 @@ class Terminal(Observer):
         if self._bar:
             self._bar.stop()
         self._bar = self._transfer = None
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """None and "" show as `-`, and a column that has nothing else is left out."""
+    cells = [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    columns = [
+        [title, *(row[place] or "-" for row in cells)]
+        for place, title in enumerate(titles)
+        if not cells or any(row[place] for row in cells)
+    ]
+    for column in columns[:-1]:
+        width = max(map(_width, column))
+        column[:] = [cell + " " * (width - _width(cell)) for cell in column]
+    print("\n".join("  ".join(line) for line in zip(*columns, strict=True)), flush=True)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    visible = [character for character in text if not unicodedata.combining(character)]
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)

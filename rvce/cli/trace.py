@@ -13,7 +13,10 @@ from typing import Annotated
 import typer
 
 from rvce.cli.common import FileOption, HostOption, open_session
-from rvce.cli.terminal import say
+from rvce.client import replays
+from rvce.client.folder import state_folder
+from rvce.client.observer import say
+from rvce.replay import page, perfetto, text
 
 
 class Format(enum.StrEnum):
@@ -55,10 +58,6 @@ def trace(
 
     It writes a page and opens it. A trace that came back with the results needs no link.
     """
-    from rvce.client import replays
-    from rvce.client.folder import state_folder
-    from rvce.replay import page, perfetto, text
-
     if job.endswith(".trace"):
         replay = replays.of_a_file(Path(job))
     else:

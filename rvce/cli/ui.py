@@ -5,15 +5,16 @@ from __future__ import annotations
 import importlib.util
 import threading
 import time
+import webbrowser
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rvce.cli.common import FileOption, HostOption, JsonOption, folder_of, print_json
-from rvce.cli.table import print_table
-from rvce.cli.terminal import say
+from rvce.cli.terminal import print_table
 from rvce.client.folder import DEFAULT_FILE, choose_remote
+from rvce.client.observer import say
 from rvce.core.errors import UsageError
 from rvce.web import tokens
 from rvce.web.tokens import Role
@@ -62,8 +63,6 @@ def ui(
     if not server.is_private:
         say("warning: other machines can reach this, and tokens cross the network unencrypted")
     if browser:
-        import webbrowser
-
         address = server.address(server.keyring.ticket)
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
     server.serve_forever()

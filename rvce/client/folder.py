@@ -59,5 +59,5 @@ def host_key(remote: RemoteSettings) -> str:
 
 
 def _last_used(folder: Path) -> RemoteSettings | None:
-    found = journal.read(folder / ".rvce" / "remote", [_LastUsed])
-    return found[0].remote if found else None
+    found = journal.first(folder / ".rvce" / "remote", _LastUsed)
+    return found.remote if found else None

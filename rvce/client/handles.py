@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from rvce.client.observer import Observer
+from rvce.client.observer import Observer, say
 from rvce.client.outcome import Outcome, combined
 from rvce.client.project import Project
 from rvce.client.remote.jobs import JobClient, raise_refusals
@@ -30,7 +30,6 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import Filter, JobStatus, State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
-from rvce.core.text import printable
 
 
 class WaitTimeoutError(RvceError, TimeoutError):
@@ -187,7 +186,7 @@ class Printer(Observer):
         self._decoders = {stream: decoder("replace") for stream in ("stdout", "stderr")}
 
     def on_notice(self, text: str) -> None:
-        print(f"rvce: {printable(text, keep=chr(10))}", file=sys.stderr, flush=True)
+        say(text)
 
     def on_warning(self, text: str) -> None:
         self.on_notice(f"warning: {text}")

@@ -1,11 +1,11 @@
-"""How a caller hears of progress."""
+"""How a caller hears of progress. A notice that code acts on is text of a type of its own."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import sys
 
-if TYPE_CHECKING:
-    from rvce.core.model.status import JobStatus
+from rvce.core.model.status import JobStatus
+from rvce.core.text import printable
 
 
 class Observer:
@@ -28,3 +28,17 @@ class Observer:
 
     def on_status(self, status: JobStatus) -> None:
         """The job's state, stage or metrics changed."""
+
+
+class Reconnecting(str):
+    """The link has failed, and the session is about to try again."""
+
+    cause: str
+
+
+class OutputSkipped(str):
+    """Some of a job's output was left out, because it came faster than the link carries."""
+
+
+def say(text: str) -> None:
+    print(f"rvce: {printable(text, keep=chr(10))}", file=sys.stderr, flush=True)

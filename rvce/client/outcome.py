@@ -8,8 +8,7 @@ from dataclasses import astuple, dataclass, field
 
 from rvce.core.errors import MissingResultError, RvceError
 from rvce.core.model.status import JobStatus
-from rvce.core.model.units import size_text
-from rvce.core.text import plural
+from rvce.core.text import plural, size_text
 
 
 @dataclass(frozen=True)

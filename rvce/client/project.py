@@ -26,10 +26,10 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage import records
 from rvce.core.sync.manifest import Rows, mode_of
 from rvce.core.sync.scan import Source
+from rvce.desc.model import Description
 
 if TYPE_CHECKING:
     from rvce.client.run.dry_run import DryRun
-    from rvce.desc.model import Description
 
 
 @dataclass(frozen=True)

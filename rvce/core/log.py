@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import sys
 from collections.abc import Iterator
 
+from rvce.core import VERSION
+from rvce.core.errors import UsageError
 from rvce.core.secrets import mask_text
+from rvce.core.storage import durable
 from rvce.core.text import printable
 
 _ROOTS = ("rvce", "rvce_server")
@@ -47,3 +51,13 @@ def suppressed(doing: str, *errors: type[BaseException]) -> Iterator[None]:
         yield
     except errors as error:
         _log.debug("ignored while %s: %s: %s", doing, type(error).__name__, error)
+
+
+@functools.cache
+def to_file() -> None:
+    """Start the debug log in the file that `RVCE_LOG` names, if it is set."""
+    try:
+        start(to_stderr=False, path=os.path.expanduser(os.environ.get("RVCE_LOG", "")))
+    except OSError as error:
+        raise UsageError(f"RVCE_LOG: {durable.file_error(error)}") from None
+    logging.getLogger("rvce").debug("rvce %s, Python %s, %s", VERSION, sys.version, sys.platform)

@@ -6,6 +6,7 @@ A host's own entry wins over patterns, an earlier pattern over a later, and all 
 from __future__ import annotations
 
 import re
+import shlex
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -54,8 +55,6 @@ def _hosts(document: Node | None, mistakes: Mistakes, parsers: Parsers) -> list[
 
 def _joined(node: Node) -> Node:
     """A `command` may be written as a list of arguments."""
-    import shlex
-
     if not isinstance(node, Table):
         return node
     pairs = []

@@ -7,8 +7,7 @@ import os
 from pathlib import Path
 
 from rvce.core.errors import DescriptionError
-from rvce.core.model.units import size_text
-from rvce.core.text import printable
+from rvce.core.text import printable, size_text
 
 _NOT_TEXT = {
     b"PK\3\4": "an Office or zip file; save it as plain text or CSV",

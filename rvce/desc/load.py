@@ -16,9 +16,8 @@ from rvce.core.errors import DescriptionError, FormatError, UsageError
 from rvce.core.log import suppressed
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.units import size_text
 from rvce.core.storage import journal
-from rvce.core.text import printable
+from rvce.core.text import printable, size_text
 from rvce.desc import decode, job, measures, paths, remote, steps, sweep, values
 from rvce.desc.mistakes import BadValue, Mistakes, Word, nearest, quote, unknown
 from rvce.desc.model import Description
@@ -55,7 +54,7 @@ def load_text(
     except UnicodeEncodeError:
         raise DescriptionError(f"{name} holds a character that is not valid Unicode") from None
     text, path = decode.tidy(text, name), _absolute(folder / name)
-    scope = Scope(Mistakes(name, text), fence=path.parent if confined else None)
+    scope = Scope(Mistakes(name, text), sandbox=path.parent if confined else None)
     return _describe(_parse(text), path, scope, overrides or {}, check_paths)
 
 

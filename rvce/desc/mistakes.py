@@ -19,7 +19,7 @@ _WIDTH = 160
 
 
 class BadValue(ValueError):
-    """Its text tells the user what is wrong with a value, and how to write it."""
+    """A value that cannot be read. Its text says what is wrong, and how to write it."""
 
 
 class Place(Protocol):

@@ -11,7 +11,7 @@ from rvce.core.model.spec import JobSpec, PathRule
 
 @dataclass(frozen=True)
 class Description:
-    """`rvce.load` and `rvce.describe` make one."""
+    """A checked description, which `rvce.load` or `rvce.describe` makes."""
 
     path: Path  # absolute; there need be no such file
     folder: Path

@@ -14,7 +14,7 @@ from rvce.desc.mistakes import Word
 
 @dataclass(frozen=True)
 class Entry:
-    """`head = value`, `head -> value option=x`, or `head` alone."""
+    """One line: `head = value`, `head -> value option=x`, or `head` alone."""
 
     head: Word
     value: Word | None = None

@@ -62,7 +62,7 @@ def read_send(
             continue
         for given in _cases(entry, tasks):
             rule = _rule(entry, scope, given, folder)
-            if rule and _within_fence(rule, entry.head, scope):
+            if rule and _within_sandbox(rule, entry.head, scope):
                 rules.setdefault(rule, entry.head)
     if check:
         _check_matches(rules, scope, folder)
@@ -145,14 +145,14 @@ def _renamed(rule: PathRule, word: Word, scope: Scope, given: dict[str, str]) ->
     return dataclasses.replace(rule, target=target + "/" * text.endswith("/"))
 
 
-def _within_fence(rule: PathRule, at: Word, scope: Scope) -> bool:
+def _within_sandbox(rule: PathRule, at: Word, scope: Scope) -> bool:
     """An entry that is a link sends what it points to, so each match counts."""
-    if scope.fence is None:
+    if scope.sandbox is None:
         return True
     if not scope.may_read(rule.source, at):
         return False
     try:
-        matches = expand(os.fsencode(scope.fence), rule)
+        matches = expand(os.fsencode(scope.sandbox), rule)
     except OSError as error:
         scope.mistakes.add(at, f"cannot look for this: {error.strerror}")
         return False

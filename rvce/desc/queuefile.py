@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +109,7 @@ def _queues(node: Node | None, mistakes: Mistakes) -> dict[str, Queue]:
         queues[name.text] = queue
     if queues and not any(queue.default for queue in queues.values()):
         first_name = next(iter(queues))
-        queues[first_name] = Queue(**vars(queues[first_name]) | {"default": True})
+        queues[first_name] = replace(queues[first_name], default=True)
     return queues
 
 

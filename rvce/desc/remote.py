@@ -64,7 +64,7 @@ class Remote(NamedTuple):
 
 
 def read_remote(entries: list[Entry], scope: Scope, folder: Path) -> Remote:
-    if scope.fence and entries:
+    if scope.sandbox and entries:
         scope.mistakes.add(entries[0].head, "this description may not choose its own [remote]")
     found = scope.settings(entries, PARSERS, "[remote]", raw=("dir", "command"))
     if at := found.places.get("dir"):

@@ -55,10 +55,10 @@ class Settings:
 
 
 class Scope:
-    def __init__(self, mistakes: Mistakes, fence: Path | None = None) -> None:
-        """With a `fence`, nothing outside that folder may be named."""
+    def __init__(self, mistakes: Mistakes, sandbox: Path | None = None) -> None:
+        """With a `sandbox`, nothing outside that folder may be named."""
         self.mistakes = mistakes
-        self.fence = fence
+        self.sandbox = sandbox
         self.params: dict[str, str] = {}
         self.swept: set[str] = set()
         self.homes: dict[str, str] = {}  # the section that each key belongs in
@@ -139,13 +139,13 @@ class Scope:
         return found
 
     def may_read(self, path: str | Path, at: Word) -> bool:
-        if self.fence is None:
+        if self.sandbox is None:
             return True
-        full = self.fence / os.path.expanduser(path)
+        full = self.sandbox / os.path.expanduser(path)
         # Unless it is strict, realpath stops following links at a path that is too long.
         with contextlib.suppress(OSError, ValueError):
             real = Path(os.path.realpath(full, strict=os.path.exists(full)))
-            if ".rvce" not in map(str.lower, real.relative_to(self.fence).parts):
+            if ".rvce" not in map(str.lower, real.relative_to(self.sandbox).parts):
                 return True
         self.mistakes.add(at, "this leads outside the project's folder, which is not allowed here")
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import graphlib
 import re
 
 from rvce.core.model.spec import JobSpec, StepSpec
@@ -90,8 +91,6 @@ def _check_fit(step: StepSpec, job: JobSpec, found: Settings, scope: Scope) -> N
 def _check_order(steps: dict[str, StepSpec], places: dict[str, Word], scope: Scope) -> None:
     if len(steps) < 2 and not any(step.after for step in steps.values()):
         return
-    import graphlib
-
     try:
         graphlib.TopologicalSorter({name: step.after for name, step in steps.items()}).prepare()
     except graphlib.CycleError as error:

@@ -6,7 +6,9 @@ Each function takes the text and raises BadValue. One that could mean two things
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable
+from datetime import datetime, time, timedelta
 
 from rvce.desc.mistakes import BadValue as BadValue
 from rvce.desc.mistakes import quote, unknown
@@ -151,8 +153,6 @@ def words(text: str) -> tuple[str, ...]:
 
 def arguments(text: str) -> tuple[str, ...]:
     """Split as a shell would, but expand nothing."""
-    import shlex
-
     try:
         return tuple(shlex.split(text))
     except ValueError:
@@ -173,8 +173,6 @@ def licenses(text: str) -> dict[str, int]:
 
 def start_time(text: str) -> tuple[float | None, float | None]:
     """Seconds since the epoch, or else a delay. Times without a zone are this machine's."""
-    from datetime import datetime, time, timedelta
-
     if delay := re.fullmatch(r"(?:now\s*)?\+\s*(.+)|now", text.lower()):
         return None, duration(delay[1] or "0")
     try:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.wire.stream import Stream
+from rvce.core.wire.channel import Stream
 from rvce.link import transports
 from rvce.link.agent import bundle
 from rvce.link.prompts import Console

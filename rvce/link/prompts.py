@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import getpass
 import os
+import subprocess
 import sys
 from collections.abc import Callable
 
@@ -46,8 +48,6 @@ def _has_terminal() -> bool:
 
 def _ask_terminal(prompt: str, secret: bool) -> str:
     if secret:
-        import getpass
-
         return getpass.getpass(prompt)
     with contextlib.suppress(OSError), open("/dev/tty", "r+b", buffering=0) as terminal:
         terminal.write(os.fsencode(prompt))
@@ -57,8 +57,6 @@ def _ask_terminal(prompt: str, secret: bool) -> str:
 
 
 def _ask_program(program: str, prompt: str) -> str | None:
-    import subprocess
-
     with contextlib.suppress(OSError, subprocess.CalledProcessError):
         answer = subprocess.check_output([program, prompt], stdin=subprocess.DEVNULL)
         return os.fsdecode(answer).rstrip("\r\n")

@@ -6,6 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from rvce.core.errors import RvceError, UsageError
+from rvce.link import programs
 from rvce.link.transport import Connection, RemoteSettings, Transport, User
 
 if TYPE_CHECKING:
@@ -22,8 +23,6 @@ def is_ssh(settings: RemoteSettings) -> bool:
 
 def connect(settings: RemoteSettings, user: User, host: Host | None = None) -> Connection:
     """`host` saves resolving an alias again."""
-    from rvce.link import programs
-
     _log.debug("connecting to %s, by transport %s", settings.host, settings.transport)
     if is_ssh(settings):
         return _connect_ssh(settings, user, host)

@@ -35,7 +35,7 @@ class Flow(NamedTuple):
 
 @dataclass(frozen=True)
 class Replay:
-    """Times are ticks after `origin`, which is when the run began."""
+    """An analysed trace. Times are ticks after `origin`, which is when the run began."""
 
     overview: Overview
     phases: list[Span]

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rvce.core.model.trace import TICKS
-from rvce.core.model.units import duration_text, size_text
-from rvce.core.text import plural, some
+from rvce.core.text import duration_text, plural, size_text, some
 from rvce.replay.analysis import Replay, Split, split
 from rvce.replay.lanes import Lane
 

@@ -28,7 +28,10 @@ class Cargo(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Lane:
-    """`began`, `ended`, `call`, `waited` and `waited_for` have an item for each call."""
+    """One rank's calls.
+
+    `began`, `ended`, `call`, `waited` and `waited_for` have an item for each call.
+    """
 
     record: LaneRecord
     launch: int  # lanes of one launch can exchange messages

@@ -16,7 +16,7 @@ from rvce.replay.lanes import Lane
 
 
 class Message(NamedTuple):
-    """`send`, `posted` and `receive` are calls in their lanes."""
+    """A matched message. `send`, `posted` and `receive` are calls in their lanes."""
 
     sender: Lane
     send: int

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from rvce.core.model.trace import TICKS, Span
-from rvce.core.model.units import size_text
-from rvce.core.text import printable
+from rvce.core.text import printable, size_text
 from rvce.replay.analysis import Replay, split
 from rvce.replay.findings import findings, seconds_text
 from rvce.replay.lanes import Lane

@@ -17,8 +17,7 @@ from dataclasses import field
 from pathlib import Path
 
 from rvce.client.folder import host_key, state_folder
-from rvce.client.observer import Observer
-from rvce.client.remote.events import Reconnecting
+from rvce.client.observer import Observer, Reconnecting
 from rvce.client.remote.session import Session
 from rvce.core.errors import LinkError, LoginError, RvceError
 from rvce.core.log import suppressed
@@ -76,7 +75,7 @@ class Mirror(Observer):
         self._remote, self._say = dataclasses.replace(remote, retry_for=math.inf), say
         place = durable.private_folder(state_folder(folder) / "ui")
         self._path = place / f"seen-{host_key(remote)}"
-        self.state = next(iter(journal.read(self._path, [RemoteState])), RemoteState())
+        self.state = journal.first(self._path, RemoteState) or RemoteState()
         self.link, self.reason = "connecting", ""
         self.settled = threading.Event()  # the first try has worked, or failed
         self.closed = False

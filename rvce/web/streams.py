@@ -16,8 +16,7 @@ from collections.abc import AsyncIterator, Callable
 from fastapi import Request
 
 from rvce.client import views
-from rvce.client.observer import Observer
-from rvce.client.remote.events import OutputSkipped
+from rvce.client.observer import Observer, OutputSkipped
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import NotFoundError
 from rvce.core.messages.control import ReadLog

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from rvce.client.folder import state_folder
 from rvce.core.errors import NotFoundError, UsageError
-from rvce.core.model.units import iso_time
 from rvce.core.storage import durable, journal
 from rvce.core.storage.records import Record
+from rvce.core.text import iso_time
 
 ACTOR_PREFIX = "token/"  # not a colon, after which the name would be masked as a secret
 _OWNER = "dashboard"
@@ -26,7 +26,7 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII).fullmatch
 
 
 class Role(enum.StrEnum):
-    """Each may do all that those before it may."""
+    """What a token may do: all that the roles before it may, and more."""
 
     VIEWER = "viewer"
     USER = "user"

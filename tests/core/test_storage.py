@@ -123,8 +123,10 @@ def test_a_claim_has_one_holder_at_a_time(tmp_path):
     assert most == [1] * 120
 
 
-def test_a_dead_holders_claim_is_broken(tmp_path):
-    code = "import pathlib, sys, rvce.core.claim as c; c.Claim(pathlib.Path(sys.argv[1])).take()"
+def test_a_dead_holders_lock_is_broken(tmp_path):
+    code = (
+        "import pathlib, sys, rvce.core.storage.lock as c; c.Lock(pathlib.Path(sys.argv[1])).take()"
+    )
     subprocess.run([sys.executable, "-c", code, tmp_path / "claim"], check=True)
     assert (tmp_path / "claim").exists()
     assert Lock(tmp_path / "claim").take()

@@ -118,3 +118,25 @@ def test_a_host_with_a_cluster_scheduler_must_be_told_which_back_end(local):
     local.box.describe("[remote]\nhost = far\ntransport = command\ncommand = env\n[run]\ntrue")
     assert "backend = slurm" in local.rvce("run", code=2).stderr
     assert Store(local.box.home / ".rvce").numbers() == []
+
+
+def test_filters_follow_changes_that_the_index_was_not_told_of(local):
+    local.rvce("queue", "stop", "default")
+    for tags in ("a", "a, b", "b"):
+        local.submit(f"[job]\nname = run-{tags[-1]}\ntags = {tags}\n[run]\ntrue")
+
+    def found(*filters):
+        return [job["id"] for job in local.json("status", *filters)]
+
+    assert found("--state", "held") == []
+    local.rvce("job", "hold", 2)
+    assert found("--state", "held") == ["2"]
+    local.rvce("job", "release", 2)
+    assert found("--state", "held") == []
+    assert found("--tag", "a", "--name", "*-b") == ["2"]
+    local.rvce("job", "alter", 3, "tags=a")
+    local.rvce("cancel", 1)
+    assert found("--tag", "a", "--state", "queued") == ["2", "3"]
+    assert found("--tag", "b") == ["2"]
+    shutil.rmtree(local.box.home / ".rvce/index")
+    assert found("--state", "cancelled", "--tag", "a") == ["1"]

@@ -26,6 +26,7 @@ from rvce_server.store.events import Controlled, Outcome, Submission
 from rvce_server.store.output import LogReader, LogWriter
 from rvce_server.store.state import JobState
 from rvce_server.store.store import Store
+from rvce_server.system.login import Login
 
 SUCCESS, LOST = Outcome("success", exit_code=0), Outcome("lost", "lost")
 REBOOTED = dataclasses.replace(Process.current(), boot="an earlier boot")
@@ -37,7 +38,7 @@ def submission(token="t", by=None, **settings):
 
 def create(home, token="t", by=None, **settings):
     asked = submission(token, by, **settings)
-    return Store(home).create(asked, events.Description(""), events.Login({}))
+    return Store(home).create(asked, events.Description(""), Login({}))
 
 
 def segment(job):
@@ -150,7 +151,7 @@ def test_an_ending_holds_even_if_the_events_cannot_be_written(tmp_path, monkeypa
 
 def test_a_build_that_cannot_be_started_ends_the_job(tmp_path, monkeypatch):
     job = Store(tmp_path).create(
-        dataclasses.replace(submission(), prepare=True), events.Description(""), events.Login({})
+        dataclasses.replace(submission(), prepare=True), events.Description(""), Login({})
     )
     (job.folder / "runner-errors").write_text("Traceback\nMemoryError\n")
     jobs, backend, clock = Jobs(tmp_path), mock.Mock(), itertools.count(100, 10)

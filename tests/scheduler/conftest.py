@@ -7,9 +7,9 @@ from tests.support import wait_until
 
 _BULK = """
 import os, sys
-from rvce.core.spec import JobSpec
-from rvce_server.context import rvce_home
-from rvce_server.jobs import Jobs
+from rvce.core.model.spec import JobSpec
+from rvce_server.system.parts import rvce_home
+from rvce_server.jobs.service import Jobs
 jobs = Jobs(rvce_home())
 for _ in range(int(sys.argv[1])):
     spec = JobSpec(name="bulk", backend="builtin", workspace=sys.argv[2], run=sys.argv[3])

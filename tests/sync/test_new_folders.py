@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from rvce.core.errors import LinkError
-from rvce.core.sync.receive import mover
+from rvce.core.sync.receive import commit, mover
 from rvce.core.sync.state import TreeState
 from tests.support.pair import Pair
 
@@ -101,7 +101,7 @@ def test_a_crash_at_any_step_leaves_all_of_the_folder_or_none(tmp_path, rng, mon
                 pair.sync()
             break
         except CrashError:
-            with TreeState(pair.far, 0).claim():
+            with commit.locked(TreeState(pair.far, 0)):
                 outcomes.add(arrived := (pair.far / "new").exists())
         if not arrived:
             pair.sync()

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rvce.client.remote.traces import replay_file
+from rvce.client import replays
 from rvce.core.errors import FormatError
 from rvce.core.model import trace
 from rvce.core.storage import journal
@@ -63,7 +63,7 @@ def test_a_lane_that_names_a_call_it_lacks_is_refused():
 
 
 def test_a_trace_of_the_first_release_still_replays():
-    replay = replay_file(Path(__file__).with_name("samples") / "version-1.trace")
+    replay = replays.of_a_file(Path(__file__).with_name("samples") / "version-1.trace")
     assert [phase.name for phase in replay.phases] == ["build", "queue", "run"]
     assert Counter(message.size for message in replay.traffic.messages) == {24_000: 160}
     assert straggler(replay).label == "rank 3"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rvce.client.check import pitfalls
 from rvce.client.observer import Observer
 from rvce.client.remote import probe
+from rvce.client.remote.session import Session
 from rvce.client.run.outgoing import preview
 from rvce.desc.model import Description
 
@@ -25,8 +26,6 @@ def inspect(description: Description, observer: Observer, *, connect: bool = Fal
     files = preview(description)
     facts = None
     if connect:
-        from rvce.client.remote.session import Session
-
         with Session(description.remote, observer) as session:
             facts = probe.probe(session, description.folder, pitfalls.PROGRAMS)
     warnings = pitfalls.warnings(description, files)

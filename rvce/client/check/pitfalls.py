@@ -15,8 +15,7 @@ from rvce.client.remote import probe
 from rvce.core.messages.probe import Machine, Nodes
 from rvce.core.model.clusters import CLUSTERS, starts_ranks
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.units import size_text
-from rvce.core.text import plural, printable, some
+from rvce.core.text import plural, printable, size_text, some
 from rvce.desc.model import Description
 
 #: Looked for by the probe, and in a description's commands.

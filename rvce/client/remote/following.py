@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from rvce.client.remote.events import OutputSkipped
+from rvce.client.observer import OutputSkipped
 from rvce.client.remote.session import Session
 from rvce.core.messages.following import Finished, Output, Update
 from rvce.core.model.status import Cursor, JobStatus
-from rvce.core.model.units import size_text
 from rvce.core.storage.records import Message
+from rvce.core.text import size_text
 from rvce.core.wire import resumable
 from rvce.core.wire.channel import Channel
 

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rvce.client.folder import state_folder
+from rvce.client.remote.session import Session
 from rvce.core.errors import FormatError
+from rvce.core.log import suppressed
 from rvce.core.messages.probe import Echo, Machine, Probe
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage import journal
 from rvce.core.storage.records import Record
 from rvce.core.wire.channel import Channel, Done
-
-if TYPE_CHECKING:
-    from rvce.client.remote.session import Session
 
 _LONG_ENOUGH = 0.5  # seconds of transfer, beyond the round trip, that give a fair rate
 _SMALLEST, _LARGEST = 4 << 10, 4 << 20
@@ -44,9 +41,8 @@ def probe(session: Session, folder: Path, programs: Iterable[str]) -> Facts:
 
 
 def remembered(folder: Path, remote: RemoteSettings) -> Facts | None:
-    with contextlib.suppress(OSError, FormatError):
-        for facts in journal.read(folder / ".rvce" / _file_name(remote), [Facts]):
-            return facts
+    with suppressed("reading the last probe", OSError, FormatError):
+        return journal.first(folder / ".rvce" / _file_name(remote), Facts)
     return None
 
 

@@ -9,16 +9,16 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from rvce.client import debug_log
-from rvce.client.observer import Observer
-from rvce.client.remote.events import Reconnecting
+from rvce.client.observer import Observer, Reconnecting
+from rvce.core import log
 from rvce.core.errors import LinkError, PartMissingError
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.model.units import duration_text
 from rvce.core.storage.records import Message
+from rvce.core.text import duration_text
 from rvce.core.wire.channel import Channel, Done
 from rvce.core.wire.frames import M
 from rvce.link import connect
+from rvce.link.agent import bundle
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Session:
         self.settings = settings
         self.observer = observer or Observer()
         self.reconnects = 0
-        debug_log.to_file()
+        log.to_file()
         self.stalls = 0  # connections in a row that achieved nothing
         self._channel: Channel | None = None
         self._closed_bytes = (0, 0)
@@ -112,8 +112,6 @@ class Session:
                 raise
 
     def _install(self, channel: Channel, part: str) -> None:
-        from rvce.link.agent import bundle
-
         channel.send(bundle.part_message(part))
         channel.receive(Done)
 

@@ -6,9 +6,9 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rvce.client.folder import state_folder
+from rvce.client.run.plan import RunPlan
 from rvce.core.errors import DescriptionError
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.spec import PathRule
@@ -17,10 +17,7 @@ from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Scanner, Skip, Source, Walk
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
-
-if TYPE_CHECKING:
-    from rvce.client.run.plan import RunPlan
-    from rvce.desc.model import Description
+from rvce.desc.model import Description
 
 _CACHE_BYTES = 2 << 30
 _JOB_RESULTS = re.compile(rb"results/\d+(_\d+)?").fullmatch

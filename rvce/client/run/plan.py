@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
@@ -16,9 +16,7 @@ from rvce.core.model.verbs import FetchKind
 from rvce.core.storage.records import Record
 from rvce.core.sync import manifest, rules
 from rvce.core.text import printable
-
-if TYPE_CHECKING:
-    from rvce.desc.model import Description
+from rvce.desc.model import Description
 
 
 @dataclass(frozen=True)

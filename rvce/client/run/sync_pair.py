@@ -51,7 +51,7 @@ class SyncPair:
 
     @property
     def known(self) -> _Known:
-        return next(iter(journal.read(self._path, [_Known])), _Known())
+        return journal.first(self._path, _Known) or _Known()
 
     def note(self, *, config: bytes | None = None, collected: str = "") -> None:
         before = self.known

@@ -20,7 +20,7 @@ _BLANK = vars(JobStatus())
 
 
 class Subscribe(Message, code=0x0900):
-    """Answered by `Changes` for as long as the link lasts."""
+    """A request for `Changes`, for as long as the link lasts."""
 
     backend: str | None = None
     unfinished: dict[str, int] = field(default_factory=dict)  # checksums, by id
@@ -36,7 +36,7 @@ class Focus(Message, code=0x0901):
 
 @dataclass(frozen=True)
 class Patch:
-    """`job` has the id and the changed fields; `reset` names those now back at their default."""
+    """A row's id and changed fields. `reset` names those now back at their default."""
 
     job: JobStatus
     reset: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Patch:
 
 
 class Changes(Message, code=0x0902):
-    """`gone` is applied before `patches`. None means no change."""
+    """What has changed. `gone` is applied before `patches`. None means no change."""
 
     patches: tuple[Patch, ...] = ()
     gone: tuple[str, ...] = ()

@@ -46,7 +46,7 @@ class Rerun:
 
 
 class RunRequest(Message, code=0x0300):
-    """The defaults are those of an ordinary `rvce run`, since they cost no bytes."""
+    """Which parts of a run are wanted. The defaults, which cost no bytes, are `rvce run`'s."""
 
     dir: str
     config: bytes = b""  # the digest of the `RunConfig`; empty if that follows
@@ -69,6 +69,8 @@ class RunRequest(Message, code=0x0300):
 
 
 class Accepted(Message, code=0x0121):
+    """The far end has the files, and the job if there is one."""
+
     job: str = ""
     notices: tuple[str, ...] = ()
     replaced: tuple[str, ...] = ()  # tokens
@@ -81,20 +83,20 @@ class FetchNotes(Message, code=0x0122):
 
 
 class Lookup(Message, code=0x0301):
-    """Answered by `Accepted`, with no job if the token has none."""
+    """Asks whether a token has a job. Answered by `Accepted`."""
 
     token: str
 
 
 class Preview(Message, code=0x0302):
-    """Answered by `Accepted`, with the submission as its notices."""
+    """Asks what would be submitted. Answered by `Accepted`, with that as its notices."""
 
     dir: str
     spec: JobSpec
 
 
 class AwaitRelease(Message, code=0x0303):
-    """Answered by `Done` once these jobs no longer need the workspace's files."""
+    """Asks for `Done` once these jobs no longer need the workspace's files."""
 
     jobs: tuple[str, ...]
 

@@ -9,8 +9,7 @@ import enum
 from dataclasses import dataclass, field
 
 from rvce.core.model.ids import Id
-from rvce.core.model.units import iso_time
-from rvce.core.text import plural
+from rvce.core.text import iso_time, plural
 
 
 class State(str, enum.Enum):

@@ -78,6 +78,14 @@ def flush_filesystem(folder: Path) -> bool:
         os.close(descriptor)
 
 
+def names_in(folder: Path | str) -> list[str]:
+    """What a folder holds, which is nothing if it has yet to be made."""
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+
+
 def keep_newest(files: Iterable[Path], count: int) -> None:
     found = list(files)
     with contextlib.suppress(FileNotFoundError):  # another process is tidying too

@@ -60,6 +60,11 @@ def read(path: Path, types: Iterable[type[R]]) -> list[R]:
         return []
 
 
+def first(path: Path, kind: type[R]) -> R | None:
+    """The record that `rewrite` or `create` stored there, if any."""
+    return next(iter(read(path, [kind])), None)
+
+
 def append(path: Path, *entries: Record, flush: bool = True) -> None:
     data = b"".join(map(encode, entries))
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | durable.BINARY, 0o600)
@@ -90,10 +95,7 @@ class Journal(Generic[R]):
         append(segment, *entries, flush=flush)
 
     def read(self) -> list[R]:
-        try:
-            names = sorted(n for n in os.listdir(self._folder) if n.startswith(self._prefix))
-        except FileNotFoundError:
-            return []
+        names = sorted(n for n in durable.names_in(self._folder) if n.startswith(self._prefix))
         merged = [record for name in names for record in read(self._folder / name, self._types)]
         return sorted(merged, key=operator.attrgetter("at"))
 

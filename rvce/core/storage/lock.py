@@ -23,7 +23,7 @@ _STALE_AFTER = 90.0
 
 
 class Lock:
-    """`with Lock(path):` waits for it. One object serves one holder at a time."""
+    """A lock that works across hosts. `with` waits for it. One object serves one holder."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -81,7 +81,9 @@ class Walk:
 
 
 class Scanner:
-    """`skip_under(top)` gives the test for a walk that starts at `top`.
+    """Adds what some rules name to a `Source`.
+
+    `skip_under(top)` gives the test for a walk that starts at `top`.
 
     With `own_names`, what a symlinked entry points to always arrives under the entry's name.
     """

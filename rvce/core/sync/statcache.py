@@ -27,7 +27,7 @@ def signature(status: os.stat_result) -> bytes:
 
 
 class StatCache:
-    """Use it as a context: it is brought up to date on entry, and saved on exit."""
+    """The digests of a tree's files. As a context, it is read on entry and saved on exit."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

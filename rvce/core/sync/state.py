@@ -20,7 +20,7 @@ _OFFERS_KEPT = 4
 
 
 class TreeState:
-    """Keep one for as long as you can: it holds the manifests in memory. For one thread."""
+    """A tree's manifests and caches, for one thread. Keep it: it holds them in memory."""
 
     def __init__(self, root: Path, cache_limit: int) -> None:
         self.root = os.path.realpath(os.fsencode(root))

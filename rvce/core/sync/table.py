@@ -45,7 +45,7 @@ class Edit(Record, kind="edit"):
 
 
 class Table:
-    """`rows` is changed in place by `refresh` and `update`."""
+    """A stored dictionary, whose `rows` are changed in place by `refresh` and `update`."""
 
     def __init__(self, path: Path, *, flush: bool) -> None:
         self.rows: Rows = {}

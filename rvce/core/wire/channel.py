@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Protocol
 
 from rvce.core.errors import LinkError, ProtocolError, RvceError, error_of_kind
 from rvce.core.storage.records import Message
@@ -18,13 +19,31 @@ from rvce.core.text import printable
 from rvce.core.wire import frames
 from rvce.core.wire.flow import Flow
 from rvce.core.wire.frames import Frame, M
-from rvce.core.wire.stream import Stream
 
 _log, _far_log = logging.getLogger(__name__), logging.getLogger("rvce.agent")
 _BUFFER = 4 << 20  # how far a sender may run ahead of the link, and the link ahead of a receiver
 _SLOW_GUESS, _FAST_GUESS = 64e3, 50e6
 _NEARBY = 0.03  # a round trip this short is taken for a fast link until it is measured
 _BUSY = b"busy"  # an ACK that answers no probe: this end is alive, but not reading
+
+
+class Stream(Protocol):
+    """Bytes to and from an agent. One thread reads, one writes, and a third may free both."""
+
+    def read(self) -> bytes:
+        """Wait for some bytes. Empty, or OSError, once the stream has ended."""
+
+    def write(self, data: bytes) -> None:
+        """Send all of `data`, or raise OSError."""
+
+    def release(self) -> None:
+        """End after a clean goodbye: what was written is delivered, and the agent may be reused."""
+
+    def close(self) -> None:
+        """End this agent. The connection under it may be kept."""
+
+    def abandon(self) -> None:
+        """The link went silent: drop the connection under it too."""
 
 
 class Failed(Message, code=0x0100):

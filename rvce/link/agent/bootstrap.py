@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bz2
 import contextlib
 import errno
 import logging
@@ -62,8 +63,6 @@ def start_agent(
 def _install(
     dialogue: _Dialogue, bundle: Bundle, python: str | None, progressed: Callable[[], None]
 ) -> None:
-    import bz2
-
     from rvce.link.agent.minify import minify
 
     archive = b"\0".join([bundle.archives()[BASE], b"start", scripts.START.encode()])

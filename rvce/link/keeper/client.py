@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
+import logging
 import os
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -16,15 +18,16 @@ from rvce.core import VERSION
 from rvce.core.errors import error_of_kind
 from rvce.core.storage import records
 from rvce.core.storage.records import Record
+from rvce.core.wire import resumable
+from rvce.core.wire.channel import Stream
 from rvce.core.wire.local import RecordSocket
-from rvce.core.wire.stream import Stream
 from rvce.link import private
 from rvce.link.agent import bundle
 from rvce.link.keeper import messages
-from rvce.link.keeper.log_relay import LogRelay, log_of
 from rvce.link.transport import RemoteSettings, User
 
 _BUFFER = 1 << 20
+_log = logging.getLogger("rvce.keeper")
 
 
 def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None]) -> Stream:
@@ -33,7 +36,7 @@ def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None])
     request = messages.Borrow(settings, bundle.current().name, dict(os.environ))
     for _ in range(3):  # a keeper may be on its way out
         with contextlib.ExitStack() as on_failure:
-            relay = on_failure.enter_context(contextlib.closing(LogRelay(log_of(path))))
+            relay = on_failure.enter_context(contextlib.closing(_LogRelay(_log_of(path))))
             control = RecordSocket(on_failure.enter_context(_reach(path) or _start(path)))
             data, theirs = socket.socketpair()
             on_failure.enter_context(data)
@@ -84,7 +87,7 @@ def _await_agent(control: RecordSocket, user: User, progressed: Callable[[], Non
 class _Loan:
     """The stream to a borrowed agent."""
 
-    def __init__(self, control: RecordSocket, data: socket.socket, relay: LogRelay) -> None:
+    def __init__(self, control: RecordSocket, data: socket.socket, relay: _LogRelay) -> None:
         self._control, self._data, self._relay = control, data, relay
 
     def read(self) -> bytes:
@@ -142,15 +145,13 @@ def _reach(path: Path) -> socket.socket | None:
 
 def _start(path: Path) -> socket.socket:
     """The keeper inherits a socket that already listens, so there is nothing to wait for."""
-    import subprocess
-
     lock = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if end := _reach(path):
             return end
         path.unlink(missing_ok=True)
-        with private.listen(path) as listener, log_of(path).open("ab") as log:
+        with private.listen(path) as listener, _log_of(path).open("ab") as log:
             end = socket.socket(socket.AF_UNIX)
             end.connect(str(path))
             keeper = subprocess.Popen(
@@ -165,3 +166,37 @@ def _start(path: Path) -> socket.socket:
         os.close(lock)
     threading.Thread(target=keeper.wait, daemon=True).start()
     return end
+
+
+def _log_of(socket_path: Path) -> Path:
+    """The keeper's debug log. It is its stderr too, so that it tells why a keeper died."""
+    return socket_path.with_name(f"log-{socket_path.name}")
+
+
+class _LogRelay:
+    """Until it is closed, logs what is added to the file. Idle unless the debug log is on."""
+
+    def __init__(self, path: Path) -> None:
+        self._closed = threading.Event()
+        self._thread = None
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("its earlier lines are in %s", path)
+            self._thread = threading.Thread(
+                target=self._copy, args=[path, resumable.stored(path)], daemon=True
+            )
+            self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._thread:
+            self._thread.join()
+
+    def _copy(self, path: Path, offset: int) -> None:
+        last = False
+        while not last:
+            last = self._closed.wait(0.05)
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                offset = file.seek(offset if offset <= resumable.stored(path) else 0)
+                for line in file.read().split(b"\n")[:-1]:
+                    offset += len(line) + 1
+                    _log.debug("%s", line.decode(errors="replace"))

@@ -11,7 +11,7 @@ from rvce.core.storage.records import Record
 
 
 class Borrow(Record, kind="borrow"):
-    """Answered, after any questions and news, by `Ready` or `Refused`."""
+    """Asks for an agent. Answered, after any questions and news, by `Ready` or `Refused`."""
 
     settings: RemoteSettings
     agent: str
@@ -61,4 +61,4 @@ class Abandon(Record, kind="abandon"):
 
 
 class Stop(Record, kind="stop"):
-    """Answered by a `Notice` that names the host, if it was connected."""
+    """Ends the keeper. Answered by a `Notice` that names the host, if it was connected."""

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class Agent:
-    """Its output goes to the borrower. An agent that speaks when it has none is ended."""
+    """A running agent, whose output goes to its borrower. If it speaks with none, it is ended."""
 
     def __init__(self, pipe: Pipe, login: Login, version: str) -> None:
         self.pipe, self.login, self.version = pipe, login, version

@@ -18,6 +18,7 @@ from rvce.link.programs import ProgramPipe, last_words
 from rvce.link.ssh import config, dial
 from rvce.link.ssh.config import Host, NeedsOpenSSHError
 from rvce.link.ssh.known_hosts import KnownHosts
+from rvce.link.ssh.openssh import failure
 from rvce.link.transport import Ending, LinkError, LoginError, Pipe, User
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ _SAFE_IN_ANY_SHELL = re.compile(rb"[^'!\\\n]+\n")  # within single quotes
 
 
 class Paramiko:
-    """With `gives_way`, it declines any host that the system's ssh would serve better."""
+    """A connection. With `gives_way`, it declines a host that ssh would serve better."""
 
     def __init__(self, host: Host, user: User, gives_way: bool, jumps: int = 0) -> None:
         self._gives_way = gives_way
@@ -119,8 +120,6 @@ class Paramiko:
     def _with_proxy_complaint(self, error: LinkError) -> LinkError | LoginError:
         if not self._proxy:
             return error
-        from rvce.link.ssh.openssh import failure
-
         self._proxy.kill()
         status, stderr = self._proxy.ending()
         if status in (126, 127):

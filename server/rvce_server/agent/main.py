@@ -15,15 +15,15 @@ import traceback
 
 from rvce.core import log
 from rvce.core.errors import LinkError, PartMissingError, ProtocolError, RvceError
+from rvce.core.messages.parts import InstallPart
 from rvce.core.storage import durable
-from rvce.core.wire.channel import Channel, Failed
+from rvce.core.wire.channel import Channel, Done, Failed
 from rvce.core.wire.frames import Frame
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.system import parts
-from rvce_server.system.home import rvce_home
+from rvce_server.system.parts import rvce_home
 
 _AREAS = {
-    0x02: "rvce_server.agent.install_part",
     0x03: "rvce_server.agent.run",
     0x04: "rvce_server.agent.handlers.control",
     0x05: "rvce_server.agent.handlers.queues",
@@ -94,14 +94,14 @@ def serve(channel: Channel) -> None:
 
 
 def _answer(frame: Frame, channel: Channel) -> None:
-    module = _AREAS.get(frame.command >> 8)
-    if module is None:
-        return  # the rest of a transfer whose request has already failed
-    handlers: Handlers = importlib.import_module(module).HANDLERS
-    request = frame.parse(*handlers)
-    reply = handlers[type(request)](request, Context(channel, rvce_home()))
-    if reply is not None:
-        channel.send(reply)
+    if frame.command == InstallPart.CODE:
+        parts.install(frame.parse(InstallPart))
+        channel.send(Done())
+    elif module := _AREAS.get(frame.command >> 8):  # else it is the rest of a failed transfer
+        handlers: Handlers = importlib.import_module(module).HANDLERS
+        request = frame.parse(*handlers)
+        if reply := handlers[type(request)](request, Context(channel, rvce_home())):
+            channel.send(reply)
 
 
 def _as_failure(error: Exception) -> RvceError:

@@ -12,18 +12,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rvce.core.errors import NotFoundError, PartMissingError, RvceError, UsageError
+from rvce.core.errors import PartMissingError, RvceError, UsageError
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.status import JobStatus, State
+from rvce.core.model.status import State
 from rvce_server.runner import shell
 from rvce_server.store.events import Controlled, Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 from rvce_server.store.store import Store
 
-_MODULES = {"builtin": "builtin.backend", **dict.fromkeys(CLUSTERS, "cluster")}
+_MODULES = {"builtin": "builtin.backend", **dict.fromkeys(CLUSTERS, "cluster.driver")}
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,6 @@ class Backend(abc.ABC):
 
     def queues(self) -> list[QueueInfo]:
         return []
-
-    def foreign(self) -> list[JobStatus]:
-        """Other people's jobs on a shared scheduler. Their ids have the form `ann/12`."""
-        return []
-
-    def control_foreign(self, id: str, request: Controlled) -> str:
-        """Returns what came of it, in a few words."""
-        raise NotFoundError(f"there is no job {id}: this scheduler is not shared")
 
     def await_results(self, job: Job) -> None:  # noqa: B027
         """Wait, for a bounded time, until this host sees what the job wrote."""

@@ -39,7 +39,9 @@ def log_of(job: Job, task: Task, token: str) -> Log:
     return Log(job.command_folder(task, token), length)
 
 
-class Added:
+class ExecStep:
+    """One such step: asking for it, feeding it, and how it ended."""
+
     def __init__(self, job: Job, task: Task, token: str) -> None:
         if not re.fullmatch(r"\w{1,100}", token, re.ASCII):
             raise UsageError("a command's token must be 1 to 100 letters or digits")

@@ -55,7 +55,7 @@ def follow(
     def status() -> JobStatus:
         return jobs.statuses(job).brief(parsed)
 
-    ending = Stream(jobs, job, channel, Tail(logs, cursor), may_skip=may_skip).run(status)
+    ending = JobStream(jobs, job, channel, Tail(logs, cursor), may_skip=may_skip).run(status)
     told = replace(ending, id="")
     if full:
         told = jobs.statuses(job).full(parsed, tasks=len(job.tasks) <= _MOST_TASKS_LISTED)
@@ -63,7 +63,9 @@ def follow(
     return ending
 
 
-class Stream:
+class JobStream:
+    """Sends one job's output and status, as often as the link can afford."""
+
     def __init__(
         self,
         jobs: Jobs,

@@ -20,7 +20,7 @@ from rvce_server.jobs import exec_step
 from rvce_server.jobs.tail import Tail
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
-from rvce_server.system.home import rvce_home
+from rvce_server.system.parts import rvce_home
 
 # What belongs to the new step, or to its scheduler, is not handed down from the caller.
 _OWN = ("RVCE_", "SLURM", "PMI", "PBS_")
@@ -88,7 +88,7 @@ def _duration(text: str) -> float:
 def _execute(id: Id, command: Command) -> int:
     job = Store(rvce_home()).open(id.job, only=id.task)
     task, token = job.task(id), os.urandom(8).hex()
-    step = exec_step.Added(job, task, token)
+    step = exec_step.ExecStep(job, task, token)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     step.ask(command)
@@ -116,7 +116,7 @@ def _copy_output(job: Job, tail: Tail) -> None:
             listener.wait(0.2)
 
 
-def _pass_input(step: exec_step.Added) -> None:
+def _pass_input(step: exec_step.ExecStep) -> None:
     offset = 0
     with contextlib.suppress(OSError):
         while data := os.read(0, 1 << 16):

@@ -10,7 +10,7 @@ from rvce_server.backends.builtin.launcher.launcher import Launcher
 from rvce_server.backends.builtin.scheduler import mailbox
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
 from rvce_server.backends.builtin.scheduler.protocol import Answer, Order
-from rvce_server.system.home import rvce_home
+from rvce_server.system.parts import rvce_home
 
 
 def main() -> None:

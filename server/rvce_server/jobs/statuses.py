@@ -17,6 +17,8 @@ _NO_VIEW = View()
 
 
 class Statuses:
+    """The statuses of one job, its tasks and its steps."""
+
     def __init__(self, job: Job, views: dict[int | None, View]) -> None:
         self._job, self._views = job, views
 

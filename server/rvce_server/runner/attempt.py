@@ -16,7 +16,7 @@ from pathlib import Path
 
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
-from rvce_server.runner import plan, shell
+from rvce_server.runner import notify, plan, shell, snapshot
 from rvce_server.runner.allocation import Allocation
 from rvce_server.runner.metrics import Metrics
 from rvce_server.runner.steps import Steps, out_of_time
@@ -47,8 +47,6 @@ def run(job: Job, task: Task, attempt: int, allocation: Allocation | None = None
     outcome = allocation.conclude(running.finish(outcome), supervisor.terminated)
     job.end(task, attempt, outcome, running.steps.log.size)
     if job.spec.notify and allocation.host:
-        from rvce_server.runner import notify
-
         notify.see_through(job)
     return 0 if outcome.kind == "success" else outcome.exit_code or 1
 
@@ -79,8 +77,6 @@ class _Attempt:
         if task.index is None:
             (self._folder / "reserve").write_bytes(_RESERVE)
         if job.spec.snapshot and task.index is not None:
-            from rvce_server.runner import snapshot
-
             snapshot.copy_for(job, task)
         if job.spec.metrics:
             self._metrics = Metrics(job.spec.metrics, shell.environment(job, task, {}))

@@ -13,7 +13,7 @@ from rvce.core.model.status import State
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
-from rvce_server.runner import shell, toolchain
+from rvce_server.runner import shell, snapshot, toolchain
 from rvce_server.runner.supervisor import Child, Supervisor, failure
 from rvce_server.store.events import Building, Built, Outcome
 from rvce_server.store.job import Job
@@ -57,8 +57,6 @@ class _Build:
                     outcome = self._build(supervisor)
             outcome = self._given_up(supervisor) or outcome
             if job.spec.snapshot and outcome.kind == "success":
-                from rvce_server.runner import snapshot
-
                 snapshot.take(job)
         return outcome
 

@@ -7,8 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from rvce.core.model.spec import Command, JobSpec, StepSpec
-from rvce.core.model.units import size_text
-from rvce.core.text import plural
+from rvce.core.text import plural, size_text
 from rvce_server.store.events import Outcome
 
 KEPT = Outcome("success", "kept from an earlier attempt", 0)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rvce.core.model.status import State
-from rvce.core.model.units import duration_text, size_text
 from rvce.core.storage import durable
+from rvce.core.text import duration_text, size_text
 from rvce_server.runner import shell, toolchain
 from rvce_server.runner.allocation import Allocation, Share
+from rvce_server.runner.console import Console
 from rvce_server.runner.plan import Plan, Step
 from rvce_server.runner.supervisor import Child, Supervisor
 from rvce_server.store.events import Event, Outcome, StepChanged
@@ -19,9 +19,6 @@ from rvce_server.store.job import Job
 from rvce_server.store.output import LogWriter
 from rvce_server.store.state import Task
 from rvce_server.system import processes
-
-if TYPE_CHECKING:
-    from rvce_server.runner.console import Console
 
 
 @dataclass
@@ -34,7 +31,7 @@ class _Live:
 
 
 class Steps:
-    """`news` gathers the events that the attempt has yet to record."""
+    """The processes of an attempt's steps. `news` has the events yet to be recorded."""
 
     def __init__(
         self,
@@ -163,8 +160,6 @@ class Steps:
         argv = shell.command(job, file, step.spec.script, prelude, setup=not inherits)
         log, console = self.log, None
         if command:
-            from rvce_server.runner.console import Console
-
             folder = durable.private_folder(job.command_folder(self._task, step.token))
             log = LogWriter(folder)
             self.logs.append(log)

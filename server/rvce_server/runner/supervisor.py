@@ -16,16 +16,14 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rvce.core.storage import durable
+from rvce_server.runner.console import Console
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import WAKE
 from rvce_server.store.output import STDERR, STDOUT
 from rvce_server.system import processes
-
-if TYPE_CHECKING:
-    from rvce_server.runner.console import Console
 
 GRACE = 5.0
 _LAST_WORDS = 0.25  # for a `tee` or the like to finish by itself

@@ -35,7 +35,7 @@ class Description(Record, kind="description"):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`kind` is success, failed, timeout, memory, lost, cancelled, or refused by the back end."""
+    """How an attempt ended: success, failed, timeout, memory, lost, cancelled or refused."""
 
     kind: str
     reason: str = ""
@@ -99,7 +99,7 @@ class AttemptEvent(Event):
 
 
 class Started(AttemptEvent, kind="started"):
-    """Also the content of the attempt's claim."""
+    """A runner has the attempt. This is also the content of its claim."""
 
     runner: Process | None = None
     host: str = ""
@@ -128,7 +128,7 @@ class Measured(AttemptEvent, kind="measured"):
 
 
 class Ended(AttemptEvent, kind="ended"):
-    """Also the content of the exit record."""
+    """The attempt is over. This is also the content of its exit record."""
 
     outcome: Outcome = Outcome("success")
     retry_at: float | None = None

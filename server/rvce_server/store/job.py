@@ -214,10 +214,10 @@ class Job(JobState):
             self.settle()
 
     def _round_record(self, round: int, kind: type[journal.R]) -> journal.R:
-        found = journal.read(self.folder / f"round-{round}", [kind])
+        found = journal.first(self.folder / f"round-{round}", kind)
         if not found:
             raise NotFoundError(f"there is no job {self.id}. `rvce status --all` lists the jobs.")
-        return found[0]
+        return found
 
     def _read(self, offsets: dict[str, int]) -> list[Event]:
         folder, segments = f"{self.folder}/events", []

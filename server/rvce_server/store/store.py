@@ -127,7 +127,4 @@ class Store:
         return self.home / "tokens" / token
 
     def _listed(self, kind: str) -> list[int]:
-        try:
-            return sorted(map(int, filter(str.isdecimal, os.listdir(self.home / kind))))
-        except FileNotFoundError:
-            return []
+        return sorted(map(int, filter(str.isdecimal, durable.names_in(self.home / kind))))

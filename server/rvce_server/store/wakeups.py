@@ -52,7 +52,7 @@ def _wake(path: str) -> None:
 
 
 class Listener:
-    """Make it first, then look, then wait: that way no change is missed."""
+    """One waiter's FIFO. Make it, then look, then wait: that way no change is missed."""
 
     def __init__(self, folder: Path, topic: str) -> None:
         self._path = folder / f"{topic}.{os.urandom(6).hex()}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 from pathlib import Path
 
 from rvce.core.errors import ConfigUnknownError, ConflictError, UsageError
@@ -14,6 +15,7 @@ from rvce.core.storage.records import Record
 from rvce.core.sync import manifest, rules
 from rvce.core.sync.state import TreeState
 from rvce.core.text import printable
+from rvce_server.system import login
 
 _CACHE_BYTES = 256 << 20
 _CONFIGS_KEPT = 8
@@ -27,10 +29,6 @@ class _SourceFolder(Record, kind="feeder"):
 def resolve(setting: str) -> Path:
     """The path that a `dir` setting means. Its variables are those of a login shell."""
     if "$" in setting:
-        import re
-
-        from rvce_server.system import login
-
         env = login.capture().env
         for name in re.findall(r"\$\{?([A-Za-z_]\w*)", setting):
             if not env.get(name):
@@ -61,13 +59,13 @@ class Workspace:
 
     def check_source_folder(self, config: RunConfig, force: bool) -> None:
         path = self.state.folder / "feeder"
-        known = journal.read(path, [_SourceFolder])
-        if known and known[0].id == config.feeder:
+        known = journal.first(path, _SourceFolder)
+        if known and known.id == config.feeder:
             return
         if known and not force:
             raise ConflictError(
                 f"{printable(str(self.path))} is fed from another folder, "
-                f"{printable(known[0].label)}. Set another `dir` in [remote], or use --force, "
+                f"{printable(known.label)}. Set another `dir` in [remote], or use --force, "
                 "once, to feed it from this one."
             )
         journal.rewrite(path, _SourceFolder(config.feeder, config.label))

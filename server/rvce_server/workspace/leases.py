@@ -35,6 +35,8 @@ _WAYS_ON = (
 
 
 class WorkspaceLease(Record, kind="hold"):
+    """One job's need for the workspace's build and results to stay as they are."""
+
     token: str
     build: str = ""  # a digest of all that decides what the build makes
     fetch: tuple[PathRule, ...] = ()  # none if its results are in its own snapshot
@@ -42,7 +44,7 @@ class WorkspaceLease(Record, kind="hold"):
 
 
 class Leases:
-    """For one request. Its `force` lets everything through; its `replace` cancels obstacles."""
+    """A workspace's leases, for one request: its `force` passes them, its `replace` cancels."""
 
     def __init__(self, folder: Path, jobs: Jobs, request: RunRequest) -> None:
         self._folder, self._jobs, self._request = folder / "holds", jobs, request

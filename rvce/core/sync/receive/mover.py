@@ -22,7 +22,7 @@ from rvce.core.text import printable, some
 
 
 class Mover:
-    """`names` says which staged item is for which path, unless the path is `in_tree`."""
+    """Puts staged items in place. `names` has each path's item, unless it is `in_tree`."""
 
     def __init__(
         self, state: TreeState, stage: Path, names: dict[bytes, str], in_tree: set[bytes]

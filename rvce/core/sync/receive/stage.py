@@ -26,7 +26,9 @@ def name_of(row: bytes) -> str:
 
 
 class Stage:
-    """Making one takes over the sync pair's last stage by renaming it, under the tree's lock.
+    """The folder of what has arrived for one sync.
+
+    Making one takes over the sync pair's last stage by renaming it, under the tree's lock.
 
     An agent that has lost its link without knowing then finds its stage gone, and cannot commit.
     """

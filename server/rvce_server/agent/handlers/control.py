@@ -9,7 +9,7 @@ from rvce.core.messages.following import Finished
 from rvce.core.model.ids import Id
 from rvce.core.model.status import Cursor, JobStatus
 from rvce_server.agent.context import Context, Handlers
-from rvce_server.jobs.follow import Stream
+from rvce_server.jobs.follow import JobStream
 from rvce_server.jobs.manage import control, execute, history, logs, query
 from rvce_server.jobs.tail import Tail
 from rvce_server.workspace import folder
@@ -22,7 +22,7 @@ def _await(request: messages.Await, context: Context) -> Finished:
     def over(status: JobStatus) -> bool:
         return status.state.final or (request.start and status.state.started)
 
-    stream = Stream(jobs, job, context.channel, Tail(lambda: iter(()), Cursor()))
+    stream = JobStream(jobs, job, context.channel, Tail(lambda: iter(()), Cursor()))
     stream.run(lambda: jobs.statuses(job).brief(id), over)
     return Finished(jobs.statuses(job).full(id))
 

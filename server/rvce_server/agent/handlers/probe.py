@@ -32,7 +32,7 @@ def _probe(request: Probe, context: Context) -> Machine:
 
     scheduler = next((name for name, kind in CLUSTERS.items() if found(kind.submit)), None)
     if scheduler:
-        from rvce_server.backends import cluster
+        from rvce_server.backends.cluster import commands
     system = os.uname()
     return Machine(
         name=system.nodename,
@@ -48,7 +48,7 @@ def _probe(request: Probe, context: Context) -> Machine:
         programs={program: found(program) for program in request.programs},
         mpi=_mpi(env) if found("mpiexec") else None,
         scheduler=scheduler,
-        nodes=cluster.nodes(env) if scheduler else None,
+        nodes=commands.nodes(env) if scheduler else None,
     )
 
 

@@ -6,7 +6,7 @@ from rvce.core.errors import NotAllowedError
 from rvce.core.messages import queues as messages
 from rvce.core.model.verbs import ServerVerb
 from rvce_server.agent.context import Context, Handlers
-from rvce_server.backends.builtin.admin import daemons
+from rvce_server.backends.builtin import admin
 from rvce_server.backends.builtin.scheduler.protocol import Change
 from rvce_server.jobs.manage import clean
 from rvce_server.workspace import folder
@@ -28,17 +28,17 @@ def _list_hosts(request: messages.ListHosts, context: Context) -> messages.Hosts
 def _change_queues(request: messages.ChangeQueues, context: Context) -> messages.Queues:
     _need_builtin(request.backend, "only the cluster's administrators can change its queues")
     change = Change(request.verb, request.queue, request.config, request.actor, request.reason)
-    daemons.change(context.home, change)
+    admin.change(context.home, change)
     return _list_queues(messages.ListQueues(), context)
 
 
 def _control_server(request: messages.ControlServer, context: Context) -> messages.ServerStatus:
     if request.verb == ServerVerb.START:
         _need_builtin(request.backend, "rvce runs no scheduler of its own there")
-        daemons.start(context.home, request.shared)
+        admin.start(context.home, request.shared)
     elif request.verb == ServerVerb.STOP:
-        daemons.stop(context.home)
-    return daemons.status(context.home)
+        admin.stop(context.home)
+    return admin.status(context.home)
 
 
 def _clean(request: messages.Clean, context: Context) -> messages.Cleaned:

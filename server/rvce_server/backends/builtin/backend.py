@@ -15,11 +15,12 @@ from pathlib import Path
 from rvce.core.errors import BackendError, NotAllowedError, UsageError
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.status import JobStatus, State
+from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.text import plural
 from rvce_server.backends.base import Backend, View
-from rvce_server.backends.builtin.scheduler import daemon, machine, mailbox, protocol
+from rvce_server.backends.builtin.scheduler import admission, daemon, machine, mailbox, protocol
+from rvce_server.runner import lost
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
@@ -36,15 +37,11 @@ class Builtin(Backend):
         self._why: dict[str, str] = {}
 
     def check(self, spec: JobSpec, notice: Callable[[str], None]) -> JobSpec:
-        from rvce_server.backends.builtin.scheduler import admission
-
         terms = self._terms()
         if terms.role == "viewer":
             raise NotAllowedError(f"you may only view the queue that {terms.shared_by} shares here")
         if spec.rehearsal:
-            from rvce_server.backends.builtin import rehearsal
-
-            spec = rehearsal.cut_down(spec, terms.config.resources, notice)
+            spec = admission.cut_down(spec, terms.config.resources, notice)
         workspace = Path(spec.workspace or self.store.home)
         existing = next(folder for folder in (workspace, *workspace.parents) if folder.exists())
         return admission.admit(spec, terms.config, shutil.disk_usage(existing).total)
@@ -79,8 +76,6 @@ class Builtin(Backend):
         self._tell(job)
 
     def poll(self, jobs: Sequence[Job]) -> None:
-        from rvce_server.runner import lost
-
         mine = [job for job in jobs if job.submission.by.is_here]
         for job in mine:
             if any(count and state.started for state, count in job.counts.items()):
@@ -100,37 +95,17 @@ class Builtin(Backend):
             return {}
         accepted = job.submission.by
         why = self._why.get(job.id, "") if accepted.is_here else f"waits on {accepted.host}"
-        views: dict[int | None, View] = {None: View(reason=why)}
-        if job.counts[State.RETRYING] or job.counts[State.HELD]:
-            for task in job.tasks.values():
-                if task.state is State.HELD:
-                    views[task.index] = View(reason=task.reason)
-                elif task.state is State.RETRYING:
-                    views[task.index] = View(reason="; ".join(filter(None, [task.reason, why])))
-        return views
+        return {None: View(reason=why)}
 
     def hosts(self) -> list[HostInfo]:
-        from rvce_server.backends.builtin.admin import overview
+        from rvce_server.backends.builtin import admin
 
-        return [overview.host(self.store)]
+        return [admin.host(self.store)]
 
     def queues(self) -> list[QueueInfo]:
-        from rvce_server.backends.builtin.admin import overview
+        from rvce_server.backends.builtin import admin
 
-        return overview.queues(self.store)
-
-    def foreign(self) -> list[JobStatus]:
-        """Other users' unfinished jobs, on a shared machine."""
-        if not daemon.shared_socket():
-            return []
-        from rvce_server.backends.builtin.sharing import others
-
-        return others.statuses(self.store.home)
-
-    def control_foreign(self, id: str, request: Controlled) -> str:
-        from rvce_server.backends.builtin.sharing import others
-
-        return others.control(self.store.home, id, request)
+        return admin.queues(self.store)
 
     def _tell(self, job: Job) -> None:
         mailbox.post(job)
@@ -148,9 +123,7 @@ class Builtin(Backend):
         """The configuration that is in force, and this user's role."""
         if not (address := daemon.shared_socket()):
             return protocol.View(machine.in_force(machine.stored_config(self.store.home)))
-        parts.require(
-            "rvce_server.backends.builtin.sharing"
-        )  # the launcher will need it, to obey an admin
+        parts.require("rvce_server.jobs.manage")  # the launcher will need it, to obey an admin
         if not (line := protocol.SchedulerSocket.to(address, self.store.home)):
             raise BackendError(
                 f"{_SHARED_AWAY}: ask the owner of {address} for `rvce server start --shared`"

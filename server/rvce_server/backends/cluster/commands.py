@@ -15,6 +15,7 @@ from pathlib import Path
 
 from rvce.core.errors import BackendError
 from rvce.core.log import suppressed
+from rvce.core.messages.probe import Nodes
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.queues import HostInfo
 from rvce.core.text import printable
@@ -124,7 +125,20 @@ class SchedulerCommands:
         return max(1, self.dialect.array_limit_in(self.run(command).out if command else ""))
 
 
-def all_hosts(env: Mapping[str, str]) -> list[HostInfo]:
+def nodes(env: Mapping[str, str]) -> Nodes | None:
+    """The size of the cluster that a login shell with `env` reaches, if its scheduler tells."""
+    if not (sizes := [host.has for host in _all_hosts(env)]):
+        return None
+    return Nodes(
+        count=len(sizes),
+        all_cpus=sum(has.cpus or 0 for has in sizes),
+        cpus=max(has.cpus or 0 for has in sizes),
+        memory=max(has.memory or 0 for has in sizes),
+        gpus=max(has.gpus or 0 for has in sizes),
+    )
+
+
+def _all_hosts(env: Mapping[str, str]) -> list[HostInfo]:
     """Every node of the first scheduler that will tell."""
     for backend in CLUSTERS:
         for dialect in filter(lambda each: each.all_hosts_command, dialects(backend)):

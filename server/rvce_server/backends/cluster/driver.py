@@ -14,8 +14,8 @@ from rvce.core.model.ids import Id
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
-from rvce.core.model.units import duration_text
 from rvce.core.model.verbs import JobVerb
+from rvce.core.text import duration_text
 from rvce_server.backends.base import Backend, View
 from rvce_server.backends.cluster import dependencies, outputs, submitting, verdicts
 from rvce_server.backends.cluster.commands import SchedulerCommands
@@ -205,3 +205,6 @@ def _view(records: Submissions, listing: Listing, task: Task) -> View:
         silence = f"no answer from {record.dialect} for {heard}: {listing.error}"
         reason = "; ".join(filter(None, [reason, silence]))
     return replace(view, reason=reason, backend_id=records.id_of(task))
+
+
+backend = Cluster

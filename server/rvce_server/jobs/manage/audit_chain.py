@@ -24,8 +24,8 @@ def read(home: Path, query: ReadAudit) -> tuple[AuditEntry, ...]:
 
 
 def verify(home: Path, known: str | None = None) -> AuditCheck:
-    head = journal.read(home / "audit" / "head", [AuditEntry])  # first, as writers may be at work
-    wanted = {entry.digest for entry in head} | ({known} if known else set())
+    head = journal.first(home / "audit" / "head", AuditEntry)  # first, as writers may be at work
+    wanted = set(filter(None, [head and head.digest, known]))
     number, digest, count, problems = 0, "", 0, []
     for path in _segments(home):
         for entry in journal.read(path, [AuditEntry]):
@@ -37,10 +37,10 @@ def verify(home: Path, known: str | None = None) -> AuditCheck:
                 problems.append(f"entry {entry.number}, or the one before it, has been changed")
             number, digest, count = entry.number, entry.digest, count + 1
             wanted.discard(digest)
-    if head and head[0].number > number:
-        problems.append(_missing(number + 1, head[0].number))
-    elif head and head[0].digest in wanted:
-        problems.append(f"entry {head[0].number}, or one before it, has been rewritten")
+    if head and head.number > number:
+        problems.append(_missing(number + 1, head.number))
+    elif head and head.digest in wanted:
+        problems.append(f"entry {head.number}, or one before it, has been rewritten")
     elif not head and (count or (home / "jobs").exists()):
         problems.append("the record of the log's last entry is gone, so its end may be too")
     if known in wanted:

@@ -13,9 +13,8 @@ from pathlib import Path
 
 from rvce.core.errors import RvceError
 from rvce.core.messages.queues import Clean, Removed
-from rvce.core.model.units import size_text
 from rvce.core.storage import journal
-from rvce.core.text import plural
+from rvce.core.text import plural, size_text
 from rvce_server.backends.builtin.scheduler.daemon import PROGRAMS, Address
 from rvce_server.jobs.manage import control
 from rvce_server.jobs.service import Jobs

@@ -15,8 +15,9 @@ from rvce.core.errors import NotAllowedError, PartMissingError, RvceError, Usage
 from rvce.core.messages.control import Control, Effect, Effects, ListJobs
 from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import State
-from rvce.core.model.units import duration_text, size_text
 from rvce.core.model.verbs import JobVerb
+from rvce.core.text import duration_text, size_text
+from rvce_server.backends.builtin.sharing import others
 from rvce_server.jobs.manage.query import Lister
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import snapshot, supervisor
@@ -79,7 +80,7 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
     order = replace(order, actor=order.actor or audit.user_name(os.getuid()), text=_text(order))
     done = Effect(id, _DONE[order.verb], changed=True)
     if is_foreign(id):
-        return replace(done, text=jobs.backend("builtin").control_foreign(id, order))
+        return replace(done, text=others.control(jobs.store.home, id, order))
     parsed = Id.parse(id)
     if order.verb == JobVerb.REMOVE:
         return _remove(jobs, parsed, order, force)

@@ -20,7 +20,7 @@ from rvce.core.model.spec import JobSpec
 from rvce.core.wire.channel import Channel, Done
 from rvce_server.backends.base import Backend
 from rvce_server.jobs import exec_step
-from rvce_server.jobs.follow import Stream
+from rvce_server.jobs.follow import JobStream
 from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Tail
 from rvce_server.runner import lost
@@ -41,7 +41,7 @@ def serve(jobs: Jobs, request: Execute, channel: Channel, workspace: str) -> Non
             command = replace(command, time=_KEEP_FOR)
     job = jobs.current(id)
     task = job.task(Id.parse(id))
-    step = exec_step.Added(job, task, request.token)
+    step = exec_step.ExecStep(job, task, request.token)
     step.ask(command, request.actor)
     if request.cancel:
         step.cancel()
@@ -51,7 +51,7 @@ def serve(jobs: Jobs, request: Execute, channel: Channel, workspace: str) -> Non
     tail = Tail(lambda: iter([exec_step.log_of(job, task, request.token)]), request.cursor)
     linger = 0 if request.command.tty else 0.05
     waits = request.id is not None and not task.state.started  # then say for what
-    stream = Stream(jobs, job, channel, tail, linger=linger, updates=waits)
+    stream = JobStream(jobs, job, channel, tail, linger=linger, updates=waits)
     ending = stream.run(lambda: step.status(jobs.statuses(job).brief(task.id)))
     channel.send(Finished(ending))
     listener.join()
@@ -59,7 +59,7 @@ def serve(jobs: Jobs, request: Execute, channel: Channel, workspace: str) -> Non
         jobs.store.discard(job.number)
 
 
-def _take_input(step: exec_step.Added, channel: Channel) -> None:
+def _take_input(step: exec_step.ExecStep, channel: Channel) -> None:
     with suppressed("receiving a command's input", RvceError):
         while isinstance(message := channel.receive_frame().parse(Input, Done), Input):
             with suppressed("storing a command's input", OSError):

@@ -16,6 +16,7 @@ from rvce.core.model.status import Filter, JobStatus
 from rvce.core.storage import journal
 from rvce.core.storage.records import Record
 from rvce.core.wire.channel import Channel
+from rvce_server.backends.builtin.sharing import others
 from rvce_server.jobs.manage import search
 from rvce_server.jobs.service import Jobs
 from rvce_server.store import wakeups
@@ -36,8 +37,8 @@ class _Summary(Record, kind="summary"):
 
 
 def _summary(store: Store, number: int) -> JobStatus | None:
-    kept = journal.read(store.home / "jobs" / str(number) / "summary", [_Summary])
-    return kept[0].status if kept and kept[0].events == store.events_length(number) else None
+    kept = journal.first(store.home / "jobs" / str(number) / "summary", _Summary)
+    return kept.status if kept and kept.events == store.events_length(number) else None
 
 
 def matches(status: JobStatus, wanted: Filter) -> bool:
@@ -75,7 +76,8 @@ class Lister:
             found |= {job.id: job for job in running if matches(job, request.filter)}
         listed = sorted(found.values(), key=lambda status: int(status.id))
         if request.before is None:
-            listed += [job for job in self._foreign() if matches(job, request.filter)]
+            foreign = others.statuses(self._store.home)
+            listed += [job for job in foreign if matches(job, request.filter)]
         return Page(tuple(listed), before)
 
     def search(self, request: ListJobs) -> Iterator[JobStatus]:
@@ -86,7 +88,7 @@ class Lister:
 
     def _named(self, id: str, request: ListJobs) -> JobStatus:
         if is_foreign(id):
-            for status in self._foreign():
+            for status in others.statuses(self._store.home):
                 if status.id == id:
                     return status
             raise NotFoundError(f"there is no job {id} in the shared queue")
@@ -94,9 +96,6 @@ class Lister:
         job = self._open(parsed.job)
         self._jobs.poll([job])
         return self._jobs.statuses(job).full(parsed, steps=request.steps, tasks=request.tasks)
-
-    def _foreign(self) -> list[JobStatus]:
-        return self._jobs.backend("builtin").foreign()
 
     def _open(self, number: int) -> Job:
         job = self._kept.get(number)

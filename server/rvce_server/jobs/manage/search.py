@@ -102,8 +102,8 @@ def _may_be_held(store: Store, files: dict[int, list[Path]], numbers: list[int])
 def _postings(store: Store, thousand: int, paths: list[Path]) -> _Postings:
     cache = store.home / "index" / f"postings-{thousand}"
     size = sum(path.stat().st_size for path in paths)
-    if (kept := journal.read(cache, [_Postings])) and kept[0].size == size:
-        return kept[0]
+    if (kept := journal.first(cache, _Postings)) and kept.size == size:
+        return kept
     found: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for row in index.read(paths):
         labels = {"name": row.name, "project": row.project, "queue": row.queue, "user": row.user}

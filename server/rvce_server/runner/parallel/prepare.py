@@ -10,8 +10,8 @@ import zlib
 from rvce.core.errors import RvceError
 from rvce.core.storage import durable
 from rvce_server.runner import toolchain
-from rvce_server.runner.parallel import mpi
-from rvce_server.system.home import rvce_home
+from rvce_server.runner.parallel import mpi, pvm
+from rvce_server.system.parts import rvce_home
 
 # Ranks that use no library are plain copies, which know their place from two variables.
 _COPIES = b"""#!/bin/sh
@@ -53,8 +53,6 @@ def _step(parallel: str, ranks: int, cpus: int, shell: int) -> str:
         command = mpi.launch_command(mpi.find_library(os.environ), ranks, cpus, os.environ)
         settings["RVCE_LAUNCH"] = " ".join(command)
     elif parallel == "pvm":
-        from rvce_server.runner.parallel import pvm
-
         settings |= pvm.start(shell) | {"RVCE_LAUNCH": ""}  # a PVM program spawns its own tasks
     elif not os.environ.get("RVCE_LAUNCH", "").startswith("srun "):
         settings |= _copies(ranks)

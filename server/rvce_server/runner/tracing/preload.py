@@ -17,7 +17,7 @@ from rvce.core.storage import durable
 from rvce.core.text import printable
 from rvce_server.runner.tracing import notes
 from rvce_server.system import parts
-from rvce_server.system.home import rvce_home
+from rvce_server.system.parts import rvce_home
 
 _SOURCES = Path(__file__).parent
 _FLAGS = ["-std=gnu99", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]

@@ -185,8 +185,8 @@ class LauncherState:
         ]
 
     def _adopt(self, job: Job, task: Task) -> None:
-        found = journal.read(job.attempt_folder(task) / "gpus", [_Gpus])
-        gpus = found[0].indexes if found else ()
+        found = journal.first(job.attempt_folder(task) / "gpus", _Gpus)
+        gpus = found.indexes if found else ()
         self._granted[job.number][task.id] = Work(job.number, task.index, task.attempt, gpus)
         self._adopted.add(task.id)
         self._ended.pop(task.id, None)

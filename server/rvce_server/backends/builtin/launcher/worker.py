@@ -23,7 +23,7 @@ from rvce_server.runner.allocation import Allocation
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 from rvce_server.system import parts
-from rvce_server.system.home import rvce_home
+from rvce_server.system.parts import rvce_home
 
 _JOBS_KEPT = 8
 

@@ -96,8 +96,8 @@ class Daemon:
         self.folder = host_folder(home)
 
     def find(self) -> Address | None:
-        found = journal.read(self.folder / self.name, [Address])
-        return found[0] if found and not found[0].process.is_dead() else None
+        found = journal.first(self.folder / self.name, Address)
+        return found if found and not found.process.is_dead() else None
 
     def spawn(self) -> subprocess.Popen[bytes]:
         """Without waiting for it. One that this process has started, and that lives, will do."""

@@ -12,7 +12,7 @@ from rvce.core.storage import durable, journal
 
 
 def stored_config(home: Path) -> QueueConfig:
-    return (journal.read(home / "builtin" / "queues", [QueueConfig]) or [QueueConfig()])[0]
+    return journal.first(home / "builtin" / "queues", QueueConfig) or QueueConfig()
 
 
 def store_config(home: Path, config: QueueConfig) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from pathlib import Path
 
 from rvce.core.storage import durable, journal
@@ -24,18 +22,14 @@ def post(job: Job) -> None:
 
 
 def waiting(home: Path) -> list[str]:
-    try:
-        return [name for name in os.listdir(_inbox(home)) if name.isdecimal()]
-    except FileNotFoundError:
-        return []
+    return [name for name in durable.names_in(_inbox(home)) if name.isdecimal()]
 
 
 def collect(home: Path) -> list[int]:
     """A note is removed before its job is read, so a later change leaves another."""
     names = waiting(home)
     for name in names:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(_inbox(home) / name)
+        (_inbox(home) / name).unlink(missing_ok=True)
     return [int(name) for name in names]
 
 
@@ -49,8 +43,8 @@ def pin_agent(job: Job) -> None:
 
 
 def worker_command(job: Job) -> tuple[str, ...]:
-    pinned = journal.read(job.folder / "agent", [_Agent])
-    return pinned[0].worker if pinned else _own_worker()
+    pinned = journal.first(job.folder / "agent", _Agent)
+    return pinned.worker if pinned else _own_worker()
 
 
 def _own_worker() -> tuple[str, ...]:

@@ -35,6 +35,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Grant:
+    """The resources that one job or task has been given."""
+
     id: str
     request: Request
     started: float

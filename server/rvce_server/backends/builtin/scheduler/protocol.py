@@ -40,7 +40,7 @@ class Decision(Record, kind="decision"):
 
 
 class Ask(Record, kind="ask"):
-    """Answered by a View. With `everything` it lists every user's jobs."""
+    """Asks for a `View`. With `everything` it lists every user's jobs."""
 
     why: tuple[str, ...] = ()
     everything: bool = False

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import time
 
-from rvce.core.model.units import size_text
-from rvce.core.text import plural, some
+from rvce.core.text import plural, size_text, some
 from rvce_server.backends.builtin.scheduler.model import Request
 from rvce_server.backends.builtin.scheduler.pool import LIMITS, Amounts, Resource, ResourcePool
 

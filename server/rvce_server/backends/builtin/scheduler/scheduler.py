@@ -36,7 +36,7 @@ from rvce_server.backends.builtin.scheduler.protocol import (
     View,
 )
 from rvce_server.store import audit
-from rvce_server.system.home import rvce_home
+from rvce_server.system.parts import rvce_home
 
 _TICK = 1.0
 _LEAVE_AFTER = 5.0  # with nobody connected; an idle launcher stays for longer

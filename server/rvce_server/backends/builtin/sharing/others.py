@@ -19,7 +19,8 @@ from rvce_server.store.events import Controlled
 
 
 def statuses(home: Path) -> list[JobStatus]:
-    if not (line := daemon.connect(home)):
+    """Other users' unfinished jobs, whose ids have the form `ann/12`."""
+    if not (daemon.shared_socket() and (line := daemon.connect(home))):
         return []
     view = line.call(Ask(everything=True), View)
     jobs: dict[str, tuple[list[Grant], list[Request]]] = {}

@@ -37,7 +37,7 @@ from rvce_server.backends.builtin.scheduler.protocol import (
 )
 from rvce_server.backends.builtin.scheduler.scheduler import Peer, Service
 from rvce_server.store import audit
-from rvce_server.system.home import rvce_home
+from rvce_server.system.parts import rvce_home
 
 _AWAY_FOR = 15.0  # how long a launcher that has gone is waited for, with its grants standing
 _CONNECTIONS_A_USER = 64
@@ -69,7 +69,7 @@ class SharedService(Service):
 
     def __init__(self, own: Daemon) -> None:
         super().__init__(own)
-        self._members = (journal.read(own.folder / "members", [_Members]) or [_Members()])[0]
+        self._members = journal.first(own.folder / "members", _Members) or _Members()
         self._uids: dict[Peer, int] = {}
         self._undeclared = set(self._members.present)
         self._away = dict.fromkeys(self._undeclared, time.monotonic())

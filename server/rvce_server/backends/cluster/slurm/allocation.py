@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import FormatError
-from rvce.core.model.units import size_text
 from rvce.core.storage import records
+from rvce.core.text import size_text
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.node.allocation import ClusterAllocation
 from rvce_server.backends.cluster.node.script_step import SCRIPT_PID

@@ -173,3 +173,10 @@ def test_it_falls_back_to_scanning_and_says_so(tmp_path, monkeypatch, fault):
     edits.close()
     assert outgoing.source.rows != before
     assert "scanning" in notices.said[0]
+
+
+def test_a_rerun_keeps_the_params_that_watch_was_given(box):
+    box.describe("[params]\nn = 1\n[send]\njob.desc\n[run]\necho n is $n\n")
+    watching = watch(box, "--run", "--set", "n=7")
+    watching.until("job 1 success")
+    assert "n is 7" in box.rvce("job", "rerun", 1).stdout

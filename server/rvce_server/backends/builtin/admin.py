@@ -1,4 +1,4 @@
-"""`rvce server status`, `start` and `stop`. Running jobs are never touched."""
+"""The builtin queue's side of `rvce server`, `queue` and `hosts`. It touches no running job."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ import os
 import signal
 import socket
 import time
+from collections import Counter
 from pathlib import Path
 
 from rvce.core.errors import BackendError, NotAllowedError
 from rvce.core.messages.queues import ServerStatus
+from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
 from rvce.core.storage import durable
-from rvce_server.backends.builtin.admin import overview
-from rvce_server.backends.builtin.scheduler import daemon
+from rvce_server.backends.builtin.scheduler import daemon, machine, offers
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
-from rvce_server.backends.builtin.scheduler.protocol import Change, View
+from rvce_server.backends.builtin.scheduler.model import Grant, Request
+from rvce_server.backends.builtin.scheduler.protocol import Ask, Change, View
 from rvce_server.backends.builtin.sharing import shared
 from rvce_server.store import audit
 from rvce_server.store.store import Store
@@ -23,21 +25,63 @@ from rvce_server.store.store import Store
 _STOP_WITHIN, _ASK_AGAIN = 20.0, 3.0
 
 
+def view(store: Store) -> View:
+    """The scheduler's own or, when it is not running, one made from the job folders."""
+    if line := daemon.connect(store.home):
+        return line.call(Ask(everything=True), View)
+    running: list[Grant] = []
+    waiting: list[Request] = []
+    for job in store.each(store.active()):
+        if job.submission.by.is_here and job.spec.backend in (None, "builtin"):
+            tasks, terms = job.tasks.values(), offers.terms(job)
+            running += [Grant(str(task.id), terms, 0) for task in tasks if task.state.started]
+            waiting += offers.requests(job, [task for task in tasks if task.state.waiting], "")
+    config = machine.in_force(machine.stored_config(store.home))
+    return View(config, running=tuple(running), waiting=tuple(waiting))
+
+
+def host(store: Store) -> HostInfo:
+    seen = view(store)
+    has, held = seen.config.resources, [grant.request.resources for grant in seen.running]
+    used = Capacity(
+        cpus=sum(one.total_cpus for one in held),
+        memory=sum(one.memory or 0 for one in held),
+        disk=sum(one.disk or 0 for one in held),
+        gpus=sum(one.gpus or 0 for one in held),
+        licenses={name: sum(one.licenses.get(name, 0) for one in held) for name in has.licenses},
+    )
+    load = round(os.getloadavg()[0], 2)
+    state = "full" if (used.cpus or 0) >= (has.cpus or 0) else "busy" if held else "idle"
+    reason = f"the load is over {has.max_load:g}" if load > (has.max_load or load) else ""
+    return HostInfo(socket.gethostname(), state, has, used, load, reason)
+
+
+def queues(store: Store) -> list[QueueInfo]:
+    seen = view(store)
+    running = Counter(grant.request.queue for grant in seen.running)
+    waiting: Counter[str] = Counter()
+    for request in seen.waiting:
+        waiting[request.queue] += len(request.tasks) or 1
+    dropped = sorted((running + waiting).keys() - seen.config.queues.keys())
+    known = {**seen.config.queues, **dict.fromkeys(dropped, Queue(enabled=False))}
+    return [QueueInfo(name, queue, running[name], waiting[name]) for name, queue in known.items()]
+
+
 def status(home: Path) -> ServerStatus:
-    view, launcher = overview.view(Store(home)), Daemon(home, "launcher").find()
+    seen, launcher = view(Store(home)), Daemon(home, "launcher").find()
     if daemon.stop_mark(home).exists():
         state = "stopped"
-    elif view.pid:
+    elif seen.pid:
         state = "running"
     else:
         state = "away" if daemon.shared_socket() or (launcher and launcher.socket) else "idle"
     return ServerStatus(
-        *(socket.gethostname(), str(home), state, view.pid or None),
+        *(socket.gethostname(), str(home), state, seen.pid or None),
         launcher_pid=launcher.process.pid if launcher else None,
-        shared_by=view.shared_by or None,
-        role=view.role if view.shared_by else None,
-        running=len(view.running),
-        waiting=sum(len(request.tasks) or 1 for request in view.waiting),
+        shared_by=seen.shared_by or None,
+        role=seen.role if seen.shared_by else None,
+        running=len(seen.running),
+        waiting=sum(len(request.tasks) or 1 for request in seen.waiting),
     )
 
 

@@ -1,1 +1,0 @@
-"""Showing, starting and stopping the builtin queue's daemons."""

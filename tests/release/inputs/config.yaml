@@ -1,0 +1,5 @@
+defaults:
+  python: python3.11
+hosts:
+  "po*":
+    keep-link: 2h
