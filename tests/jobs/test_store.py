@@ -154,12 +154,12 @@ def test_a_build_that_cannot_be_started_ends_the_job(tmp_path, monkeypatch):
         dataclasses.replace(submission(), prepare=True), events.Description(""), Login({})
     )
     (job.folder / "runner-errors").write_text("Traceback\nMemoryError\n")
-    jobs, backend, clock = Jobs(tmp_path), mock.Mock(), itertools.count(100, 10)
-    jobs.backends["builtin"] = backend
+    jobs, prepare, clock = Jobs(tmp_path), mock.Mock(), itertools.count(100, 10)
+    monkeypatch.setattr(type(jobs.backend("builtin")), "prepare", prepare)
     monkeypatch.setattr(time, "time", lambda: next(clock))
     while not job.final:
         jobs.poll([job])
-    assert backend.prepare.call_count > 1
+    assert prepare.call_count > 1
     assert job.tasks[None].reason == "its build could not be started: MemoryError"
 
 

@@ -113,9 +113,10 @@ def test_a_part_is_its_folders_and_the_base_is_the_rest():
     assert list(files_in(archives["tracing"])) == tracing
 
 
-def test_every_listed_package_exists():
-    for package in sum(PARTS.values(), ()):
-        assert f"{package.replace('.', '/')}/__init__.py" in bundle.current().sources
+def test_all_that_a_part_lists_exists():
+    for name in sum(PARTS.values(), ()):
+        path = name.replace(".", "/")
+        assert {f"{path}/__init__.py", f"{path}.py"} & bundle.current().sources.keys()
 
 
 def test_the_base_imports_no_part_at_module_level():

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from rvce.client.remote.session import Session
-from rvce.core.messages.probe import Echo, discard
+from rvce.core.messages.probe import Echo
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Done
 from rvce.link import connect
@@ -143,7 +143,7 @@ def test_bulk_data_passes_whole_with_little_overhead(inside):
         def exchange(channel):
             channel.send(Echo(sent=32 << 20, wanted=1 << 20))
             channel.send_data(bytes(32 << 20))
-            discard(channel, 1 << 20)
+            channel.skip_data(1 << 20)
             channel.receive(Done)
 
         before = inside.link.total

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from rvce.core.storage.records import Message
 
-#: The packages in each part. All other code is the base, which every far end gets, and which may
-#: import a part only inside a function. A missing part costs a new agent and a repeated request,
-#: so parts are few. A part that needs a package of another lists it too, and comes after it here.
+#: The packages and modules in each part. All other code is the base, which every far end gets, and
+#: which may import a part only inside a function. A missing part costs a new agent and a repeated
+#: request, so parts are few. A part that needs code of another lists it too, and comes after it.
 PARTS = {
     "commands": (
         "rvce_server.agent.handlers",

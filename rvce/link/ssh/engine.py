@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import logging
 import math
 import socket
@@ -85,9 +84,8 @@ class Engine(paramiko.Transport):
         self._attempt(self._patience, self.auth_none)
 
     def try_key(self, signer: paramiko.PKey, public: bytes) -> None:
-        if "-cert-" in keys.kind_of(public):
-            signer = copy.copy(signer)
-            signer.public_blob = paramiko.pkey.PublicBlob(keys.kind_of(public), public)
+        kind = keys.kind_of(public)
+        signer.public_blob = paramiko.pkey.PublicBlob(kind, public) if "-cert-" in kind else None
         self._attempt(self._patience, self.auth_publickey, signer)
 
     def try_password(self, password: bytes) -> bool:
