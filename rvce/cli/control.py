@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from rvce.cli.common import SetOption, folder_of, print_json, with_options
-from rvce.cli.job_options import Choice, Ids, Reason
+from rvce.cli.job_filters import Choice, Ids, Reason
 from rvce.cli.job_tables import local_time
 from rvce.cli.terminal import print_table
 from rvce.client import views
@@ -154,7 +154,7 @@ def rerun(
     reason: Reason = "",
 ) -> None:
     """Run finished jobs again under the same ids, with the current files and description."""
-    from rvce.cli.outcomes import Report
+    from rvce.cli.outcomes import Reporter
     from rvce.client.run.plan import RunOptions
     from rvce.desc.load import parse_overrides
 
@@ -162,7 +162,7 @@ def rerun(
     if isinstance(targets, Filter):
         with choice.session() as session:
             targets = JobClient(session).own_ids(targets)
-    with Report(choice.as_json) as report:
+    with Reporter(choice.as_json) as report:
         project = report.project(folder_of(choice.file), RunOptions(force=force, detach=detach))
         remote = choose_remote(project.folder, choice.file, choice.host)
         params = parse_overrides(overrides or ())

@@ -17,7 +17,7 @@ from rvce.client.observer import say
 from rvce.client.remote.probe import Facts
 from rvce.core.errors import RvceError
 from rvce.core.text import duration_text, plural, printable, size_text
-from rvce.desc import load, report
+from rvce.desc import document, load
 
 
 def register(app: typer.Typer) -> None:
@@ -60,12 +60,12 @@ def check(
             found = inspection.inspect(description, terminal, connect=remote)
     except RvceError as error:
         if as_json:
-            print_json({"error": report.error_to_json(error)})
+            print_json({"error": document.error_to_json(error)})
         raise
     if as_json:
         facts = views.probe(found.facts) if found.facts and remote else None
         extras = {"probe": facts, "warnings": found.warnings, "error": None}
-        print_json(report.to_json(description) | extras)
+        print_json(document.to_json(description) | extras)
     elif found.facts and remote:
         for name, text in _facts_lines(found.facts):
             print(f"{name:<10} {printable(text)}", flush=True)

@@ -35,7 +35,7 @@ class _StopError(Exception):
     """The runs that are left would fail in the same way."""
 
 
-class Report:
+class Reporter:
     """Tells how each run went. Leaving it prints any JSON document, come what may, and exits."""
 
     def __init__(self, as_json: bool) -> None:

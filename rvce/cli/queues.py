@@ -14,7 +14,7 @@ from rvce.cli.common import (
     seconds,
     with_options,
 )
-from rvce.cli.job_options import Reason
+from rvce.cli.job_filters import Reason
 from rvce.cli.terminal import print_table
 from rvce.client import views
 from rvce.client.observer import say

@@ -13,7 +13,7 @@ from rvce.cli.common import (
     seconds,
     with_options,
 )
-from rvce.cli.job_options import NameFilter, ProjectFilter, QueueFilter, UserFilter
+from rvce.cli.job_filters import NameFilter, ProjectFilter, QueueFilter, UserFilter
 from rvce.cli.job_tables import local_time
 from rvce.cli.terminal import print_table
 from rvce.client import views

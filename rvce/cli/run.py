@@ -17,7 +17,7 @@ from rvce.cli.common import (
     folder_of,
     seconds,
 )
-from rvce.cli.outcomes import Report
+from rvce.cli.outcomes import Reporter
 from rvce.cli.terminal import Terminal
 from rvce.client.folder import DEFAULT_FILE, choose_remote
 from rvce.client.observer import say
@@ -96,7 +96,7 @@ def run(
     """
     from rvce.client import loading
 
-    with Report(as_json) as report:
+    with Reporter(as_json) as report:
         if context.args:
             raise UsageError(
                 "`rvce run` takes one file. A command, or a script's arguments, go after --: "
@@ -131,7 +131,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Carry on this folder's unfinished runs, oldest first, each from where it stopped."""
-    with Report(as_json) as report:
+    with Reporter(as_json) as report:
         project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
         pending = project.unfinished(job, host, file)
         if not pending:
@@ -157,7 +157,7 @@ def sync(
     """Bring the workspace up to date with this folder, and run nothing."""
     from rvce.client import loading
 
-    with Report(as_json) as report:
+    with Reporter(as_json) as report:
         description = loading.described(file, overrides or [], host)
         options = RunOptions(wait=wait, replace=replace, force=force, retry_for=_seconds(retry_for))
         report.carry_on(report.project(description.folder, options).sync(description))
@@ -184,7 +184,7 @@ def fetch(
     """Bring back a job's results, or any path in the workspace. It works during a run too."""
     paths = list(words or [])
     job = paths.pop(0) if paths and is_id(paths[0], any_owner=False) else ""
-    with Report(as_json) as report:
+    with Reporter(as_json) as report:
         project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
         remote = choose_remote(project.folder, file, host)
         for each in project.fetch(remote, job, paths, archive, file):

@@ -19,7 +19,7 @@ from rvce.cli.common import (
     with_options,
 )
 from rvce.cli.control import simple_verb
-from rvce.cli.job_options import Choice, Ids
+from rvce.cli.job_filters import Choice, Ids
 from rvce.client.observer import Observer, say
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError

@@ -1,6 +1,6 @@
 """The public JSON documents, each built field by field so that no rename can change a key.
 
-An exported class has its own `to_json`, and a description's document is in `desc/report.py`.
+An exported class has its own `to_json`, and a description's document is in `desc/document.py`.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from rvce.core.errors import RvceError, UsageError
-from rvce.link import programs
+from rvce.link import program_transports
 from rvce.link.transport import Connection, RemoteSettings, Transport, User
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ def connect(settings: RemoteSettings, user: User, host: Host | None = None) -> C
     if is_ssh(settings):
         return _connect_ssh(settings, user, host)
     if settings.transport in BUILT_IN:
-        return programs.Local()
+        return program_transports.Local()
     if settings.transport == "command":
-        return programs.Command(settings)
+        return program_transports.Command(settings)
     return _connect_plug_in(settings, user)
 
 
 def _connect_ssh(settings: RemoteSettings, user: User, host: Host | None) -> Connection:
-    from rvce.link.ssh import builtin, config
+    from rvce.link.ssh import config, paramiko_transport
 
     if settings.transport == "openssh" and not config.has_openssh():
         raise UsageError("`transport = openssh` needs the program ssh, which is not on PATH")
@@ -42,7 +42,7 @@ def _connect_ssh(settings: RemoteSettings, user: User, host: Host | None) -> Con
     may_fall_back = settings.transport == "auto" and config.has_openssh()
     if settings.transport != "openssh":
         try:
-            return builtin.Paramiko(host, user, gives_way=may_fall_back)
+            return paramiko_transport.Paramiko(host, user, gives_way=may_fall_back)
         except config.NeedsOpenSSHError as need:
             _log.debug("%s", need)
             if not may_fall_back:

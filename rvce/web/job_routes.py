@@ -19,7 +19,7 @@ from rvce.core.messages.changes import ListResults, ResultList
 from rvce.core.messages.control import ListJobs, ReadLog
 from rvce.core.messages.run import Rerun
 from rvce.core.model.status import Filter, State
-from rvce.desc.report import error_to_json
+from rvce.desc.document import error_to_json
 from rvce.replay.page import render
 from rvce.web import archives, schemas, streams
 from rvce.web.replies import Json

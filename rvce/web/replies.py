@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 
 from rvce.core.errors import RvceError
 from rvce.core.storage import durable
-from rvce.desc.report import error_to_json
+from rvce.desc.document import error_to_json
 
 _STATUS = {
     "usage": 422,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rvce.core.errors import DescriptionError
 from rvce.core.model.spec import JobSpec
 from rvce.core.storage import records
-from rvce.desc import job, load, remote, report, syntax
+from rvce.desc import document, job, load, remote, syntax
 from rvce.desc.compose import compose, pattern
 
 PIECES = [
@@ -31,7 +31,7 @@ def attempt(path):
         assert str(error).replace("\n", "").isprintable()
     else:
         assert records.loads(JobSpec, records.dumps(description.job)) == description.job
-        assert json.dumps(report.to_json(description))
+        assert json.dumps(document.to_json(description))
 
 
 @settings(max_examples=600)

@@ -13,7 +13,7 @@ class _Word(str, enum.Enum):
 
 
 class JobVerb(_Word):
-    """A shared machine's admin may use all but the last three on another user's job."""
+    """What can be done to a job."""
 
     CANCEL = "cancel"
     HOLD = "hold"

@@ -21,7 +21,7 @@ from rvce.core.messages.parts import BASE
 from rvce.core.model.remote import RemoteSettings
 from rvce.link.agent import scripts
 from rvce.link.agent.bundle import Bundle
-from rvce.link.programs import last_words, shown
+from rvce.link.program_transports import last_words, shown
 from rvce.link.transport import Connection, Pipe
 
 _log = logging.getLogger(__name__)

@@ -21,7 +21,7 @@ from rvce.core.storage.records import Record
 from rvce.core.wire import resumable
 from rvce.core.wire.channel import Stream
 from rvce.core.wire.local import RecordSocket
-from rvce.link import private
+from rvce.link import sockets
 from rvce.link.agent import bundle
 from rvce.link.keeper import messages
 from rvce.link.transport import RemoteSettings, User
@@ -53,7 +53,7 @@ def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None])
 def disconnect(host: str | None) -> list[str]:
     """End this host's keepers, or every host's. Returns the hosts that were connected."""
     hosts = []
-    for path in sorted(private.folder().glob(f"{_prefix(host)}*")):
+    for path in sorted(sockets.private_folder().glob(f"{_prefix(host)}*")):
         if end := _reach(path):
             with end, contextlib.suppress(OSError):
                 end.settimeout(20)
@@ -123,7 +123,7 @@ def _socket_path(settings: RemoteSettings) -> Path:
     # A command prefix may name a program, or a project, relative to this folder.
     command = settings.transport == "command" and (settings.command, os.getcwd())
     key = (settings.transport, command, settings.python, VERSION, messages.__file__)
-    return private.folder() / f"{_prefix(settings.host)}{_digest(key)[:8]}"
+    return sockets.private_folder() / f"{_prefix(settings.host)}{_digest(key)[:8]}"
 
 
 def _prefix(host: str | None) -> str:
@@ -151,7 +151,7 @@ def _start(path: Path) -> socket.socket:
         if end := _reach(path):
             return end
         path.unlink(missing_ok=True)
-        with private.listen(path) as listener, _log_of(path).open("ab") as log:
+        with sockets.listen(path) as listener, _log_of(path).open("ab") as log:
             end = socket.socket(socket.AF_UNIX)
             end.connect(str(path))
             keeper = subprocess.Popen(

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 from pathlib import Path
 
-from rvce.link import private
+from rvce.link import sockets
 from rvce.link.ssh.config import Host
 
 
@@ -24,4 +24,4 @@ def note(host: Host, subject: str, value: str) -> None:
 
 def _path(host: Host, subject: str) -> Path:
     who = ascii((host.user, host.name, host.port, host.get("proxyjump")))
-    return private.folder() / f"{subject}-{hashlib.sha256(who.encode()).hexdigest()[:16]}"
+    return sockets.private_folder() / f"{subject}-{hashlib.sha256(who.encode()).hexdigest()[:16]}"

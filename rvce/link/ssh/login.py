@@ -32,7 +32,7 @@ _METHODS = {
 _last_words: dict[str, str] = {}  # the banner before which each host last hung up
 
 
-class Login:
+class Authenticator:
     """Chooses what to try next, and asks the user for what that needs."""
 
     def __init__(self, transport: Engine, host: Host, user: User) -> None:

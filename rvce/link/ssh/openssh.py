@@ -21,8 +21,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rvce.core.text import printable
-from rvce.link import private
-from rvce.link.programs import ProgramPipe, hang_up, last_words, shown
+from rvce.link import sockets
+from rvce.link.program_transports import ProgramPipe, hang_up, last_words, shown
 from rvce.link.prompts import no_terminal
 from rvce.link.ssh import dial
 from rvce.link.ssh.config import Host
@@ -51,7 +51,7 @@ class OpenSSH:
         self._env = dict(os.environ)
         self._asks: socket.socket | None = None
         self._control: Path | None = None
-        self._stem = private.folder() / os.urandom(6).hex()
+        self._stem = sockets.private_folder() / os.urandom(6).hex()
         if _SHARES:
             self._listen_for_prompts()
             self._control = None if self._user_has_master() else self._stem
@@ -134,7 +134,7 @@ class OpenSSH:
 
     def _listen_for_prompts(self) -> None:
         path = str(self._stem.with_suffix(".ask"))
-        self._asks = private.listen(Path(path))
+        self._asks = sockets.listen(Path(path))
         self._env |= {
             "SSH_ASKPASS": str(Path(__file__).with_name("askpass.sh")),
             "SSH_ASKPASS_REQUIRE": "force",

@@ -4,7 +4,7 @@ import { json, may, session } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, plural, seconds } from "./format.js";
 import { age, live, now, wholeJobs } from "./live.js";
-import { button, jobLink, toast } from "./parts.js";
+import { button, jobLink, toast } from "./widgets.js";
 
 const RECENT = 86400;
 const NAMED = 3;

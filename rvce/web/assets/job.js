@@ -5,8 +5,8 @@ import { h, show } from "./dom.js";
 import { compare, count, duration, moment, plural, size } from "./format.js";
 import { live } from "./live.js";
 import { logPanel } from "./log.js";
-import { badge, button, card, controls, empty, jobLink, pairs, progress } from "./parts.js";
-import { runTime, table, toast } from "./parts.js";
+import { badge, button, card, controls, empty, jobLink, pairs, progress } from "./widgets.js";
+import { runTime, table, toast } from "./widgets.js";
 import { sweepPanel } from "./sweep.js";
 
 export function jobView(root, id, signal) {

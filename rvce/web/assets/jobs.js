@@ -4,8 +4,8 @@ import { json, may } from "./api.js";
 import { h, show } from "./dom.js";
 import { compare, count, moment, plural, seconds } from "./format.js";
 import { isFinal, live, wholeJobs } from "./live.js";
-import { GROUPS, badge, button, controls, empty, groupOf, jobLink } from "./parts.js";
-import { pairs, progress, runTime, table, toast } from "./parts.js";
+import { GROUPS, badge, button, controls, empty, groupOf, jobLink } from "./widgets.js";
+import { pairs, progress, runTime, table, toast } from "./widgets.js";
 
 const PAGE = 200;
 const MENUS = { project: "projects", queue: "queues", user: "users" };

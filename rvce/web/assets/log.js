@@ -4,7 +4,7 @@ import { pause, stream } from "./api.js";
 import { h, show } from "./dom.js";
 import { count, plural } from "./format.js";
 import { isFinal } from "./live.js";
-import { button } from "./parts.js";
+import { button } from "./widgets.js";
 
 const FIRST_LINES = 200;
 const MOST_LINES = 20000;

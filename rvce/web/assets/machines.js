@@ -4,7 +4,7 @@ import { json, may } from "./api.js";
 import { h, show } from "./dom.js";
 import { count, duration, size } from "./format.js";
 import { live } from "./live.js";
-import { badge, button, card, empty, table, toast } from "./parts.js";
+import { badge, button, card, empty, table, toast } from "./widgets.js";
 
 const TONES = { idle: "succeeded", busy: "running", full: "paused", down: "failed" };
 

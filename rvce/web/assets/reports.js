@@ -3,7 +3,7 @@
 import { json } from "./api.js";
 import { h, show } from "./dom.js";
 import { count, duration, percent } from "./format.js";
-import { button, card, empty } from "./parts.js";
+import { button, card, empty } from "./widgets.js";
 
 const SPANS = { "14 days": ["day", 14], "30 days": ["day", 30], "26 weeks": ["week", 182] };
 const DAY = 86400e3;

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { compare, count, seconds } from "./format.js";
 import { live, now } from "./live.js";
-import { badge, button, card, empty, jobLink, runTime, table } from "./parts.js";
+import { badge, button, card, empty, jobLink, runTime, table } from "./widgets.js";
 
 const PAGE = 200;
 

@@ -21,8 +21,8 @@ def main() -> None:
 def _obey(order: Order, home: Path) -> Answer:
     importlib.invalidate_caches()  # that part of the agent may have arrived since the start
     try:
-        from rvce_server.jobs.manage import orders
+        from rvce_server.jobs.manage import admin_orders
     except ImportError:
         text = "its owner has not used rvce since this machine was shared"
         return Answer(text, BackendError.kind, order.ticket)
-    return orders.obey(order, home)
+    return admin_orders.obey(order, home)

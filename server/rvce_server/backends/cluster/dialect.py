@@ -158,7 +158,7 @@ class Dialect(abc.ABC):
 
 
 def load(backend: str, module: str) -> ModuleType:
-    """From a back end's folder: `dialect`, `allocation` or `script`."""
+    """From a back end's folder: `dialect`, `allocation` or `user_script`."""
     return importlib.import_module(f"{__package__}.{backend}.{module}")
 
 

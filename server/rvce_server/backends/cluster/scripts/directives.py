@@ -73,7 +73,9 @@ class Directives:
 
 def read(script: str, backend: str | None) -> Directives:
     """A script's directives. If it has several kinds, those of `backend` count."""
-    kinds: dict[str, type[Directives]] = {name: load(name, "script").Script for name in CLUSTERS}
+    kinds: dict[str, type[Directives]] = {
+        name: load(name, "user_script").Script for name in CLUSTERS
+    }
     for name in (name for name in kinds if kinds[name].LOOSE):
         script = re.sub(rf"(?m)^(#{CLUSTERS[name].directive}.*)\\\n", r"\1", script)
     for name in sorted(kinds, key=lambda name: name != backend):

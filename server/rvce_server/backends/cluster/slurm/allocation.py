@@ -17,7 +17,7 @@ from rvce.core.text import size_text
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.node.allocation import ClusterAllocation
 from rvce_server.backends.cluster.node.script_step import SCRIPT_PID
-from rvce_server.backends.cluster.slurm.step import RESTORE, Report, is_restored, signals_file
+from rvce_server.backends.cluster.slurm.step import RESTORE, StepUsage, is_restored, signals_file
 from rvce_server.backends.cluster.submissions import last_line
 from rvce_server.runner.allocation import Share
 from rvce_server.store.events import Outcome
@@ -120,10 +120,10 @@ class Allocation(ClusterAllocation):
     def _file(self, number: int) -> Path:
         return self._folder / f"srun-{number}"
 
-    def _report(self, number: int) -> Report | None:
+    def _report(self, number: int) -> StepUsage | None:
         try:
             os.listdir(self._folder)  # it may have been written on another node
-            return records.loads(Report, self._file(number).read_bytes())
+            return records.loads(StepUsage, self._file(number).read_bytes())
         except (OSError, FormatError):
             return None
 

@@ -30,7 +30,7 @@ _GRACE = 3.0  # less than the runner's own
 
 
 @dataclass(frozen=True)
-class Report:
+class StepUsage:
     """What a step used. An empty one shows that its monitor has started."""
 
     cpu_seconds: float = 0
@@ -56,13 +56,13 @@ def main() -> int:
     for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2"):  # Slurm tells the step as well
         signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
     processes.adopt_orphans(True)
-    durable.write_file(report, records.dumps(Report()), flush=False)
+    durable.write_file(report, records.dumps(StepUsage()), flush=False)
     monitor = _Monitor(subprocess.Popen(argv, env=env), signals_file(report), limit)
     code = monitor.wait()
     monitor.end_the_rest()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     peak = max(monitor.peak_memory, used.ru_maxrss << 10)
-    final = Report(round(used.ru_utime + used.ru_stime, 3), peak, monitor.over_memory)
+    final = StepUsage(round(used.ru_utime + used.ru_stime, 3), peak, monitor.over_memory)
     with suppressed("writing a step's report", OSError):
         durable.write_file(report, records.dumps(final), flush=False)
     return code if code >= 0 else 128 - code

@@ -12,7 +12,7 @@ from pathlib import Path
 _LONGEST_BASE = 50  # a socket's whole path must fit in 104 bytes
 
 
-def folder() -> Path:
+def private_folder() -> Path:
     """Raises OSError if it is somebody else's."""
     if sys.platform == "win32":
         return Path(os.environ["TEMP"])  # the user's own, and used for no socket

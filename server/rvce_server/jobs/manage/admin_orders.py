@@ -14,13 +14,17 @@ from rvce_server.jobs.manage import control
 from rvce_server.jobs.service import Jobs
 from rvce_server.store.events import Controlled
 
-_VERBS = set(JobVerb) - {JobVerb.REMOVE, JobVerb.EXEC, JobVerb.WITHDRAW}
+# Listed, so that a new verb is only the owner's until it is added here.
+_ALLOWED = {
+    *(JobVerb.CANCEL, JobVerb.HOLD, JobVerb.RELEASE, JobVerb.START, JobVerb.PAUSE),
+    *(JobVerb.UNPAUSE, JobVerb.SIGNAL, JobVerb.CHECKPOINT, JobVerb.ALTER, JobVerb.NOTE),
+}
 
 
 def obey(order: Order, home: Path) -> Answer:
     try:
         asked = records.loads(Controlled, order.control.encode())
-        if asked.verb not in _VERBS:
+        if asked.verb not in _ALLOWED:
             raise NotAllowedError(f"only its owner can {asked.verb} a job")
         named = asked.actor not in ("", order.actor)
         request = Controlled(verb=asked.verb, token=asked.token, reason=asked.reason)

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rvce.link.programs import ProgramPipe, last_words
+from rvce.link.program_transports import ProgramPipe, last_words
 from rvce.link.ssh import config, dial
 from rvce.link.ssh.config import Host, NeedsOpenSSHError
 from rvce.link.ssh.known_hosts import KnownHosts
@@ -74,7 +74,7 @@ class Paramiko:
             if host.get("proxyjump"):
                 background.shutdown()  # one thread at a time may import it
             end = self._reach(host, user, jumps)
-        from rvce.link.ssh.login import Login
+        from rvce.link.ssh.login import Authenticator
         from rvce.link.ssh.shortcuts import best_engine
 
         self._engine = best_engine()(end, host, known.kinds)
@@ -86,7 +86,7 @@ class Paramiko:
         assert key
         _log.debug("%s runs %s; %s", host.name, self._engine.remote_version, key.get_name())
         known.check(key.get_name(), key.asbytes(), user)
-        Login(self._engine, host, user).run()
+        Authenticator(self._engine, host, user).run()
 
     def _reach(self, host: Host, user: User, jumps: int) -> socket.socket | Channel:
         if route := host.get("proxyjump"):
