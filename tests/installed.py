@@ -2,13 +2,14 @@
 
     python -m tests.installed [PYTHON...]
 
-The first interpreter installs from a git URL as well as from the wheel.
+The first interpreter also installs from a git URL, and with the oldest allowed dependencies.
 """
 
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 from tests.support.rig import Rig
@@ -16,9 +17,14 @@ from tests.support.rig import Rig
 ROOT = Path(__file__).parents[1]
 
 
-def check(python, requirement, folder):
+def oldest_dependencies():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return [each.replace(">=", "==") for each in project["dependencies"]]
+
+
+def check(folder, python, *requirements):
     subprocess.run([python, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", requirement], check=True)
+    subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", *requirements], check=True)
     with Rig() as rig:
         shutil.copytree(ROOT / "examples/heat", rig.work, dirs_exist_ok=True)
         description = rig.work / "job.desc"
@@ -29,7 +35,7 @@ def check(python, requirement, folder):
         assert cost.code == 0, cost.err
         assert "centre:" in cost.out, cost.out
         assert (rig.work / "out/plate.pgm").stat().st_size > 4096
-    print(f"{requirement} works under {python}")
+    print(*requirements, "works under", python)
 
 
 def main(pythons):
@@ -37,9 +43,10 @@ def main(pythons):
         build = [sys.executable, "-m", "build", "--wheel", "--outdir", scratch, ROOT]
         subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
         (wheel,) = Path(scratch).glob("*.whl")
-        cases = [(python, wheel) for python in pythons] + [(pythons[0], f"git+{ROOT.as_uri()}")]
-        for number, (python, requirement) in enumerate(cases):
-            check(python, requirement, Path(scratch, str(number)))
+        cases = [(python, wheel) for python in pythons]
+        cases += [(pythons[0], f"git+{ROOT.as_uri()}"), (pythons[0], wheel, *oldest_dependencies())]
+        for number, case in enumerate(cases):
+            check(Path(scratch, str(number)), *case)
 
 
 if __name__ == "__main__":

@@ -51,8 +51,10 @@ class Identity:
                 _unlocked[content] = paramiko.PKey.from_path(self.source, secret)
         except TypeError:
             raise LockedError from None
-        except (OSError, *_UNREADABLE):
-            raise (LockedError if passphrase else UnusableError) from None
+        except (OSError, *_UNREADABLE) as error:
+            # Before release 45, cryptography reports a locked OpenSSH key as a ValueError.
+            locked = isinstance(error, ValueError) and _header(self.source)[0] != b"none"
+            raise (LockedError if passphrase or locked else UnusableError) from None
         return _unlocked[content]
 
 
@@ -118,15 +120,19 @@ def _is_private(path: Path) -> bool:
 
 
 def _public_half(path: Path) -> bytes | None:
-    """OpenSSH's own format shows it even when locked."""
+    return _header(path)[1] or _read_public(path) or _read_public(Path(f"{path}.pub"))
+
+
+def _header(path: Path) -> tuple[bytes, bytes | None]:
+    """A private key's cipher and public half, which OpenSSH's own format shows even when locked."""
     with contextlib.suppress(OSError, ValueError, IndexError):
         body = base64.b64decode(path.read_bytes().split(b"-----")[2])
         if body.startswith(_MAGIC):
             header = paramiko.Message(body[len(_MAGIC) :])
-            _cipher, _derivation, _options = (header.get_binary() for _ in range(3))
+            cipher, _derivation, _options = (header.get_binary() for _ in range(3))
             header.get_int()
-            return header.get_binary()
-    return _read_public(path) or _read_public(Path(f"{path}.pub"))
+            return cipher, header.get_binary()
+    return b"none", None
 
 
 def _read_public(path: Path) -> bytes | None:
