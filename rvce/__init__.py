@@ -4,10 +4,7 @@ The names in `__all__`, and `rvce.drmaa`, are the Python API. Each is imported w
 used, since the command line and the far end load this module too.
 """
 
-from rvce.core import VERSION
-
-__version__ = VERSION
-
+__version__: str
 __all__ = [
     "BackendError",
     "ConflictError",
@@ -68,6 +65,8 @@ _HOMES = ("core.errors", "core.model.status", "desc.model", "client.handles", "c
 
 
 def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return __import__("rvce.core").core.VERSION
     if name in __all__:
         for home in _HOMES:
             module = __import__(f"rvce.{home}", fromlist=[name])

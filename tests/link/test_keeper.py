@@ -12,7 +12,7 @@ from rvce.core.messages.probe import Echo
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Done
 from rvce.link import connect
-from rvce.link.keeper.pool import SchedulerSocket
+from rvce.link.keeper.pool import Login
 from tests.support import wait_until
 from tests.support.rig import Rig
 
@@ -53,7 +53,7 @@ def test_dropping_a_line_waits_for_the_close_that_another_thread_began():
             may_finish.wait(60)
             steps.append("closed")
 
-    line = SchedulerSocket(SlowToClose())
+    line = Login(SlowToClose())
     threading.Thread(target=line.retire).start()
     wait_until(lambda: steps)
     threading.Timer(0.1, may_finish.set).start()
