@@ -18,6 +18,9 @@ from rvce.core.text import printable
 _ROOTS = ("rvce", "rvce_server")
 _log = logging.getLogger(__name__)
 
+#: Where this process writes the log. A sync leaves these out, or each would cause another.
+files: set[bytes] = set()
+
 
 class Formatter(logging.Formatter):
     """Masks what looks like a secret, and escapes what could drive a terminal."""
@@ -26,21 +29,33 @@ class Formatter(logging.Formatter):
         return printable(mask_text(super().format(record)), keep="\n")
 
 
+class _Writer(logging.StreamHandler):  # type: ignore[type-arg]  # generic only from Python 3.11
+    """Writes the log to a stream, and gives up with one warning if that fails."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        self.setLevel(logging.CRITICAL)
+        with contextlib.suppress(OSError):
+            print(f"rvce: warning: the debug log stops here: {sys.exc_info()[1]}", file=sys.stderr)
+
+
 def start(to_stderr: bool, path: str | None) -> None:
-    """Write the log to stderr, add it to a file for this user alone, or both."""
-    streams = [sys.stderr] * to_stderr
+    """Write the log to stderr, add it to a file, or both. A new file is for this user alone."""
+    streams = {"/dev/stderr": sys.stderr} if to_stderr else {}
     if path:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        streams.append(os.fdopen(descriptor, "a", encoding="utf-8"))
-    for stream in streams:
-        handler = logging.StreamHandler(stream)
-        handler.setFormatter(Formatter("%(asctime)s %(name)s: %(message)s"))
+        streams[path] = os.fdopen(descriptor, "a", encoding="utf-8")
+    for name, stream in streams.items():
+        files.add(os.path.realpath(os.fsencode(name)))
+        handler = _Writer(stream)
+        handler.setFormatter(Formatter("%(asctime)s [%(process)d] %(name)s: %(message)s"))
         add_handler(handler)
 
 
 def add_handler(handler: logging.Handler) -> None:
     for logger in map(logging.getLogger, _ROOTS):
-        logger.setLevel(logging.DEBUG)
+        if not logger.isEnabledFor(logging.DEBUG):  # a program's own handlers did not ask for it
+            logger.setLevel(logging.DEBUG)
+            logger.propagate = False
         logger.addHandler(handler)
 
 

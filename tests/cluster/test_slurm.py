@@ -189,3 +189,10 @@ def test_an_ordinary_user_controls_a_job(ordinary):
 
     site.describe("[run]\necho attempt $RVCE_ATTEMPT")
     assert site.rvce("job", "rerun", id).stdout == "attempt 2\n"
+
+
+def test_the_debug_log_names_the_extra_options_and_not_their_values(site):
+    site.describe("[job]\nextra = --comment hunter2 --wckey=hunter3 -Jhunter4\n[run]\ntrue")
+    log = site.rvce("--verbose", "run").stderr
+    assert re.search(r"sbatch .* --comment \.\.\. --wckey=\.\.\. -J\.\.\. .*exit code 0", log), log
+    assert "hunter" not in log

@@ -85,3 +85,26 @@ def test_what_a_keeper_saw_outlasts_it(site):
     named = re.search(r"earlier lines are in (\S+)", site.rvce("--verbose status").err)
     with open(named[1]) as log:
         assert log.read().count("logged in as") == 2
+
+
+def test_a_log_in_the_project_is_not_sent(site):
+    with (site.work / "job.desc").open("a") as file:
+        file.write("[send]\n.\n")
+    site.env["RVCE_LOG"] = "debug.log"
+    site.rvce("--verbose sync 2> said.log")
+    (sent,) = site.far_home.rglob("job.desc")
+    assert {path.name for path in sent.parent.iterdir()} == {"job.desc", ".rvce"}
+
+
+def test_a_full_disk_costs_one_warning(site):
+    site.env["RVCE_LOG"] = "/dev/full"
+    said = site.rvce().err
+    assert said.count("the debug log stops here") == 1
+    assert "Logging error" not in said
+
+
+def test_the_file_does_not_turn_on_a_programs_own_log(site):
+    site.env["RVCE_LOG"] = str(site.root / "debug.log")
+    program = "import logging, rvce; logging.basicConfig(); rvce.connect().jobs()"
+    cost = site.measure(f"{sys.executable} -c '{program}'")
+    assert (cost.code, cost.err) == (0, "")

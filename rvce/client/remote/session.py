@@ -128,7 +128,8 @@ class Session:
         if self._channel:
             how(self._channel)
             trip = self._channel.round_trip
-            _log.debug("so far %d B up and %d B down; round trip: %s s", *self.link_bytes, trip)
+            timed = f"{trip * 1000:.0f} ms" if trip else "not timed"
+            _log.debug("so far %d B up and %d B down; round trip: %s", *self.link_bytes, timed)
             self._closed_bytes, self._channel = self.link_bytes, None
 
     def _pause(self, error: LinkError, time_left: float) -> None:

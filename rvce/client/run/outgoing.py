@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rvce.client.folder import state_folder
 from rvce.client.run.plan import RunPlan
+from rvce.core import log
 from rvce.core.errors import DescriptionError
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.spec import PathRule
@@ -111,6 +112,7 @@ class Outgoing:
         """The test for what to leave out below `top`, which was named and so is never left out."""
         ignored, job_results = self._ignored, self._job_results
         start = len(top) + 1 if top and ignored and ignored(top, True) else 0
+        logs = {file.removeprefix(self.state.root + b"/") for file in log.files}
         results = None if top and self._results and self._results.covers(top) else self._results
 
         def skip(path: bytes, is_folder: bool) -> bool:
@@ -118,6 +120,7 @@ class Outgoing:
                 (ignored and ignored(path[start:], is_folder))
                 or (results and results.covers(path))
                 or (is_folder and job_results(path))
+                or path in logs
             )
 
         return skip

@@ -89,7 +89,7 @@ class SchedulerCommands:
             reply = Reply(-1, _text(late.stdout or b""), said + _text(late.stderr or b""))
         except OSError as error:
             reply = Reply(127, "", f"{command[0]}: {error.strerror}: {error.filename}")
-        shown = shlex.join(re.sub("(?s)=.*", "=...", w) if w in extra else w for w in command)
+        shown = shlex.join(_without_value(word) if word in extra else word for word in command)
         _log.debug("%s: exit code %d in %.3f s", shown, reply.code, time.monotonic() - began)
         return reply
 
@@ -150,3 +150,8 @@ def _all_hosts(env: Mapping[str, str]) -> list[HostInfo]:
 
 def _text(output: bytes) -> str:
     return printable(output.decode(errors="replace"), keep="\n\t")
+
+
+def _without_value(word: str) -> str:
+    """A word of `extra` as it is logged: an option's name, and never a value, which may be secret."""
+    return re.sub(r"(?s)^(--[\w-]+=?|-\w|)(.*)", lambda it: it[1] + "..." * bool(it[2]), word)
