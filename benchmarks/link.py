@@ -14,8 +14,6 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire.channel import Channel, Done
 from rvce.link import connect
 from rvce.link.ssh import hints
-from rvce.link.ssh.engine import Engine
-from rvce.link.ssh.shortcuts import QuickEngine
 from tests.support.link import PROFILES
 from tests.support.rig import HOST, Rig
 
@@ -25,7 +23,6 @@ BULK = 512 << 20
 WITHOUT = {
     "with every shortcut": contextlib.nullcontext(),
     "without the early key exchange": mock.patch.object(hints, "recall", lambda *_: ""),
-    "waiting for the reply to exec": mock.patch.object(QuickEngine, "execute", Engine.execute),
     "by paramiko's public interface alone": mock.patch("rvce.link.ssh.shortcuts.NAMES", ["gone"]),
 }
 

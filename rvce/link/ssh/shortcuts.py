@@ -25,7 +25,7 @@ NAMES = (
     *("auth_handler", "_send_user_message", "_parse_disconnect", "_kex_info", "_preferred_kex"),
     *("_check_banner", "_send_kex_init", "_parse_kex_init", "_negotiate_keys", "_expected_packet"),
 )
-_SERVICE_REQUEST, _SERVICE_ACCEPT, _CHANNEL_REQUEST = 5, 6, 98
+_SERVICE_REQUEST, _SERVICE_ACCEPT = 5, 6
 _REQUEST, _FAILURE, _SUCCESS, _BANNER = range(50, 54)
 _CONTINUE, _ANSWERS = 60, 61
 _COOKIE = 16  # the random bytes before a key exchange's lists
@@ -110,10 +110,6 @@ class QuickEngine(Engine):
             prompts = [(_text(body), body.get_boolean()) for _ in range(min(body.get_int(), 100))]
             self._send(_ANSWERS, len(prompts), *answers(title, instructions, prompts))
             body = self._reply(APPROVAL)
-
-    def execute(self, channel: paramiko.Channel, command: bytes) -> None:
-        """Does not wait. If the server refuses, paramiko closes the channel."""
-        self._send(_CHANNEL_REQUEST, channel.remote_chanid, "exec", True, command)
 
     def _algorithm(self, public: bytes) -> str:
         extensions: dict[str, bytes] = self.server_extensions  # type: ignore[attr-defined]
