@@ -153,5 +153,5 @@ def _text(output: bytes) -> str:
 
 
 def _without_value(word: str) -> str:
-    """A word of `extra` as it is logged: an option's name, and never a value, which may be secret."""
+    """A word of `extra` as it is logged: an option without its value, which may be secret."""
     return re.sub(r"(?s)^(--[\w-]+=?|-\w|)(.*)", lambda it: it[1] + "..." * bool(it[2]), word)
