@@ -20,6 +20,7 @@ _COMMANDS = {
     "run": ("run", "resume", "sync", "fetch", "watch"),
     "status": ("status", "logs", "wait", "cancel"),
     "control": ("job",),
+    "history": ("checkout", "diff", "compare"),
     "steps": ("alloc", "exec"),
     "trace": ("trace",),
     "queues": ("queue", "hosts", "server"),

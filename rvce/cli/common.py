@@ -14,9 +14,9 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from rvce.cli.terminal import Terminal
-from rvce.client.folder import choose_remote
+from rvce.client.records.names import Names, Target
 from rvce.client.remote.session import Session
-from rvce.core.errors import UsageError
+from rvce.core.errors import NotAllowedError, NotFoundError, UsageError
 
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
 SetOption = Annotated[
@@ -34,14 +34,6 @@ HostOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
-@contextlib.contextmanager
-def open_session(file: Path | None, host: str | None, as_json: bool = False) -> Iterator[Session]:
-    """A session with the remote that the options, or this folder, name."""
-    remote = choose_remote(Path.cwd(), file, host)
-    with Terminal(as_json) as terminal, Session(remote, terminal) as session:
-        yield session
-
-
 @dataclass(frozen=True)
 class Where:
     """The options that say which remote to ask, and how to answer."""
@@ -50,8 +42,30 @@ class Where:
     host: HostOption = None
     as_json: JsonOption = False
 
-    def session(self) -> contextlib.AbstractContextManager[Session]:
-        return open_session(self.file, self.host, self.as_json)
+    @property
+    def folder(self) -> Path:
+        return folder_of(self.file)
+
+    @property
+    def names(self) -> Names:
+        return Names(self.folder, self.file, self.host)
+
+    def session(self, target: Target | None = None) -> contextlib.AbstractContextManager[Session]:
+        """With the target's remote, or else the one that the options or this folder name."""
+        return _session(self, target or self.names.targets([])[0])
+
+
+@contextlib.contextmanager
+def _session(where: Where, target: Target) -> Iterator[Session]:
+    terminal = Terminal(where.as_json, target.label)
+    with terminal, Session(target.remote, terminal, where.folder, target.marks) as session:
+        try:
+            yield session
+        except (NotFoundError, NotAllowedError) as error:
+            if not target.label:
+                raise
+            # The far end writes ids bare.
+            raise type(error)(f"on {target.remote.host}, {error}") from None
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

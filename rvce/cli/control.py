@@ -8,17 +8,17 @@ from typing import Annotated, Any
 
 import typer
 
-from rvce.cli.common import SetOption, folder_of, print_json, with_options
+from rvce.cli.common import SetOption, print_json, with_options
 from rvce.cli.job_filters import Choice, Ids, Reason
 from rvce.cli.job_tables import local_time
 from rvce.cli.terminal import print_table
 from rvce.client import views
-from rvce.client.folder import choose_remote
 from rvce.client.observer import say
+from rvce.client.records.names import JobName, Target
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.core.errors import UsageError
+from rvce.core.messages.control import Effect, HistoryEntry
 from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import is_id
 from rvce.core.model.status import Filter
 from rvce.core.model.verbs import JobVerb
 from rvce.core.text import plural
@@ -66,7 +66,7 @@ def signal(
     reason: Reason = "",
 ) -> None:
     """Send a signal to running jobs, tasks or steps."""
-    ids, names = _ids_and_rest(words)
+    ids, names = _ids_and_rest(choice, words)
     names += [which] if which else []
     if len(names) != 1:
         raise UsageError("name one signal, as in `rvce job signal 12 USR1`, or `--signal 10`")
@@ -85,10 +85,10 @@ def alter(
     ] = None,
     reason: Reason = "",
 ) -> None:
-    """Change name, project, account, tags, priority, time, queue, cpus or memory."""
+    """Change name, project, account, tags, priority, time, queue, cpus, memory or snapshot."""
     from rvce.desc.job import read_alteration
 
-    ids, pairs = _ids_and_rest(words)
+    ids, pairs = _ids_and_rest(choice, words)
     short = {"priority": priority, "time": time, "cpus": cpus, "memory": memory}
     pairs += [f"{key}={value}" for key, value in short.items() if value is not None]
     if ids:  # then these cannot be filters
@@ -105,7 +105,7 @@ def note(
     reason: Reason = "",
 ) -> None:
     """Add a note to jobs, which `status` and `history` show."""
-    ids, text = _ids_and_rest(words, leading=True)
+    ids, text = _ids_and_rest(choice, words, leading=True)
     if not text and not reason:
         raise UsageError('give the note, as in `rvce job note 12 "the best so far"`')
     _act(choice, JobVerb.NOTE, ids, reason=reason if text else "", text=" ".join(text) or reason)
@@ -113,10 +113,12 @@ def note(
 
 def history(choice: Choice, ids: Ids = None) -> None:
     """Show what happened to jobs, and who asked for it."""
-    targets = choice.targets(ids)
-    with choice.session() as session:
-        client = JobClient(session)
-        entries = client.history(client.own_ids(targets))
+    entries: list[HistoryEntry] = []
+    for target, jobs in choice.by_host(ids, changing=False):
+        with choice.session(target) as session:
+            client, label = JobClient(session), "" if choice.as_json else target.label
+            found = client.history(client.own_ids(jobs))
+        entries += (dataclasses.replace(entry, id=label + entry.id) for entry in found)
     if choice.as_json:
         print_json([views.history_entry(it) for it in entries])
     else:
@@ -140,7 +142,7 @@ def rerun(
     choice: Choice,
     ids: Ids = None,
     same: Annotated[
-        bool, typer.Option("--same", help="Send nothing, and keep the job's own description.")
+        bool, typer.Option("--same", help="Run the job's own files and description.")
     ] = False,
     from_step: Annotated[
         str | None, typer.Option(metavar="NAME", help="Skip the steps before this one.")
@@ -158,22 +160,26 @@ def rerun(
     from rvce.client.run.plan import RunOptions
     from rvce.desc.load import parse_overrides
 
-    targets, how = choice.targets(ids), Rerun(same, from_step, failed, reason)
-    if isinstance(targets, Filter):
-        with choice.session() as session:
-            targets = JobClient(session).own_ids(targets)
+    chosen, how = [], Rerun(same, from_step, failed, reason)
+    for target, jobs in choice.by_host(ids):
+        if isinstance(jobs, Filter):
+            with choice.session(target) as session:
+                found = list(JobClient(session).own_jobs(jobs))
+            jobs, target.marks = [job.id for job in found], {job.id: job._mark for job in found}
+        chosen += [(target, job) for job in jobs]
     with Reporter(choice.as_json) as report:
-        project = report.project(folder_of(choice.file), RunOptions(force=force, detach=detach))
-        remote = choose_remote(project.folder, choice.file, choice.host)
+        project = report.project(choice.folder, RunOptions(force=force, detach=detach))
         params = parse_overrides(overrides or ())
-        for job in targets:
-            report.carry_on(project.rerun(remote, job, how, params, choice.file))
+        for target, job in chosen:
+            report.carry_on(project.rerun(target, job, how, params, choice.file))
 
 
 def _act(choice: Choice, verb: JobVerb, ids: list[str] | None, **details: Any) -> None:
-    targets = choice.targets(ids)
-    with choice.session() as session:
-        effects = JobClient(session).control(verb, targets, **details)
+    effects: list[Effect] = []
+    for target, jobs in choice.by_host(ids):
+        with choice.session(target) as session:
+            found = JobClient(session).control(verb, jobs, **details)
+        effects += (effect if choice.as_json else _on_host(effect, target) for effect in found)
     done = [effect for effect in effects if not effect.error]
     if choice.as_json:
         print_json([views.effect(effect) for effect in effects])
@@ -188,10 +194,18 @@ def _act(choice: Choice, verb: JobVerb, ids: list[str] | None, **details: Any) -
     raise_refusals(effects)
 
 
-def _ids_and_rest(words: list[str] | None, leading: bool = False) -> tuple[list[str], list[str]]:
+def _on_host(effect: Effect, target: Target) -> Effect:
+    where = f"on {target.remote.host}, " if target.label and effect.error else ""
+    return dataclasses.replace(effect, id=target.label + effect.id, text=where + effect.text)
+
+
+def _ids_and_rest(
+    choice: Choice, words: list[str] | None, leading: bool = False
+) -> tuple[list[str], list[str]]:
     """The ids, and the other words. With `leading`, the first other word ends the ids."""
     ids: list[str] = []
     rest: list[str] = []
     for word in words or ():
-        (ids if is_id(word) and "=" not in word and not (leading and rest) else rest).append(word)
+        is_job = choice.names.is_job(word) if leading and ids else JobName.read(word)
+        (ids if is_job and "=" not in word and not (leading and rest) else rest).append(word)
     return ids, rest

@@ -8,12 +8,15 @@ from typing import Annotated, Any
 import typer
 
 from rvce.cli.common import Where
+from rvce.client.records.names import Target
 from rvce.core.errors import UsageError
 from rvce.core.model.status import Filter, State
 
 Ids = Annotated[
     list[str] | None,
-    typer.Argument(metavar="ID", help="Jobs (12), tasks (12_3) or steps (12.2)."),
+    typer.Argument(
+        metavar="ID", help="Jobs (12), tasks (12_3) or steps (12.2); on another host, big:12."
+    ),
 ]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the history and audit log.")]
 
@@ -51,6 +54,14 @@ class Choice(Where):
         if not ids and wanted == Filter():
             raise UsageError("say which jobs: give ids, or a filter such as --name or --state")
         return ids or wanted
+
+    def by_host(
+        self, ids: list[str] | None, *, changing: bool = True
+    ) -> list[tuple[Target, list[str] | Filter]]:
+        """`targets`, for each remote that they are on."""
+        wanted = self.targets(ids)
+        found = self.names.targets(ids or [], changing=changing)
+        return [(target, wanted if isinstance(wanted, Filter) else target.ids) for target in found]
 
 
 def _split(values: list[str] | None) -> tuple[str, ...]:

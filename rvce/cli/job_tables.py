@@ -33,10 +33,14 @@ def print_job(job: JobStatus, every_task: bool) -> None:
         "submitted": local_time(job.submitted),
         "started": local_time(job.started),
         "ended": local_time(job.ended),
+        "version": job.version if job.version and job.version.strip("0") else None,
+        "git": job.git,
+        "results": job.results if job.results != "." else None,
         "params": _pairs(job.params),
         "metrics": _pairs(job.metrics),
     }
-    for title, fact in (*facts.items(), *(("note", note) for note in job.notes)):
+    texts = (*(("warning", text) for text in job.warnings), *(("note", text) for text in job.notes))
+    for title, fact in (*facts.items(), *texts):
         if fact:
             print(printable(f"  {title:<10} {fact}"))
     if steps := [step for step in (job.build, *job.steps) if step]:
@@ -59,11 +63,13 @@ def _print_tasks(job: JobStatus, every_task: bool) -> None:
         dull = ("success", "queued", "held")
         chosen = {task.id for task in sorted(tasks, key=lambda t: t.state in dull)[:_MOST_TASKS]}
         tasks = [task for task in tasks if task.id in chosen]
-    params = [n for n in tasks[0].params if any(t.params[n] != job.params.get(n) for t in tasks)]
+    params = [
+        n for n in tasks[0].params if any(t.params.get(n) != job.params.get(n) for t in tasks)
+    ]
     metrics = list(dict.fromkeys(name for task in tasks for name in task.metrics))
     rows = (
         (
-            *(task.id, task.state, _elapsed(task), *(task.params[name] for name in params)),
+            *(task.id, task.state, _elapsed(task), *(task.params.get(name) for name in params)),
             *(task.stage, *map(task.metrics.get, metrics), task.reason),
         )
         for task in tasks
@@ -74,7 +80,7 @@ def _print_tasks(job: JobStatus, every_task: bool) -> None:
 
 
 def _rows(job: JobStatus, steps: bool, user: bool) -> Iterator[tuple[object, ...]]:
-    reason = "; ".join(filter(None, [job.tally(), job.reason]))
+    reason = "; ".join(filter(None, [job.tally(), job.reason, *job.warnings]))
     yield (
         *(job.id, job.name, job.state, _elapsed(job), job.queue, job.project),
         *(job.user if user else None, job.stage, _pairs(job.metrics), reason),

@@ -12,11 +12,18 @@ from rvce.cli.common import print_json
 from rvce.cli.terminal import Terminal
 from rvce.client import views
 from rvce.client.observer import say
-from rvce.client.outcome import Outcome
+from rvce.client.outcome import Moved, Outcome
 from rvce.client.project import Project
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions
-from rvce.core.errors import LinkError, LoginError, MissingResultError, RvceError
+from rvce.core.errors import (
+    LinkError,
+    LoginError,
+    MissingResultError,
+    NotAllowedError,
+    NotFoundError,
+    RvceError,
+)
 from rvce.core.storage import durable
 from rvce.core.text import duration_text, plural, printable, size_text
 
@@ -42,6 +49,7 @@ class Reporter:
         self.terminal = Terminal(as_json)
         self._as_json = as_json
         self._outcomes: list[Outcome] = []
+        self._ahead: dict[Path, Moved] = {}  # what was sent for the jobs submitted ahead
         self._extras: dict[str, object] = {}
 
     def __enter__(self) -> Self:
@@ -56,21 +64,32 @@ class Reporter:
         else:
             _print_dry_run(plan)
 
-    def carry_on(self, run: Run) -> None:
-        outcome = run.outcome
+    def submit(self, run: Run) -> None:
+        """Only have the job submitted. The run that follows it later tells how it went."""
+        self.carry_on(run, ahead=True)
+
+    def carry_on(self, run: Run, *, ahead: bool = False) -> None:
+        outcome, self.terminal.label = run.outcome, run.plan.label
+        outcome.sent += self._ahead.pop(run.journal.path, Moved())
         self._outcomes.append(outcome)
         try:
             with self.terminal:
                 run.carry_on()
         except KeyboardInterrupt:
-            outcome.error = _InterruptedError(_how_to_go_on(outcome))
-        error = outcome.error
+            outcome.error = _InterruptedError(_how_to_go_on(outcome, run.plan.label))
+        error, id = outcome.error, run.plan.label + (outcome.job.id if outcome.job else "")
         if isinstance(error, LinkError | LoginError) and run.resumable:
             say(f"{error}\nNothing is lost: `rvce resume` carries on.")
         elif error:
-            say(str(error))
-        if run.options.detach and outcome.job and not error:
-            say(f"job {outcome.job.id} is submitted; sent {outcome.sent}. {_follow_with(outcome)}")
+            is_bare = isinstance(error, NotFoundError | NotAllowedError) and run.plan.label
+            say(f"on {run.plan.remote.host}, {error}" if is_bare else str(error))
+        if ahead and outcome.job and not error:
+            say(f"job {id} is submitted")
+            self._ahead[run.journal.path] = self._outcomes.pop().sent
+        elif run.options.later and not error:
+            say("the run is recorded, with its files as they are now. `rvce resume` submits it.")
+        elif run.options.detach and outcome.job and not error:
+            say(f"job {id} is submitted; sent {outcome.sent}. {_follow_with(id)}")
             if not self._as_json:
                 print(outcome.job.id, flush=True)
         elif not error or isinstance(error, MissingResultError):
@@ -91,14 +110,15 @@ class Reporter:
         raise typer.Exit(codes[-1] if error else next(filter(None, codes), 0))
 
 
-def _follow_with(outcome: Outcome) -> str:
-    assert outcome.job
-    return f"`rvce resume` follows it and fetches; `rvce cancel {outcome.job.id}` ends it."
+def _follow_with(id: str) -> str:
+    return f"`rvce resume` follows it and fetches; `rvce cancel {id}` ends it."
 
 
-def _how_to_go_on(outcome: Outcome) -> str:
+def _how_to_go_on(outcome: Outcome, label: str) -> str:
     if outcome.job and not outcome.job.state.final:
-        return f"detached; job {outcome.job.id} goes on. {_follow_with(outcome)}"
+        return (
+            f"detached; job {label}{outcome.job.id} goes on. {_follow_with(label + outcome.job.id)}"
+        )
     return "interrupted. `rvce resume` carries on; `rvce status` shows any job to `rvce cancel`."
 
 

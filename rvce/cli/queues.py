@@ -19,7 +19,7 @@ from rvce.cli.terminal import print_table
 from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.remote.queues import QueueClient
-from rvce.core.messages.queues import ServerStatus
+from rvce.core.messages.queues import Cleaned, Removed, ServerStatus
 from rvce.core.model.queues import HostInfo, Queue, QueueInfo
 from rvce.core.model.verbs import QueueVerb, ServerVerb
 from rvce.core.text import duration_text, plural, printable, size_text, some
@@ -122,22 +122,45 @@ def clean(
         str, typer.Option(metavar="DURATION", help="Remove fetched jobs that ended this long ago.")
     ] = "30d",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even snapshots with large output that was not fetched.")
+    ] = False,
 ) -> None:
-    """Remove caches, agents that nothing uses, and old jobs whose results have been fetched."""
+    """Give back disk at both ends: caches, unused agents, and old jobs that have been fetched."""
+    from rvce.client.history import clean as near_end
+
     age = seconds("--older-than", older_than)
     with where.session() as session:
-        removed = QueueClient(session).clean(age, dry_run)
+        far = QueueClient(session).clean(age, dry_run, force)
+    near = near_end.trim(where.folder, age, dry_run)
+    cleaned = Cleaned(far.items + near.items, far.spared, far.stores + near.stores)
     if where.as_json:
-        return print_json(views.cleaned(removed, dry_run))
+        print_json(views.cleaned(cleaned, dry_run))
+    else:
+        _show_cleaned(cleaned, "would free" if dry_run else "freed")
+
+
+def _show_cleaned(cleaned: Cleaned, done: str) -> None:
+    groups: dict[tuple[str, str], list[Removed]] = {}
+    for item in sorted(cleaned.items, key=lambda item: (item.near, item.kind)):
+        groups.setdefault(("near" if item.near else "far", item.kind), []).append(item)
     rows = []
-    for kind in ("agent", "cache", "job"):
-        if items := [item for item in removed if item.kind == kind]:
-            size = size_text(sum(item.size for item in items))
-            rows.append((plural(len(items), kind), size, some([item.name for item in items])))
+    for (end, kind), items in groups.items():
+        noun = {"displaced": "displaced folder", "half-made": "half-made snapshot"}.get(kind, kind)
+        size = size_text(sum(item.size for item in items))
+        rows.append((plural(len(items), noun), end, size, some([item.name for item in items])))
     if rows:
-        print_table(("WHAT", "SIZE", "WHICH"), rows)
-    done, total = "would free" if dry_run else "freed", sum(item.size for item in removed)
-    return say(f"{done} {size_text(total)}" if removed else "nothing to clean")
+        print_table(("WHAT", "END", "SIZE", "WHICH"), rows)
+    for store in cleaned.stores:
+        use = f"{size_text(store.size)} of its {size_text(store.budget)}"
+        say(f"the {'near' if store.near else 'far'} end's store, {store.path}, had {use}")
+    for job in cleaned.spared:
+        say(
+            f"kept job {job.name}, whose snapshot has {size_text(job.size)} of output that [fetch] "
+            "does not name; --force removes it"
+        )
+    total = sum(item.size for item in cleaned.items)
+    say(f"{done} {size_text(total)}" if cleaned.items else "nothing to clean")
 
 
 def _show_queues(queues: Sequence[QueueInfo], as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,11 +20,13 @@ from rvce.cli.common import (
 )
 from rvce.cli.outcomes import Reporter
 from rvce.cli.terminal import Terminal
-from rvce.client.folder import DEFAULT_FILE, choose_remote
+from rvce.client.folder import DEFAULT_FILE
 from rvce.client.observer import say
+from rvce.client.project import Project
+from rvce.client.records.names import JobName, Names
 from rvce.client.run.plan import RunOptions, rehearsal_dir
-from rvce.core.errors import UsageError
-from rvce.core.model.ids import is_id
+from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.model.ids import is_foreign
 
 ForceOption = Annotated[
     bool,
@@ -81,6 +84,13 @@ def run(
     local: Annotated[
         bool, typer.Option("--local", help="Rehearse on this machine, scaled down to its CPUs.")
     ] = False,
+    snapshot: Annotated[
+        bool, typer.Option("--snapshot", help="Run in a copy of its own, beside any other job.")
+    ] = False,
+    later: Annotated[
+        bool, typer.Option("--later", help="Record the run and its files, and do not connect.")
+    ] = False,
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Name the job.")] = "",
     overrides: SetOption = None,
     wait: WaitOption = False,
     replace: ReplaceOption = False,
@@ -108,6 +118,7 @@ def run(
         for warning in description.warnings:
             report.terminal.on_warning(warning)
         options = RunOptions(local, wait, replace, force, detach, _seconds(retry_for))
+        options = dataclasses.replace(options, snapshot=snapshot, later=later, name=name)
         project = report.project(description.folder, options)
         if dry_run:
             return report.show_dry_run(project.dry_run(description, program))
@@ -118,7 +129,8 @@ def run(
 
 def resume(
     job: Annotated[
-        str | None, typer.Argument(metavar="ID", help="Only the run of this job.")
+        str | None,
+        typer.Argument(metavar="ID", help="Only this job, even if it was submitted elsewhere."),
     ] = None,
     retry_for: RetryOption = None,
     file: Annotated[
@@ -134,14 +146,30 @@ def resume(
     with Reporter(as_json) as report:
         project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
         pending = project.unfinished(job, host, file)
-        if not pending:
+        if not pending and not (
+            job and _take_over(report, project, Names(project.folder, file, host), job)
+        ):
             say(f"nothing to resume{f' for job {job}' if job else ''}")
+        for ahead in project.submit_ahead(pending):
+            report.submit(ahead)
         for journal in pending:
             if resumed := project.resume(journal):
                 report.carry_on(resumed)
-            else:
-                what = f"job {journal.job}" if journal.job else "a run"
+            elif journal.path.exists():
+                what = f"job {journal.plan.label}{journal.job}" if journal.job else "a run"
                 say(f"{what} is in the hands of another rvce command")
+
+
+def _take_over(report: Reporter, project: Project, names: Names, job: str) -> bool:
+    """Follow and fetch a job that has no run here, if there is such a job."""
+    try:
+        (target,) = names.targets([job])
+        run = project.take_over(target)
+    except (UsageError, NotFoundError):
+        return False
+    if run:
+        report.carry_on(run)
+    return bool(run)
 
 
 def sync(
@@ -183,11 +211,12 @@ def fetch(
 ) -> None:
     """Bring back a job's results, or any path in the workspace. It works during a run too."""
     paths = list(words or [])
-    job = paths.pop(0) if paths and is_id(paths[0], any_owner=False) else ""
     with Reporter(as_json) as report:
         project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
-        remote = choose_remote(project.folder, file, host)
-        for each in project.fetch(remote, job, paths, archive, file):
+        names = Names(project.folder, file, host)
+        is_job = paths and names.is_job(paths[0]) and not is_foreign(JobName.parse(paths[0]).id)
+        (target,) = names.targets([paths.pop(0)] if is_job else [])
+        for each in project.fetch(target, paths, archive, file):
             report.carry_on(each)
 
 

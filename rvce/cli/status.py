@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rvce.cli import job_tables
+from rvce.cli import job_tables, last_known
 from rvce.cli.common import (
     Where,
     print_json,
@@ -20,11 +21,12 @@ from rvce.cli.common import (
 )
 from rvce.cli.control import simple_verb
 from rvce.cli.job_filters import Choice, Ids
+from rvce.cli.terminal import labelled
 from rvce.client.observer import Observer, say
+from rvce.client.records.names import JobName, Target
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
 from rvce.core.messages.control import ListJobs
-from rvce.core.model.ids import is_id
 from rvce.core.model.status import Filter, JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.text import printable
@@ -57,22 +59,21 @@ def status(
     if watch and as_json and not ids:
         raise UsageError("--json prints one document, so with --watch it needs jobs to wait for")
     single = len(ids or ()) == 1 and not watch
-    request = ListJobs(
-        tuple(ids or ()), wanted, steps=steps or as_json or single, tasks=as_json or single
-    )
+    request = ListJobs((), wanted, steps=steps or as_json or single, tasks=as_json or single)
     if not every and wanted == Filter():
         request = replace(request, finished=_RECENT)
-    with choice.session() as session:
-        client = JobClient(session)
-        if watch:
-            jobs = client.watch(request, (lambda _: None) if as_json else _LiveTable(steps).show)
-        elif every and not ids:
-            jobs = list(client.every(request))[::-1]
-        else:
-            page = client.page(request)
-            jobs = list(page.jobs)
-            if page.before is not None:
-                say(f"these are the newest {request.limit}; --all lists the rest too")
+    jobs: list[JobStatus] = []
+    for target in choice.names.targets(ids or []):
+        asked, label = replace(request, ids=tuple(target.ids)), "" if as_json else target.label
+        with choice.session(target) as session:
+            client, table = JobClient(session), _LiveTable(steps, label)
+            show = functools.partial(last_known.show_jobs, session, target, wanted)
+            with last_known.meanwhile(session, show, wanted=not as_json):
+                if watch:
+                    found = client.watch(asked, (lambda _: None) if as_json else table.show)
+                else:
+                    found = _listed(client, asked, every)
+        jobs += (labelled(job, label) for job in found)
     if as_json:
         print_json([job.to_json() for job in jobs])
     elif single:
@@ -83,13 +84,22 @@ def status(
         job_tables.print_jobs(jobs, steps)
 
 
+def _listed(client: JobClient, request: ListJobs, every: bool) -> list[JobStatus]:
+    if every and not request.ids:
+        return list(client.every(request))[::-1]
+    page = client.page(request)
+    if page.before is not None:
+        say(f"these are the newest {request.limit}; --all lists the rest too")
+    return list(page.jobs)
+
+
 class _NotLikeTail(typer.core.TyperCommand):
     """Catches `logs -f 12`, which habit types to follow. In every command -f names a file."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "-f" in args:
             value = "".join(args[args.index("-f") + 1 :][:1])
-            if not value or (is_id(value) and not Path(value).exists()):
+            if not value or (JobName.read(value) and not Path(value).exists()):
                 raise UsageError("-f names a description. To follow a log, use --follow.")
         return super().parse_args(ctx, args)
 
@@ -110,12 +120,16 @@ def logs(
     ] = None,
 ) -> None:
     """Print what a job printed: its stdout on stdout, and its stderr on stderr."""
-    gathered = _Gathered()
-    with where.session() as session:
+    gathered, (target,) = _Gathered(), where.names.targets([id])
+    plain = not (where.as_json or grep or build or attempt)
+    with where.session(target) as session:
         if where.as_json:
             session.observer = gathered
-        client = JobClient(session)
-        job = client.logs(id, follow=follow, tail=tail, grep=grep, build=build, attempt=attempt)
+        show = functools.partial(last_known.show_output, session, target, tail)
+        with last_known.meanwhile(session, show, wanted=plain):
+            job = JobClient(session).logs(
+                target.ids[0], follow=follow, tail=tail, grep=grep, build=build, attempt=attempt
+            )
     if where.as_json:
         texts = {name: data.decode(errors="replace") for name, data in gathered.streams.items()}
         print(json.dumps({"id": job.id, "state": job.state.value, **texts}))
@@ -126,18 +140,27 @@ def wait(
     ids: Annotated[list[str], typer.Argument(metavar="ID", help="Jobs, tasks or steps.")],
 ) -> None:
     """Wait until they have all ended, and exit as the first that did not succeed."""
-    ended = []
-    with where.session() as session, _leaving_them(ids):
-        client = JobClient(session)
-        if len(ids) > 1:
-            client.status(ids, tasks=False)  # a mistyped id should not show only after hours
-        for id in ids:
-            ended.append(client.wait(id))
-            say(ended[-1].summary())
-        if where.as_json:
-            whole = client.status(ids) if any(job.counts for job in ended) else ended
-            print_json([job.to_json() for job in whole])
+    targets, ended = where.names.targets(ids), []
+    with _leaving_them(ids):
+        for target in targets if len(ids) > 1 else ():
+            with where.session(target) as session:  # a mistyped id should not show only after hours
+                JobClient(session).status(target.ids, tasks=False)
+        for target in targets:
+            with where.session(target) as session:
+                ended += _wait_for(JobClient(session), target, where.as_json)
+    if where.as_json:
+        print_json([job.to_json() for job in ended])
     raise typer.Exit(next((code for job in ended if (code := job.exit_status())), 0))
+
+
+def _wait_for(client: JobClient, target: Target, with_tasks: bool) -> list[JobStatus]:
+    ended = []
+    for id in target.ids:
+        ended.append(client.wait(id))
+        for warning in ended[-1].warnings:
+            say(f"warning: job {target.label}{id}: {warning}")
+        say(labelled(ended[-1], target.label).summary())
+    return client.status(target.ids) if with_tasks and any(job.counts for job in ended) else ended
 
 
 @contextlib.contextmanager
@@ -160,11 +183,12 @@ class _Gathered(Observer):
 class _LiveTable:
     """Shows changing jobs: a terminal has its table redrawn, and anything else gets lines."""
 
-    def __init__(self, steps: bool) -> None:
-        self._steps = steps
+    def __init__(self, steps: bool, label: str) -> None:
+        self._steps, self._label = steps, label
         self._shown: dict[str, JobStatus] | None = None
 
     def show(self, jobs: list[JobStatus]) -> None:
+        jobs = [labelled(job, self._label) for job in jobs]
         if sys.stdout.isatty():
             print("\x1b[H\x1b[J", end="")
         if sys.stdout.isatty() or self._shown is None:

@@ -18,15 +18,15 @@ from rvce.cli.common import (
     FileOption,
     HostOption,
     Where,
-    open_session,
     print_json,
     with_options,
 )
+from rvce.cli.terminal import labelled
 from rvce.client.observer import say
+from rvce.client.records.names import JobName
 from rvce.client.remote.exec import Execution
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
-from rvce.core.model.ids import is_id
 from rvce.core.model.spec import Command
 from rvce.core.model.status import JobStatus
 
@@ -64,14 +64,16 @@ def alloc(
 
     asked = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus, "queue": queue}
     spec = loading.to_allocate(where.file, name=name, **asked, **_limits(memory, time))
-    with where.session() as session:
+    (target,) = where.names.targets([])
+    with where.session(target) as session:
         client = JobClient(session)
-        id = client.allocate(spec)
+        id = client.allocate(spec, elsewhere=bool(target.label))
         if not where.as_json:
             print(id, flush=True)
         job = client.status([id])[0] if detach else client.wait(id, for_start=True)
     if where.as_json:
         print_json(job.to_json())
+    job, id = labelled(job, target.label), target.label + id
     if job.state.final:
         say(job.summary())
         raise typer.Exit(job.exit_status())
@@ -114,7 +116,10 @@ def execute(
     if "RVCE_RUNNER" in os.environ and not (file or host):
         own = Path(os.environ["RVCE_RUNNER"]).with_name("bin") / "rvce"
         os.execv(own, ["rvce", "exec", *context.meta["rvce.words"]])
-    id, argv = _id_and_command(words or [], tty)
+    name_of_job, argv = _id_and_command(words or [], tty)
+    where = Where(file, host)
+    (target,) = where.names.targets([name_of_job] if name_of_job else [], changing=True)
+    id = next(iter(target.ids), None)
     command = Command(
         *(argv, name, cpus, ranks),
         **_limits(memory, time),
@@ -122,11 +127,11 @@ def execute(
         has_input=tty or not os.isatty(0),
         env={"TERM": os.environ.get("TERM", "xterm")} if tty else {},
     )
-    with open_session(file, host) as session:
+    with where.session(target) as session:
         session.converse(lambda _: None)  # a login may prompt, before the input is taken
         ending = _attend(Execution(session, command, id), command)
     if ending.exit_code is None:
-        say(ending.summary() if id else f"{ending.state}: {ending.reason}")
+        say(labelled(ending, target.label).summary() if id else f"{ending.state}: {ending.reason}")
     raise typer.Exit(ending.exit_status())
 
 
@@ -143,9 +148,9 @@ def _id_and_command(words: list[str], tty: bool) -> tuple[str | None, tuple[str,
     if "--" in words:
         before, argv = words[: words.index("--")], words[words.index("--") + 1 :]
     else:
-        named = int(bool(words) and is_id(words[0]))
+        named = int(bool(words and JobName.read(words[0])))
         before, argv = words[:named], words[named:]
-    if len(before) > 1 or not all(map(is_id, before)) or not (argv or tty):
+    if len(before) > 1 or not all(map(JobName.read, before)) or not (argv or tty):
         raise UsageError("write it as `rvce exec [ID] -- COMMAND`, or give --tty for a shell")
     return before[0] if before else None, tuple(argv) or ("sh", "-c", 'exec "${SHELL:-sh}"')
 

@@ -6,6 +6,7 @@ import sys
 import time
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from rvce.client.observer import Observer, say
@@ -23,7 +24,8 @@ _LINE_EVERY = 5.0
 class Terminal(Observer):
     """The commands' observer. With `as_json`, the job's output goes to stderr."""
 
-    def __init__(self, as_json: bool = False) -> None:
+    def __init__(self, as_json: bool = False, label: str = "") -> None:
+        self.label = label  # what goes before an id
         self._stdout = sys.stderr if as_json else sys.stdout
         self.may_skip_output = self._stdout.isatty()
         self._bar: Progress | None = None
@@ -51,7 +53,7 @@ class Terminal(Observer):
         target.buffer.flush()
 
     def on_status(self, status: JobStatus) -> None:
-        line = status.summary()
+        line = labelled(status, self.label).summary()
         if self._shown.get(status.id) != line:
             self._shown[status.id] = line
             self.on_notice(line)
@@ -97,6 +99,16 @@ class Terminal(Observer):
         if self._bar:
             self._bar.stop()
         self._bar = self._transfer = None
+
+
+def labelled(job: JobStatus, label: str) -> JobStatus:
+    """With `label`, such as `big:`, before each id."""
+    if not label:
+        return job
+    steps = tuple(replace(step, id=label + step.id) for step in job.steps)
+    build = job.build and replace(job.build, id=label + job.build.id)
+    tasks = tuple(labelled(task, label) for task in job.tasks)
+    return replace(job, id=label + job.id, steps=steps, build=build, tasks=tasks)
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

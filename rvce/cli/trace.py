@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, open_session
+from rvce.cli.common import FileOption, HostOption, Where
 from rvce.client import replays
 from rvce.client.folder import state_folder
 from rvce.client.observer import say
@@ -61,8 +61,11 @@ def trace(
     if job.endswith(".trace"):
         replay = replays.of_a_file(Path(job))
     else:
-        with open_session(file, host) as session:
-            replay = replays.of_a_job(session, Path.cwd(), job, refresh=refresh)
+        where = Where(file, host)
+        (target,) = where.names.targets([job])
+        with where.session(target) as session:
+            refresh = refresh or bool(target.marks)  # what is stored is of the latest such job
+            replay = replays.of_a_job(session, where.folder, target.ids[0], refresh=refresh)
     if form is Format.TEXT:
         document, suffix = text.render(replay, shutil.get_terminal_size().columns), None
     elif form is Format.PERFETTO:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from rvce.client.folder import DEFAULT_FILE, choose_remote
 from rvce.client.handles import Job, Printer, Remote, file_errors
-from rvce.client.loading import on_host
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
 from rvce.client.project import Project
@@ -19,6 +18,7 @@ from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions
 from rvce.desc import compose
 from rvce.desc import load as loading
+from rvce.desc.load import on_host
 from rvce.desc.model import Description
 
 StrPath = str | os.PathLike[str]
@@ -59,9 +59,13 @@ def run(
     wait: bool = False,
     replace: bool = False,
     force: bool = False,
+    snapshot: bool = False,
+    name: str = "",
 ) -> Outcome:
     """Send, build, queue, run and fetch. The options are those of `rvce run`."""
-    options = RunOptions(local, wait, replace, force, full_status=True)
+    options = RunOptions(
+        local, wait, replace, force, full_status=True, snapshot=snapshot, name=name
+    )
     return _begun(Project.run, description, observer, options).result()
 
 
@@ -73,9 +77,12 @@ def submit(
     wait: bool = False,
     replace: bool = False,
     force: bool = False,
+    snapshot: bool = False,
+    name: str = "",
 ) -> Job:
     """Send, and return as soon as the far end has the job, like `rvce run --detach`."""
-    begun = _begun(Project.submit, description, observer, RunOptions(local, wait, replace, force))
+    options = RunOptions(local, wait, replace, force, snapshot=snapshot, name=name)
+    begun = _begun(Project.submit, description, observer, options)
     job = begun.result().job
     assert job
     return Remote(begun.folder, begun.plan.remote).job(job.id)
@@ -98,7 +105,10 @@ def resume(folder: StrPath = ".", *, observer: Observer | None = None) -> list[O
     """Carry on the folder's unfinished runs, oldest first, each from where it stopped."""
     project = Project(Path(folder).resolve(), observer or Printer(), RunOptions(full_status=True))
     with file_errors():
-        return [each.result() for each in map(project.resume, project.unfinished()) if each]
+        pending = project.unfinished()
+        for ahead in project.submit_ahead(pending):
+            ahead.result()
+        return [each.result() for each in map(project.resume, pending) if each]
 
 
 def connect(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import dataclasses
+import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -19,13 +20,15 @@ from pathlib import Path
 from rvce.client.observer import Observer, say
 from rvce.client.outcome import Outcome, combined
 from rvce.client.project import Project
+from rvce.client.records.jobs import JobRecords
+from rvce.client.records.names import JobName, Names, Target
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
 from rvce.client.run.plan import RunOptions
 from rvce.core.errors import LinkError, RvceError, UsageError
 from rvce.core.messages.control import ListJobs
 from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import is_id
+from rvce.core.model.ids import job_of
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import Filter, JobStatus, State
 from rvce.core.model.verbs import JobVerb
@@ -46,10 +49,18 @@ class Remote:
     settings: RemoteSettings
 
     def job(self, id: str | int) -> Job:
-        """A job `12`, a task `12_3` or a step `12.2`. Whether it exists is found out on use."""
-        if not is_id(str(id)):
+        """A job `12`, a task `12_3`, a step `12.2`, or `big:12` on another host.
+
+        Whether it exists is found out on use. It stays the same job if its number is used again.
+        """
+        if not (name := JobName.read(str(id))):
             raise UsageError(f"{id!r} is not an id. A job is 12, a task 12_3, and a step 12.2.")
-        return Job(self, str(id))
+        with file_errors():
+            remote = self
+            if name.host and name.host != self.settings.host:
+                remote = Remote(self.folder, Names(self.folder).targets([str(id)])[0].remote)
+            record = JobRecords(self.folder).find(remote.settings, name.id, name.mark)
+        return Job(remote, name.id, record.token if record else name.mark)
 
     def jobs(
         self,
@@ -68,7 +79,7 @@ class Remote:
         except ValueError as error:
             raise UsageError(f"{error}: use {', '.join(State)}") from None
         request = ListJobs(filter=Filter(wanted, project, _several(tags), name, queue, user))
-        with Session(self.settings) as session:
+        with Session(self.settings, folder=self.folder) as session:
             client = JobClient(session)
             if limit is None or limit > request.limit:
                 return list(islice(client.every(request), limit))
@@ -81,15 +92,16 @@ class Job:
 
     remote: Remote = dataclasses.field(repr=False)
     id: str
+    _token: str = dataclasses.field(default="", repr=False, compare=False)
 
     def status(self) -> JobStatus:
         """With its steps, and the tasks of an array or sweep."""
-        with Session(self.remote.settings) as session:
+        with self._session() as session:
             return JobClient(session).status([self.id])[0]
 
     def wait(self, timeout: float | None = None, *, observer: Observer | None = None) -> JobStatus:
         """Until it ends, or WaitTimeoutError. The observer hears of each change of status."""
-        with Session(self.remote.settings, observer) as session:
+        with self._session(observer) as session:
             client = JobClient(session)
             if timeout is not None and (status := client.status([self.id])[0]).state.final:
                 return status
@@ -99,7 +111,7 @@ class Job:
 
     def follow(self, *, observer: Observer | None = None) -> JobStatus:
         """Give its output to the observer, from the start and until it ends."""
-        with Session(self.remote.settings, observer or Printer()) as session:
+        with self._session(observer or Printer()) as session:
             client = JobClient(session)
             client.logs(self.id, follow=True)
             return client.status([self.id])[0]
@@ -107,7 +119,7 @@ class Job:
     def logs(self, *, tail: int | None = None, grep: str | None = None, build: bool = False) -> str:
         """Its output so far. `tail` and `grep` cut it down at the far end."""
         collector = _Collector()
-        with Session(self.remote.settings, collector) as session:
+        with self._session(collector) as session:
             JobClient(session).logs(self.id, tail=tail, grep=grep, build=build)
         return collector.data.decode(errors="replace")
 
@@ -117,7 +129,7 @@ class Job:
         """Bring its results, or these paths. `archive` also brings logs, description and trace."""
         project = Project(self.remote.folder, observer or Printer(), RunOptions(full_status=True))
         with file_errors():
-            runs = project.fetch(self.remote.settings, self.id, paths, archive)
+            runs = project.fetch(self._target(), paths, archive)
             total = combined([run.result() for run in runs])
         return Outcome(fetched=total.fetched, link=total.link)
 
@@ -134,7 +146,23 @@ class Job:
         project = Project(self.remote.folder, observer or Printer(), RunOptions(detach=True))
         how = Rerun(same, from_step, failed, reason)
         with file_errors():
-            project.rerun(self.remote.settings, self.id, how).result()
+            project.rerun(self._target(), self.id, how).result()
+
+    def checkout(self, folder: str | os.PathLike[str]) -> None:
+        """Write the files and the description that it was submitted with. It needs no link."""
+        from rvce.client.history import checkout, submissions
+
+        with file_errors():
+            checkout.write(submissions.of_job(self.remote.folder, self._target()), Path(folder))
+
+    def diff(self, other: Job | None = None) -> str:
+        """What `rvce diff` prints: from this job to `other`, or to the folder as it is now."""
+        from rvce.client.history import diff, submissions
+
+        with file_errors():
+            old = submissions.of_job(self.remote.folder, self._target())
+            new = submissions.of_job(other.remote.folder, other._target()) if other else None
+            return diff.between(old, new or submissions.of_folder(old)).text()
 
     def cancel(self, reason: str = "") -> None:
         """End it, if it has not ended."""
@@ -172,8 +200,15 @@ class Job:
         """Delete a finished job's logs and snapshot. Unfetched results need `force`."""
         self._control(JobVerb.REMOVE, "", force=force)
 
+    def _session(self, observer: Observer | None = None) -> Session:
+        return Session(self.remote.settings, observer, self.remote.folder, self._target().marks)
+
+    def _target(self) -> Target:
+        marks = {job_of(self.id): self._token} if self._token else {}
+        return Target(self.remote.settings, ids=[self.id], marks=marks)
+
     def _control(self, verb: JobVerb, reason: str, text: str = "", force: bool = False) -> None:
-        with Session(self.remote.settings) as session:
+        with self._session() as session:
             client = JobClient(session)
             raise_refusals(client.control(verb, [self.id], reason=reason, text=text, force=force))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 
 from rvce.core.errors import MissingResultError, RvceError
 from rvce.core.model.status import JobStatus
@@ -50,6 +50,8 @@ class Outcome:
     fetched: Moved = field(default_factory=Moved)
     link: LinkUse = field(default_factory=LinkUse)
     error: RvceError | None = None
+    _label: str = field(default="", repr=False)  # what goes before the job's id in a message
+    _folder: str = field(default="", repr=False)  # where results went, if not under the job's id
 
     @property
     def exit_code(self) -> int:
@@ -61,12 +63,15 @@ class Outcome:
 
     def summary(self) -> str:
         link = self.link
+        tasks = "_*" if self.job and self.job.counts else ""
+        into = f" into {self._folder}{tasks}/" if self._folder else ""
         line = (
-            f"sent {self.sent}, fetched {self.fetched}; "
+            f"sent {self.sent}, fetched {self.fetched}{into}; "
             f"{size_text(link.bytes_up)} up and {size_text(link.bytes_down)} down on the link"
         )
         line += f", {plural(link.reconnects, 'reconnection')}" if link.reconnects else ""
-        return f"{self.job.summary()}; {line}" if self.job else line
+        job = self.job and replace(self.job, id=self._label + self.job.id)
+        return f"{job.summary()}; {line}" if job else line
 
     def to_json(self) -> dict[str, object]:
         sent, fetched, link = self.sent, self.fetched, self.link

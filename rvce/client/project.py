@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,18 +13,23 @@ from typing import TYPE_CHECKING
 from rvce.client.folder import remember_remote
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
+from rvce.client.records.jobs import JobRecord, JobRecords
+from rvce.client.records.journal import RunJournal, Submitted, unfinished
+from rvce.client.records.names import JobName, Target
+from rvce.client.records.plan import RunPlan
+from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
 from rvce.client.run import past_jobs, plan
-from rvce.client.run.journal import RunJournal, unfinished
+from rvce.client.run.files import RunFiles
 from rvce.client.run.lifecycle import Run
-from rvce.client.run.outgoing import Outgoing, located, tree_state
-from rvce.client.run.plan import Program, RunOptions, RunPlan
+from rvce.client.run.outgoing import Outgoing, located
+from rvce.client.run.plan import Program, RunOptions
 from rvce.client.run.protocol import RunProtocol
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import is_id, job_of
-from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.ids import Id, is_foreign, job_of
 from rvce.core.storage import records
+from rvce.core.storage.records import Record
 from rvce.core.sync.manifest import Rows, mode_of
 from rvce.core.sync.scan import Source
 from rvce.desc.model import Description
@@ -44,11 +50,11 @@ class Project:
     options: RunOptions = field(default_factory=RunOptions)
 
     def run(self, description: Description, program: Program | None = None) -> Run:
-        return self._begin(plan.to_run(description, program, self.options.local), description)
+        return self._begin(plan.to_run(description, program, self.options), description)
 
     def submit(self, description: Description) -> Run:
         """A run that must have a job, and that detaches once the far end has it."""
-        planned = plan.to_run(description, None, self.options.local)
+        planned = plan.to_run(description, None, self.options)
         if not planned.token:
             raise UsageError("the description has nothing to run: give it a [run] section")
         detached = replace(self.options, detach=True, full_status=False)
@@ -57,7 +63,7 @@ class Project:
     def dry_run(self, description: Description, program: Program | None = None) -> DryRun:
         from rvce.client.run.dry_run import dry_run
 
-        planned = plan.to_run(description, program, self.options.local)
+        planned = plan.to_run(description, program, self.options)
         return dry_run(self.folder, planned, self.observer)
 
     def sync(self, description: Description) -> Run:
@@ -65,40 +71,63 @@ class Project:
 
     def fetch(
         self,
-        remote: RemoteSettings,
-        job: str,
+        target: Target,
         paths: Sequence[str] = (),
         archive: bool = False,
         file: Path | None = None,
     ) -> Iterator[Run]:
         """A run for the results or paths, and one for the archive, each begun as it is taken."""
-        return map(self._begin, past_jobs.fetches(self.folder, remote, job, paths, archive, file))
+        job = "".join(target.ids)
+        record = self._record(target, job) if job else None
+        plans = past_jobs.fetches(self.folder, target.remote, job, record, paths, archive, file)
+        return (self._begin(each, remember=not target.named) for each in plans)
 
     def rerun(
         self,
-        remote: RemoteSettings,
+        target: Target,
         job: str,
         how: Rerun,
         overrides: dict[str, str] | None = None,
         file: Path | None = None,
     ) -> Run:
-        return self._begin(past_jobs.rerun(self.folder, remote, job, how, overrides or {}, file))
+        record = self._record(target, job)
+        planned = past_jobs.rerun(self.folder, record, job, how, overrides or {}, file)
+        scanned = record.rounds[-1].scanned
+        if how.same and not scanned:
+            self.observer.on_warning(
+                f"job {target.label}{job} came from rvce 1.0 and has no version, so --same cannot "
+                "tell whether its files have changed since"
+            )
+        progress = [scanned] if how.same and scanned else []
+        return self._begin(planned, None, *progress, remember=not target.named)
+
+    def take_over(self, target: Target) -> Run | None:
+        """A run that follows and fetches a job which has none here. None if all that is done."""
+        (job,) = target.ids
+        record = self._record(target, job)
+        heard = record.last_known.read()
+        if record.plan.spec.alloc or (heard and heard.done):
+            return None
+        planned = replace(plan.to_take_over(record.plan), identity=record.token, job="")
+        journal = RunJournal.begin(self.folder, planned, Submitted(record.id))
+        return Run(self.folder, journal, self.observer, self.options)
 
     def unfinished(
         self, job: str | None = None, host: str | None = None, file: Path | None = None
     ) -> list[RunJournal]:
         """The runs to resume, oldest first: all, or those of one job, host or description."""
+        name = JobName.read(job) if job else None
+        if job and (not name or is_foreign(name.id)):
+            raise UsageError(f"{job!r} is not a job's id. For a description, use -f FILE.")
         found = [
             journal
             for journal in unfinished(self.folder)
-            if not job or job_of(job) == job_of(journal.job or journal.plan.job)
+            if not name or _is_of(journal, name)
             if host in (None, journal.plan.remote.host)
             if not file or file.name == journal.plan.spec.description
         ]
         if file and not found and not file.is_file():
             raise UsageError(f"there is no description {file}")
-        if job and not is_id(job, any_owner=False):
-            raise UsageError(f"{job!r} is not a job's id. For a description, use -f FILE.")
         return found
 
     def resume(self, journal: RunJournal) -> Run | None:
@@ -107,21 +136,48 @@ class Project:
             return None
         return Run(self.folder, journal, self.observer, self.options, in_doubt=True)
 
+    def submit_ahead(self, pending: list[RunJournal]) -> Iterator[Run]:
+        """Runs that only submit the waiting snapshot jobs, so that none waits for another's end."""
+        detached = replace(self, options=replace(self.options, detach=True, full_status=False))
+        waiting = (journal for journal in pending if not journal.job and len(pending) > 1)
+        for journal in itertools.takewhile(lambda it: it.plan.spec.snapshot, waiting):
+            if journal.plan.token and (run := detached.resume(journal)):
+                yield run
+
     def transfer(
         self, session: Session, wanted: RunPlan, scan: Outgoing | None = None, quick: bool = False
     ) -> Outcome:
         """Sync or fetch at once and with no journal, for a caller that repeats it by itself."""
         outgoing = scan or Outgoing.of(tree_state(self.folder), wanted)
         wanted = self._with_options(wanted)
-        protocol = RunProtocol(session, self.folder, wanted, outgoing, self.options, quick=quick)
+        files = RunFiles(self.folder, wanted, outgoing, None, self.observer)
+        protocol = RunProtocol(session, wanted, files, self.options, quick=quick)
         protocol.run()
         return protocol.outcome
 
-    def _begin(self, planned: RunPlan, description: Description | None = None) -> Run:
+    def _record(self, target: Target, job: str) -> JobRecord:
+        """This folder's record of a job. If it has none, the far end is asked."""
+        number = str(Id.parse(job).job)
+        if record := JobRecords(self.folder).find(target.remote, job, target.marks.get(number, "")):
+            return record
+        patience = (
+            target.remote.retry_for if self.options.retry_for is None else self.options.retry_for
+        )
+        remote = replace(target.remote, retry_for=patience)
+        with Session(remote, self.observer, self.folder, target.marks) as session:
+            return past_jobs.adopt(session, self.folder, target, job)
+
+    def _begin(
+        self,
+        planned: RunPlan,
+        description: Description | None = None,
+        *progress: Record,
+        remember: bool = True,
+    ) -> Run:
         planned, options = self._with_options(planned), self.options
-        if not options.actor:  # somebody else's run does not choose the folder's remote
+        if remember and not options.actor:  # somebody else's run does not choose the remote
             remember_remote(self.folder, planned.remote)
-        journal = RunJournal.begin(self.folder, planned)
+        journal = RunJournal.begin(self.folder, planned, *progress)
         check = functools.partial(_pitfalls, description) if description else None
         return Run(self.folder, journal, self.observer, options, check, in_doubt=bool(options.key))
 
@@ -129,11 +185,20 @@ class Project:
         options = self.options
         if options.wait and options.replace:
             raise UsageError("choose one of `wait` and `replace`")
+        if len(options.name) > 200 or not options.name.isprintable():
+            raise UsageError("a name is at most 200 characters, with no tab or control character")
         if options.key:
             token = hashlib.sha256(records.dumps([options.actor, options.key])).hexdigest()[:24]
             planned = replace(planned, token=token)
         planned = replace(planned, force=options.force, actor=options.actor)
         return replace(planned, replace=options.replace, replaces=options.replaces)
+
+
+def _is_of(journal: RunJournal, name: JobName) -> bool:
+    plan = journal.plan
+    same_number = job_of(name.id) == job_of(journal.job or plan.job)
+    on_host = name.host in (None, plan.remote.host)
+    return same_number and on_host and plan.job_token.startswith(name.mark)
 
 
 def _pitfalls(description: Description, source: Source, sent: Rows) -> list[str]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from rvce.client.records.jobs import JobRecords
+from rvce.client.records.journal import unfinished
 from rvce.client.remote import traces
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import of_job
 from rvce.core.errors import FormatError
 from rvce.core.log import suppressed
 from rvce.core.model import trace
@@ -36,8 +37,9 @@ def _read(path: Path) -> Trace:
 
 def _near_phases(folder: Path, remote: RemoteSettings, overview: Overview) -> list[Span]:
     """The send and the fetch, moved onto the far end's clock: a send ends at the submission."""
-    run = of_job(folder, remote, overview.job)
-    noted = run.timings if run else []
+    record = JobRecords(folder).find(remote, overview.job)
+    runs = (run for run in unfinished(folder) if record and run.plan.token == record.plan.token)
+    noted = next((run.timings for run in runs), record.rounds[-1].timings if record else ())
     sent = next((phase for phase in noted if phase.name == "send"), None)
     if sent is None:
         return []

@@ -12,11 +12,14 @@ from rvce.client.outcome import Outcome, combined
 from rvce.core.text import iso_time
 
 if TYPE_CHECKING:
+    from rvce.client.history.compare import Row
+    from rvce.client.history.diff import Difference
+    from rvce.client.history.submissions import Submission
     from rvce.client.remote.probe import Facts
     from rvce.client.run.dry_run import DryRun
     from rvce.core.messages.control import Effect, HistoryEntry
     from rvce.core.messages.probe import Nodes
-    from rvce.core.messages.queues import Removed, ServerStatus
+    from rvce.core.messages.queues import Cleaned, ServerStatus
     from rvce.core.messages.reports import AuditCheck, Period, Report
     from rvce.core.model.audit import AuditEntry
     from rvce.core.model.queues import HostInfo, QueueInfo
@@ -103,9 +106,40 @@ def server(it: ServerStatus) -> Document:
     }
 
 
-def cleaned(items: Sequence[Removed], dry_run: bool) -> Document:
-    removed = [{"kind": it.kind, "name": it.name, "size": it.size} for it in items]
-    return {"dry_run": dry_run, "bytes": sum(it.size for it in items), "removed": removed}
+def cleaned(it: Cleaned, dry_run: bool) -> Document:
+    def end(near: bool) -> Document:
+        return {"end": "near" if near else "far"}
+
+    removed = [{"kind": x.kind, "name": x.name, "size": x.size} | end(x.near) for x in it.items]
+    return {
+        "dry_run": dry_run,
+        "bytes": sum(item.size for item in it.items),
+        "removed": removed,
+        "spared": [{"id": job.name, "unfetched": job.size} for job in it.spared],
+        "stores": [
+            {"path": x.path, "size": x.size, "budget": x.budget} | end(x.near) for x in it.stores
+        ],
+    }
+
+
+def submission(it: Submission) -> Document:
+    return {"version": it.version, "git": it.git and it.git.to_json(), "params": it.params}
+
+
+def difference(it: Difference) -> Document:
+    return {
+        "old": submission(it.old),
+        "new": submission(it.new),
+        "params": {name: list(pair) for name, pair in it.params.items()},
+        "settings": {name: list(pair) for name, pair in it.settings.items()},
+        "files": [{"path": x.path, "change": x.change, "patch": x.patch} for x in it.files],
+    }
+
+
+def compared(it: Row) -> Document:
+    what: Document = {"id": it.id, "name": it.name, "version": it.version, "params": it.params}
+    result: Document = {"state": it.state and it.state.value, "seconds": it.seconds}
+    return what | {"resources": it.resources} | result | {"metrics": it.metrics}
 
 
 def report(it: Report) -> Document:

@@ -87,7 +87,7 @@ class WorkspaceBusyError(RvceError):
 
 
 class MissingResultError(RvceError):
-    """A `[fetch]` entry matched nothing."""
+    """A `[fetch]` entry matched nothing, or a result is no longer as its job left it."""
 
     kind = "missing-result"
 
@@ -120,6 +120,12 @@ class ConfigUnknownError(RvceError):
     """The far end no longer has the description that a request named by its digest."""
 
     kind = "order-unknown"
+
+
+class FilesNeededError(RvceError):
+    """The far end no longer has the files of a job that is to run again just as before."""
+
+    kind = "files-needed"
 
 
 def error_of_kind(kind: str, message: str, jobs: tuple[str, ...] = ()) -> RvceError:

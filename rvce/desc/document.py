@@ -86,8 +86,8 @@ def _job(job: JobSpec) -> Json:
     document: Json = {}
     for key in JOB_KEYS.values():
         name, value = key.name.replace("-", "_"), key.get(job)
-        if key.kind == "gpus":
-            document[name], document["gpu_type"] = value
+        if key.kind in ("gpus", "snapshot"):
+            document[name], document[key.second] = value
         else:
             document[name] = _shown(key.kind, value)
     return document

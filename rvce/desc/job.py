@@ -86,6 +86,15 @@ def _retry_on(text: str) -> tuple[str, ...]:
     return tuple(found)
 
 
+def _snapshot(text: str) -> tuple[bool, bool]:
+    if values.fold(text) == "linked":
+        return True, True
+    try:
+        return values.boolean(text), False
+    except ValueError:
+        raise BadValue(f"{quote(text)} is not `yes`, `no` or `linked`") from None
+
+
 def _share(text: str) -> tuple[str, ...]:
     return () if text.lower() == "none" else tuple(map(paths.inside, values.items(text)))
 
@@ -108,6 +117,7 @@ _KINDS: Parsers = {
     "jobs": _job_ids,
     "array": _array,
     "failures": _retry_on,
+    "snapshot": _snapshot,
     "paths": _share,
     "parallel library": values.choice("parallel library", "mpi", "pvm"),
     "shell": values.unquote,
@@ -151,6 +161,8 @@ def read_alteration(pairs: Iterable[str]) -> Alteration:
         changes[key] = read_option(key, key, text)
     if not changes:
         raise UsageError("say what to alter, as in `rvce job alter 12 priority=10`")
+    if changes.get("snapshot") == (False, False):
+        raise UsageError("a snapshot can be given to a job, but not taken away: use yes or linked")
     return Alteration(**changes)
 
 
@@ -176,4 +188,4 @@ def _check(job: JobSpec, found: Settings, scope: Scope) -> None:
         if key in at and "retries" not in at:
             scope.mistakes.warn(at[key], f"`{key}` does nothing without `retries`")
     if "share" in at and not job.snapshot:
-        scope.mistakes.warn(at["share"], "`share` does nothing without `snapshot = yes`")
+        scope.mistakes.warn(at["share"], "`share` counts only once the job has a snapshot")

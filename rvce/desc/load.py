@@ -180,3 +180,16 @@ def _check_overrides(overrides: Mapping[str, str], outline: Outline, scope: Scop
         elif "\0" in value:
             scope.mistakes.add(at, f"--set: the value of {quote(name)} holds a NUL character")
             scope.mistakes.raise_any()
+
+
+def on_host(description: Description, host: str | None) -> Description:
+    """The same description for another host, with that host's own defaults."""
+    if host is None or host == description.remote.host:
+        return description
+    remote = remote_for_host(host, description.folder)
+    remote = dataclasses.replace(remote, dir=description.remote.dir)
+    backend = remote.backend or (description.job.backend if host != "local" else None)
+    job = dataclasses.replace(description.job, backend=backend)
+    return dataclasses.replace(
+        description, remote=remote, job=job, _elsewhere=bool(description.text)
+    )

@@ -23,3 +23,4 @@ class Description:
     job: JobSpec
     warnings: tuple[str, ...] = ()
     overrides: dict[str, str] = field(default_factory=dict)  # `--set`, which a rerun repeats
+    _elsewhere: bool = field(default=False, repr=False, compare=False)  # `--host` chose another

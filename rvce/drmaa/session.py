@@ -70,11 +70,14 @@ class _Active:
         self.reaped: set[str] = set()
         self._lock = threading.Lock()
 
+    def link(self) -> session.Session:
+        return session.Session(self.base.remote, folder=self.base.folder)
+
     def submit(self, description: Description) -> str:
         run = Project(description.folder).submit(description)
         job = run.result().job
         assert job
-        run.journal.finish()  # there is nothing to fetch, and so nothing to resume
+        run.finish()  # there is nothing to fetch, and so nothing to resume
         return job.id
 
     def named(self, ids: Iterable[str], everything: str | None = None) -> list[str]:
@@ -87,7 +90,7 @@ class _Active:
         return ids
 
     def status(self, ids: Sequence[str]) -> list[JobStatus]:
-        with session.Session(self.base.remote) as link:
+        with self.link() as link:
             return JobClient(link).status(ids, tasks=False)
 
     def await_ended(
@@ -103,7 +106,7 @@ class _Active:
 
         if ids and not (found and enough(job.state.final for job in found)):
             seconds, what = timeout if timeout >= 0 else None, f"job {ids[0]}"
-            link = session.Session(self.base.remote)
+            link = self.link()
             with contextlib.suppress(_Seen), link, time_limit(link, seconds, what):
                 JobClient(link).watch(ListJobs(tuple(ids), steps=True), look)
         return [job for job in found if job.state.final]
@@ -195,7 +198,7 @@ class Session:
         if operation not in _ACTIONS:
             raise errors.InvalidArgumentException(f"{operation!r} is not a JobControlAction")
         (verb, unsuited), ids = _ACTIONS[operation], active.named([jobId], JOB_IDS_SESSION_ALL)
-        with _as_drmaa(unsuited), session.Session(active.base.remote) as link:
+        with _as_drmaa(unsuited), active.link() as link:
             effects = JobClient(link).control(verb, ids)
             if jobId == JOB_IDS_SESSION_ALL:
                 effects = [it for it in effects if it.error != causes.NotAllowedError.kind]

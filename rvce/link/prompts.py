@@ -7,10 +7,13 @@ import getpass
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 
 from rvce.core.errors import LoginError
 from rvce.core.text import printable
+
+ASKING = threading.Lock()  # held while a prompt waits, so that nothing is printed across it
 
 
 class Console:
@@ -26,7 +29,7 @@ class Console:
         if program and need in ("force", "prefer"):
             return _ask_program(program, prompt)
         if _has_terminal():
-            with contextlib.suppress(EOFError, OSError):
+            with ASKING, contextlib.suppress(EOFError, OSError):
                 return _ask_terminal(prompt, secret)
         elif program and need != "never" and os.environ.get("DISPLAY"):
             return _ask_program(program, prompt)

@@ -16,9 +16,10 @@ from typing import IO
 
 from rvce.client.folder import host_key, state_folder
 from rvce.client.project import Project
+from rvce.client.records.plan import RunPlan
+from rvce.client.remote.jobs import JobClient
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
-from rvce.client.run.plan import RunPlan
 from rvce.core.errors import LimitError
 from rvce.core.messages.changes import ListResults, ResultList
 from rvce.core.messages.run import ARCHIVE
@@ -34,13 +35,14 @@ _MOST_FILES = 100_000
 
 def pack(session: Session, folder: Path, id: str, with_results: bool) -> IO[bytes]:
     """An open, temporary tar.gz, whose members are all under `job-<id>/`."""
-    listed = session.call(ListResults(id, _MOST_FILES * with_results), ResultList)
+    listed = session.call(ListResults(id, _MOST_FILES * with_results), ResultList, [id])
     if with_results and listed.count > _MOST_FILES:
         raise LimitError(f"job {id} has over {_MOST_FILES:,} results: use `rvce fetch {id}`")
     id = str(Id.parse(id).without_step)
+    mark = JobClient(session).status([id], tasks=False)[0]._mark.encode().hex()
     caches = durable.private_folder(state_folder(folder) / "ui" / "archives")
     with Lock(caches.with_suffix(".claim")):
-        cache = durable.private_folder(caches / f"{host_key(session.settings)}-{id}")
+        cache = durable.private_folder(caches / f"{host_key(session.settings)}-{id}-{mark}")
         os.utime(cache)
         for old in sorted(caches.iterdir(), key=os.path.getmtime)[:-_KEPT]:
             shutil.rmtree(old, ignore_errors=True)

@@ -159,7 +159,7 @@ def get_history(id: str, service: Service) -> Json:
 def get_results(id: str, service: Service) -> Json:
     """The first 500 files that `[fetch]` matches at the far end."""
     with service.session() as session:
-        listed = session.call(ListResults(id, _RESULTS_LISTED), ResultList)
+        listed = session.call(ListResults(id, _RESULTS_LISTED), ResultList, [id])
     files = [{"path": path, "bytes": size} for path, size in listed.files.items()]
     totals = {"count": listed.count, "bytes": listed.size, "fetched": listed.fetched}
     return Json({"files": files, **totals, "notes": listed.notes})

@@ -12,12 +12,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from rvce.client.folder import host_key
+from rvce.client.later import LaterRuns
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
 from rvce.client.project import Project
+from rvce.client.records.jobs import JobRecords
+from rvce.client.records.journal import Mark, RunJournal, unfinished
+from rvce.client.records.names import Target
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import RunJournal, unfinished
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions
 from rvce.core.errors import (
@@ -81,7 +84,7 @@ class JobService:
 
     def new_session(self, observer: Observer | None = None) -> Session:
         patience = min(PATIENCE, self.remote.retry_for)
-        return Session(dataclasses.replace(self.remote, retry_for=patience), observer)
+        return Session(dataclasses.replace(self.remote, retry_for=patience), observer, self.folder)
 
     def status(self, id: str, *, tasks: bool = False) -> JobStatus:
         with self.session() as session:
@@ -120,15 +123,15 @@ class JobService:
         if not is_id(id, any_owner=False):
             raise NotAllowedError(f"job {id} is another user's, and only they can run it again")
         key = key and records.dumps(["rerun", id, key]).decode()
-        return self._hand_in(self._project(actor, key).rerun(self.remote, id, how))
+        return self._hand_in(self._project(actor, key).rerun(Target(self.remote), id, how))
 
-    def fetch(self, id: str) -> Outcome:
+    def fetch(self, id: str, token: str = "") -> Outcome:
         """Bring a job's results into the project."""
         with self._tree:
-            (run,) = self._project().fetch(self.remote, id)
+            (run,) = self._project().fetch(Target(self.remote, "", [id], {job_of(id): token}))
             outcome = run.carry_on()
         if run.resumable:
-            run.journal.finish()
+            run.finish()
         return outcome
 
     def start_collecting(self) -> None:
@@ -143,7 +146,7 @@ class JobService:
             job = run.result().job
         except RvceError:
             if not run.journal.job:  # the caller hears that it failed, so no resume may submit it
-                run.journal.if_free(run.journal.supersede)
+                run.journal.mark(Mark.SUPERSEDED)
             raise
         assert job
         status = self.status(job.id)
@@ -165,7 +168,9 @@ class JobService:
             job = self.mirror.state.jobs.get(job_of(id))
             return job is None or job.state.final
 
-        with self.mirror.listening(on_change):
+        later = LaterRuns(self.folder, _Saying(self._say))
+        later.start()
+        with contextlib.closing(later), self.mirror.listening(on_change):
             while not self.mirror.closed:
                 if self.mirror.link == "up":
                     with suppressed("collecting results", LinkError, LoginError):
@@ -179,7 +184,7 @@ class JobService:
         for journal in unfinished(self.folder):
             plan = journal.plan
             here = host_key(plan.remote) == host_key(self.remote)
-            ours = here and plan.actor.startswith(ACTOR_PREFIX)
+            ours = here and (plan.later or plan.actor.startswith(ACTOR_PREFIX))
             if ours and journal.job and wanted(journal.job):
                 with self._tree:
                     found |= self._finish(journal)
@@ -197,12 +202,21 @@ class JobService:
             with contextlib.suppress(NotFoundError):
                 if not self._has_ended(journal):
                     return False
-                error = self.fetch(journal.job).error if journal.plan.spec.fetch else None
+                plan = journal.plan
+                error = self.fetch(journal.job, plan.job_token).error if plan.spec.fetch else None
                 if isinstance(error, LinkError | LoginError):
                     raise error
                 if error:
                     self._say(f"fetching the results of job {journal.job}: {error}")
-            journal.finish()
+            JobRecords(self.folder).finish(journal)
             return True
         finally:
             journal.lock.release()
+
+
+class _Saying(Observer):
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+
+    def on_notice(self, text: str) -> None:
+        self._say(text)

@@ -8,10 +8,10 @@ import pytest
 import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from rvce.client.run.fetch_filter import FetchFilter
+
+from rvce.client.records.plan import RunPlan
 from rvce.client.run.outgoing import Outgoing
-from rvce.client.run.plan import RunPlan
 from rvce.core.errors import ProtocolError, RvceError
 from rvce.core.messages.sync import Committed, Copy, End, Need, Offer, Pack, Span
 from rvce.core.model.remote import RemoteSettings

@@ -63,6 +63,7 @@ class Execution:
             self._changed.notify_all()
 
     def _attach(self, channel: Channel) -> JobStatus:
+        self._session.expect(channel, filter(None, [self._request.id]))
         channel.send(replace(self._request, cursor=self._follower.cursor))
         offset = channel.receive(InputWanted).offset
         with self._changed:

@@ -5,10 +5,12 @@ The cursor moves only once the observer has been given a piece, so it is where t
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from rvce.client.observer import OutputSkipped
+from rvce.client.records.last_known import OUTPUT_KEPT, LastKnown
 from rvce.client.remote.session import Session
 from rvce.core.messages.following import Finished, Output, Update
 from rvce.core.model.status import Cursor, JobStatus
@@ -19,6 +21,7 @@ from rvce.core.wire.channel import Channel
 
 QUIET = 60  # seconds of silence before a ping
 _ALIVE_FOR = 30  # a connection that stayed up this long was progress, even for a silent job
+_KEEP_EVERY = 2.0
 
 
 @dataclass
@@ -28,19 +31,37 @@ class Follower:
     id: str
     cursor: Cursor = field(default_factory=Cursor)
     status: JobStatus | None = None
+    last_known: LastKnown | None = None
+    _output_tail: bytes = b""
+    _unkept_since: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.last_known and self.cursor != Cursor() and (seen := self.last_known.output()):
+            self._output_tail = seen[0]
 
     def receive(
         self, channel: Channel, session: Session, on_advance: Callable[[], None] | None = None
     ) -> JobStatus:
         """Receive until the job ends, and return its last status. The observer gets the others."""
+        try:
+            return self._receive(channel, session, on_advance)
+        finally:
+            self._keep_output()
+
+    def _receive(
+        self, channel: Channel, session: Session, on_advance: Callable[[], None] | None
+    ) -> JobStatus:
         while True:
             heard = channel.bytes_down
             while not channel.poll(_ALIVE_FOR, QUIET):
                 if channel.bytes_down > heard:
                     session.progressed()
+                self._keep_output()
             message: Message = channel.receive_frame().parse(Output, Update, Finished)
             session.progressed()
             if isinstance(message, Finished):
+                if self.last_known:
+                    self.last_known.hear_ending(message)
                 return replace(message.job, id=message.job.id or self.id)
             if isinstance(message, Update):
                 self._update(message, session)
@@ -54,6 +75,8 @@ class Follower:
         if status == self.status:
             return
         self.status = status
+        if self.last_known:
+            self.last_known.hear(status)
         if not status.state.final:
             session.observer.on_status(status)
         elif not session.observer.may_skip_output:
@@ -69,4 +92,13 @@ class Follower:
             session.observer.on_notice(notice)
         if output.blob:
             session.observer.on_output("stderr" if output.stderr else "stdout", output.blob)
+            self._output_tail = (self._output_tail + output.blob)[-OUTPUT_KEPT:]
+            self._unkept_since = self._unkept_since or time.monotonic()
+            if time.monotonic() > self._unkept_since + _KEEP_EVERY:
+                self._keep_output()
         self.cursor = resumable.advance(self.cursor, len(output.blob), output.log, output.end)
+
+    def _keep_output(self) -> None:
+        if self.last_known and self._unkept_since:
+            self.last_known.keep_output(self._output_tail)
+        self._unkept_since = None

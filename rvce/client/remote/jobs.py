@@ -6,14 +6,16 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from rvce.client.records.last_known import LastKnown, with_results
+from rvce.client.records.plan import RunPlan
 from rvce.client.remote.following import QUIET, Follower
 from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError, error_of_kind
 from rvce.core.messages import control as messages
 from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
-from rvce.core.model.ids import Id, is_id
+from rvce.core.model.ids import Id, is_id, is_own_job
 from rvce.core.model.spec import Alteration, JobSpec
-from rvce.core.model.status import Filter, JobStatus
+from rvce.core.model.status import Filter, JobStatus, State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage.records import Message
 from rvce.core.wire.channel import Channel
@@ -36,8 +38,9 @@ class JobClient:
         _check(request.ids)
 
         def ask(channel: Channel) -> Page:
+            self._session.expect(channel, request.ids)
             channel.send(request)
-            return _receive_page(channel)
+            return self._receive_page(channel)
 
         return self._session.converse(ask)
 
@@ -53,11 +56,14 @@ class JobClient:
 
     def own_ids(self, jobs: Sequence[str] | Filter) -> list[str]:
         """The ids given, or those of this user's jobs that match, oldest first."""
-        if not isinstance(jobs, Filter):
-            return list(jobs)
-        found = [job.id for job in self.every(ListJobs(filter=jobs))]
-        if not (own := [id for id in reversed(found) if is_id(id, any_owner=False)]):
+        return [job.id for job in self.own_jobs(jobs)] if isinstance(jobs, Filter) else list(jobs)
+
+    def own_jobs(self, wanted: Filter) -> list[JobStatus]:
+        """From now on their numbers mean them, in this session, whatever the folder recorded."""
+        found = list(self.every(ListJobs(filter=wanted)))
+        if not (own := [job for job in reversed(found) if is_id(job.id, any_owner=False)]):
             raise UsageError("no job matches")
+        self._session.tokens |= {job.id: job._mark for job in own}
         return own
 
     def watch(self, request: ListJobs, show: Callable[[list[JobStatus]], None]) -> list[JobStatus]:
@@ -65,10 +71,11 @@ class JobClient:
         _check(request.ids)
 
         def follow(channel: Channel) -> list[JobStatus]:
+            self._session.expect(channel, request.ids)
             channel.send(replace(request, watch=True))
             known: dict[str, JobStatus] = {}
             while True:
-                page = _receive_page(channel, QUIET)
+                page = self._receive_page(channel, QUIET)
                 self._session.progressed()
                 known |= {job.id: job for job in page.jobs}
                 known = {id: job for id, job in known.items() if id not in page.gone}
@@ -81,7 +88,8 @@ class JobClient:
     def wait(self, id: str, *, for_start: bool = False) -> JobStatus:
         """Wait until it ends, or `for_start` until it runs. The observer hears of changes."""
         _check([id])
-        return self._follow(Follower(id), lambda _: messages.Await(id, for_start))
+        follower = Follower(id, last_known=self._last_known(id))
+        return self._heard(self._follow(follower, lambda _: messages.Await(id, for_start)))
 
     def logs(
         self,
@@ -99,7 +107,9 @@ class JobClient:
         request = messages.ReadLog(
             id, follow=follow, tail=tail, grep=grep, build=build, attempt=attempt, may_skip=may_skip
         )
-        return self._follow(Follower(id), lambda at: replace(request, cursor=at.cursor))
+        whole = grep is None and not build and attempt is None
+        follower = Follower(id, last_known=self._last_known(id) if whole else None)
+        return self._follow(follower, lambda at: replace(request, cursor=at.cursor))
 
     def control(
         self,
@@ -123,27 +133,54 @@ class JobClient:
         request = messages.Control(
             verb, token, ids, wanted, self._actor, reason, text, alteration, force
         )
-        return list(self._session.call(request, messages.Effects).effects)
+        effects = list(self._session.call(request, messages.Effects, ids).effects)
+        for effect in effects if verb is JobVerb.CANCEL and ids else ():
+            if effect.changed and (known := self._last_known(effect.id)):
+                known.hear(JobStatus(state=State.CANCELLED))
+        return effects
 
     def history(self, ids: Sequence[str]) -> list[HistoryEntry]:
         _check(ids)
-        reply = self._session.call(messages.ReadHistory(tuple(ids)), messages.History)
+        reply = self._session.call(messages.ReadHistory(tuple(ids)), messages.History, ids)
         return list(reply.entries)
 
-    def allocate(self, spec: JobSpec) -> str:
+    def allocate(self, spec: JobSpec, elsewhere: bool = False) -> str:
         """Submit a job that has no steps, and holds its resources until it is cancelled."""
         remote = self._session.settings
         backend = remote.backend or ("builtin" if remote.host == "local" else None)
         spec = replace(spec, backend=backend)
         request = messages.Allocate(spec, remote.dir, secrets.token_hex(16), self._actor)
-        return self._session.call(request, messages.Allocated).id
+        id = self._session.call(request, messages.Allocated).id
+        if records := self._session.records:
+            plan = RunPlan(
+                remote, replace(spec, alloc=True), token=request.token, elsewhere=elsewhere
+            )
+            records.add(plan, id, None)
+        return id
 
     def _follow(self, follower: Follower, request: Callable[[Follower], Message]) -> JobStatus:
         def follow(channel: Channel) -> JobStatus:
+            self._session.expect(channel, [follower.id])
             channel.send(request(follower))
             return follower.receive(channel, self._session)
 
         return self._session.converse(follow)
+
+    def _receive_page(self, channel: Channel, quiet: float = 5) -> Page:
+        page = _receive_page(channel, quiet)
+        return replace(page, jobs=tuple(map(self._heard, page.jobs)))
+
+    def _heard(self, status: JobStatus) -> JobStatus:
+        """Keep a whole status for when the link is down, and add what only this end knows."""
+        known = self._session.last_known(status.id, status._mark) if status._mark else None
+        if not known or not (before := known.read()):
+            return status
+        if is_own_job(status.id):
+            known.hear(status)
+        return with_results(status, before.results)
+
+    def _last_known(self, id: str) -> LastKnown | None:
+        return self._session.last_known(id) if is_own_job(id) else None
 
 
 def raise_refusals(effects: Sequence[Effect]) -> None:

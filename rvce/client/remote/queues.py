@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rvce.client.remote.session import Session
 from rvce.core.messages import queues as messages
-from rvce.core.messages.queues import Removed, ServerStatus
+from rvce.core.messages.queues import ServerStatus
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.verbs import QueueVerb, ServerVerb
 
@@ -41,6 +41,6 @@ class QueueClient:
     def server(self, verb: ServerVerb, shared: bool = False) -> ServerStatus:
         return self._session.call(messages.ControlServer(verb, shared, self._backend), ServerStatus)
 
-    def clean(self, older_than: float, dry_run: bool = False) -> tuple[Removed, ...]:
-        request = messages.Clean(older_than, self._session.settings.dir, dry_run)
-        return self._session.call(request, messages.Cleaned).items
+    def clean(self, older_than: float, dry_run: bool, force: bool) -> messages.Cleaned:
+        request = messages.Clean(older_than, self._session.settings.dir, dry_run, force)
+        return self._session.call(request, messages.Cleaned)

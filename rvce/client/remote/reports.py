@@ -53,11 +53,11 @@ def report_csv(made: Report) -> str:
     writer.writerow([*_COLUMNS, "commonest_failure", "commonest_failure_jobs"])
     for period in made.periods:
         reason, count = period.failures[0] if period.failures else ("", None)
-        writer.writerow([*(getattr(period, key) for key in _COLUMNS), _as_text(reason), count])
+        writer.writerow([*(getattr(period, key) for key in _COLUMNS), as_text(reason), count])
     return text.getvalue()
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet runs a cell that opens with one of these, and some split cells at `;`."""
     pieces = printable(cell).split(";")
     return ";".join(f"'{p}" if p.lstrip(' "').startswith(tuple("=+-@")) else p for p in pieces)

@@ -6,12 +6,18 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Self, TypeVar
 
 from rvce.client.observer import Observer, Reconnecting
+from rvce.client.records.jobs import JobRecords
+from rvce.client.records.last_known import LastKnown
 from rvce.core import log
 from rvce.core.errors import LinkError, PartMissingError
+from rvce.core.messages.identity import Expect
+from rvce.core.model.ids import Id
+from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage.records import Message
 from rvce.core.text import duration_text
@@ -27,12 +33,24 @@ _LONGEST_PAUSE = 60.0
 
 
 class Session:
-    """A link to one remote that connects on first use. For one thread, except for `interrupt`."""
+    """A link to one remote that connects on first use. For one thread, except for `interrupt`.
 
-    def __init__(self, settings: RemoteSettings, observer: Observer | None = None) -> None:
+    A job's number means the job that `tokens` has for it, or else the one that `folder` recorded.
+    """
+
+    def __init__(
+        self,
+        settings: RemoteSettings,
+        observer: Observer | None = None,
+        folder: Path | None = None,
+        tokens: dict[str, str] | None = None,
+    ) -> None:
         self.settings = settings
+        self.records = JobRecords(folder) if folder else None
+        self.tokens = dict(tokens or {})
         self.observer = observer or Observer()
         self.reconnects = 0
+        self.has_failed = False
         log.to_file()
         self.stalls = 0  # connections in a row that achieved nothing
         self._channel: Channel | None = None
@@ -40,14 +58,38 @@ class Session:
         self._progressed = False
         self._interrupted = threading.Event()
 
-    def call(self, request: Message, reply: type[M]) -> M:
-        """One request and its reply. The request must be safe to repeat."""
+    def call(self, request: Message, reply: type[M], about: Sequence[str] = ()) -> M:
+        """One request, `about` these jobs, and its reply. The request must be safe to repeat."""
 
         def exchange(channel: Channel) -> M:
+            self.expect(channel, about)
             channel.send(request)
             return channel.receive(reply)
 
         return self.converse(exchange)
+
+    def expect(self, channel: Channel, ids: Iterable[str]) -> None:
+        """Say which jobs the next request means."""
+        numbers = {str(id.job) for id in map(Id.read, ids) if id and id.owner is None}
+        if tokens := {number: token for number in numbers if (token := self.token_of(number))}:
+            channel.send(Expect(tokens), more=True)
+
+    def token_of(self, number: str) -> str | None:
+        record = self.records.find(self.settings, number) if self.records else None
+        return self.tokens.get(number) or (record.token if record else None)
+
+    def last_known(self, id: str, mark: str = "") -> LastKnown | None:
+        """Where what is heard of this job is kept, if it is one of the folder's."""
+        parsed = Id.read(id)
+        if not self.records or not parsed or parsed.owner is not None:
+            return None
+        mark = mark or (self.token_of(str(parsed.job)) or "")[:MARK_LENGTH]
+        return LastKnown.of(self.records.folder, self.settings, id, mark) if mark else None
+
+    @property
+    def connected(self) -> bool:
+        """Whether the far end has said anything, on this connection."""
+        return bool(self._channel and self._channel.bytes_down)
 
     def converse(self, conversation: Callable[[Channel], T]) -> T:
         """Run `conversation`, and again on a new connection each time that the link fails.
@@ -61,6 +103,7 @@ class Session:
             try:
                 return self._attempt(conversation)
             except LinkError as error:
+                self.has_failed = True
                 if self._interrupted.is_set():
                     raise
                 if self._progressed or stalled_at is None:

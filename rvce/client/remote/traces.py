@@ -33,7 +33,7 @@ def collect(session: Session, folder: Path, job_id: str) -> Path:
 
 
 def forget(folder: Path, remote: RemoteSettings, job_id: str) -> None:
-    """Drop the stored traces of a job and its tasks, which a rerun makes out of date."""
+    """Drop the stored traces of a job and its tasks, once a rerun or a new job has its id."""
     path = stored(folder, remote, str(Id.parse(job_id).whole_job))
     for stale in (path, *path.parent.glob(f"{path.stem}_*.trace")):
         stale.unlink(missing_ok=True)
@@ -48,6 +48,7 @@ def _download(channel: Channel, session: Session, path: Path) -> None:
     partial = next(path.parent.glob(f"{path.stem}.*.part"), None)
     data = bytearray(partial.read_bytes() if partial else b"")
     held = Cursor(partial.suffixes[0][1:], len(data)) if partial else Cursor()
+    session.expect(channel, [path.stem])
     channel.send(WantTrace(path.stem, held))
     offer = channel.receive(TraceFollows)
     if not re.fullmatch(r"[0-9a-f]{16}", offer.digest) or offer.size > trace.LARGEST:

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rvce.client.observer import Observer
+from rvce.client.records.plan import RunPlan
+from rvce.client.records.store import tree_state
 from rvce.client.remote import probe
 from rvce.client.remote.session import Session
-from rvce.client.run.outgoing import Outgoing, tree_state
-from rvce.client.run.plan import RunPlan
+from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.sync_pair import SyncPair
 from rvce.core import secrets
 from rvce.core.messages.run import Accepted, Preview
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.sync import content, listing, manifest
-from rvce.core.sync.cache import BaseCache
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.scan import Source
+from rvce.core.sync.store import ContentStore
 from rvce.core.wire import compression
 
 _TRIAL_BYTES = 16 << 20
@@ -42,8 +43,8 @@ def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
     source = Outgoing.of(state, plan).source
     sent = state.manifest(f"out-{SyncPair(folder, plan).name()}").rows if plan.send else {}
     change = Change.between(sent, source.rows)
-    state.cache.refresh()
-    size = _estimate(source, change, state.cache)
+    state.store.refresh()
+    size = _estimate(source, change, state.store)
     facts = probe.remembered(folder, plan.remote)
     rate = min(filter(None, (facts.rate if facts else None, plan.remote.bandwidth)), default=None)
     return DryRun(
@@ -76,7 +77,7 @@ def _submission(plan: RunPlan, observer: Observer) -> str | None:
     return secrets.mask_text("\n".join(reply.notices))
 
 
-def _estimate(source: Source, change: Change, cache: BaseCache) -> int:
+def _estimate(source: Source, change: Change, store: ContentStore) -> int:
     """Compress the start of each file, until enough has been tried to go by the average."""
     held = {row[2:] for row in change.base.values()}
     total = tried = packed = 0.0
@@ -92,7 +93,7 @@ def _estimate(source: Source, change: Change, cache: BaseCache) -> int:
             with open(source.locate(path), "rb") as file:
                 data = content.read_at(file.fileno(), 0, content.BLOCK)
             old = change.base.get(change.origin(path))
-            ratio = compression.ratio(("zstd",), data, (old and cache.small(old)) or b"")
+            ratio = compression.ratio(("zstd",), data, (old and store.small(old)) or b"")
             tried, packed = tried + len(data), packed + len(data) * ratio
         total += manifest.size_of(row) * min(ratio, 1)
     return int(total) + len(listing.write(change))

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from rvce.client.folder import host_key
 from rvce.client.observer import Observer
 from rvce.client.outcome import LinkUse, Outcome
+from rvce.client.records.jobs import JobRecords
+from rvce.client.records.journal import Mark, RunJournal, unfinished
+from rvce.client.records.plan import RunPlan
+from rvce.client.records.store import tree_state
+from rvce.client.remote import traces
 from rvce.client.remote.session import Session
-from rvce.client.run.journal import RunJournal, of_job, unfinished
-from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.run.files import RunFiles
+from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.phases import Phase
-from rvce.client.run.plan import RunOptions, RunPlan
+from rvce.client.run.plan import RunOptions
 from rvce.client.run.protocol import RunProtocol
 from rvce.client.run.sync_pair import SyncPair
 from rvce.core.errors import (
@@ -57,10 +64,12 @@ class Run:
         remote = self.plan.remote
         if options.retry_for is not None:
             remote = dataclasses.replace(remote, retry_for=options.retry_for)
-        self.session = Session(remote, observer)
-        self._outgoing = Outgoing.of(tree_state(folder), self.plan)
+        self.session = Session(remote, observer, folder)
+        self._records = JobRecords(folder)
+        outgoing = Outgoing.of(tree_state(folder), self.plan)
+        self._files = RunFiles(folder, self.plan, outgoing, journal, observer)
         self._protocol = RunProtocol(
-            self.session, folder, self.plan, self._outgoing, options, journal, in_doubt=in_doubt
+            self.session, self.plan, self._files, options, journal, in_doubt=in_doubt
         )
         self.outcome = self._protocol.outcome
         self._warnings = warnings
@@ -77,8 +86,9 @@ class Run:
             error = self.outcome.error = durable.explained(error)
             may_have_job = self._protocol.job or self._protocol.phase is Phase.LOOK_UP
             gone = isinstance(error, NotFoundError)
-            if gone or not (may_have_job or isinstance(error, _RESUMABLE)):
-                self.journal.finish()
+            waits_its_turn = self.plan.later and isinstance(error, WorkspaceBusyError)
+            if gone or not (may_have_job or waits_its_turn or isinstance(error, _RESUMABLE)):
+                self.finish()
         finally:
             self.outcome.link = LinkUse(*self.session.link_bytes, self.session.reconnects)
             self.journal.lock.release()
@@ -92,6 +102,10 @@ class Run:
             raise error
         return self.outcome
 
+    def finish(self) -> None:
+        """Leave nothing to resume."""
+        self._records.finish(self.journal)
+
     @property
     def resumable(self) -> bool:
         return self.journal.path.exists()
@@ -102,27 +116,35 @@ class Run:
             self.session.converse(protocol.look_up)
             if not protocol.job:
                 self.session.observer.on_notice("dropped a run that a later one has replaced")
-                return self.journal.finish()
+                return self.finish()
+        if plan.token and not plan.same and protocol.phase is Phase.SEND:
+            _ = self._files.source  # now, since the link may be down for long
         if self._warnings and plan.send:
-            sent = self._outgoing.state.manifest(f"out-{protocol.pair.name()}").rows
-            for warning in self._warnings(self._outgoing.source, sent):
+            for warning in self._warnings(self._files.source, self._files.agreed.rows):
                 self.session.observer.on_warning(warning)
-        if plan.rerun:
-            from rvce.client.remote import traces
-
-            traces.forget(self.folder, plan.remote, plan.job)
+        if self.options.later:
+            return self._put_off()
+        was_submitted = bool(protocol.job)
         try:
             self._run_when_free()
         finally:
+            if protocol.job and not was_submitted:
+                traces.forget(self.folder, plan.remote, protocol.job)
             if protocol.phase.accepted:
-                self._close_earlier_runs()
+                self._close_earlier_runs(submitted=bool(protocol.job) and not plan.adopted)
         if protocol.phase is Phase.DETACHED:
             return self._describe_job()
         if protocol.job and plan.spec.trace.kinds:
-            from rvce.client.remote import traces
-
             traces.collect(self.session, self.folder, protocol.job)
-        return self.journal.finish()
+        return self.finish()
+
+    def _put_off(self) -> None:
+        if self.plan.token and (unkept := self._files.unkept()):
+            self.session.observer.on_warning(
+                f"there is no room to keep a copy of {some(unkept)}. If it changes before the run "
+                "is sent, the run will be refused."
+            )
+        durable.flush_filesystem(self.journal.path.parent)
 
     def _run_when_free(self) -> None:
         """With `wait`, first follow and fetch the jobs that hold the workspace."""
@@ -131,21 +153,23 @@ class Run:
             try:
                 return self._protocol.run()
             except WorkspaceBusyError as busy:
-                if not self.options.wait or not busy.jobs or fruitless > 20:
+                waits = self.options.wait or (self.plan.later and not self.options.detach)
+                if not waits or not busy.jobs or fruitless > 20:
                     raise
                 fruitless = 0 if self._wait_for(busy.jobs) else fruitless + 1
                 time.sleep(0.25 * bool(fruitless))
-                if self.plan.send:
-                    self._outgoing.scan()
+                self._files.catch_up(interrupted=True)
 
     def _wait_for(self, jobs: tuple[str, ...]) -> bool:
         """Wait for these jobs. False if that may not help, as their results are another's."""
         observer = self.session.observer
-        theirs = [of_job(self.folder, self.plan.remote, job) for job in jobs]
-        pending = [journal for journal in theirs if journal and journal.path.suffix == ".run"]
+        tokens = {self.session.token_of(job) for job in jobs}
+        pending = [
+            run for run in unfinished(self.folder) if run.job and run.plan.job_token in tokens
+        ]
         if jobs != self._awaited:
             self._awaited = jobs
-            observer.on_notice(f"waiting for job {some(jobs)}")
+            observer.on_notice(f"waiting for job {some([self.plan.label + job for job in jobs])}")
         for journal in pending:
             if journal.take():
                 run = Run(self.folder, journal, _Quiet(observer), RunOptions())
@@ -164,33 +188,54 @@ class Run:
 
             self.outcome.job = JobClient(self.session).status([self._protocol.job])[0]
 
-    def _close_earlier_runs(self) -> None:
-        """Finish or supersede those that this run has made pointless."""
+    def _close_earlier_runs(self, submitted: bool) -> None:
+        """Finish or disarm those that this run has made pointless or overtaken."""
+        mine = self.plan
         for other in unfinished(self.folder):
-            if other.path < self.journal.path and (close := self._way_to_close(other)):
-                other.if_free(close)
+            theirs = other.plan
+            if other.path >= self.journal.path:
+                continue
+            if self._has_done_for(other):
+                other.if_free(functools.partial(self._records.finish, other))
+            elif submitted and not other.job and host_key(theirs.remote) == host_key(mine.remote):
+                other.mark(Mark.OVERTAKEN)
+                if theirs.token and self._is_same_pair(other) and self._is_same_work(other):
+                    other.mark(Mark.SUPERSEDED)
 
-    def _way_to_close(self, other: RunJournal) -> Callable[[], None] | None:
+    def _has_done_for(self, other: RunJournal) -> bool:
         mine, theirs, protocol = self.plan, other.plan, self._protocol
         if theirs.token in (*protocol.replaced, *mine.replaces):
-            return other.finish
-        if SyncPair(self.folder, theirs).name() != protocol.pair.name():
-            return None
+            return True
+        if not self._is_same_pair(other):
+            return False
         if other.job:
             fetched = protocol.collected and not mine.token
-            return other.finish if other.job == mine.job and (fetched or mine.rerun) else None
+            same_job = other.job == mine.job and mine.identity in ("", theirs.job_token)
+            return same_job and bool(fetched or mine.rerun)
         if theirs.token:
-            return other.supersede if mine.token and _work_of(theirs) == _work_of(mine) else None
+            return False
         if theirs.fetch:
-            return other.finish if dataclasses.replace(theirs, force=mine.force) == mine else None
-        return other.finish if mine.send else None
+            return dataclasses.replace(theirs, force=mine.force) == mine
+        return bool(mine.send) and not (mine.later or mine.same)
+
+    def _is_same_pair(self, other: RunJournal) -> bool:
+        return SyncPair(self.folder, other.plan).name() == self._protocol.pair.name()
+
+    def _is_same_work(self, other: RunJournal) -> bool:
+        """A run that kept its own files is other work than one with other files."""
+        theirs, mine = other.scanned, self._files.scanned
+        if other.plan.later or (
+            other.plan.frozen and theirs and mine and theirs.version != mine.version
+        ):
+            return False
+        return _work_of(other.plan) == _work_of(self.plan)
 
 
 def _work_of(plan: RunPlan) -> object:
     """What tells apart the jobs of one description, whichever way it has been edited."""
     spec = plan.spec
     script = spec.script is not None and (spec.name, spec.script_args)
-    return spec.params, plan.overrides, plan.job, plan.command, script
+    return spec.params, plan.overrides, plan.job, plan.command, script, plan.name
 
 
 def await_release(session: Session, jobs: tuple[str, ...]) -> None:

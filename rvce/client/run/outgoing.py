@@ -7,41 +7,31 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from rvce.client.folder import state_folder
-from rvce.client.run.plan import RunPlan
+from rvce.client.records.fetched import FetchedFiles, place_of
+from rvce.client.records.plan import RunPlan
+from rvce.client.records.results import ResultFolders
+from rvce.client.records.store import tree_state
 from rvce.core import log
 from rvce.core.errors import DescriptionError
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.spec import PathRule
 from rvce.core.sync import manifest, rules
+from rvce.core.sync.manifest import Change
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Scanner, Skip, Source, Walk
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce.desc.model import Description
 
-_CACHE_BYTES = 2 << 30
 _JOB_RESULTS = re.compile(rb"results/\d+(_\d+)?").fullmatch
-_ARCHIVES = re.compile(rb"results/[\d_.]+/" + ARCHIVE.encode()).fullmatch
-
-
-def tree_state(folder: Path) -> TreeState:
-    state_folder(folder)
-    return TreeState(folder, _CACHE_BYTES)
-
-
-def note_fetched(state: TreeState, rows: manifest.Rows) -> None:
-    """Remember that a snapshot's results arrived, so that no later run sends them back."""
-    if b"results" in rows and any(map(_JOB_RESULTS, rows)):
-        _results_mark(state).touch(0o600)
-
-
-def _results_mark(state: TreeState) -> Path:
-    return state.sync / "job-results"
+_ARCHIVES = re.compile(rb"results/[^/]+/" + ARCHIVE.encode()).fullmatch
 
 
 class Outgoing:
-    """Scans a project for one description. `source` is the latest scan."""
+    """Scans a project for one description. `source` is the latest scan.
+
+    `place` names the workspace, to which what came from it is no news.
+    """
 
     def __init__(
         self,
@@ -50,18 +40,23 @@ class Outgoing:
         ignore: tuple[str, ...],
         results: tuple[PathRule, ...],
         snapshot: bool,
+        place: bytes = b"",
     ) -> None:
         self.state, self._send = state, send
         self._ignored = _ignore_test(ignore)
         self._results = Selection(results, arriving=True) if results else None
-        self._job_results = _JOB_RESULTS if snapshot or _results_mark(state).exists() else _ARCHIVES
+        # Release 1.0 left this mark where it had fetched a snapshot's results, and no list of them.
+        self._by_number = snapshot or (state.sync / "job-results").exists()
+        self._folders = ResultFolders(state.folder.parent)
+        self._fetched, self._place = FetchedFiles(state.sync), place
         self._named = Selection(send)
         self._scanner: Scanner | None = None
         self._walks: list[Walk] = []
 
     @classmethod
     def of(cls, state: TreeState, plan: RunPlan) -> Outgoing:
-        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot)
+        place = place_of(plan.remote, plan.spec.rehearsal)
+        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot, place)
 
     @property
     def source(self) -> Source:
@@ -81,6 +76,7 @@ class Outgoing:
         if source.missing:
             raise DescriptionError(f"[send] {some(source.missing)} matches nothing")
         self._scanner = scanner
+        self._fetched.mark(source, self._place)
         return source
 
     def refresh(self, paths: set[bytes]) -> Source:
@@ -89,7 +85,17 @@ class Outgoing:
         with self.state.stats:
             if scanner and all(map(scanner.refresh, sorted(paths))):
                 self._scanner = scanner
+                self._fetched.mark(scanner.source, self._place)
         return self.source
+
+    def has_edits(self, sent: manifest.Rows) -> bool:
+        """Whether the latest scan differs from `sent` by more than what fetches have brought."""
+        source = self.source
+        if source.rows == sent:
+            return False
+        change = Change.between(sent, source.rows)
+        fetched = (self._fetched.is_as_fetched(source.key(p), r) for p, r in change.puts.items())
+        return bool(change.removes) or not all(fetched)
 
     def tops(self) -> set[bytes]:
         """The files and folders under which a change could matter."""
@@ -110,7 +116,7 @@ class Outgoing:
 
     def skip_under(self, top: bytes) -> Skip:
         """The test for what to leave out below `top`, which was named and so is never left out."""
-        ignored, job_results = self._ignored, self._job_results
+        ignored, job_results = self._ignored, self._is_job_results
         start = len(top) + 1 if top and ignored and ignored(top, True) else 0
         logs = {file.removeprefix(self.state.root + b"/") for file in log.files}
         results = None if top and self._results and self._results.covers(top) else self._results
@@ -124,6 +130,13 @@ class Outgoing:
             )
 
         return skip
+
+    def _is_job_results(self, path: bytes) -> bool:
+        if not path.startswith(b"results/"):
+            return False
+        if _ARCHIVES(path) or (self._by_number and _JOB_RESULTS(path)):
+            return True
+        return path.count(b"/") == 1 and self._folders.refresh().owner(path) is not None
 
 
 def preview(description: Description) -> list[tuple[str, Path]]:

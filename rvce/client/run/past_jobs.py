@@ -2,43 +2,69 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rvce.client.folder import DEFAULT_FILE
+from rvce.client.records.jobs import JobRecord, JobRecords
+from rvce.client.records.journal import Scanned
+from rvce.client.records.names import Target
+from rvce.client.records.plan import RunPlan
+from rvce.client.remote.session import Session
 from rvce.client.run import plan
-from rvce.client.run.journal import latest, of_job
-from rvce.client.run.plan import RunPlan
-from rvce.core.errors import UsageError
-from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import Id
+from rvce.client.run.programs import program_of
+from rvce.core.errors import RvceError, UsageError
+from rvce.core.log import suppressed
+from rvce.core.messages.run import Describe, Described, Rerun
+from rvce.core.model.ids import Id, job_of
+from rvce.core.model.origin import Origin
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.verbs import FetchKind
+from rvce.core.model.verbs import Aside, FetchKind
+
+
+def adopt(session: Session, folder: Path, target: Target, job: str) -> JobRecord:
+    """Record a job that another folder submitted, from what the far end says of it."""
+    told = session.call(Describe(job_of(job)), Described, about=[job])
+    remote, origin = target.remote, told.origin or Origin()
+    spec = replace(told.spec, workspace="", description=Path(told.spec.description).name)
+    own = None
+    with suppressed("reading the description of an adopted job", RvceError):
+        file = folder / spec.description if (folder / spec.description).is_file() else None
+        own = _described(folder, file, remote, origin.overrides, check_paths=False).spec.fetch
+    known = RunPlan(remote, spec, told.text, overrides=origin.overrides, command=origin.command)
+    known = replace(known, token=told.token, adopted=True, elsewhere=bool(target.label))
+    known = replace(known, apart=bool(spec.fetch) and spec.fetch != own)
+    scanned = Scanned(origin.version, origin.git) if told.origin else None
+    return JobRecords(folder).add(known, job_of(job), scanned)
 
 
 def fetches(
     folder: Path,
     remote: RemoteSettings,
     job: str,
+    record: JobRecord | None,
     paths: Sequence[str],
     archive: bool,
     file: Path | None,
 ) -> list[RunPlan]:
     """What to fetch. With no job and no paths, it is the last job's results, if any."""
-    job = job and str(Id.parse(job).without_step)
-    run = of_job(folder, remote, job) if job else latest(folder, remote)
-    if run and not job and (archive or (not paths and not file and run.plan.spec.fetch)):
-        job = run.job
+    job, records = job and str(Id.parse(job).without_step), JobRecords(folder)
+    if not job and (latest := records.latest(remote)) and latest.job:
+        record = records.find(remote, latest.job)
+    if record and not job and (archive or (not paths and not file and record.plan.spec.fetch)):
+        job = record.id
     if archive and not job:
         raise UsageError("--archive needs a job: rvce fetch --archive ID")
-    if run and job and not file:
-        known = run.plan
+    if record and job and not file and (record.plan.spec.fetch or paths or not record.plan.adopted):
+        known = record.plan
     elif paths and not job:
-        known = RunPlan(remote, JobSpec())
+        known = RunPlan(remote, JobSpec(rehearsal=bool(record and record.plan.spec.rehearsal)))
     else:
         known = _described(folder, file, remote, {}, check_paths=False)
+    if record and job:
+        known = replace(known, identity=record.token, elsewhere=record.plan.elsewhere)
     wanted = []
     if paths:
         wanted.append(plan.to_fetch(known, job, FetchKind.PATHS, paths))
@@ -49,26 +75,25 @@ def fetches(
 
 def rerun(
     folder: Path,
-    remote: RemoteSettings,
+    record: JobRecord,
     job: str,
     how: Rerun,
     overrides: dict[str, str],
     file: Path | None,
 ) -> RunPlan:
-    """A new attempt, with the current files and description and the params that the job had."""
-    job = str(Id.parse(job).without_step)
-    run = of_job(folder, remote, job)
+    """A new attempt, with the current files and description, and all that was typed for the job."""
+    old = record.plan
     if how.same and overrides:
         raise UsageError("--same keeps the job's description, so --set cannot apply")
-    if run is None:
-        known = _described(folder, file, remote, overrides, check_paths=not how.same)
-    elif how.same:
-        known = run.plan
-    else:
-        file = file or folder / (run.plan.spec.description or DEFAULT_FILE)
-        overrides = run.plan.overrides | overrides
-        known = _described(folder, file, run.plan.remote, overrides, check_paths=True)
-    return plan.as_rerun(known, job, how)
+    known = old
+    if not how.same:
+        file = file or folder / (old.spec.description or DEFAULT_FILE)
+        file = None if not old.text and not file.exists() else file  # it needed none before
+        known = _described(folder, file, old.remote, old.overrides | overrides, check_paths=True)
+        known = plan.with_program(known, program_of(folder, old), folder.name)
+        known = plan.with_choices(known, old.name, old.aside is Aside.IF_HELD)
+    known = replace(known, identity=record.token, elsewhere=old.elsewhere)
+    return plan.as_rerun(known, str(Id.parse(job).without_step), how)
 
 
 def _described(
@@ -80,11 +105,12 @@ def _described(
 ) -> RunPlan:
     path = file or folder / DEFAULT_FILE
     if not file and not path.exists():
-        return RunPlan(remote, JobSpec())
+        return RunPlan(remote, JobSpec(description=DEFAULT_FILE, backend=remote.backend))
     from rvce.desc import load
 
     description = load.load(path, overrides=overrides, check_paths=check_paths)
-    known = plan.to_sync(description)
     if remote.dir == plan.rehearsal_dir(description):
-        known = plan.as_rehearsal(known, description)
-    return dataclasses.replace(known, remote=remote, overrides=overrides)
+        known = plan.as_rehearsal(plan.to_sync(description), description)
+    else:
+        known = plan.to_sync(load.on_host(description, remote.host))
+    return replace(known, remote=remote, overrides=overrides)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import NamedTuple
 
+from rvce.client.records.plan import RunPlan
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
-from rvce.core.model.verbs import FetchKind
-from rvce.core.storage.records import Record
+from rvce.core.model.verbs import Aside, FetchKind
 from rvce.core.sync import manifest, rules
 from rvce.core.text import printable
 from rvce.desc.model import Description
@@ -33,28 +34,9 @@ class RunOptions:
     replaces: tuple[str, ...] = ()  # the tokens of jobs to cancel, in the way or not
     actor: str = ""  # whom the audit log names, if the run is made for somebody else
     key: str = ""  # an idempotency key: with the same actor and key, it is the same job
-
-
-class RunPlan(Record, kind="intent"):
-    """All that is needed to carry a run on, even if the description has changed since."""
-
-    remote: RemoteSettings
-    spec: JobSpec
-    text: str = ""
-    mkdir: tuple[str, ...] = ()
-    send: tuple[PathRule, ...] = ()
-    ignore: tuple[str, ...] = ()
-    results: tuple[PathRule, ...] = ()  # the description's `[fetch]`, which a walk leaves out
-    overrides: dict[str, str] = field(default_factory=dict)  # `--set`, for a rerun
-    command: str = ""  # the words after `--`, as shell text
-    token: str = ""  # set if a job is to be submitted
-    job: str = ""  # the job to run again, or to fetch from
-    rerun: Rerun | None = None
-    fetch: FetchKind = FetchKind.NOTHING
-    force: bool = False
-    replace: bool = False
-    replaces: tuple[str, ...] = ()
-    actor: str = ""
+    snapshot: bool = False
+    later: bool = False
+    name: str = ""
 
 
 class Program(NamedTuple):
@@ -62,7 +44,7 @@ class Program(NamedTuple):
 
     words: Sequence[str]  # the command, or the script's arguments
     script: str | None = None
-    script_name: str = ""
+    script_file: str = ""
 
 
 def to_sync(description: Description) -> RunPlan:
@@ -70,25 +52,48 @@ def to_sync(description: Description) -> RunPlan:
     if remote.host == "local" and not remote.command and spec.backend is None:
         spec = replace(spec, backend="builtin")
     paths = description.mkdir, description.send, description.ignore
-    return RunPlan(remote, spec, description.text, *paths, results=spec.fetch)
+    plan = RunPlan(remote, spec, description.text, *paths, spec.fetch, description.overrides)
+    return replace(plan, elsewhere=description._elsewhere)
 
 
-def to_run(description: Description, program: Program | None, local: bool) -> RunPlan:
+def to_run(description: Description, program: Program | None, options: RunOptions) -> RunPlan:
     """Send, submit and fetch. With nothing to run, it is a sync and then a fetch."""
-    plan = replace(to_sync(description), overrides=description.overrides)
-    spec, command = plan.spec, ""
-    if program and program.script is not None:
-        own = JobSpec(name=program.script_name, script=program.script)  # its directives are [job]
-        spec = replace(own, script_args=tuple(program.words), trace=spec.trace, fetch=spec.fetch)
-        spec = spec.in_setting_of(plan.spec)
-    elif program:
-        # As with ssh, one word is shell text. Several are a command and its arguments, as typed.
-        command = program.words[0] if len(program.words) == 1 else shlex.join(program.words)
-        spec = replace(spec, run=command, steps=(), fetch=(), tasks=None, snapshot=False)
+    plan = with_program(to_sync(description), program, description.folder.name)
+    plan = with_choices(plan, options.name, options.snapshot)
+    spec = plan.spec
     has_work = spec.build or spec.steps or spec.alloc or (spec.run, spec.script) != (None, None)
     token = _new_token() if has_work else ""
-    plan = replace(plan, spec=spec, command=command, token=token, fetch=_results_of(spec))
-    return as_rehearsal(plan, description) if local else plan
+    plan = replace(plan, token=token, fetch=_results_of(spec), later=options.later)
+    return as_rehearsal(plan, description) if options.local else plan
+
+
+def with_program(plan: RunPlan, program: Program | None, default_name: str) -> RunPlan:
+    spec = plan.spec
+    if program is None:
+        return plan
+    if program.script is None:
+        # As with ssh, one word is shell text. Several are a command and its arguments, as typed.
+        command = program.words[0] if len(program.words) == 1 else shlex.join(program.words)
+        spec = replace(spec, run=command, steps=(), fetch=(), tasks=None)
+        return replace(plan, spec=replace(spec, snapshot=False, linked=False), command=command)
+    # `[job]` stands where the directives say nothing. A sweep is of the description's own steps.
+    if spec.tasks and not spec.tasks.ranges:
+        spec = replace(spec, tasks=None, snapshot=spec.linked)
+    name = PurePath(program.script_file).name if spec.name == default_name else spec.name
+    spec = replace(spec, name=name, run=None, run_after=(), steps=())
+    spec = replace(spec, script=program.script, script_args=tuple(program.words))
+    return replace(plan, spec=spec, script_file=program.script_file)
+
+
+def with_choices(plan: RunPlan, name: str, snapshot: bool) -> RunPlan:
+    """As `--name` and `--snapshot` have it."""
+    spec = replace(plan.spec, name=name or plan.spec.name, snapshot=snapshot or plan.spec.snapshot)
+    return replace(plan, spec=spec, name=name, aside=Aside.IF_HELD if snapshot else plan.aside)
+
+
+def to_take_over(known: RunPlan) -> RunPlan:
+    """Follow and fetch a job that exists."""
+    return replace(known, send=(), fetch=_results_of(known.spec), later=False)
 
 
 def as_rehearsal(plan: RunPlan, description: Description) -> RunPlan:
@@ -96,7 +101,9 @@ def as_rehearsal(plan: RunPlan, description: Description) -> RunPlan:
     place = rehearsal_dir(description)
     remote = RemoteSettings(dir=place, backend="builtin", retry_for=plan.remote.retry_for)
     spec = plan.spec.with_keys_of(JobSpec(), lambda key: key.kind == "jobs")
-    return replace(plan, remote=remote, spec=replace(spec, backend="builtin", rehearsal=True))
+    elsewhere = plan.elsewhere or plan.remote.host != remote.host
+    spec = replace(spec, backend="builtin", rehearsal=True)
+    return replace(plan, remote=remote, spec=spec, elsewhere=elsewhere)
 
 
 def rehearsal_dir(description: Description) -> str:
@@ -105,26 +112,30 @@ def rehearsal_dir(description: Description) -> str:
 
 def as_rerun(plan: RunPlan, job: str, rerun: Rerun) -> RunPlan:
     plan = replace(plan, token=_new_token(), job=job, rerun=rerun, fetch=_results_of(plan.spec))
-    return replace(plan, send=(), mkdir=()) if rerun.same else plan
+    return replace(plan, later=False)
 
 
 def to_fetch(known: RunPlan, job: str, kind: FetchKind, paths: Sequence[str] = ()) -> RunPlan:
     """A fetch alone. `known` gives the workspace and the `[fetch]` entries."""
     spec = known.spec
+    plan = RunPlan(known.remote, spec, job=job, fetch=kind, elsewhere=known.elsewhere)
+    plan = replace(plan, identity=known.identity if job else "")
     if kind is FetchKind.PATHS:
         for path in paths:
             if not path:
                 raise UsageError("a path to fetch is empty. For the whole workspace, write `.`")
             if (name := rules.normal(path)) and (fault := manifest.path_fault(name)):
                 raise UsageError(f"{printable(path)} {fault}. Give a path within the workspace.")
-        spec = JobSpec(description=spec.description, fetch=tuple(map(PathRule, paths)))
-        return RunPlan(known.remote, spec, job=job, fetch=kind)
+        wanted = tuple(map(PathRule, paths))
+        spec = JobSpec(description=spec.description, rehearsal=spec.rehearsal, fetch=wanted)
+        return replace(plan, spec=spec)
     if not spec.fetch and kind is FetchKind.RESULTS:
         raise UsageError(
             f"{f'job {job}' if job else 'the description'} has no [fetch] entries. "
             "Name what to bring: rvce fetch PATH..."
         )
-    return RunPlan(known.remote, spec, known.text, known.mkdir, job=job, fetch=kind)
+    plan = replace(plan, text=known.text, mkdir=known.mkdir, apart=known.apart)
+    return replace(plan, overrides=known.overrides, command=known.command)
 
 
 def _results_of(spec: JobSpec) -> FetchKind:

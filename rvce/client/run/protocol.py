@@ -10,40 +10,40 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from rvce.client.outcome import Moved, Outcome
+from rvce.client.records.jobs import JobRecords
+from rvce.client.records.journal import Mark, RunJournal, Seen, Submitted, Timing
+from rvce.client.records.last_known import with_results
+from rvce.client.records.plan import RunPlan
+from rvce.client.records.sent import SentToHost
 from rvce.client.remote.following import Follower
 from rvce.client.remote.session import Session
-from rvce.client.run.fetch_filter import FetchFilter
-from rvce.client.run.journal import RunJournal, Seen, Submitted, Timing
-from rvce.client.run.outgoing import Outgoing, note_fetched
+from rvce.client.run.fetching import Fetching, WrongFolderError
+from rvce.client.run.files import RunFiles
 from rvce.client.run.phases import TRANSITIONS, Event, Phase
-from rvce.client.run.plan import RunOptions, RunPlan
+from rvce.client.run.plan import RunOptions
 from rvce.client.run.similar_files import add_similar
-from rvce.client.run.sync_pair import SyncPair
 from rvce.core.errors import (
     ConfigUnknownError,
+    FileError,
+    FilesNeededError,
     LinkError,
-    MissingResultError,
     ProtocolError,
     WorkspaceBusyError,
 )
 from rvce.core.log import suppressed
-from rvce.core.messages.run import Accepted, FetchNotes, Lookup, RunRequest
-from rvce.core.messages.sync import Committed, Offer
-from rvce.core.model.ids import Id
-from rvce.core.model.status import Cursor, JobStatus, State
-from rvce.core.model.verbs import FetchKind
+from rvce.core.messages.run import Accepted, Lookup, RunConfig, RunRequest
+from rvce.core.messages.sync import Committed
+from rvce.core.model.ids import Id, is_own_job, job_of
+from rvce.core.model.status import Cursor, JobStatus
+from rvce.core.model.verbs import Aside, FetchKind
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Progress
-from rvce.core.sync.plan import Policy
-from rvce.core.sync.receive.receiver import Receiver
 from rvce.core.sync.send.sender import Sender
-from rvce.core.text import some
 from rvce.core.wire.channel import Channel
 
 _log = logging.getLogger(__name__)
@@ -59,9 +59,8 @@ class RunProtocol:
     def __init__(
         self,
         session: Session,
-        folder: Path,
         plan: RunPlan,
-        outgoing: Outgoing,
+        files: RunFiles,
         options: RunOptions,
         journal: RunJournal | None = None,
         *,
@@ -69,17 +68,20 @@ class RunProtocol:
         quick: bool = False,
     ) -> None:
         self._session, self._plan, self._journal = session, plan, journal
-        self._outgoing, self._state = outgoing, outgoing.state
+        self._files, self._state, self.pair = files, files.state, files.pair
+        self._records = JobRecords(self._state.folder.parent)
+        self._fetching = Fetching(self._records, self._state, plan)
         self._detach = options.detach and bool(plan.token)
         self._full_status, self._quick = options.full_status, quick
-        self.pair = SyncPair(folder, plan)
         self.job = journal.job if journal else ""
         unsubmitted = Phase.LOOK_UP if in_doubt and plan.token else Phase.SEND
         self.phase = Phase.FOLLOW if self.job else unsubmitted
-        self.outcome = Outcome(job=JobStatus(self.job) if self.job else None)
+        self.outcome = Outcome(job=JobStatus(self.job) if self.job else None, _label=plan.label)
         self.replaced: tuple[str, ...] = ()  # the tokens of the jobs that this run cancelled
         self.collected = False  # the results of a job that has ended are here
-        self._follower = Follower(self.job, journal.cursor if journal else Cursor())
+        self._follower = self._new_follower(journal.cursor if journal else Cursor())
+        self._sends = bool(plan.send) and not plan.same  # `--same` waits to be asked for files
+        self._connections = 0  # as of the last scan
         self._unconfirmed = Moved()  # sent, but a cut came before its `Committed`
         self._best: dict[tuple[str, int], int] = {}
         self._largest = {"send": 0, "fetch": 0}  # of the transfers that were begun
@@ -88,14 +90,11 @@ class RunProtocol:
     def run(self) -> None:
         """Go on until the run is done or detached."""
         resumed = self.phase is Phase.LOOK_UP
-        if self._plan.send and self.phase is Phase.SEND:
-            for note in self._outgoing.source.notes:
+        if self._sends and self.phase is Phase.SEND:
+            for note in self._files.source.notes:
                 self._session.observer.on_warning(note)
         try:
-            self._session.converse(self._converse)
-        except ConfigUnknownError:
-            self.pair.note(config=b"", collected=self.pair.known.collected)
-            self._session.converse(self._converse)
+            self._converse_until_understood()
         except WorkspaceBusyError:
             # The job in the way may be this run's own, submitted late by the agent before a cut.
             if self._plan.token and not self.job and (resumed or self._session.reconnects):
@@ -103,7 +102,30 @@ class RunProtocol:
                 self._session.converse(self.look_up)
             if not self.job:
                 raise
-            self._session.converse(self._converse)
+            self._converse_until_understood()
+
+    def _converse_until_understood(self) -> None:
+        """Ask again, with what the far end turned out to lack. Each can happen but once."""
+        seen = set()
+        while True:
+            try:
+                return self._session.converse(self._converse)
+            except (ConfigUnknownError, FilesNeededError, WrongFolderError) as error:
+                if type(error) in seen:
+                    raise ProtocolError("the other end keeps asking for the same thing") from None
+                seen.add(type(error))
+                if isinstance(error, ConfigUnknownError):
+                    self.pair.forget_config()
+                elif isinstance(error, FilesNeededError):
+                    self._offer_old_files()
+
+    def _offer_old_files(self) -> None:
+        if not self._files.scanned or self._plan.adopted:
+            raise FileError(
+                f"the workspace has moved on since job {self._plan.label}{self._plan.job}, whose "
+                "files are kept only in the folder that submitted it. Run it again from there."
+            )
+        self._sends = True
 
     def look_up(self, channel: Channel) -> None:
         """If it is in doubt, find out whether the job exists."""
@@ -131,13 +153,17 @@ class RunProtocol:
             self._on(Event.FETCHED)
 
     def _ask(self, channel: Channel) -> Accepted:
-        sending = bool(self._plan.send) and self.phase is Phase.SEND
-        with self._lock("sending") if sending else contextlib.nullcontext():
-            request = self._request(sending)
+        sending = self._sends and self.phase is Phase.SEND
+        with self._lock("sending") if sending else contextlib.nullcontext(False) as waited:
+            if sending:
+                self._files.catch_up(waited or self._session.reconnects > self._connections)
+                self._connections = self._session.reconnects
+            config, request = self._request(sending)
             try:
+                self._session.expect(channel, self._jobs_meant())
                 channel.send(request, more=True)
                 if not request.config:
-                    channel.send(self.pair.config, more=True)
+                    channel.send(config, more=True)
                 if sending:
                     self._send(channel)
                 reply = channel.receive(Accepted)
@@ -146,22 +172,34 @@ class RunProtocol:
                 if request.token and not channel.backlog:
                     self._on(Event.IN_DOUBT)
                 raise
-        self.pair.note(config=self.pair.config.digest())
+        self.pair.note(config=config)
         return reply
 
-    def _request(self, sending: bool) -> RunRequest:
+    def _jobs_meant(self) -> list[str]:
+        plan, own = self._plan, self.job or self._plan.job
+        if own and (token := plan.token if self.job else plan.identity):
+            self._session.tokens[job_of(own)] = token
+        before = plan.spec.dependencies if plan.token and not (self.job or plan.same) else ()
+        return [*filter(None, [own]), *before]
+
+    def _request(self, sending: bool) -> tuple[RunConfig, RunRequest]:
         plan, known, new = self._plan, self.pair.known, self.phase is Phase.SEND
-        digest = self.pair.config.digest()
+        if new and plan.token and not plan.same:
+            _ = self._files.source  # a resumed run has not scanned yet
+        git = self._files.scanned.git if self._files.scanned else known.git
+        config = self.pair.config(git)
         fetch = FetchKind.NOTHING if self._detach else plan.fetch
-        return RunRequest(
+        armed = not (self._journal and self._journal.has(Mark.OVERTAKEN))
+        aside = Aside.ALWAYS if plan.same else self._files.aside if sending else Aside.IF_REFUSED
+        return config, RunRequest(
             dir=plan.remote.dir,
-            config=digest if known.order == digest else b"",
+            config=known.order if known.order == config.digest() else b"",
             send=sending,
             token=plan.token if new else "",
             job=self.job or plan.job,
             rerun=plan.rerun if new else None,
-            force=plan.force,
-            replace=plan.replace,
+            force=plan.force and armed,
+            replace=plan.replace and armed,
             replaces=plan.replaces if new else (),
             actor=plan.actor,
             follow=bool(plan.token) and not self._detach and self.phase is not Phase.FETCH,
@@ -172,9 +210,15 @@ class RunProtocol:
             held=self._state.manifest(f"in-{self.pair.name(fetch)}").tag if fetch else b"",
             skip_chunk_lists=self._session.stalls > 1,
             collected=known.collected,
+            dirty=bool(new and plan.token and git and git.dirty),
+            aside=aside if sending else Aside.IF_REFUSED,
+            label=plan.label,
+            into=self._fetching.pattern(self.job or plan.job) if fetch else "{}",
+            apart=plan.apart,
         )
 
     def _send(self, channel: Channel) -> None:
+        host = SentToHost(self._plan.remote)
         sender = Sender(
             channel,
             self._state,
@@ -183,14 +227,18 @@ class RunProtocol:
             quick=self._quick,
             skip_chunk_lists=self._session.stalls > 1,
             add_similar=add_similar,
+            recall=host.recall,
         )
         try:
-            sent = self._report(sender.send(self._outgoing.source, self._outgoing.scan))
+            committed = sender.send(self._files.source, self._files.scan_again)
         except LinkError:
             if sender.delivered and self._unconfirmed == Moved():
                 self._unconfirmed = _moved_by(sender.delivered)  # now, as its base will move on
             raise
-        if sent != Moved():
+        host.add(sender.committed.values())
+        if not committed.aside:
+            self._files.note_sent()
+        if (sent := self._report(committed)) != Moved():
             self.outcome.sent, self._unconfirmed = self.outcome.sent + sent, Moved()
 
     def _accept(self, reply: Accepted) -> None:
@@ -203,48 +251,52 @@ class RunProtocol:
             return
         self._session.progressed()
         if self._plan.token:
-            self.job = self._follower.id = self._plan.job or _checked_id(reply.job)
+            self.job = self._plan.job or _checked_id(reply.job)
             self.outcome.job = JobStatus(self.job)
-            self._note(Submitted(self.job), self._began.timing("send"))
+            self._record_job(reply.version)
         self._on(Event.SUBMITTED if self.job else Event.SYNCED)
         if self._detach:
             self._on(Event.DETACH)
 
+    def _record_job(self, version: bytes | None) -> None:
+        timing = self._began.timing("send")
+        self._files.note_submitted(version)
+        self._records.add(self._plan, self.job, self._files.scanned)
+        self._note(Submitted(self.job), timing)
+        self._follower = self._new_follower(Cursor())
+
+    def _new_follower(self, cursor: Cursor) -> Follower:
+        record = self._records.of_run(self._plan, self.job) if is_own_job(self.job) else None
+        return Follower(self.job, cursor, last_known=record.last_known if record else None)
+
     def _follow(self, channel: Channel) -> None:
-        self.outcome.job = self._follower.receive(
+        job = self.outcome.job = self._follower.receive(
             channel, self._session, lambda: self._note(Seen(self._follower.cursor))
         )
+        for warning in job.warnings if job.counts else ():  # any other job's output has them
+            self._session.observer.on_warning(f"job {self._plan.label}{job.id}: {warning}")
         self._began = _Stopwatch()
         self._on(Event.ENDED)
 
     def _fetch(self, channel: Channel) -> None:
-        kind, notes = self._plan.fetch, FetchNotes()
-        frame = channel.receive_frame()
-        if frame.command == FetchNotes.CODE:
-            notes, frame = frame.parse(FetchNotes), channel.receive_frame()
-        first = frame.parse(Offer)
-        policy = Policy(mirror=False, accepts=FetchFilter(self._plan, self.job).accepts)
-        with self._lock("fetching"):
-            name, progress = self.pair.name(kind), self._progress("fetch")
-            committed = Receiver(channel, self._state, name, policy, progress).receive(first)
-        if kind is FetchKind.RESULTS and committed.files:
-            note_fetched(self._state, self._state.manifest(f"in-{name}").rows)
-        self.collected = kind is FetchKind.RESULTS and not notes.unfinished
-        if self.collected:
-            self.pair.note(collected=self.job or self._plan.job)
+        fetching, job, kind = self._fetching, self.job or self._plan.job, self._plan.fetch
+        pair, progress = self.pair.name(kind), self._progress("fetch")
+        committed = fetching.receive(channel, job, pair, progress, lambda: self._lock("fetching"))
+        self.collected = fetching.is_complete
+        if receipt := fetching.receipt(job):
+            self.pair.note(collected=receipt)
         with suppressed("confirming a fetch", LinkError):  # the next request says it too
             channel.send(Committed(), more=True)
-        self.outcome.fetched += self._report(committed)
+        outcome = self.outcome
+        outcome.fetched += self._report(committed)
+        if fetching.name and fetching.name != job_of(job):
+            outcome._folder = f"results/{fetching.name}"
+        if outcome.job:
+            outcome.job = with_results(outcome.job, fetching.name or ".")
         self._note(self._began.timing("fetch"))
-        for warning in notes.warnings:
+        for warning in fetching.notes.warnings:
             self._session.observer.on_warning(warning)
-        if notes.missing and not (notes.unfinished and kind is FetchKind.RESULTS):
-            job = self.outcome.job
-            explained = kind is not FetchKind.RESULTS or (job and job.state is not State.SUCCESS)
-            hint = "" if explained else " Add `optional=yes` to an entry that may be absent."
-            self.outcome.error = MissingResultError(
-                f"nothing at the far end matches {some(notes.missing)}.{hint}"
-            )
+        outcome.error = fetching.error(outcome.job)
 
     def _report(self, committed: Committed) -> Moved:
         for warning in committed.warnings:
@@ -271,13 +323,14 @@ class RunProtocol:
             self._journal.note(*entries)
 
     @contextlib.contextmanager
-    def _lock(self, activity: str) -> Iterator[None]:
+    def _lock(self, activity: str) -> Iterator[bool]:
+        """Gives whether it had to wait."""
         lock = Lock(durable.private_folder(self._state.sync) / activity)
-        if not lock.take():
+        if waited := not lock.take():
             self._session.observer.on_notice(f"waiting: another rvce command is {activity} here")
             lock.wait()
         try:
-            yield
+            yield waited
         finally:
             lock.release()
 

@@ -8,8 +8,9 @@ import socket
 from pathlib import Path
 
 from rvce.client.folder import state_folder
-from rvce.client.run.plan import RunPlan
+from rvce.client.records.plan import RunPlan
 from rvce.core.messages.run import RunConfig
+from rvce.core.model.origin import Git
 from rvce.core.storage import durable, journal, records
 from rvce.core.storage.records import Record
 from rvce.core.wire import compression
@@ -24,6 +25,7 @@ class _Identity(Record, kind="identity"):
 class _Known(Record, kind="known"):
     order: bytes = b""  # the digest of the last `RunConfig` that the far end was given
     collected: str = ""  # a job whose results are here, until the far end has surely heard
+    git: Git | None = None  # that of the last job, which a mere sync repeats to keep the config
 
 
 class SyncPair:
@@ -32,7 +34,7 @@ class SyncPair:
     def __init__(self, folder: Path, plan: RunPlan) -> None:
         identity = _identity(folder)
         results = () if plan.spec.fetch else plan.results
-        self.config = RunConfig(
+        self._config = RunConfig(
             identity.id,
             identity.label,
             plan.spec,
@@ -40,23 +42,35 @@ class SyncPair:
             plan.text,
             results,
             compression.available(),
+            plan.overrides,
+            plan.command,
         )
         self._place = [plan.remote.host, plan.remote.command, plan.remote.dir]
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"
 
+    def config(self, git: Git | None) -> RunConfig:
+        return dataclasses.replace(self._config, git=git and dataclasses.replace(git, dirty=False))
+
     def name(self, purpose: str = "") -> str:
         """The name of its manifest: for sending, or for a kind of fetch."""
-        parts = [*self._place, self.config.pair_name(purpose)]
+        parts = [*self._place, self._config.pair_name(purpose)]
         return hashlib.sha256(records.dumps(parts)).hexdigest()[:16]
 
     @property
     def known(self) -> _Known:
         return journal.first(self._path, _Known) or _Known()
 
-    def note(self, *, config: bytes | None = None, collected: str = "") -> None:
+    def note(self, *, config: RunConfig | None = None, collected: str = "") -> None:
         before = self.known
         after = dataclasses.replace(before, collected=collected)
-        after = after if config is None else dataclasses.replace(after, order=config)
+        if config:
+            after = dataclasses.replace(after, order=config.digest(), git=config.git)
+        self._write(before, after)
+
+    def forget_config(self) -> None:
+        self._write(self.known, dataclasses.replace(self.known, order=b""))
+
+    def _write(self, before: _Known, after: _Known) -> None:
         if after != before:
             durable.private_folder(self._path.parent)
             journal.rewrite(self._path, after, flush=False)

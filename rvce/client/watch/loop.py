@@ -9,12 +9,14 @@ import threading
 from collections.abc import Callable, Iterator
 
 from rvce.client.folder import remember_remote
+from rvce.client.later import LaterRuns
 from rvce.client.observer import Observer
 from rvce.client.project import Project
+from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
 from rvce.client.run.lifecycle import Run, await_release
-from rvce.client.run.outgoing import Outgoing, tree_state
+from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.plan import RunOptions
 from rvce.client.watch.edits import Edits
 from rvce.core.errors import LoginError, RvceError, WorkspaceBusyError
@@ -47,6 +49,8 @@ class Watch:
     def keep_current(self) -> None:
         what = "running again" if self._runs else "syncing"
         self._observer.on_notice(f"watching {self._description.folder}, and {what} on each change")
+        later = LaterRuns(self._description.folder, self._observer)
+        later.start()
         try:
             with self._surviving():
                 self._adopt()
@@ -59,6 +63,7 @@ class Watch:
                         self._reread()
                     self._act()
         finally:
+            later.close()
             self._edits.close()
             if self._session:
                 self._session.close()
@@ -107,7 +112,7 @@ class Watch:
         self._edits.follow(self._outgoing)
 
     def _act(self) -> None:
-        if self._outgoing.source.rows == self._sent:
+        if self._sent is not None and not self._outgoing.has_edits(self._sent):
             return
         replaces = self._job.give_way() if self._job else ()
         options = RunOptions(wait=True, force=self._force, retry_for=math.inf, replaces=replaces)
@@ -153,7 +158,7 @@ class _Job:
         self._run.session.interrupt()
         self._thread.join()
         job = self._run.outcome.job
-        return job.id if job and not job.state.final else None
+        return self._run.plan.label + job.id if job and not job.state.final else None
 
     def _carry_on(self) -> None:
         outcome = self._run.carry_on()

@@ -24,4 +24,11 @@ class Update(Message, code=0x0401):
 
 
 class Finished(Message, code=0x0402):
+    """The job has ended and all its output has come.
+
+    A brief status has no times, so it comes with the seconds that it took, and so do its tasks.
+    """
+
     job: JobStatus
+    took: float | None = None
+    tasks: tuple[tuple[JobStatus, float], ...] = ()

@@ -11,9 +11,12 @@ PARTS = {
     "commands": (
         "rvce_server.agent.handlers",
         "rvce_server.jobs.manage",
+        "rvce_server.workspace.reruns",
+        "rvce.core.storage.usage",
         "rvce_server.backends.builtin.admin",
         "rvce_server.backends.builtin.sharing",
     ),
+    "snapshots": ("rvce_server.runner.snapshots",),
     "tracing": ("rvce_server.runner.tracing",),
     "parallel": ("rvce_server.runner.parallel",),
     "cluster": ("rvce_server.backends.cluster",),

@@ -58,14 +58,28 @@ class Clean(Message, code=0x0507):
     older_than: float
     dir: str = ""  # this project's workspace, which may have had no job yet
     dry_run: bool = False
+    force: bool = False  # even snapshots with large output that was never fetched
 
 
 @dataclass(frozen=True)
 class Removed:
-    kind: str  # "agent", "cache" or "job"
+    kind: str  # "agent", "cache", "displaced", "half-made" or "job"
     name: str
     size: int
+    near: bool = False
+
+
+@dataclass(frozen=True)
+class StoreUse:
+    """A content store, before it is trimmed."""
+
+    path: str
+    size: int
+    budget: int
+    near: bool = False
 
 
 class Cleaned(Message, code=0x0508):
     items: tuple[Removed, ...] = ()
+    spared: tuple[Removed, ...] = ()  # jobs, each with the size of its output that was not fetched
+    stores: tuple[StoreUse, ...] = ()

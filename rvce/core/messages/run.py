@@ -10,9 +10,11 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 
+from rvce.core.messages.following import Finished
+from rvce.core.model.origin import Git, Origin
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import Cursor
-from rvce.core.model.verbs import FetchKind
+from rvce.core.model.verbs import Aside, FetchKind
 from rvce.core.storage import records
 from rvce.core.storage.records import Message, Record
 
@@ -27,6 +29,9 @@ class RunConfig(Record, Message, kind="order", code=0x0120):
     text: str = ""
     results: tuple[PathRule, ...] = ()  # the description's `[fetch]`, if this job has none
     codecs: tuple[str, ...] = ()  # the near end's
+    overrides: dict[str, str] = field(default_factory=dict)
+    command: str = ""
+    git: Git | None = None  # as if clean, since the first edit after a commit changes that
 
     def digest(self) -> bytes:
         return hashlib.sha256(records.dumps(self)).digest()[:9]
@@ -65,7 +70,12 @@ class RunRequest(Message, code=0x0300):
     fetch: FetchKind = FetchKind.RESULTS
     held: bytes = b""  # the manifest of the last fetch
     skip_chunk_lists: bool = False
-    collected: str = ""  # a job whose results arrived, in case the far end never heard
+    collected: str = ""  # a job whose results arrived, as `ID@MARK`, in case that went unheard
+    dirty: bool = False
+    aside: Aside = Aside.IF_REFUSED
+    label: str = ""  # what goes before an id in a message, such as `big:`
+    into: str = "{}"  # the name under `results/` for a snapshot's results, with `{}` for its number
+    apart: bool = False  # results go there even if the job ran in place
 
 
 class Accepted(Message, code=0x0121):
@@ -74,18 +84,36 @@ class Accepted(Message, code=0x0121):
     job: str = ""
     notices: tuple[str, ...] = ()
     replaced: tuple[str, ...] = ()  # tokens
+    version: bytes | None = None  # of a job that an earlier request submitted
 
 
 class FetchNotes(Message, code=0x0122):
     missing: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     unfinished: bool = False  # the job may yet write more
+    partial: bool = False  # for another reason, the job does not count as fetched
+    lost: str = ""  # what the job made and is no longer there
+    apart: bool = False  # they come under `results/`
+    ending: Finished | None = None  # for a near end that did not follow the job
 
 
 class Lookup(Message, code=0x0301):
     """Asks whether a token has a job. Answered by `Accepted`."""
 
     token: str
+
+
+class Describe(Message, code=0x0304):
+    """Asks for what a folder must know to take over a job that it did not submit."""
+
+    job: str
+
+
+class Described(Message, code=0x0305):
+    token: str
+    spec: JobSpec
+    text: str = ""
+    origin: Origin | None = None
 
 
 class Preview(Message, code=0x0302):

@@ -22,6 +22,7 @@ class Offer(Message, code=0x0110):
     quick: bool = False  # look only at the paths that changed
     hollow: tuple[bytes, ...] = ()  # folders that were asked for, and hold no file
     unknown: tuple[int, ...] = ()  # large files whose old chunks the sender would like to know
+    elsewhere: tuple[str, ...] = ()  # other workspaces there, which were sent some of the content
 
 
 @dataclass(frozen=True)
@@ -83,3 +84,4 @@ class Committed(Message, code=0x0117):
     size: int = 0
     removed: int = 0
     warnings: tuple[str, ...] = ()
+    aside: bool = False  # the files went to a job's own folder, and the tree is as it was

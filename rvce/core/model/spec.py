@@ -169,7 +169,8 @@ class JobSpec:
     after_fail: tuple[str, ...] = job_key("jobs", (), site=True)
     tasks: Tasks | None = job_key("array", name="array")
     retry: Retry = field(default_factory=Retry)
-    snapshot: bool = job_key("boolean", False)
+    snapshot: bool = job_key("snapshot", False, second="linked")
+    linked: bool = False  # the snapshot's inputs are read-only hard links
     share: tuple[str, ...] = job_key("paths", (".venv",))
     parallel: str | None = job_key("parallel library", alloc=True)
     notify: str | None = job_key("shell")
@@ -192,6 +193,11 @@ class JobSpec:
         kept = ("backend", "poll", "description", "env", "params", "setup", "build", "metrics")
         return replace(self, **{name: getattr(other, name) for name in kept})
 
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        """The jobs and tasks that it comes after, however they are to end."""
+        return (*self.after, *self.after_any, *self.after_fail)
+
 
 JOB_KEYS = {key.name: key for key in declared_in(JobSpec)}
 
@@ -209,6 +215,7 @@ class Alteration:
     cpus: int | None = None
     memory: int | None = None
     time: float | None = None
+    snapshot: tuple[bool, bool] | None = None  # and whether it is linked
 
     def applied_to(self, spec: JobSpec) -> JobSpec:
         for name, value in vars(self).items():

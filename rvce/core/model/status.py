@@ -6,9 +6,12 @@ Times are seconds since the epoch, on the far end's clock.
 from __future__ import annotations
 
 import enum
+import fnmatch
 from dataclasses import dataclass, field
 
 from rvce.core.model.ids import Id
+from rvce.core.model.origin import Git
+from rvce.core.model.spec import Resources
 from rvce.core.text import iso_time, plural
 
 
@@ -121,9 +124,15 @@ class JobStatus:
     build: StepStatus | None = None
     steps: tuple[StepStatus, ...] = ()
     tasks: tuple[JobStatus, ...] = ()
+    warnings: tuple[str, ...] = ()  # what changed under it; following sends these too
+    version: str | None = None
+    git: Git | None = None
+    results: str | None = None  # only the near end knows it
+    _mark: str = field(default="", repr=False)  # the start of its token
+    _resources: Resources | None = field(default=None, repr=False)
 
     def summary(self) -> str:
-        id = Id.read(self.id)
+        id = Id.read(self.id.rpartition(":")[2])
         noun = id.noun if id else "job"
         line = f"{noun} {self.id} {self.state}"
         if self.attempt > 1 and not self.counts:
@@ -169,6 +178,10 @@ class JobStatus:
             "queued": iso_time(self.queued),
             "started": iso_time(self.started),
             "ended": iso_time(self.ended),
+            "version": self.version,
+            "git": self.git and self.git.to_json(),
+            "results": self.results,
+            "warnings": list(self.warnings),
             "build": self.build and self.build.to_json(),
             "steps": [step.to_json() for step in self.steps],
             "tasks": [task.to_json() for task in self.tasks],
@@ -188,6 +201,16 @@ class Filter:
     name: str | None = None
     queue: str | None = None
     user: str | None = None
+
+    def matches(self, status: JobStatus) -> bool:
+        exact = ((self.project, status.project), (self.queue, status.queue))
+        name = self.name
+        return (
+            (not self.states or status.state in self.states)
+            and all(asked in (None, has) for asked, has in (*exact, (self.user, status.user)))
+            and set(self.tags) <= set(status.tags)
+            and (name in (None, status.name) or fnmatch.fnmatchcase(status.name, name or ""))
+        )
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,14 @@ class ServerVerb(_Word):
     STOP = "stop"
 
 
+class Aside(_Word):
+    """When a job's files go to a folder of its own, and leave the workspace as it is."""
+
+    IF_REFUSED = ""  # for a snapshot job that would otherwise be refused
+    IF_HELD = "if held"  # whenever an unfinished job holds the workspace
+    ALWAYS = "always"  # the files are older than the workspace's
+
+
 class FetchKind(_Word):
     NOTHING = ""
     RESULTS = "results"  # a job's `[fetch]` entries

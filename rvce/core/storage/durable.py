@@ -9,6 +9,7 @@ import contextlib
 import errno
 import logging
 import os
+import shutil
 import socket
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -91,6 +92,18 @@ def keep_newest(files: Iterable[Path], count: int) -> None:
     with contextlib.suppress(FileNotFoundError):  # another process is tidying too
         for old in sorted(found, key=os.path.getmtime)[:-count] if len(found) > count else ():
             old.unlink()
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder, if it is there, even if it holds read-only ones."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():
+        os.chmod(folder, 0o700)
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder)
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:

@@ -98,10 +98,11 @@ def _entries(heads: list[bytes], links: list[bytes], digests: bytes) -> list[byt
     for head in heads:
         octal, decimal = head.split()
         mode, size = int(octal, 8), int(decimal)
-        if mode & ~0o170777 or not 0 <= size <= limits.FILE_BYTES:
+        if mode & ~0o171777 or not 0 <= size <= limits.FILE_BYTES:
             raise ValueError
         if stat.S_ISREG(mode):
-            rows.append(manifest.entry(mode, size, digests[used : used + DIGEST_SIZE]))
+            row = manifest.entry(mode, size, digests[used : used + DIGEST_SIZE])
+            rows.append(manifest.yielding(row) if mode & stat.S_ISVTX else row)
             used += DIGEST_SIZE
         elif stat.S_ISDIR(mode):
             rows.append(manifest.entry(mode))

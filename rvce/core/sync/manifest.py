@@ -28,6 +28,7 @@ _TAG_SIZE = 9  # of a manifest's digest, which every run sends five times
 EMPTY = b""  # the digest of a manifest with no rows
 STATE = b".rvce"
 _HEAD = struct.Struct(">HQ")
+_YIELDS = stat.S_ISVTX >> 8  # in the first byte, where the sticky bit would be
 
 
 def entry(mode: int, size: int = 0, tail: bytes = b"") -> bytes:
@@ -37,6 +38,19 @@ def entry(mode: int, size: int = 0, tail: bytes = b"") -> bytes:
 
 def link_entry(target: bytes) -> bytes:
     return entry(stat.S_IFLNK | 0o777, 0, target)
+
+
+def yielding(row: bytes) -> bytes:
+    """A file's entry, marked as no news: whatever else the receiver has made there stands."""
+    return bytes([row[0] | _YIELDS]) + row[1:]
+
+
+def yields(row: bytes) -> bool:
+    return bool(row[0] & _YIELDS)
+
+
+def unmarked(row: bytes) -> bytes:
+    return bytes([row[0] & ~_YIELDS]) + row[1:] if row[0] & _YIELDS else row
 
 
 def mode_of(row: bytes) -> int:

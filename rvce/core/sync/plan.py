@@ -37,14 +37,17 @@ class Policy:
     force: bool = False
     comes_back: Callable[[bytes], bool] = lambda path: False  # it is in `[fetch]` too
     accepts: Callable[[bytes, bool], bool] = lambda path, is_folder: True
-    guard: Callable[[list[bytes]], None] = lambda disturbed: None  # raises to stop the sync
+    may_destroy: Callable[[bytes], bool] = lambda path: True  # of what rvce put there
+    exact: bool = False  # nothing that is there stands in for what is sent
 
 
 @dataclass
 class Plan:
     steps: list[Step] = field(default_factory=list)  # sorted by path
     conflicts: list[bytes] = field(default_factory=list)  # sent, and since changed here
-    disturbed: list[bytes] = field(default_factory=list)  # sent files that change or go
+    disturbed: list[bytes] = field(default_factory=list)  # files that change or go
+    added: list[bytes] = field(default_factory=list)  # files where there were none
+    standing: list[bytes] = field(default_factory=list)  # newer here than what is sent
     left: list[bytes] = field(default_factory=list)  # no longer sent, but changed here
 
 
@@ -56,6 +59,7 @@ def make(held: Rows, target: Rows, found: dict[bytes, Found | None], policy: Pol
         if there is None:
             if row:
                 plan.steps.append(Step(path, row))
+                plan.added += [path] * (not manifest.is_folder(row))
         elif row is None:
             _remove(plan, path, there, held[path], policy)
         else:
@@ -78,18 +82,20 @@ def _remove(plan: Plan, path: bytes, there: Found, old: bytes, policy: Policy) -
 def _replace(
     plan: Plan, path: bytes, there: Found, row: bytes, old: bytes | None, policy: Policy
 ) -> None:
+    yields = manifest.yields(row) and not (policy.exact or policy.force)
     if same_content(there.row, row):
-        plan.steps.append(Step(path, row, mode_only=True))
-        return
+        plan.steps += [Step(path, row, mode_only=True)] * (policy.mirror or not yields)
+        return None
     ours = there.placed or same_content(there.row, old)
-    if old and not ours and policy.mirror and not policy.force:
+    if yields and not (ours and policy.mirror):
+        return plan.standing.append(path)
+    if old and not ours and policy.mirror and not (policy.force or policy.exact):
         if not policy.comes_back(path):
             plan.conflicts.append(path)
         elif same_content(row, old):
-            return  # the job's newer version stands, and will be fetched
-    plan.steps.append(Step(path, row, there.mark if ours else b""))
-    if old or ours:
-        plan.disturbed.append(path)
+            return plan.standing.append(path)  # the job's newer version, which will be fetched
+    plan.steps.append(Step(path, row, there.mark if ours and policy.may_destroy(path) else b""))
+    return plan.disturbed.append(path)
 
 
 def _unlock_parents(plan: Plan, target: Rows) -> None:

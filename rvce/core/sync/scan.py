@@ -42,6 +42,8 @@ class Source:
     hollow: list[bytes] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # required entries that matched nothing
     notes: list[str] = field(default_factory=list)
+    kept: Callable[[bytes], bytes | None] = lambda row: None  # a small file that has since changed
+    gone: set[bytes] = field(default_factory=set)  # it can be offered, but not sent
 
     def key(self, path: bytes) -> bytes:
         """Where the bytes of `path` are: relative to `root`, unless they are outside it."""
@@ -49,6 +51,10 @@ class Source:
 
     def locate(self, path: bytes) -> bytes:
         return self.place(self.elsewhere.get(path, path))
+
+    def read_small(self, path: bytes) -> bytes | None:
+        row = self.rows[path]
+        return content.read_small(self.locate(path), row) or self.kept(row)
 
     def place(self, key: bytes) -> bytes:
         # What os.path.join gives, in a tenth of the time.

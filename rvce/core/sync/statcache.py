@@ -71,10 +71,9 @@ class StatCache:
     def was_placed(self, key: bytes, digest: bytes) -> bool:
         return self._row(key)[33:] == b"\1" + digest
 
-    def times(self, key: bytes) -> tuple[float, float]:
-        """When the file's content, and when anything about it, last changed."""
-        _, modified, changed, _ = _SIGNATURE.unpack_from(self._row(key) or bytes(32))
-        return modified / 1e9, changed / 1e9
+    def last_seen(self, key: bytes) -> tuple[int, int, int]:
+        """The file's size, and when its content and when anything about it changed, in ns."""
+        return _SIGNATURE.unpack_from(self._row(key) or bytes(32))[:3]
 
     def forget(self, keys: Iterable[bytes]) -> None:
         self._gone += (key for key in keys if key in self._table.rows)

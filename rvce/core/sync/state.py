@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from rvce.core.storage import durable, journal
 from rvce.core.storage.records import Record
-from rvce.core.sync.cache import BaseCache
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.statcache import StatCache
+from rvce.core.sync.store import ContentStore
 from rvce.core.sync.table import Edit, Table
 
 _OFFERS_KEPT = 4
@@ -22,12 +23,14 @@ _OFFERS_KEPT = 4
 class TreeState:
     """A tree's manifests and caches, for one thread. Keep it: it holds them in memory."""
 
-    def __init__(self, root: Path, cache_limit: int) -> None:
+    def __init__(
+        self, root: Path, budget: int, store: Callable[[Path, int], ContentStore] = ContentStore
+    ) -> None:
         self.root = os.path.realpath(os.fsencode(root))
         self.folder = Path(os.fsdecode(self.root)) / ".rvce"
         self.sync = self.folder / "sync"
         self.stats = StatCache(self.sync)
-        self.cache = BaseCache(self.folder / "cache", cache_limit)
+        self.store = store(self.folder / "cache", budget)
         self._manifests: dict[str, Table] = {}
 
     def manifest(self, pair: str) -> Table:
@@ -37,8 +40,9 @@ class TreeState:
             self._manifests[pair] = Table(path, flush=pair.startswith("in-"))
         return self._manifests[pair].refresh()
 
-    def other_receivers(self, pair: str) -> list[Table]:
-        return [self.manifest(p.name) for p in self.sync.glob("in-*") if p.name != pair]
+    def receivers(self, but: str = "") -> list[Table]:
+        """The manifests of what each sync pair has put in this tree."""
+        return [self.manifest(p.name) for p in self.sync.glob("in-*") if p.name != but]
 
 
 class _Peer(Record, kind="peer"):
@@ -84,12 +88,12 @@ class SenderMemory:
         old = [change.base[path] for path in (*change.puts, *change.removes) if path in change.base]
         with contextlib.suppress(OSError):
             self.agreed.update(change.puts, change.removes, before, after)
-        self._state.cache.drop(old, unless_in=self.agreed.rows)
-        self._forget_offers()
+        self._state.store.drop(old, unless_in=self.agreed.rows)
+        self.forget_offers()
 
     def forget(self) -> None:
         (self._folder / "manifest").unlink(missing_ok=True)
-        self._forget_offers()
+        self.forget_offers()
         self.agreed.refresh()
 
     def note_codecs(self, codecs: tuple[str, ...]) -> None:
@@ -105,6 +109,6 @@ class SenderMemory:
     def _offers(self) -> list[Path]:
         return list(self._folder.glob("offer-*"))
 
-    def _forget_offers(self) -> None:
+    def forget_offers(self) -> None:
         for path in self._offers():
             path.unlink(missing_ok=True)

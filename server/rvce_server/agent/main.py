@@ -15,6 +15,7 @@ import traceback
 
 from rvce.core import log
 from rvce.core.errors import LinkError, PartMissingError, ProtocolError, RvceError
+from rvce.core.messages.identity import Expect
 from rvce.core.messages.parts import InstallPart
 from rvce.core.storage import durable
 from rvce.core.wire.channel import Channel, Done, Failed
@@ -94,13 +95,17 @@ def serve(channel: Channel) -> None:
 
 
 def _answer(frame: Frame, channel: Channel) -> None:
+    expected = Expect()
+    if frame.command == Expect.CODE:
+        expected, frame = frame.parse(Expect), channel.receive_frame()
     if frame.command == InstallPart.CODE:
         parts.install(frame.parse(InstallPart))
         channel.send(Done())
     elif module := _AREAS.get(frame.command >> 8):  # else it is the rest of a failed transfer
         handlers: Handlers = importlib.import_module(module).HANDLERS
-        request = frame.parse(*handlers)
-        if reply := handlers[type(request)](request, Context(channel, rvce_home())):
+        request, context = frame.parse(*handlers), Context(channel, rvce_home())
+        context.jobs.verify(expected.tokens)
+        if reply := handlers[type(request)](request, context):
             channel.send(reply)
 
 

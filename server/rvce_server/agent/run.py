@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from rvce.core.errors import NotFoundError
+from rvce.core.errors import LinkError, NotFoundError
 from rvce.core.messages.run import (
     Accepted,
     AwaitRelease,
+    Describe,
+    Described,
     FetchNotes,
     Lookup,
     Preview,
@@ -16,19 +18,16 @@ from rvce.core.messages.run import (
     RunRequest,
 )
 from rvce.core.messages.sync import Offer
-from rvce.core.model.ids import is_own_job
+from rvce.core.model.ids import Id, is_own_job
 from rvce.core.model.verbs import FetchKind
-from rvce.core.sync.plan import Policy
-from rvce.core.sync.receive import commit
 from rvce.core.sync.receive.receiver import Receiver
-from rvce.core.sync.rules import Selection
+from rvce.core.sync.scan import Source
 from rvce.core.sync.send.sender import Sender
 from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
-from rvce_server.backends.builtin.scheduler import daemon
 from rvce_server.jobs import follow
 from rvce_server.workspace.folder import Workspace, resolve
-from rvce_server.workspace.leases import Leases
+from rvce_server.workspace.intake import Intake
 from rvce_server.workspace.results import Results
 
 
@@ -42,118 +41,81 @@ class _Run:
             self._config = workspace.recall(request.config)
         else:
             self._config = workspace.remember(self._channel.receive(RunConfig))
-        self._spec = dataclasses.replace(self._config.spec, workspace=str(workspace.path))
-        self._leases = Leases(self._state.folder, self._jobs, request)
-        self._notices: list[str] = []
 
     def run(self) -> None:
-        request, job = self._request, self._request.job
-        self._note_fetched(request.collected, late=True)
-        if request.token:
-            self._check_job()
+        request, channel = self._request, self._channel
+        self._note_collected(request.collected)
+        intake = Intake(self._workspace, self._jobs, request, self._config)
+        intake.check()
         if request.send or request.token:
             self._workspace.make_folders(self._config.mkdir)
         if request.send:
-            self._receive_tree()
-        if request.token:
-            job = self._submit()
-        replaced = self._leases.replaced
-        notices = (*(f"job {old} was replaced" for old in replaced.values()), *self._notices)
-        self._channel.send(Accepted(job, notices, tuple(replaced)), more=True)
-        if job and request.follow:
-            follow.follow(
-                self._jobs,
-                job,
-                request.cursor,
-                self._channel,
-                may_skip=request.may_skip,
-                full=request.full_status,
-            )
-        if request.fetch and (self._spec.fetch or request.fetch == FetchKind.ARCHIVE):
-            self._send_results(job)
-        elif request.follow:
-            self._note_fetched(job)
+            pair = self._config.pair_name()
+            receiver = Receiver(channel, self._state, pair, intake.policy, gate=intake)
+            channel.send(receiver.receive(channel.receive(Offer)), more=True)
+        accepted = intake.conclude()
+        channel.send(accepted, more=True)
+        if (id := accepted.job) and request.follow:
+            skip, full = request.may_skip, request.full_status
+            follow.follow(self._jobs, id, request.cursor, channel, may_skip=skip, full=full)
+        if request.fetch and (self._config.spec.fetch or request.fetch == FetchKind.ARCHIVE):
+            self._send_results(id)
+        elif request.follow and id and not self._jobs.open(id).spec.fetch:
+            self._mark(id, "fetched")
 
-    def _check_job(self) -> None:
-        """Refuse now what `_submit` would, before the sync has cost or changed anything."""
-        request = self._request
-        if self._jobs.find(request.token):
-            return
-        if request.rerun:
-            from rvce_server.jobs.manage import rerun
-
-            if request.token not in self._jobs.open(request.job).tokens:  # else it was half made
-                rerun.check(self._jobs, request.job, request.rerun, self._spec)
-            if request.rerun.same:
-                self._spec = self._jobs.open(request.job).spec
-        else:
-            if self._spec.backend == "builtin":
-                daemon.warm_up(self._jobs.store.home)  # it starts while the files arrive
-            self._jobs.check(self._spec)
-        with commit.locked(self._state):
-            for token in request.replaces:
-                self._leases.forget(token)
-            self._leases.guard_job(self._spec)
-
-    def _receive_tree(self) -> None:
-        config, force = self._config, self._request.force
-        self._workspace.check_source_folder(config, force)
-        policy = Policy(
-            mirror=True,
-            force=force,
-            comes_back=Selection(config.spec.fetch or config.results).covers,
-            guard=lambda paths: self._leases.guard_files(paths, config.spec.description),
-        )
-        receiver = Receiver(self._channel, self._state, config.pair_name(), policy)
-        self._channel.send(receiver.receive(self._channel.receive(Offer)), more=True)
-
-    def _submit(self) -> str:
-        request, text = self._request, self._config.text
-        with commit.locked(self._state):
-            if not self._jobs.find(request.token):
-                self._leases.guard_job(self._spec)
-                self._leases.add(request.token, self._spec)
-            if request.rerun:
-                from rvce_server.jobs.manage import rerun
-
-                return rerun.submit(self._jobs, request, self._spec, text)
-            return self._jobs.submit(
-                self._spec, request.token, text, actor=request.actor, notice=self._notices.append
-            )
-
-    def _send_results(self, job: str) -> None:
-        request = self._request
-        rules = self._config.spec.fetch
-        results = Results(self._state, self._jobs, self._leases, job, request.fetch, rules)
-        source = results.scan()
-        notes = results.notes(source)
+    def _send_results(self, id: str) -> None:
+        request, channel = self._request, self._channel
+        results = Results(self._state, self._jobs, request, id, self._config.spec.fetch)
+        source, notes = results.scan(), results.notes()
+        final = bool(id) and request.fetch == FetchKind.RESULTS and not notes.unfinished
+        if final and not request.follow:
+            ending = follow.ending(self._jobs, self._jobs.open(id), Id.parse(id))
+            notes = dataclasses.replace(notes, ending=ending)
         if notes != FetchNotes():
-            self._channel.send(notes, more=True)
+            channel.send(notes, more=True)
         pair = self._config.pair_name(request.fetch)
-        sender = Sender(self._channel, self._state, pair, skip_chunk_lists=request.skip_chunk_lists)
+        sender = Sender(channel, self._state, pair, skip_chunk_lists=request.skip_chunk_lists)
         sender.memory.note_codecs(self._config.codecs)
         if not sender.memory.catch_up(request.held) and not request.held:
             sender.memory.forget()
-        sender.send(source, results.scan)
-        if request.fetch == FetchKind.RESULTS and not notes.unfinished:
-            self._note_fetched(job)
 
-    def _note_fetched(self, id: str, *, late: bool = False) -> None:
-        """`late` news may be of an earlier round, so it does not count after a rerun."""
-        if not id or self._jobs.was_fetched(id):
-            return
+        def scan_again() -> Source:
+            again = results.scan()
+            if final and results.notes().lost != notes.lost:  # the near end must hear of it
+                raise LinkError("the results changed while they were sent")
+            return again
+
+        sender.send(source, scan_again)
+        if final and not notes.partial:
+            self._mark(id, "salvaged" if notes.lost else "fetched")
+
+    def _note_collected(self, name: str) -> None:
+        """Late news counts only for the round whose token it names."""
+        id, _, mark = name.partition("@")
+        with contextlib.suppress(NotFoundError):
+            if mark and self._jobs.open(id).submission.token.startswith(mark):
+                self._mark(id, "fetched")
+
+    def _mark(self, id: str, name: str) -> None:
         with contextlib.suppress(NotFoundError, OSError):
             job = self._jobs.open(id)
             # A task that was run again was all that its job still owed.
-            whole = is_own_job(id) or (
-                self._request.follow and self._jobs.was_fetched(id, rounds_ago=1)
-            )
-            if job.final and whole and not (late and job.round > 1):
-                self._jobs.mark_fetched(id)
+            rest_came = self._request.follow and job.is_marked("fetched", rounds_ago=1)
+            if job.final and (is_own_job(id) or rest_came) and not job.is_marked(name):
+                job.mark(name)
 
 
 def _lookup(request: Lookup, context: Context) -> Accepted:
-    return Accepted(context.jobs.find(request.token) or "")
+    id = context.jobs.find(request.token) or ""
+    origin = (
+        context.jobs.open(id).submission.origin if id and context.jobs.store.has(int(id)) else None
+    )
+    return Accepted(id, version=origin.version if origin else None)
+
+
+def _describe(request: Describe, context: Context) -> Described:
+    job = context.jobs.open(request.job)
+    return Described(job.first.token, job.spec, job.description(), job.submission.origin)
 
 
 def _preview(request: Preview, context: Context) -> Accepted:
@@ -164,7 +126,9 @@ def _preview(request: Preview, context: Context) -> Accepted:
 def _await_release(request: AwaitRelease, context: Context) -> Done:
     jobs = context.jobs
     for job in request.jobs:
-        while jobs.holds_workspace(job):
+        # One that has its snapshot already is in the way for what it shares, and so to its end.
+        to_the_end = not jobs.holds_workspace(job) and jobs.store.has(int(job))
+        while jobs.holds_workspace(job) or (to_the_end and not jobs.await_end(job, 0)):
             jobs.await_end(job, 1)
             context.channel.poll()  # raises once nobody is waiting
     return Done()
@@ -173,6 +137,7 @@ def _await_release(request: AwaitRelease, context: Context) -> Done:
 HANDLERS: Handlers = {
     RunRequest: lambda request, context: _Run(request, context).run(),
     Lookup: _lookup,
+    Describe: _describe,
     Preview: _preview,
     AwaitRelease: _await_release,
 }

@@ -17,8 +17,10 @@ from rvce.core.model.ids import Id
 from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.wire.channel import Channel
 from rvce_server.jobs.service import Jobs
+from rvce_server.jobs.statuses import Statuses
 from rvce_server.jobs.tail import Log, Tail, attempt_logs, build_log
 from rvce_server.store.job import Job
+from rvce_server.store.state import Task
 
 _POLL_EVERY = 0.5  # for what sends no wake-up here: another host's writes, a dead runner
 _QUIET_START = 1.0
@@ -30,6 +32,7 @@ _SMALL = 4096
 _MOST_LAG = 2.0
 _ARRAY_EVERY = 0.05
 _MOST_TASKS_LISTED = 200
+_MOST_TASKS_COMPARED = 5000
 
 
 def follow(
@@ -55,12 +58,36 @@ def follow(
     def status() -> JobStatus:
         return jobs.statuses(job).brief(parsed)
 
-    ending = JobStream(jobs, job, channel, Tail(logs, cursor), may_skip=may_skip).run(status)
-    told = replace(ending, id="")
+    last = JobStream(jobs, job, channel, Tail(logs, cursor), may_skip=may_skip).run(status)
+    channel.send(ending(jobs, job, parsed, full=full), more=True)
+    return last
+
+
+def ending(jobs: Jobs, job: Job, id: Id, *, full: bool = False) -> Finished:
+    """How a job ended, with all that `rvce compare` needs and the near end does not know."""
+    statuses = jobs.statuses(job)
+    whole = statuses.full(id, steps=full, tasks=full and len(job.tasks) <= _MOST_TASKS_LISTED)
+    tasks = job.spec.tasks
+    differ = tasks and (job.spec.metrics or not tasks.ranges) and id.task is None
+    listed = job.tasks.values() if differ and len(job.tasks) <= _MOST_TASKS_COMPARED else ()
+    each = tuple(_task_ending(statuses, job, task) for task in listed if not whole.tasks)
     if full:
-        told = jobs.statuses(job).full(parsed, tasks=len(job.tasks) <= _MOST_TASKS_LISTED)
-    channel.send(Finished(told), more=True)
-    return ending
+        return Finished(whole, tasks=each)
+    brief = replace(statuses.brief(id), id="")
+    if job.spec != job.submission.spec or job.spec.script is not None:
+        brief = replace(brief, name=whole.name, _resources=whole._resources)
+    return Finished(brief, _seconds(whole.started, whole.ended), each)
+
+
+def _task_ending(statuses: Statuses, job: Job, task: Task) -> tuple[JobStatus, float]:
+    status = statuses.brief(task.id)
+    if task.round != job.round:
+        status = replace(status, version=statuses.full(task.id, steps=False).version)
+    return status, _seconds(task.start.at if task.start else None, task.ended) or 0
+
+
+def _seconds(began: float | None, ended: float | None) -> float | None:
+    return round(ended - began, 1) if began and ended else None
 
 
 class JobStream:

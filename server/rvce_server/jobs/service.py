@@ -11,7 +11,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from rvce.core import limits
@@ -23,16 +23,16 @@ from rvce.core.errors import (
 )
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.ids import Id, is_foreign
+from rvce.core.model.origin import MARK_LENGTH, Origin
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State
-from rvce.core.storage import durable
 from rvce.core.storage.process import Process
 from rvce_server.backends import base
 from rvce_server.jobs.statuses import Statuses
 from rvce_server.runner import lost, plan, toolchain
 from rvce_server.store import audit
 from rvce_server.store.events import Description, Submission
-from rvce_server.store.job import Job
+from rvce_server.store.job import Job, workspace_clock
 from rvce_server.store.store import Store
 from rvce_server.system import login, parts
 
@@ -40,14 +40,6 @@ Notice = Callable[[str], None]
 
 _BUILDER_DUE = 5.0  # seconds after which a build that has not begun is started again
 _BUILDER_TRIES = 12
-
-
-@dataclass(frozen=True)
-class ResultFolder:
-    id: str
-    folder: Path  # what `[fetch]` is relative to
-    prefix: str  # where its results arrive at the near end
-    started_ns: int | None  # by the clock of the folder's filesystem; None if it never ran
 
 
 def _ignore(_: str) -> None:
@@ -79,6 +71,17 @@ class Jobs:
             self._latest = self.store.open(number)
         return self._latest
 
+    def verify(self, tokens: dict[str, str]) -> None:
+        """Raise if one of these numbers is now another job's than the one with its token."""
+        for id, token in tokens.items():
+            if self.store.find(token) == id or not self.store.has(Id.parse(id).job):
+                continue
+            if not (other := self.open(id).first.token).startswith(token):
+                raise NotFoundError(
+                    f"job {id} is gone from the far end, where the numbers have started again. "
+                    f"To mean the job that has its number now, write {id}@{other[:MARK_LENGTH]}."
+                )
+
     def find(self, token: str) -> str | None:
         """The job that this token submitted or ran again. It is then sure to be on its way."""
         if id := self.store.find(token):
@@ -96,7 +99,7 @@ class Jobs:
             spec = replace(spec, start_at=time.time() + spec.start_in, start_in=None)
         if spec.tasks and spec.tasks.count() > limits.TASKS:
             raise LimitError(f"the job has more tasks than the limit of {limits.TASKS:,}")
-        for other in (*spec.after, *spec.after_any, *spec.after_fail):
+        for other in spec.dependencies:
             try:
                 self.statuses(self.store.open(Id.parse(other).job)).brief(Id.parse(other))
             except NotFoundError as error:
@@ -121,11 +124,12 @@ class Jobs:
         *,
         actor: str = "",
         notice: Notice = _ignore,
+        origin: Origin | None = None,
     ) -> str:
         """Returns at once: the build and all that follows happen in other processes."""
         if id := self.find(token):
             return id
-        submission = new_submission(self.check(spec, notice), token, actor)
+        submission = new_submission(self.check(spec, notice), token, actor, origin)
         job = self.store.create(submission, Description(description_text), login.capture())
         self._latest = job
         if job.first.at == submission.at:
@@ -176,42 +180,10 @@ class Jobs:
         return True
 
     def holds_workspace(self, id: str) -> bool:
-        """Unfinished, and without its snapshot."""
         try:
-            job = self.current(id)
+            return self.current(id).holds_workspace
         except NotFoundError:
             return False
-        unbuilt = job.counts[State.CREATED] + job.counts[State.BUILDING]
-        return bool(unbuilt) if job.spec.snapshot else not job.final
-
-    def result_folders(self, id: str) -> list[ResultFolder]:
-        job, parsed = self.open(id), Id.parse(id)
-        if job.final:
-            self.backend(job.spec.backend).await_results(job)
-        tasks = list(job.tasks.values()) if parsed.task is None else [job.task(parsed)]
-        # What a rerun kept, and what the build made, is older than the attempt and still its own.
-        kept = job.submission.from_step or (job.round > 1 and job.spec.tasks)
-        clock = (job.first if kept else job.submission).clock
-        if not job.spec.snapshot:
-            ran = job.builder or any(task.start for task in tasks)
-            return [ResultFolder(id, job.run_folder(), "", clock if ran else None)]
-        return [
-            ResultFolder(str(task.id), folder, f"results/{task.id}", clock if task.start else None)
-            for task in tasks
-            if (folder := job.run_folder(task)).is_dir()
-        ]
-
-    def mark_fetched(self, id: str) -> None:
-        with contextlib.suppress(NotFoundError):
-            job = self.open(id)
-            (job.folder / f"fetched-{job.round}").touch(0o600)
-
-    def was_fetched(self, id: str, rounds_ago: int = 0) -> bool:
-        try:
-            job = self.open(id)
-        except NotFoundError:
-            return True
-        return (job.folder / f"fetched-{job.round - rounds_ago}").exists()
 
     def _urge_build(self, job: Job) -> None:
         """Start again a build that has not begun, and in the end give up with what is known."""
@@ -228,14 +200,12 @@ class Jobs:
         return base.refuse(job, f"its build could not be started: {cause}")
 
 
-def new_submission(spec: JobSpec, token: str, actor: str) -> Submission:
+def new_submission(spec: JobSpec, token: str, actor: str, origin: Origin | None) -> Submission:
     user = audit.user_name(os.getuid())
     prepare = bool(spec.build.strip() or spec.snapshot)
     Path(spec.workspace).mkdir(parents=True, exist_ok=True)
-    clock = durable.private_folder(Path(spec.workspace, ".rvce")) / "clock"
-    clock.touch(0o600)
-    who = (user, Process.current(), actor or user)
-    return Submission(time.time(), spec, token, *who, prepare, clock=clock.stat().st_mtime_ns)
+    who, clock = (user, Process.current(), actor or user), workspace_clock(spec.workspace)
+    return Submission(time.time(), spec, token, *who, prepare, clock=clock, origin=origin)
 
 
 def _default_backend() -> str:

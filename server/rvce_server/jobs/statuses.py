@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 from rvce.core.errors import NotFoundError
 from rvce.core.model.ids import Id
+from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.model.status import JobStatus, State, StepStatus
 from rvce.core.secrets import mask_text, mask_values
 from rvce_server.backends.base import View
@@ -21,6 +23,7 @@ class Statuses:
 
     def __init__(self, job: Job, views: dict[int | None, View]) -> None:
         self._job, self._views = job, views
+        self._submission_of = functools.cache(job.submission_of)
 
     def brief(self, id: Id) -> JobStatus:
         """Only what changes as a job runs. A step's status takes this shape too."""
@@ -35,7 +38,8 @@ class Statuses:
         metrics = mask_values(task.metrics)
         exit_code = task.outcome.exit_code if task.outcome and state.final else None
         stage = metrics.pop("stage", None)
-        return JobStatus(str(id), state, reason, exit_code, task.attempt, stage, metrics)
+        status = JobStatus(str(id), state, reason, exit_code, task.attempt, stage, metrics)
+        return replace(status, warnings=tuple(self._job.warnings)) if id.task is None else status
 
     def full(self, id: Id, *, steps: bool = True, tasks: bool = False) -> JobStatus:
         job, spec = self._job, self._job.spec
@@ -45,6 +49,8 @@ class Statuses:
         start = None if is_array else members[0].start
         own = spec.tasks.params(id.task) if spec.tasks and id.task is not None else {}
         brief = self.brief(id)
+        round = job.round if is_array else members[0].round
+        origin = (job.submission if round == job.round else self._submission_of(round)).origin
         started = min((task.start.at for task in members if task.start), default=None)
         # A rerun of some tasks leaves the others as an earlier submission ran them.
         kept = spec.tasks and started and started < job.submission.at
@@ -67,6 +73,10 @@ class Statuses:
             started=started,
             ended=max(task.ended or 0 for task in members) or None if brief.state.final else None,
             build=self._build() if id.task is None else None,
+            version=origin.version_text if origin else None,
+            git=origin.git if origin else None,
+            _mark=job.first.token[:MARK_LENGTH],
+            _resources=spec.resources,
         )
         if id.step is not None:
             step = self.step(id)
@@ -115,7 +125,8 @@ class Statuses:
         elif state.waiting:
             reason = self._shown(next(t for t in job.tasks.values() if t.state is state))[1]
         tally = {each.value: counts[each] for each in State if counts[each]}
-        return JobStatus(job.id, state, reason, exit_code, job.round, counts=tally)
+        status = JobStatus(job.id, state, reason, exit_code, job.round, counts=tally)
+        return replace(status, warnings=tuple(job.warnings))
 
     def _steps(self, task: Task) -> tuple[StepStatus, ...]:
         """Step 0 is the runner. A step that the job never came to ends with it."""

@@ -13,22 +13,29 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rvce.core.errors import RvceError
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
-from rvce_server.runner import notify, plan, shell, snapshot
+from rvce_server.runner import notify, outputs, plan, shell
 from rvce_server.runner.allocation import Allocation
 from rvce_server.runner.metrics import Metrics
 from rvce_server.runner.steps import Steps, out_of_time
 from rvce_server.runner.supervisor import Supervisor, failure
 from rvce_server.store.events import Controlled, Measured, Noticed, Outcome
 from rvce_server.store.job import Job
+from rvce_server.store.output import STDERR
 from rvce_server.store.state import Task, cancellation
 from rvce_server.store.store import Store
+
+if TYPE_CHECKING:
+    from rvce_server.runner.snapshots.tasks import TaskFolder
 
 _LOOK_EVERY = 0.5  # for requests from other hosts, which cannot wake this process
 _FEED_EVERY = 0.03  # the same for typed input, on a cluster
 _WEIGH_EVERY = 0.2
+_SHARED_RESULTS = 10_000
 _RESERVE = b"\n" * 8192
 
 
@@ -45,7 +52,15 @@ def run(job: Job, task: Task, attempt: int, allocation: Allocation | None = None
         except Exception as error:
             outcome = failure(error)
     outcome = allocation.conclude(running.finish(outcome), supervisor.terminated)
+    # An array in place has one folder, so only its last task lists that, unless NFS may lag.
+    one_of_many = task.index is not None and not job.spec.snapshot
+    if not one_of_many:
+        outputs.record(job, task, attempt)
+    elif allocation.host:
+        outputs.record(job, task, attempt, _SHARED_RESULTS)
     job.end(task, attempt, outcome, running.steps.log.size)
+    if one_of_many and job.only is None and job.final:
+        outputs.record(job, task, attempt)
     if job.spec.notify and allocation.host:
         notify.see_through(job)
     return 0 if outcome.kind == "success" else outcome.exit_code or 1
@@ -64,7 +79,8 @@ class _Attempt:
         self._metrics = Metrics((), {})
         self.steps = Steps(job, task, allocation, supervisor, self._hear)
         self._verdict: Outcome | None = None
-        self._requests_seen = 0
+        self._requests_seen = self._warnings_seen = 0
+        self._snapshot: TaskFolder | None = None
         self._checkpointed = False
         self._began = time.monotonic()
         self._paused_at: float | None = None
@@ -76,8 +92,11 @@ class _Attempt:
         job, task = self._job, self._task
         if task.index is None:
             (self._folder / "reserve").write_bytes(_RESERVE)
-        if job.spec.snapshot and task.index is not None:
-            snapshot.copy_for(job, task)
+        if job.spec.snapshot:
+            from rvce_server.runner.snapshots.tasks import TaskFolder
+
+            self._snapshot = TaskFolder(job, task)
+            self._snapshot.prepare(self._say)
         if job.spec.metrics:
             self._metrics = Metrics(job.spec.metrics, shell.environment(job, task, {}))
         if job.submission.from_step:
@@ -97,8 +116,13 @@ class _Attempt:
         self._measure()
         self._publish()
         self._record()
-        if error := self.steps.log.error:
-            note = f"some output was not kept: {error.strerror}"
+        if self._snapshot:
+            try:
+                self._snapshot.finish()
+            except RvceError as error:
+                outcome = failure(error) if outcome.kind == "success" else outcome
+        if unwritten := self.steps.log.error:
+            note = f"some output was not kept: {unwritten.strerror}"
             return replace(outcome, reason="; ".join(filter(None, [outcome.reason, note])))
         return outcome
 
@@ -158,6 +182,9 @@ class _Attempt:
             self._stop(cancellation(task.stopping))
         elif self._supervisor.terminated:
             self._stop(Outcome("lost", "lost: its runner was told to stop, as at a shutdown"))
+        for warning in self._job.warnings[self._warnings_seen :]:
+            self._warnings_seen += 1
+            self._say(f"warning: job {self._job.id}: {warning}")
         for request in task.requests[self._requests_seen :]:
             self._requests_seen += 1
             if not self._verdict:
@@ -221,6 +248,10 @@ class _Attempt:
 
     def _clock(self) -> float:
         return (self._paused_at or time.monotonic()) - self._began
+
+    def _say(self, text: str) -> None:
+        self.steps.log.write(0, STDERR, f"rvce: {text}\n".encode(errors="replace"))
+        self._job.wakeups.wake(self._job.id)
 
     def _hear(self, source: object, data: bytes) -> None:
         self._metrics.hear(source, data)

@@ -1,6 +1,7 @@
 """What comes before the queue: the build, then the snapshot. Then the job goes to its back end.
 
-Both happen under one lock on the workspace, so that two builds there never overlap.
+Both happen under one lock on the workspace, so that two builds there never overlap. A job
+whose files were set aside builds in its own folder, and waits for nobody.
 """
 
 from __future__ import annotations
@@ -13,8 +14,9 @@ from rvce.core.model.status import State
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
-from rvce_server.runner import shell, snapshot, toolchain
+from rvce_server.runner import shares, shell, toolchain
 from rvce_server.runner.supervisor import Child, Supervisor, failure
+from rvce_server.store import leases
 from rvce_server.store.events import Building, Built, Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.output import STDERR, LogWriter
@@ -35,10 +37,26 @@ def run(job: Job, hand_over: Callable[[Job], None]) -> None:
     except Exception as error:
         outcome = failure(error)
     build.log.publish()
+    durable.remove_tree(job.incoming_folder())
     usage = (build.child.cpu_seconds, build.child.peak_memory) if build.child else (None, None)
     ending = Built(round=start.round, outcome=outcome, cpu_seconds=usage[0], peak_memory=usage[1])
     job.end_build(ending)
     hand_over(job)
+
+
+def is_in_place(job: Job) -> bool:
+    """Whether the workspace's last build was of this job's files, and the same as its own."""
+    mark = _built_mark(job)
+    return mark.exists() and mark.read_bytes() == _what_is_built(job)
+
+
+def _built_mark(job: Job) -> Path:
+    return Path(job.spec.workspace, ".rvce", "built")
+
+
+def _what_is_built(job: Job) -> bytes:
+    origin = job.submission.origin
+    return f"{leases.build_digest(job.spec)} {origin.version_text if origin else ''}".encode()
 
 
 class _Build:
@@ -50,14 +68,31 @@ class _Build:
 
     def run(self) -> Outcome:
         job, outcome = self._job, Outcome("success", exit_code=0)
+        aside = bool(job.submission.origin and job.submission.origin.aside)
         with contextlib.ExitStack() as stack:
             with Supervisor() as supervisor:
-                stack.enter_context(self._turn(supervisor))
+                if aside:
+                    from rvce_server.runner.snapshots import taking
+
+                    taking.move_in(job)
+                else:
+                    stack.enter_context(self._turn(supervisor))
                 if job.spec.build.strip() and not self._given_up(supervisor):
-                    outcome = self._build(supervisor)
+                    outcome = (self._build if aside else self._build_in_place)(supervisor)
             outcome = self._given_up(supervisor) or outcome
             if job.spec.snapshot and outcome.kind == "success":
-                snapshot.take(job)
+                from rvce_server.runner.snapshots import taking
+
+                taking.ensure(job, lambda text: self._print(STDERR, f"rvce: {text}\n".encode()))
+        return outcome
+
+    def _build_in_place(self, supervisor: Supervisor) -> Outcome:
+        mark = _built_mark(self._job)
+        mark.unlink(missing_ok=True)
+        with shares.watched(self._job):
+            outcome = self._build(supervisor)
+        if outcome.kind == "success":
+            durable.write_file(mark, _what_is_built(self._job), flush=False)
         return outcome
 
     @contextlib.contextmanager

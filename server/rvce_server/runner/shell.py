@@ -43,13 +43,17 @@ _CONDA_HINT = (
 
 def environment(job: Job, task: Task | None, extra: dict[str, str]) -> dict[str, str]:
     """For a task's step, or with no task for the build. `extra` wins over the login's variables."""
-    spec = job.spec
+    spec, origin = job.spec, job.submission.origin
+    in_own_folder = task or (origin and origin.aside)
     own = spec.params | {
         "RVCE_HOME": str(job.home),
         "RVCE_JOB_ID": job.id,
         "RVCE_ATTEMPT": str(task.attempt if task else job.round),
-        "RVCE_WORKSPACE": str(job.run_folder(task)) if task else spec.workspace,
+        "RVCE_WORKSPACE": str(job.run_folder(task)) if in_own_folder else spec.workspace,
     }
+    if git := origin and origin.git:
+        described = git.describe + "-dirty" * git.dirty
+        own |= {"RVCE_GIT_COMMIT": git.commit, "RVCE_GIT_DESCRIBE": described}
     if task and spec.tasks and task.index is not None:
         own |= spec.tasks.params(task.index) | {"RVCE_TASK_ID": str(task.index)}
     env = job.login().env | {"RVCE_CPUS": str(spec.resources.cpus or 1)} | extra | own

@@ -19,6 +19,8 @@ from rvce_server.system import parts
 
 _PARALLEL, _TRACING = "rvce_server.runner.parallel", "rvce_server.runner.tracing"
 
+_SNAPSHOTS = "rvce_server.runner.snapshots"
+
 # Cray's wrappers are the only compilers that link its MPI.
 _COMPILERS = """\
 _rvce_pick() { for _rvce in "$@"; do command -v "$_rvce" >/dev/null && return; done; return 1; }
@@ -44,7 +46,8 @@ _MPI_LIBRARIES = (
 def parts_needed(spec: JobSpec) -> list[str]:
     """What a submit must `require`, since the runner cannot fetch."""
     ranks = max([spec.resources.ranks or 1, *(step.ranks or 1 for step in spec.steps)])
-    return [_PARALLEL] * bool(spec.parallel or ranks > 1) + [_TRACING] * bool(spec.trace.kinds)
+    needed = {_PARALLEL: spec.parallel or ranks > 1, _TRACING: spec.trace.kinds}
+    return [part for part, why in (needed | {_SNAPSHOTS: spec.snapshot}).items() if why]
 
 
 def build_prelude(spec: JobSpec) -> str:
@@ -66,6 +69,11 @@ def step_prelude(spec: JobSpec, ranks: int, cpus: int) -> str:
 
 def include_folder(workspace: str) -> Path:
     return Path(workspace, ".rvce", "include")
+
+
+def python_folder(workspace: str) -> Path:
+    """Once a workspace has had a snapshot, this holds what redirects editable installs."""
+    return Path(workspace, ".rvce", "python")
 
 
 def write_header(folder: Path, parallel: str = "none") -> None:
@@ -94,6 +102,8 @@ def write_header(folder: Path, parallel: str = "none") -> None:
 def _common(spec: JobSpec, *, building: bool) -> str:
     include = shlex.quote(str(include_folder(spec.workspace)))
     text = f'{_COMPILERS}export CPATH={include}"${{CPATH:+:$CPATH}}"\n'
+    hook = shlex.quote(str(python_folder(spec.workspace)))
+    text += f'[ ! -d {hook} ] || export PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
     for kind in sorted({"mpi", "pvm"}.intersection(spec.trace.kinds)):
         from rvce_server.runner.tracing import preload
 

@@ -44,6 +44,15 @@ def of(spec: JobSpec) -> list[Dependency]:
     return [Dependency(Id.parse(id), verb) for verb, ids in kinds.items() for id in ids]
 
 
+def ancestors(store: Store, spec: JobSpec) -> list[Id]:
+    """All that a job comes after, directly or through a chain."""
+    found = list(dict.fromkeys(map(Id.parse, spec.dependencies)))
+    for id in found:
+        for earlier in store.each([id.job]):
+            found += [it for it in map(Id.parse, earlier.spec.dependencies) if it not in found]
+    return found
+
+
 def judge(needed: list[Dependency], state_of: Callable[[Id], State | None]) -> Verdict:
     """Name a dependency that can never be met, or else the first that is not met yet."""
     verdict = Verdict()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field
 
+from rvce.core.model.origin import Origin
 from rvce.core.model.spec import Alteration, Command, JobSpec
 from rvce.core.model.status import State
 from rvce.core.storage.process import Process
@@ -27,6 +28,7 @@ class Submission(Record, kind="submission"):
     prepare: bool = False  # a build or a snapshot comes before the queue
     from_step: str | None = None
     clock: int | None = None  # the time on the workspace's filesystem, in nanoseconds
+    origin: Origin | None = None
 
 
 class Description(Record, kind="description"):
@@ -93,6 +95,13 @@ class Reran(Event, kind="reran"):
     reason: str = ""
 
 
+class Warned(Event, kind="warned"):
+    """Something that the job relies on has changed under it."""
+
+    round: int = 1
+    text: str = ""
+
+
 class AttemptEvent(Event):
     task: int | None = None
     attempt: int = 1
@@ -136,6 +145,6 @@ class Ended(AttemptEvent, kind="ended"):
 
 
 EVENTS: tuple[type[Event], ...] = (
-    *(Building, Built, Controlled, Reran),
+    *(Building, Built, Controlled, Reran, Warned),
     *(Started, Noticed, StepChanged, Measured, Ended),
 )

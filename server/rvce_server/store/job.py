@@ -20,6 +20,7 @@ from rvce.core.errors import NotFoundError
 from rvce.core.log import suppressed
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import Retry
+from rvce.core.model.status import State
 from rvce.core.storage import durable, journal
 from rvce.core.storage.process import Process
 from rvce_server.store import events, index, wakeups
@@ -85,6 +86,35 @@ class Job(JobState):
         workspace = Path(self.spec.workspace)
         name = str(task.id) if task else self.id
         return workspace / ".rvce" / "runs" / name if self.spec.snapshot else workspace
+
+    def incoming_folder(self) -> Path:
+        return incoming_folder(self.spec.workspace, self.submission.token)
+
+    @property
+    def inputs_file(self) -> Path:
+        """The list of what its snapshot began with, which is written once that is whole."""
+        return self.folder / "inputs"
+
+    @property
+    def holds_workspace(self) -> bool:
+        """Unfinished, and without a copy of its own."""
+        origin = self.submission.origin
+        if self.final or (origin and origin.aside):
+            return False
+        if self.submission.spec.snapshot:
+            return bool(self.counts[State.CREATED] + self.counts[State.BUILDING])
+        return not (self.spec.snapshot and self.inputs_file.exists())
+
+    def mark(self, name: str) -> None:
+        """Note something about this round."""
+        (self.folder / f"{name}-{self.round}").touch(0o600)
+
+    def is_marked(self, name: str, rounds_ago: int = 0) -> bool:
+        return (self.folder / f"{name}-{self.round - rounds_ago}").exists()
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.record(events.Warned(round=self.round, text=text))
 
     def refresh(self) -> list[Event]:
         """Take in the events that are new since the last call, and return them."""
@@ -239,6 +269,18 @@ class Job(JobState):
     def _concerns_me(self, line: bytes) -> bool:
         about = _ABOUT_A_TASK.search(line)
         return not about or int(about[1]) == self.only
+
+
+def incoming_folder(workspace: str, token: str) -> Path:
+    """Where the files for a snapshot wait, from their sync until the job's build."""
+    return Path(workspace, ".rvce", "incoming", token)
+
+
+def workspace_clock(workspace: str) -> int:
+    """The time on the workspace's filesystem, in nanoseconds."""
+    clock = durable.private_folder(Path(workspace, ".rvce")) / "clock"
+    clock.touch(0o600)
+    return clock.stat().st_mtime_ns
 
 
 def activate(home: Path, number: int) -> None:

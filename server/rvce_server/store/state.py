@@ -14,6 +14,7 @@ from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import CHANGES, State, StepStatus
 from rvce.core.model.verbs import JobVerb
+from rvce.core.text import some
 from rvce_server.store import events
 from rvce_server.store.events import Controlled, Event, Outcome, Submission
 
@@ -30,6 +31,7 @@ class Task:
     state: State = State.CREATED
     reason: str = ""
     attempt: int = 1
+    round: int = 1  # the last that it was part of
     first_attempt: int = 1  # of this round
     held: Controlled | None = None
     urgent: bool = False  # `rvce job start`
@@ -63,6 +65,7 @@ class JobState:
         self.build: events.Built | None = None
         self.tokens = {self.first.token}
         self.notes: list[str] = []
+        self.warnings: list[str] = []  # of this round
         indexes = self.spec.tasks.indexes() if self.spec.tasks else [None]
         self.tasks: dict[int | None, Task] = {i: Task(Id(number, i)) for i in indexes}
         self.counts = Counter({State.CREATED: len(self.tasks)})
@@ -75,6 +78,12 @@ class JobState:
     @property
     def state(self) -> State:
         return next((s for s in _LIVELIEST if self.counts[s]), None) or self.decisive().state
+
+    @property
+    def has_started(self) -> bool:
+        """Whether any task has had a runner in this round."""
+        tasks = (task for task in self.tasks.values() if task.round == self.round)
+        return any(task.start or task.attempt > task.first_attempt for task in tasks)
 
     def decisive(self) -> Task:
         """The lowest task that failed; failing that, one that was cancelled, or the first."""
@@ -98,6 +107,8 @@ class JobState:
             self._control(event)
         elif isinstance(event, events.Reran) and event.round > self.round:
             self._rerun(event)
+        elif isinstance(event, events.Warned) and event.round == self.round:
+            self.warnings += [event.text] * (event.text not in self.warnings)
         elif isinstance(event, events.Building) and event.round == self.round:
             self.builder = event
             for task in self._unbuilt():
@@ -156,7 +167,8 @@ class JobState:
             return
         self.tokens.add(request.token)
         if request.alteration:
-            self.spec = request.alteration.applied_to(self.spec)
+            too_late = request.alteration.snapshot and self.has_started
+            self.spec = self.spec if too_late else request.alteration.applied_to(self.spec)
         elif request.verb == JobVerb.NOTE:
             self.notes.append(request.text)
         else:
@@ -187,7 +199,7 @@ class JobState:
         self.tokens.add(event.token)
         again = []
         for task, attempt in zip(self.named(event.tasks), event.attempts):
-            task.first_attempt = attempt
+            task.first_attempt, task.round = attempt, event.round
             if attempt > task.attempt:
                 self._finish(task, Outcome("lost"), event.at)  # its ending may be read later
                 self._move(task, State.CREATED)
@@ -196,7 +208,9 @@ class JobState:
         self._begin_round(again)
 
     def _begin_round(self, tasks: list[Task]) -> None:
-        submission = self.submission
+        submission, self.warnings = self.submission, []
+        if submission.origin and (standing := submission.origin.standing):
+            self.warnings.append(f"it has the far end's newer {some(standing)}, not what was sent")
         hold = Controlled(submission.at, JobVerb.HOLD, reason="submitted with hold = yes")
         for task in tasks:
             task.held, task.urgent = hold if submission.spec.hold else None, False

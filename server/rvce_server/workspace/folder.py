@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from rvce.core.errors import ConfigUnknownError, ConflictError, UsageError
@@ -17,7 +18,7 @@ from rvce.core.sync.state import TreeState
 from rvce.core.text import printable
 from rvce_server.system import login
 
-_CACHE_BYTES = 256 << 20
+STORE_BYTES = 256 << 20
 _CONFIGS_KEPT = 8
 
 
@@ -40,7 +41,16 @@ def resolve(setting: str) -> Path:
 @functools.lru_cache(maxsize=1)
 def _state(root: str) -> TreeState:
     """A kept agent serves one workspace again and again, and so keeps its manifests in memory."""
-    return TreeState(Path(root), _CACHE_BYTES)
+    return TreeState(Path(root), STORE_BYTES)
+
+
+def own_workspaces(settings: tuple[str, ...]) -> Iterator[TreeState]:
+    """Those of these `dir` settings that are workspaces of this account."""
+    for setting in settings:
+        with contextlib.suppress(OSError, UsageError):
+            path = resolve(setting)
+            if (path / ".rvce" / "sync").stat().st_uid == os.getuid():
+                yield TreeState(path, STORE_BYTES)
 
 
 class Workspace:
@@ -58,17 +68,18 @@ class Workspace:
             os.makedirs(os.path.join(self.state.root, path), exist_ok=True)
 
     def check_source_folder(self, config: RunConfig, force: bool) -> None:
-        path = self.state.folder / "feeder"
-        known = journal.first(path, _SourceFolder)
-        if known and known.id == config.feeder:
-            return
-        if known and not force:
+        known = journal.first(self.state.folder / "feeder", _SourceFolder)
+        if known and known.id != config.feeder and not force:
             raise ConflictError(
                 f"{printable(str(self.path))} is fed from another folder, "
                 f"{printable(known.label)}. Set another `dir` in [remote], or use --force, "
                 "once, to feed it from this one."
             )
-        journal.rewrite(path, _SourceFolder(config.feeder, config.label))
+
+    def note_source_folder(self, config: RunConfig) -> None:
+        path, source = self.state.folder / "feeder", _SourceFolder(config.feeder, config.label)
+        if journal.first(path, _SourceFolder) != source:
+            journal.rewrite(path, source)
 
     def remember(self, config: RunConfig) -> RunConfig:
         with contextlib.suppress(OSError):  # then it is sent again next time

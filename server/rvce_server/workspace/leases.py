@@ -6,168 +6,255 @@ two leaves no job unguarded. Change leases only under the workspace's lock.
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
-import math
+import contextlib
+import functools
 import os
-import re
+import time
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from rvce.core.errors import ProtocolError, WorkspaceBusyError
+from rvce.core.errors import NotFoundError, WorkspaceBusyError
 from rvce.core.messages.run import RunRequest
-from rvce.core.model.ids import Id, job_of
+from rvce.core.model.ids import job_of
 from rvce.core.model.spec import JobSpec, PathRule
-from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
-from rvce.core.storage import durable, journal, records
-from rvce.core.storage.records import Record
+from rvce.core.storage import durable, journal
+from rvce.core.sync.plan import Plan
 from rvce.core.sync.rules import Selection
 from rvce.core.text import some
 from rvce_server.jobs.service import Jobs
+from rvce_server.store import dependencies, leases
 from rvce_server.store.events import Controlled
+from rvce_server.store.job import Job
+from rvce_server.store.leases import Lease, Rival
 
-_RECENT = 200
+_CHECKED_EACH_TIME = 4  # finished jobs' leases, in turn
+_SNAPSHOT_WAIT = 5.0
 _WAYS_ON = (
-    "Use `rvce resume` to see it through and fetch its results, --wait to do that first, "
-    "--replace to cancel it and forget its results, or --force to go ahead anyway. "
-    "With `snapshot = yes` in [job], a job has a copy of its own and holds nothing back."
+    "To keep working, `rvce run --snapshot` goes ahead beside it%s. Or use `rvce resume` to see it "
+    "through and fetch its results, --wait to do that first, --replace to cancel it and forget its "
+    "results, or --force to go ahead anyway."
 )
 
 
-class WorkspaceLease(Record, kind="hold"):
-    """One job's need for the workspace's build and results to stay as they are."""
-
-    token: str
-    build: str = ""  # a digest of all that decides what the build makes
-    fetch: tuple[PathRule, ...] = ()  # none if its results are in its own snapshot
-    forgotten: bool = False
+class Objection(NamedTuple):
+    holders: list[Lease]
+    why: str
+    if_forced: str  # what their jobs are told
 
 
 class Leases:
     """A workspace's leases, for one request: its `force` passes them, its `replace` cancels."""
 
-    def __init__(self, folder: Path, jobs: Jobs, request: RunRequest) -> None:
-        self._folder, self._jobs, self._request = folder / "holds", jobs, request
+    def __init__(self, workspace: Path, jobs: Jobs, request: RunRequest) -> None:
+        self._workspace, self._jobs, self._request = str(workspace), jobs, request
+        self._store, self._old = jobs.store, workspace / ".rvce" / "holds"
         self.replaced: dict[str, str] = {}  # job by token
+        self._settled: set[str] = set()  # the tokens of jobs seen to have their snapshots
 
-    def guard_files(self, disturbed: list[bytes], description: str) -> None:
-        paths = [path for path in disturbed if path != os.fsencode(description)]
-        if paths:
-            holders = [(h, job) for h, job in self._all() if self._jobs.holds_workspace(job)]
-            self._object(holders, f"is unfinished, and this would change {some(paths)} under it")
+    def holders(self) -> list[Lease]:
+        """The jobs that run, or will, in the workspace itself."""
+        return [lease for lease in self._active() if self._holds(lease)]
 
-    def guard_job(self, spec: JobSpec) -> None:
-        if self._jobs.find(self._request.token):
-            return  # an agent whose link was cut has submitted it meanwhile
-        new, again = _lease("", spec), job_of(self._request.job)
-        others = (
-            [each for each in self._all() if each[1] != again] if spec.build or new.fetch else []
-        )
-        builders = [(h, job) for h, job in others if new.build and h.build != new.build]
-        builders = [(h, job) for h, job in builders if self._jobs.holds_workspace(job)]
-        self._object(builders, "is unfinished, and this would run a different build under it")
-        after = {*spec.after, *spec.after_any, *spec.after_fail}
-        rivals = [
-            (lease, job)
-            for lease, job in others
-            if job not in after and lease.token not in self.replaced
-            if _overlap(lease.fetch, new.fetch) and self._owes_results(lease, job)
+    def to_files(self, plan: Plan, description: str) -> list[Objection]:
+        paths = [path for path in plan.disturbed if path != os.fsencode(description)]
+        in_the_way: dict[tuple[bytes, ...], list[Lease]] = {}
+        for lease in self._active() if paths else ():
+            own = paths if self._holds(lease) else _under(lease.share, tuple(paths))
+            if own and (job := self._open(lease.job)) and not job.final:
+                in_the_way.setdefault(tuple(own), []).append(lease)
+        return [
+            Objection(
+                holders,
+                f"is unfinished, and this would change {some(own)} under it",
+                f"{some(own)} changed under it, in a forced sync",
+            )
+            for own, holders in in_the_way.items()
         ]
-        self._object(rivals, "is unfinished or unfetched, and this one has the same [fetch] paths")
 
-    def add(self, token: str, spec: JobSpec) -> None:
-        new = _lease(token, spec)
-        active = set(self._jobs.store.active())
-        leases = sorted(self._all(), key=lambda each: -int(each[1]))
-        # A recent job that wrote other results is kept too: it shows that older ones' are gone.
-        kept = {
-            lease.token
-            for age, (lease, job) in enumerate(leases)
-            if int(job) in active
-            or (lease.fetch and lease.fetch != new.fetch and age < _RECENT)
-            or (lease.fetch and self._owes_results(lease, job))
-        }
-        for path in durable.private_folder(self._folder).iterdir():
-            if path.name not in kept:
-                path.unlink()
-        journal.rewrite(self._path(token), new)
+    def to_build(self, spec: JobSpec) -> list[Objection]:
+        build = leases.build_digest(spec)
+        others = [it for it in self._active() if it.build != build] if build else []
+        holders = [it for it in others if it.job != job_of(self._request.job) and self._holds(it)]
+        why = "is unfinished, and this would run a different build under it"
+        return [Objection(holders, why, "a different build was forced under it")] * bool(holders)
+
+    def to_results(self, spec: JobSpec) -> list[Objection]:
+        rivals = self._rivals(spec)
+        after = self._ancestors(spec) if rivals else set()
+        holders = [lease for lease in rivals if lease.job not in after]
+        why = "is unfinished or unfetched, and this one has the same [fetch] paths"
+        told = "a job with the same [fetch] paths was forced in beside it"
+        return [Objection(holders, why, told)] * bool(holders)
+
+    def overcome(self, objections: list[Objection]) -> None:
+        """Raise, unless the request has a way past them."""
+        holders = [lease for each in objections for lease in each.holders]
+        if self._request.replace and all(it.token != self._request.token for it in holders):
+            for lease in holders:
+                self.forget(lease.token)
+        elif holders and not self._request.force:
+            raise self._refusal(objections[0].why, objections[0].holders, holders)
+
+    def warn(self, objections: list[Objection]) -> None:
+        """They are being passed by force."""
+        for holders, _, text in objections:
+            for job in map(self._open, (lease.job for lease in holders)):
+                if job and not job.final:
+                    job.warn(text)
+
+    def warn_of_new_files(self, paths: list[bytes]) -> None:
+        """New files stop nothing, but a job may find them, and they are not in its version."""
+        told = set()
+        for lease in self._active() if paths else ():
+            own = _under(lease.share, tuple(paths)) if lease.has_snapshot else paths
+            job = self._open(lease.job) if own and not lease.told else None
+            own = _under(lease.share, tuple(own)) if job and job.spec.snapshot else own
+            if job and own and not job.final:
+                job.warn(f"new files were sent where it can see them, such as {some(own, 3)}")
+                told.add(lease.token)
+        if told:
+            self._save([replace(it, told=True) if it.token in told else it for it in self._all()])
+
+    def await_snapshots(self) -> None:
+        """Give the jobs that are about to have their own copies a moment to take them."""
+        deadline = time.monotonic() + _SNAPSHOT_WAIT
+        for lease in self._active():
+            while time.monotonic() < deadline and self._holds(lease):
+                if not ((job := self._open(lease.job)) and job.spec.snapshot):
+                    break
+                time.sleep(0.02)
+
+    def add(self, token: str, spec: JobSpec, aside: bool) -> None:
+        if not spec.snapshot:
+            self._note_rival(token, spec)
+        active, again = self._active_ids(), job_of(self._request.job)
+        others = [it for it in self._all() if it.job != again and it.token not in self.replaced]
+        live = [lease for lease in others if lease.job in active]
+        for lease in live[-_CHECKED_EACH_TIME:]:
+            self._holds(lease)
+        ended = [lease for lease in others if lease.fetch and lease.job not in active]
+        turn, rest = ended[:_CHECKED_EACH_TIME], ended[_CHECKED_EACH_TIME:]
+        new = Lease(token, share=spec.share, has_snapshot=aside)
+        new = new if aside else replace(new, build=leases.build_digest(spec))
+        new = new if spec.snapshot else replace(new, fetch=spec.fetch)
+        self._save([*rest, *filter(self._owes_results, turn), *live, new])
 
     def forget(self, token: str) -> None:
         """Cancel the job that has this token, and give up its results."""
-        job = self._jobs.find(token)
-        if job is None or not self._jobs.store.has(int(job)):
+        id = self._jobs.find(token)
+        if id is None or not (job := self._open(id)):
             return
-        for lease in journal.read(self._path(token), [WorkspaceLease]):
-            journal.rewrite(self._path(token), dataclasses.replace(lease, forgotten=True))
-        if not self._jobs.status(job).state.final:
+        job.mark("replaced")
+        if not job.final:
             from rvce_server.jobs.manage import control
 
             cancel = Controlled(verb=JobVerb.CANCEL, reason="replaced by a later run")
-            control.apply(self._jobs, job, cancel)
-            if not self._jobs.await_end(job, 120):
-                raise WorkspaceBusyError(f"job {job} was cancelled but has not ended yet", (job,))
-        self._jobs.mark_fetched(job)
-        self.replaced[token] = job
+            control.apply(self._jobs, id, cancel)
+            if not self._jobs.await_end(id, 120):
+                raise WorkspaceBusyError(f"job {id} was cancelled but has not ended yet", (id,))
+        job.mark("fetched")
+        self.replaced[token] = id
 
-    def is_forgotten(self, job: str) -> bool:
-        own = [lease.forgotten for lease, other in self._all() if other == job]
-        return bool(own) and all(own)
+    def migrate(self) -> None:
+        """Take over the leases that release 1.0 kept in the workspace."""
+        old = [it for path in self._old.glob("[!.]*") for it in journal.read(path, [Lease])]
+        for lease in self._with_jobs(old):
+            if job := self._open(lease.job):
+                others = (it for it in old if it.token != lease.token)
+                rivals = [Rival(it.token, True) for it in others if _overlap(it.fetch, lease.fetch)]
+                journal.append(job.folder / "rivals", *rivals)
+                if lease.forgotten and lease.token == job.submission.token:
+                    job.mark("replaced")
+        shares = {
+            it.token: job.spec.share for it in self._with_jobs(old) if (job := self._open(it.job))
+        }
+        self._save([*(replace(it, share=shares.get(it.token, ())) for it in old), *self._all()])
+        durable.remove_tree(self._old)
 
-    def successor(self, job: str, fetch: tuple[PathRule, ...], since: float) -> JobStatus | None:
-        """The first other job to have started after `since` that writes these results."""
-        number, later = Id.parse(job).job, []
-        for lease, other in self._all(removed=True):
-            if int(other) == number or not _overlap(lease.fetch, fetch):
-                continue
-            if not self._jobs.store.has(int(other)):  # only its number tells when it ran
-                later += [JobStatus(other, started=math.inf)] * (int(other) > number)
-            elif ((status := self._jobs.status(other)).started or 0) > since:
-                later.append(status)
-        return min(later, key=lambda status: status.started or 0, default=None)
+    @property
+    def must_migrate(self) -> bool:
+        return self._old.is_dir()
 
-    def _owes_results(self, lease: WorkspaceLease, job: str) -> bool:
-        if not self._jobs.status(job).state.final:
-            return True  # even if forgotten: the request may have ended before it cancelled
-        if lease.forgotten:
-            return False
-        ran = any(folder.started_ns for folder in self._jobs.result_folders(job))
-        return ran and not self._jobs.was_fetched(job)
+    def _note_rival(self, token: str, spec: JobSpec) -> None:
+        """Tell the jobs whose results this one may overwrite, so that a fetch can explain."""
+        rivals = {lease.job for lease in self._rivals(spec)}
+        after = self._ancestors(spec) if rivals else set(map(job_of, spec.dependencies))
+        for id in rivals | set(map(job_of, spec.dependencies)):
+            if job := self._open(id):
+                journal.append(job.folder / "rivals", Rival(token, id in after), flush=False)
 
-    def _object(self, holders: list[tuple[WorkspaceLease, str]], why: str) -> None:
-        if self._request.replace and all(h.token != self._request.token for h, _ in holders):
-            for lease, _ in holders:
-                self.forget(lease.token)
-        elif holders and not self._request.force:
-            jobs = tuple(sorted({job for _, job in holders}, key=int))
-            others = f" (and so {'is job' if len(jobs) == 2 else 'are jobs'} {some(jobs[1:])})"
-            message = f"job {jobs[0]} {why}{others if jobs[1:] else ''}. {_WAYS_ON}"
-            raise WorkspaceBusyError(message, jobs)
+    def _ancestors(self, spec: JobSpec) -> set[str]:
+        return {str(id.job) for id in dependencies.ancestors(self._store, spec)}
 
-    def _all(self, removed: bool = False) -> list[tuple[WorkspaceLease, str]]:
-        leases = [
+    def _rivals(self, spec: JobSpec) -> list[Lease]:
+        if spec.snapshot or not spec.fetch:
+            return []
+        return [
             lease
-            for path in self._folder.glob("[!.]*")
-            for lease in journal.read(path, [WorkspaceLease])
+            for lease in self._all()
+            if lease.job != job_of(self._request.job) and lease.token not in self.replaced
+            if _overlap(lease.fetch, spec.fetch) and self._owes_results(lease)
         ]
-        found = [(lease, self._jobs.store.find(lease.token)) for lease in leases]
-        has = self._jobs.store.has
-        return [(lease, job) for lease, job in found if job and (removed or has(int(job)))]
 
-    def _path(self, token: str) -> Path:
-        if not re.fullmatch(r"[0-9a-f]{8,64}", token):
-            raise ProtocolError("the other end sent a malformed token")
-        return self._folder / token
+    def _holds(self, lease: Lease) -> bool:
+        if lease.has_snapshot or lease.token in self._settled:
+            return False
+        job = self._open(lease.job)
+        if job and job.spec.snapshot and not job.holds_workspace:
+            self._settled.add(lease.token)
+        return bool(job and job.holds_workspace)
+
+    def _owes_results(self, lease: Lease) -> bool:
+        job = self._open(lease.job)
+        if not job or job.spec.snapshot:
+            return False
+        if not job.final:
+            return True  # even if replaced: the request may have ended before it cancelled
+        ran = job.builder or any(task.start for task in job.tasks.values())
+        return bool(ran) and not any(map(job.is_marked, ("fetched", "replaced", "salvaged")))
+
+    def _refusal(self, why: str, named: list[Lease], holders: list[Lease]) -> WorkspaceBusyError:
+        label, first = self._request.label, min((lease.job for lease in named), key=int)
+        jobs = tuple(sorted({lease.job for lease in holders}, key=int))
+        rest = [label + id for id in jobs if id != first]
+        others = f" (and so {'is job' if len(rest) == 1 else 'are jobs'} {some(rest)})" * bool(rest)
+        job = self._open(first)
+        can_move = job and not (job.final or job.has_started or job.spec.snapshot)
+        alter = f", and `rvce job alter {label}{first} snapshot=yes` gives it a copy of its own"
+        ways = _WAYS_ON % (alter if can_move else "")
+        return WorkspaceBusyError(f"job {label}{first} {why}{others}. {ways}", jobs)
+
+    def _open(self, id: str) -> Job | None:
+        with contextlib.suppress(NotFoundError):
+            return self._jobs.current(id) if self._store.has(int(id)) else None
+        return None
+
+    def _active_ids(self) -> set[str]:
+        return set(map(str, self._store.active()))
+
+    def _active(self) -> list[Lease]:
+        active = self._active_ids()
+        return [lease for lease in self._all() if lease.job in active]
+
+    def _all(self) -> list[Lease]:
+        return self._with_jobs(leases.read(self._store.home, self._workspace))
+
+    def _with_jobs(self, stored: list[Lease]) -> list[Lease]:
+        found = (
+            it if it.job else replace(it, job=self._store.find(it.token) or "") for it in stored
+        )
+        return [lease for lease in found if lease.job]
+
+    def _save(self, kept: list[Lease]) -> None:
+        kept = [replace(it, has_snapshot=True) if it.token in self._settled else it for it in kept]
+        leases.write(self._store.home, self._workspace, kept)
 
 
-def _lease(token: str, spec: JobSpec) -> WorkspaceLease:
-    build = ""
-    if spec.build:
-        words = set(re.findall(r"\w+", " ".join([spec.setup, spec.build, *spec.env.values()])))
-        params = {name: value for name, value in spec.params.items() if name in words}
-        build = hashlib.sha256(
-            records.dumps([spec.setup, spec.build, spec.env, params])
-        ).hexdigest()
-    return WorkspaceLease(token, build[:16], () if spec.snapshot else spec.fetch)
+@functools.lru_cache(maxsize=4)
+def _under(share: tuple[str, ...], paths: tuple[bytes, ...]) -> list[bytes]:
+    return list(filter(Selection(map(PathRule, share)).covers, paths))
 
 
 def _overlap(one: tuple[PathRule, ...], other: tuple[PathRule, ...]) -> bool:

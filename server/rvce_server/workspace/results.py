@@ -5,97 +5,290 @@ from __future__ import annotations
 import os
 import time
 from math import inf
+from typing import NamedTuple
 
-from rvce.core.messages.run import ARCHIVE, FetchNotes
+from rvce.core.messages.run import ARCHIVE, FetchNotes, RunRequest
+from rvce.core.model.ids import Id
 from rvce.core.model.spec import PathRule
-from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import FetchKind
-from rvce.core.sync import manifest
+from rvce.core.storage import journal
+from rvce.core.sync import manifest, rules
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Scanner, Source
 from rvce.core.sync.state import TreeState
-from rvce.core.text import some
+from rvce.core.text import printable, some
 from rvce_server.jobs.service import Jobs
-from rvce_server.workspace.leases import Leases
+from rvce_server.runner import outputs
+from rvce_server.store.job import Job
+from rvce_server.store.leases import Rival
+from rvce_server.store.state import Task
+
+_SECOND = 10**9
+_GRACE = 2  # seconds after its end in which a job with no list of results may still have written
+
+
+class _Place(NamedTuple):
+    """A folder in which some of a job's tasks ran."""
+
+    tasks: list[Task]
+    root: bytes
+    prefix: bytes  # where its results arrive
+    is_snapshot: bool
+
+
+class _Successor(NamedTuple):
+    id: str
+    started: float
+    after: bool
 
 
 class Results:
-    """The files for one fetch. With no `job`, they are the workspace's as it is."""
+    """The files for one fetch. With no job, they are the workspace's as it is."""
 
     def __init__(
         self,
         state: TreeState,
         jobs: Jobs,
-        leases: Leases,
-        job: str,
-        kind: FetchKind,
-        rules: tuple[PathRule, ...],
+        request: RunRequest,
+        id: str,
+        fetch: tuple[PathRule, ...],
     ) -> None:
-        self._state, self._jobs, self._leases = state, jobs, leases
-        self._job, self._kind, self._rules = job, kind, rules
-        self._warnings: list[str] = []
+        self._state, self._jobs, self._request = state, jobs, request
+        self._id, self._kind, self._rules = id, request.fetch, fetch
+        self._job = jobs.current(id) if id else None
         # Asked before any scan: a job that ends during one may have written more.
-        self._unfinished = bool(job) and not jobs.status(job).state.final
+        self._unfinished = bool(id) and not jobs.status(id).state.final
+        self._source = Source(state.root)
+        self._lost: list[str] = []
+        self._apart = False
 
     def scan(self) -> Source:
-        source = Source(self._state.root, growing=True)
-        self._warnings = source.notes
+        source = self._source = Source(self._state.root, growing=True)
+        self._lost, job = [], self._job
         excluded = Selection(self._rules).excludes
         with self._state.stats as stats:
             scanner = Scanner(source, stats, lambda top: lambda name, _: excluded(name), True)
-            if self._kind == FetchKind.ARCHIVE:
-                scanner.add(self._archive(), prefix=f"results/{self._job}/{ARCHIVE}".encode())
-            elif not self._job:
+            if not job:
                 scanner.add(self._rules)
-            elif self._kind == FetchKind.RESULTS and self._leases.is_forgotten(self._job):
-                self._warnings.append(f"job {self._job} was replaced, so it has no results")
+            elif self._kind == FetchKind.ARCHIVE:
+                prefix = self._prefix(Id.parse(self._id)) + f"/{ARCHIVE}".encode()
+                scanner.add(self._archive(), prefix=prefix)
+            elif self._kind == FetchKind.RESULTS and job.is_marked("replaced"):
+                source.notes.append(f"{self._name(job.id)} was replaced, so it has no results")
             else:
-                self._scan_job(scanner)
+                self._scan_job(scanner, job)
         return source
 
-    def notes(self, source: Source) -> FetchNotes:
-        return FetchNotes(tuple(source.missing[:100]), tuple(source.notes[:20]), self._unfinished)
+    def notes(self) -> FetchNotes:
+        """About the last scan."""
+        job, source = self._job, self._source
+        others = job and not (
+            self._covers(job)
+            and os.path.realpath(os.fsencode(job.spec.workspace)) == self._state.root
+        )
+        return FetchNotes(
+            tuple(source.missing[:100]),
+            tuple(source.notes[:20]),
+            self._unfinished,
+            partial=bool(others) and self._kind == FetchKind.RESULTS,
+            lost="; ".join(self._lost[:5])
+            + f"; and {len(self._lost) - 5:,} more" * (len(self._lost) > 5),
+            apart=self._apart,
+        )
+
+    def _covers(self, job: Job) -> bool:
+        """Whether the fetch asks for all of the job's own results."""
+        asked, own = set(self._rules), set(job.spec.fetch)
+        return not own or (asked >= own and not any(rule.exclude for rule in asked - own))
+
+    def _name(self, id: object) -> str:
+        return f"job {self._request.label}{id}"
+
+    def _prefix(self, id: Id) -> bytes:
+        self._apart = True
+        name = self._request.into.replace("{}", str(id.job))
+        return f"results/{name}{'' if id.task is None else f'_{id.task}'}".encode()
 
     def _archive(self) -> list[PathRule]:
         from rvce_server.jobs.manage import history
 
-        paths = history.archive(self._jobs, self._job).items()
+        paths = history.archive(self._jobs, self._id).items()
         return [PathRule(str(path), name, optional=True, literal=True) for name, path in paths]
 
-    def _scan_job(self, scanner: Scanner) -> None:
-        folders = self._jobs.result_folders(self._job)
-        for folder in folders:
-            place = os.path.realpath(os.fsencode(folder.folder))
-            scanner.add(self._rules, place, folder.prefix.encode())
-        if self._kind == FetchKind.RESULTS and folders and not folders[0].prefix:
-            status = self._jobs.status(self._job)
-            self._leave_out_later_work(scanner.source, status)
-            self._warn_of_stale(scanner.source, folders[0].started_ns)
-
-    def _leave_out_later_work(self, source: Source, status: JobStatus) -> None:
-        later = self._leases.successor(
-            self._job, self._rules, status.started or status.ended or inf
-        )
-        if later is None:
+    def _scan_job(self, scanner: Scanner, job: Job) -> None:
+        if job.final:
+            self._jobs.backend(job.spec.backend).await_results(job)
+        places = self._places(job)
+        for place in places:
+            scanner.add(self._rules, place.root, place.prefix)
+        if self._kind != FetchKind.RESULTS:
             return
-        # Other jobs may have come and gone between this one's end and its successor's start.
-        cutoff = min(later.started or inf, (status.ended or inf) + 2)
-        skew = self._state.stats.clock().st_mtime - time.time()  # a file server has its own clock
-        cutoff += skew if abs(skew) > 1 else 0
-        foreign = [path for path, (_, changed) in self._times(source) if changed >= cutoff]
-        for path in foreign:
-            del source.rows[path]
+        files: dict[bytes, list[bytes]] = {place.prefix: [] for place in places}
+        for path, row in self._source.rows.items():
+            top = b"/".join(path.split(b"/", 2)[:2])
+            if manifest.is_file(row):
+                files[top if top in files else b""].append(path)
+        listed = {task: outputs.of(job, task) for task in map(_last, places) if task.state.final}
+        clock = max((it.clock or 0 for it in listed.values() if it), default=0)
+        for place in places if not self._unfinished else ():
+            self._keep_own(job, place, files[place.prefix], listed.get(_last(place)), clock)
+        self._tell_inputs_apart(job, places, files)
+
+    def _places(self, job: Job) -> list[_Place]:
+        id, places = Id.parse(self._id), []
+        tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
+        # Tasks that a rerun left out stay where their own round had them.
+        rounds = {n: job.submission_of(n).spec.snapshot for n in {task.round for task in tasks}}
+        runs = os.path.realpath(os.path.join(os.fsencode(job.spec.workspace), b".rvce/runs"))
+        in_place = []
+        for task in tasks:
+            folder = os.path.join(runs, str(task.id).encode())
+            if os.path.isdir(folder) and (job.spec.snapshot or task.round < job.round):
+                places.append(_Place([task], folder, self._prefix(task.id), True))
+            elif not (job.spec.snapshot if task.round == job.round else rounds[task.round]):
+                in_place.append(task)
+            elif task.start:
+                self._lost.append(
+                    f"the snapshot of {self._name(task.id)} has gone from the far end"
+                )
+        if in_place and not (job.spec.snapshot and job.is_marked("fetched", rounds_ago=1)):
+            prefix = self._prefix(id.whole_job) if self._request.apart else b""
+            root = os.path.realpath(os.fsencode(job.spec.workspace))
+            places.append(_Place(in_place, root, prefix, False))
+        return places
+
+    def _keep_own(
+        self,
+        job: Job,
+        place: _Place,
+        paths: list[bytes],
+        listed: outputs.Outputs | None,
+        clock: int,
+    ) -> None:
+        """Leave out what has been written since the job ended, and say what of its own is lost."""
+        later = None if place.is_snapshot else self._successor(job, place)
+        ended = max(task.ended or 0 for task in job.tasks.values())
+        files = {name: (size, modified) for name, size, modified in listed.files} if listed else {}
+        made = files.keys() - {listed.files[n][0] for n in listed.older} if listed else set()
+        exact = bool(listed and listed.clock and job.final)
+        cutoff = (
+            clock if exact else self._on_disk(min(ended + _GRACE, later.started if later else inf))
+        )
+        overlap = self._on_disk(later.started) if later and later.started < ended else inf
+        foreign, lost = [], []
+        for path in paths:
+            name = outputs.name_of(self._source.locate(path), place.root)
+            size, modified, changed = self._state.stats.last_seen(self._source.key(path))
+            as_left = name in files and _agree(files[name], size, modified, cutoff)
+            # A copy of the workspace has new times of change, so alone they prove nothing.
+            touched = changed if exact or later else modified
+            if changed >= overlap or (not as_left and touched >= cutoff + (name not in files)):
+                foreign.append(path)
+                lost += [name] * (name in made or not exact)
+                del self._source.rows[path]
+        own = (name for name in made if not (job.spec.tasks and os.path.isabs(name)))
+        wanted = self._covers(job)
+        root = os.fsdecode(place.root)
+        gone = sorted(
+            name for name in own if wanted and not os.path.lexists(os.path.join(root, name))
+        )
+        self._report(_last(place).id if place.is_snapshot else job.id, later, foreign, lost, gone)
+
+    def _report(
+        self,
+        id: object,
+        later: _Successor | None,
+        foreign: list[bytes],
+        lost: list[str],
+        gone: list[str],
+    ) -> None:
+        own = self._name(id)
+        cause = f"{self._name(later.id)} has run since {own}" if later else f"{own} has ended"
         if foreign:
-            self._warnings.append(
-                f"job {later.id} has run since job {self._job}, so what has changed since then "
-                f"is not fetched: {some(foreign)}"
+            self._source.notes.append(
+                f"{cause}, so what has changed since then is not fetched: {some(foreign)}"
+            )
+        if later and later.after:  # in a chain, each job is meant to work on the last one's files
+            self._source.notes += [f"{cause}, and {some(gone)} is gone"] * bool(gone)
+            return
+        if lost:
+            self._lost.append(
+                f"{some(lost)} is no longer as {own} left it (`rvce fetch {printable(lost[0])}` "
+                "brings it as it is)"
+            )
+        if gone:
+            self._lost.append(f"{some(gone)}, which {own} made, has gone from the far end")
+
+    def _successor(self, job: Job, place: _Place) -> _Successor | None:
+        """The first job to have started since this one, of those let in to write its results."""
+        since = min((task.start.at for task in place.tasks if task.start), default=0)
+        store, found = self._jobs.store, []
+        for rival in journal.read(job.folder / "rivals", [Rival]):
+            id = store.find(rival.token)
+            if id and not store.has(int(id)):  # only its number tells when it ran
+                found += [_Successor(id, inf, rival.after)] * (int(id) > job.number)
+            elif id and (started := self._jobs.status(id).started or 0) > since:
+                found.append(_Successor(id, started, rival.after))
+        return min(found, key=lambda each: each.started, default=None)
+
+    def _on_disk(self, at: float) -> float:
+        """A time by the workspace's clock, in nanoseconds, since a file server has its own."""
+        skew = self._state.stats.clock().st_mtime - time.time()
+        return (at + (skew if abs(skew) > 1 else 0)) * _SECOND
+
+    def _tell_inputs_apart(
+        self, job: Job, places: list[_Place], files: dict[bytes, list[bytes]]
+    ) -> None:
+        if any(place.is_snapshot for place in places):
+            self._leave_out_inputs(job, [place for place in places if place.is_snapshot], files)
+        for place in places:
+            if not place.is_snapshot:
+                ran = job.builder or any(task.start for task in place.tasks)
+                self._mark_untouched(job, files[place.prefix], outputs.began(job) if ran else inf)
+
+    def _leave_out_inputs(
+        self, job: Job, places: list[_Place], files: dict[bytes, list[bytes]]
+    ) -> None:
+        """A snapshot's unchanged inputs are no results, unless `[fetch]` names them outright."""
+        from rvce_server.runner.snapshots import inputs
+
+        began, source = inputs.of(job), self._source
+        named = {rules.normal(rule.source) for rule in self._rules}
+        idle = []
+        for place in places if began else ():
+            for path in files[place.prefix]:
+                location = source.locate(path)
+                name = location[len(place.root) + 1 :]
+                known = began.files.get(name) if began else None
+                sent = began and name in began.sent and named.isdisjoint((name, b""))
+                if known and (sent or known.inherited) and known.is_at(location):
+                    source.rows.pop(path, None)
+            if files[place.prefix] and source.rows.keys().isdisjoint(files[place.prefix]):
+                idle.append(str(place.tasks[0].id))
+        if idle and not self._unfinished and not self._lost:
+            source.notes.append(f"all that [fetch] matches in job {some(idle)} is its own input")
+
+    def _mark_untouched(self, job: Job, paths: list[bytes], began: float) -> None:
+        """What the job left alone must not replace what the near end has made of it since."""
+        source, stale = self._source, []
+        sent = [table.rows for table in self._state.receivers()]
+        for path in filter(source.rows.__contains__, paths):
+            key, row = source.key(path), source.rows[path]
+            _, modified, changed = self._state.stats.last_seen(key)
+            if changed < began or any(manifest.same_content(row, it.get(key)) for it in sent):
+                source.rows[path] = manifest.yielding(row)
+            stale += [path] * (modified < began)
+        if stale:
+            source.notes.append(
+                f"older than {self._name(self._id)}, so not made by it: {some(stale)}"
             )
 
-    def _warn_of_stale(self, source: Source, began_ns: int | None) -> None:
-        began = began_ns / 1e9 if began_ns else inf
-        if stale := [path for path, (modified, _) in self._times(source) if modified < began]:
-            self._warnings.append(f"older than job {self._job}, so not made by it: {some(stale)}")
 
-    def _times(self, source: Source) -> list[tuple[bytes, tuple[float, float]]]:
-        files = (path for path, row in source.rows.items() if manifest.is_file(row))
-        return [(path, self._state.stats.times(source.key(path))) for path in files]
+def _last(place: _Place) -> Task:
+    return max(place.tasks, key=lambda task: task.ended or 0)
+
+
+def _agree(listed: tuple[int, int], size: int, modified: int, ended: float) -> bool:
+    """Whether a file is as it was listed. A backup may have rounded its time to the second."""
+    rounded = modified < ended and abs(modified - listed[1]) < _SECOND
+    return size == listed[0] and (modified == listed[1] or rounded)

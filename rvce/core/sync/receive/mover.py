@@ -45,7 +45,7 @@ class Mover:
         if not self._displaced:
             return []
         place = printable(str(self._aside))
-        return [f"replaced {some(self._displaced)}, which rvce did not put there; kept in {place}"]
+        return [f"replaced {some(self._displaced)}, which came from elsewhere; kept in {place}"]
 
     def _apply(self, steps: list[Step]) -> None:
         # One time for all, later than anything that was built from the old files.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from dataclasses import dataclass
@@ -14,8 +15,9 @@ from rvce.core.sync import chunks, content, listing, manifest, plan
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Progress
 from rvce.core.sync.plan import Plan, Policy, Step
-from rvce.core.sync.receive import commit, survey
+from rvce.core.sync.receive import commit, nearby, survey
 from rvce.core.sync.receive.download import Download
+from rvce.core.sync.receive.gate import Gate
 from rvce.core.sync.receive.stage import Stage, name_of
 from rvce.core.sync.receive.tree import Tree
 from rvce.core.sync.state import TreeState
@@ -34,6 +36,7 @@ class _Work:
     offered: Change  # in the sender's terms, which give the reference numbers
     own: Change  # against the manifest held here
     held_digest: bytes
+    others: list[bytes]  # the digests of what other sync pairs had put in the tree
     plan: Plan
     wanted: dict[str, Step]  # the first step for each content
     download: Download
@@ -48,7 +51,9 @@ class Receiver:
         pair: str,
         policy: Policy,
         progress: Progress = lambda done, total: None,
+        gate: Gate | None = None,
     ) -> None:
+        self._gate = gate or Gate()
         self._channel, self._state, self._policy, self._progress = channel, state, policy, progress
         self._pair = f"in-{pair}"
         self._tree = Tree(state.root)
@@ -74,10 +79,23 @@ class Receiver:
                 continue  # the rest of a round that `Held` has answered
             elif frame.command != End.CODE:
                 self._stage_content(frame, work)
-            elif missing := self._missing(work):
-                self._ask_for(missing, work)
+            elif isinstance(result := self._conclude(work), Committed):
+                return result
             else:
-                return self._commit(work)
+                work = result
+
+    def _conclude(self, work: _Work) -> Committed | _Work | None:
+        """Commit, or else ask for what is missing and return the work that goes on."""
+        while not (missing := self._missing(work)):
+            if committed := self._commit(work):
+                return committed
+            # Another sync has changed the tree since the plan was made.
+            again = self._consider(dataclasses.replace(work.offer, start=work.offer.length))
+            if again is None:
+                return None
+            work = again
+        self._ask_for(missing, work)
+        return work
 
     @functools.cached_property
     def _stage(self) -> Stage:
@@ -110,6 +128,7 @@ class Receiver:
             self._channel.send(Held(offer.base))  # a power cut spoiled the part that was staged
             return None
         own = offered if offer.base == held.tag else Change.between(held.rows, offered.target)
+        others = self._others()
         steps = self._plan(offer, own)
         wanted: dict[str, Step] = {}
         for step in steps.steps:
@@ -120,7 +139,11 @@ class Receiver:
         stage.expect({name, *wanted}, newcomers)
         lacking = sum(manifest.size_of(s.row) - stage.size(n) for n, s in wanted.items())
         download = Download(offered, self._tree, stage)
-        return _Work(offer, offered, own, held.tag, steps, wanted, download, lacking)
+        return _Work(offer, offered, own, held.tag, others, steps, wanted, download, lacking)
+
+    def _others(self) -> list[bytes]:
+        tables = self._state.receivers(but=self._pair) if self._policy.mirror else ()
+        return sorted(table.tag for table in tables)
 
     def _read_listing(self, offer: Offer, name: str) -> None:
         """It is staged like content, since a long one must survive cuts too."""
@@ -138,7 +161,7 @@ class Receiver:
     def _plan(self, offer: Offer, change: Change) -> Plan:
         policy, target = self._policy, change.target
         leaving = change.removes if policy.mirror else []
-        for other in self._state.other_receivers(self._pair) if leaving else ():
+        for other in self._state.receivers(but=self._pair) if leaving else ():
             leaving = [path for path in leaving if path not in other.rows]
         leaving = survey.without_aliases(self._tree, target, leaving)
         paths: list[bytes] | manifest.Rows = target
@@ -153,9 +176,15 @@ class Receiver:
                     f"the other end sent {printable(path)}, which was not asked for"
                 )
         made = plan.make(change.base, target, found, policy)
-        self._refuse_if_unsafe(made, offer, target)
-        policy.guard(made.disturbed)
+        self._is_for_the_tree(made, offer, target)
         return made
+
+    def _is_for_the_tree(self, made: Plan, offer: Offer, target: manifest.Rows) -> bool:
+        if not self._gate.judge(made):
+            return False
+        self._refuse_if_unsafe(made, offer, target)
+        self._gate.admit(made)
+        return True
 
     def _refuse_if_unsafe(self, made: Plan, offer: Offer, target: manifest.Rows) -> None:
         if made.conflicts:
@@ -184,8 +213,8 @@ class Receiver:
                 download.open(frame.parse(Pack))
         except OSError as error:
             failure = durable.file_error(error, os.path.join(self._state.root, download.path))
-            # What could not be written is asked for again, if the cache gave up some room.
-            if not (isinstance(failure, DiskFullError) and self._state.cache.clear()):
+            # What could not be written is asked for again, if the store gave up some room.
+            if not (isinstance(failure, DiskFullError) and self._state.store.make_room()):
                 raise failure from None
         self._progress(min(download.staged, work.lacking), work.lacking)
         if len(work.wanted) > _MANY and download.staged > 0.7 * work.lacking:
@@ -195,26 +224,13 @@ class Receiver:
         missing = [s for name, s in work.wanted.items() if not self._stage.holds(name, s.row)]
         if not missing:
             return []
-        # Content that is already here under another name is copied, not sent.
         changing = {step.path for step in work.plan.steps}
-        places = {row[2:]: path for path, row in work.own.target.items() if path not in changing}
-        places.update((row[2:], path) for path, row in work.own.base.items())
-        copyable = (step for step in missing if step.row[2:] in places)
-        copied = {step for step in copyable if self._copy_in(step.row, places[step.row[2:]])}
-        return [step for step in missing if step not in copied] if copied else missing
-
-    def _copy_in(self, row: bytes, path: bytes) -> bool:
-        status = self._tree.status(path)
-        if not status or status.st_size != manifest.size_of(row):
-            return False
-        known = self._state.stats.lookup(path, status)
-        descriptor = self._tree.open_file(path) if known in (None, manifest.tail_of(row)) else None
-        if descriptor is None:
-            return False
-        try:
-            return self._stage.copy_in(row, descriptor)
-        finally:
-            os.close(descriptor)
+        staying = {path: row for path, row in work.own.target.items() if path not in changing}
+        missing = nearby.stage_from(self._state, [staying, work.own.base], missing, self._stage)
+        for other in self._gate.other_trees(work.offer.elsewhere) if missing else ():
+            held = [table.rows for table in other.receivers()]
+            missing = nearby.stage_from(other, held, missing, self._stage)
+        return missing
 
     def _ask_for(self, missing: list[Step], work: _Work) -> None:
         refs = work.offered.refs_of(step.path for step in missing)
@@ -239,20 +255,32 @@ class Receiver:
                 blob = chunks.pack(chunks.cut(content.blocks(descriptor, size), size))
             self._channel.send(Chunks(ref, size, blob[: 12 << 20]), more=True)
 
-    def _commit(self, work: _Work) -> Committed:
-        state, made = self._state, work.plan
+    def _commit(self, work: _Work) -> Committed | None:
+        """None if the plan is out of date."""
+        state, made, target = self._state, work.plan, work.own.target
         with commit.locked(state):
             superseded = state.manifest(self._pair).tag != work.held_digest
             if superseded or not self._stage.folder.exists():
                 raise _taken_over()
-            self._policy.guard(made.disturbed)
-            warnings = commit.commit(state, self._stage, made.steps, work.own, work.offer.target)
+            if self._others() != work.others:
+                return None
+            if aside := not self._is_for_the_tree(made, work.offer, target):
+                self._gate.set_aside(made, target, self._stage)
+                warnings = []
+            else:
+                self._gate.committing(made)
+                warnings = commit.commit(
+                    state, self._stage, made.steps, work.own, work.offer.target
+                )
             self._stage.remove()
+            self._gate.committed(made, target, work.offer.target)
         self._progress(work.lacking, work.lacking)
+        files, size = manifest.tally(step.row for step in made.steps)
+        if aside:
+            return Committed(files, size, aside=True)
         if made.left:
             warnings.append(f"no longer sent, but kept since it changed there: {some(made.left)}")
-        files, size = manifest.tally(step.row for step in made.steps)
-        removed = sum(path not in work.own.target for path in made.disturbed)
+        removed = sum(path not in target for path in made.disturbed)
         return Committed(files, size, removed, tuple(warnings))
 
 

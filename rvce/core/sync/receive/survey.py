@@ -33,7 +33,9 @@ def differences(
         status = None if found.get(manifest.parent(path), True) is None else tree.status(path)
         if status is None:
             found[path] = None
-        elif (row := _entry(tree, stats, path, status)) != target.get(path):
+        elif (row := _entry(tree, stats, path, status)) != (wanted := target.get(path)) and not (
+            wanted and row == manifest.unmarked(wanted)
+        ):
             found[path] = Found(row, mark(status), stats.was_placed(path, manifest.tail_of(row)))
     return found
 

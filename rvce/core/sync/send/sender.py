@@ -14,7 +14,7 @@ from rvce.core.errors import ProtocolError
 from rvce.core.messages.sync import Chunks, Committed, End, Held, Need, Offer
 from rvce.core.sync import listing, manifest
 from rvce.core.sync.chunks import PIECE
-from rvce.core.sync.manifest import Change
+from rvce.core.sync.manifest import Change, Rows
 from rvce.core.sync.packs import AnsweredEarlyError, Meter, Progress
 from rvce.core.sync.scan import Source, SourceChangedError
 from rvce.core.sync.send.upload import Upload, Want
@@ -24,7 +24,11 @@ from rvce.core.wire.channel import Channel
 
 _WORTH_ASKING, _WORTH_WAITING = 1 << 20, 0.25  # bytes, and seconds on the link
 _SHORT = 4096  # this little is sent again sooner than asked about
+_WORTH_RECALLING = 64 << 10  # for less, a delta costs less than a wrong guess would
 _TRIES = 5
+
+# Given some digests: those that the receiver was sent before, and its other trees that have them.
+Recall = Callable[[list[bytes]], tuple[set[bytes], tuple[str, ...]]]
 
 
 class Sender:
@@ -32,6 +36,7 @@ class Sender:
 
     `quick` skips the receiver's check of unchanged files. `skip_chunk_lists` never asks for chunks.
     `add_similar` may name files that the receiver has and that new ones are likely to resemble.
+    What `recall` knows of is sent only if the receiver asks for it.
     """
 
     def __init__(
@@ -44,21 +49,24 @@ class Sender:
         quick: bool = False,
         skip_chunk_lists: bool = False,
         add_similar: Callable[[Change, list[Want]], list[Want]] = lambda change, wants: wants,
+        recall: Recall = lambda digests: (set(), ()),
     ) -> None:
         self.memory = SenderMemory(state, pair)
         self.delivered: Change | None = None  # all of it has left, so it may be committed
-        self._channel, self._cache, self._progress = channel, state.cache, progress
+        self.committed: Rows = {}  # the entries that were new to the receiver
+        self._channel, self._store, self._progress = channel, state.store, progress
         self._quick, self._skip_chunk_lists, self._add_similar = (
             quick,
             skip_chunk_lists,
             add_similar,
         )
+        self._recall = recall
         self._old_chunks: dict[int, Chunks] = {}
         self._kept: Change | None = None
 
     def send(self, source: Source, scan_again: Callable[[], Source]) -> Committed:
         """Make the receiver hold `source`, or a later scan if files change on the way."""
-        self._cache.refresh()
+        self._store.refresh()
         changes, listed = 0, None
         for _ in range(1000):
             try:
@@ -82,7 +90,7 @@ class Sender:
         before, self.delivered = self.memory.agreed.tag, None
         change = Change.between(self.memory.agreed.rows, source.rows)
         after = change.digest_after(before)
-        wants = self._predict(change)
+        wants, elsewhere = self._predict(source, change)
         unknown = [want for want in wants if not self._has_base(change, want)]
         large = [w.ref for w in unknown if manifest.size_of(source.rows[w.path]) > PIECE]
         if (
@@ -98,7 +106,7 @@ class Sender:
             listed = len(text) if repeated and len(text) > _SHORT else 0
         ask_for = () if wants or self._skip_chunk_lists else tuple(large[:10_000])
         hollow = tuple(source.hollow) if change.removes or not before else ()
-        offer = Offer(before, after, len(text), listed, self._quick, hollow, ask_for)
+        offer = Offer(before, after, len(text), listed, self._quick, hollow, ask_for, elsewhere)
         self._channel.send(offer, more=True)
         self._send_listing(text[listed:])
 
@@ -110,7 +118,11 @@ class Sender:
             wants = self._wanted(answer, source, change, tries)
         if isinstance(answer, Committed):
             self._keep(source, change)
-            self.memory.settle(change, before, after)
+            self.committed = change.puts
+            if answer.aside:
+                self.memory.forget_offers()
+            else:
+                self.memory.settle(change, before, after)
         return answer
 
     def _worth_asking(self, size: int) -> bool:
@@ -128,7 +140,7 @@ class Sender:
         changed = None
         try:
             codecs = tuple(c for c in compression.available() if c in self.memory.codecs)
-            upload = Upload(self._channel, source, change, self._cache, codecs, meter)
+            upload = Upload(self._channel, source, change, self._store, codecs, meter)
             with contextlib.suppress(AnsweredEarlyError):
                 upload.send(self._add_similar(change, wants))
         except SourceChangedError as error:
@@ -157,22 +169,26 @@ class Sender:
             return frame.parse(Held)
         return frame.parse(Need) if frame.command == Need.CODE else frame.parse(Committed)
 
-    def _predict(self, change: Change) -> list[Want]:
-        """Each new content once. The receiver copies whatever it has under another name."""
+    def _predict(self, source: Source, change: Change) -> tuple[list[Want], tuple[str, ...]]:
+        """Each new content once, and where else the receiver may look for the rest."""
         if not change.puts:
-            return []
+            return [], ()
         held = {row[2:] for row in change.base.values()}
-        wants = []
+        wants = {}
         for ref, path in enumerate(change.changed):
             row = change.puts[path]
             if manifest.is_file(row) and manifest.size_of(row) and row[2:] not in held:
                 held.add(row[2:])
-                wants.append(Want(ref, path))
-        return wants
+                wants[manifest.tail_of(row)] = Want(ref, path)
+        worth_it = _size(source, list(wants.values())) > _WORTH_RECALLING
+        sent, elsewhere = self._recall(list(wants)) if worth_it else (set(), ())
+        return [
+            w for d, w in wants.items() if d not in sent and w.path not in source.gone
+        ], elsewhere
 
     def _has_base(self, change: Change, want: Want) -> bool:
         old = change.base.get(change.origin(want.path))
-        return old is not None and manifest.is_file(old) and self._cache.has(old)
+        return old is not None and manifest.is_file(old) and self._store.has(old)
 
     def _wanted(
         self, need: Need, source: Source, change: Change, tries: Counter[int]
@@ -197,7 +213,7 @@ class Sender:
         if change is self._kept:
             return
         self._kept = change
-        self._cache.keep(
+        self._store.keep(
             ((path, row) for path, row in change.puts.items() if manifest.is_file(row)),
             source.locate,
         )

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from rvce.core.messages.sync import Chunks, Copy
 from rvce.core.sync import chunks, content, manifest
-from rvce.core.sync.cache import BaseCache
 from rvce.core.sync.chunks import MARGIN, PIECE, Run
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Meter, Packer, Piece
 from rvce.core.sync.scan import Source, SourceChangedError, is_steady
+from rvce.core.sync.store import ContentStore
 from rvce.core.wire.channel import Channel
 
 
@@ -35,22 +35,24 @@ class Upload:
         channel: Channel,
         source: Source,
         change: Change,
-        cache: BaseCache,
+        store: ContentStore,
         codecs: tuple[str, ...],
         meter: Meter,
     ) -> None:
-        self._source, self._change, self._cache = source, change, cache
+        self._source, self._change, self._store = source, change, store
         self._prefixes = "zstd" in codecs
         self._packer = Packer(channel, codecs, meter, self._check)
         self._watched: bytes | None = None
 
     def send(self, wants: Iterable[Want]) -> None:
         for want in wants:
+            if want.path in self._source.gone:
+                raise SourceChangedError(want.path)
             row = self._source.rows[want.path]
             old = self._change.base.get(self._change.origin(want.path)) if want.delta else None
             old = old if manifest.is_file(old) else None
             if manifest.size_of(row) <= PIECE:
-                self._small(want, row, old)
+                self._small(want, old)
             else:
                 self._large(want, manifest.size_of(row), old)
         self._packer.flush()
@@ -58,8 +60,8 @@ class Upload:
     def _compresses(self, want: Want) -> bool:
         return want.path not in self._source.plain
 
-    def _small(self, want: Want, row: bytes, old: bytes | None) -> None:
-        data = content.read_small(self._source.locate(want.path), row)
+    def _small(self, want: Want, old: bytes | None) -> None:
+        data = self._source.read_small(want.path)
         if data is None:
             raise SourceChangedError(self._source.key(want.path))
         compress = self._compresses(want)
@@ -67,11 +69,11 @@ class Upload:
         self._packer.add(Piece(want.ref, want.start, data[want.start :]), bases, compress)
 
     def _bases(self, want: Want, old: bytes | None) -> list[Piece]:
-        found = {want.ref: self._cache.small(old)} if old else {}
+        found = {want.ref: self._store.small(old)} if old else {}
         for ref, path in (
             zip(self._change.refs_of(want.similar), want.similar) if want.similar else ()
         ):
-            found[ref] = content.read_small(self._source.locate(path), self._source.rows[path])
+            found[ref] = self._source.read_small(path)
         return [Piece(ref, 0, data) for ref, data in found.items() if data]
 
     def _large(self, want: Want, size: int, old: bytes | None) -> None:
@@ -83,7 +85,7 @@ class Upload:
             stack.callback(os.close, new)
             self._watched = want.path
             self._check()
-            base = self._cache.open_large(old) if old else None
+            base = self._store.open_large(old) if old else None
             if base is not None:
                 stack.callback(os.close, base)
             for run in self._runs(want, new, size, base):

@@ -22,7 +22,6 @@ from rvce.core.messages.run import RunRequest
 from rvce.core.model.ids import is_own_job
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.status import JobStatus
-from rvce.core.model.verbs import FetchKind
 from rvce.core.sync import manifest
 from rvce.core.wire.channel import Channel
 from rvce_server.agent.context import Context, Handlers
@@ -30,7 +29,6 @@ from rvce_server.jobs.manage.query import Lister
 from rvce_server.jobs.service import Jobs
 from rvce_server.store import wakeups
 from rvce_server.workspace.folder import Workspace
-from rvce_server.workspace.leases import Leases
 from rvce_server.workspace.results import Results
 
 _OVERVIEW = ListJobs(limit=1000, finished=200)
@@ -154,8 +152,8 @@ def _list_results(request: messages.ListResults, context: Context) -> messages.R
     if not spec.fetch or not started:
         return messages.ResultList(spec.fetch)
     state = Workspace(spec.workspace).state
-    leases = Leases(state.folder, jobs, RunRequest(spec.workspace))
-    source = Results(state, jobs, leases, request.id, FetchKind.RESULTS, spec.fetch).scan()
+    results = Results(state, jobs, RunRequest(spec.workspace), request.id, spec.fetch)
+    source, lost = results.scan(), results.notes().lost
     sizes = {
         os.fsdecode(path): manifest.size_of(row)
         for path, row in sorted(source.rows.items())
@@ -166,8 +164,8 @@ def _list_results(request: messages.ListResults, context: Context) -> messages.R
         dict(islice(sizes.items(), request.limit)),
         len(sizes),
         sum(sizes.values()),
-        tuple(source.notes[:20]),
-        jobs.was_fetched(request.id),
+        (*source.notes[:20], *filter(None, [lost])),
+        jobs.open(request.id).is_marked("fetched"),
     )
 
 

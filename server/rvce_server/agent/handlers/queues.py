@@ -43,7 +43,7 @@ def _control_server(request: messages.ControlServer, context: Context) -> messag
 
 def _clean(request: messages.Clean, context: Context) -> messages.Cleaned:
     own = {folder.resolve(request.dir)} if request.dir else set()
-    return messages.Cleaned(tuple(clean.remove_unneeded(context.home, request, own)))
+    return clean.remove_unneeded(context.home, request, own, folder.STORE_BYTES)
 
 
 HANDLERS: Handlers = {

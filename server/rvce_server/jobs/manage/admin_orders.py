@@ -26,6 +26,8 @@ def obey(order: Order, home: Path) -> Answer:
         asked = records.loads(Controlled, order.control.encode())
         if asked.verb not in _ALLOWED:
             raise NotAllowedError(f"only its owner can {asked.verb} a job")
+        if asked.alteration and asked.alteration.snapshot:
+            raise NotAllowedError("only its owner can give a job a snapshot")
         named = asked.actor not in ("", order.actor)
         request = Controlled(verb=asked.verb, token=asked.token, reason=asked.reason)
         request = replace(request, text=asked.text, alteration=asked.alteration)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -12,37 +11,50 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rvce.core.errors import RvceError
-from rvce.core.messages.queues import Clean, Removed
-from rvce.core.storage import journal
+from rvce.core.messages.queues import Clean, Cleaned, Removed, StoreUse
+from rvce.core.model.ids import job_of
+from rvce.core.storage import durable, journal
+from rvce.core.storage.usage import displaced_before, size_of
+from rvce.core.sync.rules import Selection
 from rvce.core.text import plural, size_text
 from rvce_server.backends.builtin.scheduler.daemon import PROGRAMS, Address
 from rvce_server.jobs.manage import control
-from rvce_server.jobs.service import Jobs
 from rvce_server.store import audit
+from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 from rvce_server.system import parts
 
 _UPLOAD_LASTS = 86400  # an agent that is half sent may still be resumed
+_SUBMIT_LASTS = 3600
+_LARGE_OUTPUT = 1 << 20
 
 
-def remove_unneeded(home: Path, request: Clean, workspaces: set[Path]) -> list[Removed]:
-    """Remove old jobs, unused agents, and the caches of `workspaces` and of every job's own."""
-    jobs, gone = Jobs(home), []
-    for job in jobs.store.each(jobs.store.numbers()):
+def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: int) -> Cleaned:
+    """Remove old jobs, unused agents, and what `workspaces` and every job's own can spare."""
+    store, gone, spared = Store(home), [], []
+    cutoff = time.time() - request.older_than
+    for job in store.each(store.numbers()):
         workspaces.add(Path(job.spec.workspace))
-        ended = max(task.ended or 0 for task in job.tasks.values())
-        due = job.final and ended <= time.time() - request.older_than
-        if due and (not job.spec.fetch or jobs.was_fetched(job.id)):
-            copies = [job.run_folder(), *map(job.run_folder, job.tasks.values())]
-            size = sum(map(_size, {job.folder, *(copies if job.spec.snapshot else ())}))
-            with contextlib.suppress(RvceError):  # it has been run again meanwhile
-                if not request.dry_run:
-                    control.remove(job)
-                gone.append(Removed("job", job.id, size))
-    doomed = [("agent", path) for path in _unused_agents(jobs.store)]
-    doomed += [("cache", folder / ".rvce" / "cache") for folder in sorted(workspaces)]
+        if not _is_due(job, cutoff):
+            continue
+        if not request.force and (unfetched := _unfetched_output(job)) > _LARGE_OUTPUT:
+            spared.append(Removed("job", job.id, unfetched))
+            continue
+        size = size_of(job.folder, *control.snapshots_of(job))
+        with contextlib.suppress(RvceError):  # it has been run again meanwhile
+            if not request.dry_run:
+                control.remove(job)
+            gone.append(Removed("job", job.id, size))
+    doomed, stores = [("agent", path) for path in _unused_agents(store)], []
+    for state in (folder / ".rvce" for folder in sorted(workspaces)):
+        doomed += [("cache", state / "cache"), ("cache", state / "pool")]
+        doomed += [("displaced", path) for path in displaced_before(state, cutoff)]
+        doomed += [("half-made", path) for path in _half_made(store, state)]
+        if size := size_of(state / "cache"):
+            stores.append(StoreUse(str(state / "cache"), size, budget))
     for kind, path in doomed:
-        if (size := _size(path)) and not path.is_symlink():
+        size = size_of(path)
+        if (size or kind == "half-made") and not path.is_symlink():
             gone.append(Removed(kind, str(path), size))
             if not request.dry_run:
                 _remove(path)
@@ -50,7 +62,51 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path]) -> list[R
         removed = plural(sum(item.kind == "job" for item in gone), "job")
         detail = f"{removed}, {size_text(sum(item.size for item in gone))}"
         audit.record(home, "server clean", "", detail)
-    return gone
+    return Cleaned(tuple(gone), tuple(spared), tuple(stores))
+
+
+def _is_due(job: Job, cutoff: float) -> bool:
+    if not job.final or max(task.ended or 0 for task in job.tasks.values()) > cutoff:
+        return False
+    asked = job.folder / f"rerun-asked-{job.round}"  # its files may still be on their way
+    if asked.exists() and asked.stat().st_mtime > time.time() - _UPLOAD_LASTS:
+        return False
+    return not job.spec.fetch or job.is_marked("fetched")
+
+
+def _unfetched_output(job: Job) -> int:
+    """The size of what the job made in its snapshot, and `[fetch]` does not name."""
+    if not job.spec.snapshot:
+        return 0
+    from rvce_server.runner.snapshots import inputs, layout
+
+    began, fetched, total = inputs.of(job), Selection(job.spec.fetch).covers, 0
+    for task in job.tasks.values():
+        with contextlib.suppress(FileNotFoundError):
+            for entry in layout.entries(os.fsencode(job.run_folder(task))) if task.start else ():
+                if not entry.item or fetched(entry.path):
+                    continue
+                known, status = began and began.files.get(entry.path), entry.item.stat()
+                if (
+                    known.is_at(entry.item.path)
+                    if known
+                    else not began and (status.st_mtime < job.first.at)
+                ):
+                    continue
+                total += status.st_size
+    return total
+
+
+def _half_made(store: Store, state: Path) -> Iterator[Path]:
+    """Drafts of snapshots, and files that were set aside, for which no unfinished job waits."""
+    active = set(map(str, store.active()))
+    for path in state.glob("runs/.*"):
+        if job_of(path.name[1:].partition(".")[0]) not in active:
+            yield path
+    for path in state.glob("incoming/*"):
+        job = None if path.name.startswith(".") else store.find(path.name)
+        if job not in active and (job or path.stat().st_mtime < time.time() - _SUBMIT_LASTS):
+            yield path
 
 
 def _unused_agents(store: Store) -> Iterator[Path]:
@@ -84,21 +140,12 @@ def _command_lines() -> Iterator[str]:
             yield os.fsdecode(path.read_bytes())
 
 
-def _size(path: Path) -> int:
-    files = [os.path.join(top, name) for top, _, names in os.walk(path) for name in names]
-    total = 0
-    for file in files if path.is_dir() else [str(path)]:
-        with contextlib.suppress(OSError):
-            total += os.lstat(file).st_size
-    return total
-
-
 def _remove(path: Path) -> None:
     """Renamed first, so that half an agent is never taken for a whole one."""
     doomed = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     with contextlib.suppress(FileNotFoundError):
         path.rename(doomed)
         if doomed.is_dir():
-            shutil.rmtree(doomed, ignore_errors=True)
+            durable.remove_tree(doomed)
         else:
             doomed.unlink()

@@ -7,25 +7,30 @@ is stored in the job's folder first; its runner and its back end act on what the
 from __future__ import annotations
 
 import os
+import re
 import signal
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from rvce.core.errors import NotAllowedError, PartMissingError, RvceError, UsageError
 from rvce.core.messages.control import Control, Effect, Effects, ListJobs
 from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
+from rvce.core.storage import durable
 from rvce.core.text import duration_text, size_text
 from rvce_server.backends.builtin.sharing import others
+from rvce_server.jobs.manage import rerun
 from rvce_server.jobs.manage.query import Lister
 from rvce_server.jobs.service import Jobs
-from rvce_server.runner import snapshot, supervisor
+from rvce_server.runner import supervisor
 from rvce_server.store import audit, wakeups
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 from rvce_server.store.store import Store
+from rvce_server.system import parts
 
 _DONE: dict[str, str] = {
     JobVerb.CANCEL: "cancelled",
@@ -95,6 +100,8 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
     order = replace(order, step=parsed.step or None)
     backend = jobs.backend(job.spec.backend)
     theirs = order.verb in _FOR_BACKEND and not order.step
+    if order.alteration and order.alteration.snapshot:
+        parts.require("rvce_server.runner.snapshots")
     if theirs:
         backend.before_control(job, tasks, order)
     job.control(order)
@@ -103,16 +110,33 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
         job.reindex()
     if theirs:
         backend.control(job, tasks, order)
+    if order.alteration and order.alteration.snapshot:
+        return replace(done, text="; ".join([done.text, *_take_snapshot(job)]))
     return done
 
 
 def remove(job: Job) -> None:
     """Delete a finished job's logs and snapshots. Its row in the index stays, for reports."""
-    runs = job.run_folder().parent
-    if job.spec.snapshot:
-        for folder in (job.run_folder(), *runs.glob(f"{job.id}_*")):
-            snapshot.remove(folder)
-    Store(job.home).discard(job.number)
+    with rerun.lock(job):
+        if job.refresh() and not job.final:
+            raise NotAllowedError(f"job {job.id} has just been run again")
+        for folder in snapshots_of(job):
+            durable.remove_tree(folder)
+        Store(job.home).discard(job.number)
+
+
+def snapshots_of(job: Job) -> list[Path]:
+    """The folders that a job has in its workspace, of any round, and whole or not."""
+    state, rounds = (
+        Path(job.spec.workspace, ".rvce"),
+        map(job.submission_of, range(1, job.round + 1)),
+    )
+    tokens = [each.token for each in rounds if each.spec.snapshot]
+    if not tokens and not job.spec.snapshot:
+        return []
+    own = re.compile(rf"\.?{job.id}(_\d+)?").fullmatch
+    names = filter(own, durable.names_in(state / "runs"))
+    return [*(state / "runs" / n for n in names), *(state / "incoming" / t for t in tokens)]
 
 
 class _Unsuited(NotAllowedError):
@@ -159,8 +183,36 @@ def _check_alteration(job: Job, id: Id, order: Controlled, running: bool) -> Non
         raise UsageError("say what to alter, such as --priority 10")
     if id.task is not None:
         raise UsageError(f"an array is altered as a whole: name {job.id}")
+    if change.snapshot:
+        _check_snapshot(job, change.snapshot[1])
     if running and (change.cpus or change.memory or change.queue):
         raise _Unsuited(f"job {job.id} has started, so its queue, CPUs and memory are settled")
+
+
+def _check_snapshot(job: Job, linked: bool) -> None:
+    if job.spec.snapshot and job.spec.linked != linked:
+        raise _Unsuited(f"job {job.id} has a snapshot already, whose kind is settled")
+    if not job.spec.snapshot and job.has_started:
+        raise _Unsuited(f"job {job.id} has started in the workspace, so it is too late for a copy")
+    if not job.spec.snapshot and not job.submission.origin:
+        raise _Unsuited(
+            f"job {job.id} has no version, as it is an `alloc` or came from rvce 1.0, so it "
+            "cannot be given a snapshot"
+        )
+
+
+def _take_snapshot(job: Job) -> list[str]:
+    """Returns what there is to say. A job that is yet to be built gets it after its build."""
+    from rvce_server.runner.snapshots import taking
+
+    if not job.spec.snapshot:
+        raise NotAllowedError(f"job {job.id} has just started in the workspace")
+    said: list[str] = []
+    if job.counts[State.CREATED] + job.counts[State.BUILDING]:
+        return ["it frees the workspace once it is built"]
+    if job.holds_workspace:
+        taking.ensure(job, said.append)
+    return said
 
 
 def _text(order: Controlled) -> str:
@@ -168,6 +220,8 @@ def _text(order: Controlled) -> str:
         shown = vars(order.alteration) | {
             "time": order.alteration.time and duration_text(order.alteration.time),
             "memory": order.alteration.memory and size_text(order.alteration.memory),
+            "snapshot": order.alteration.snapshot
+            and ("yes", "linked")[order.alteration.snapshot[1]],
             "tags": order.alteration.tags and ",".join(order.alteration.tags),
         }
         return ", ".join(f"{key}={value}" for key, value in shown.items() if value is not None)
@@ -190,7 +244,7 @@ def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
     if not job.final:
         raise _Unsuited(f"job {id} is still {job.state}: `rvce cancel {id}` first")
     ran = any(task.start for task in job.tasks.values())
-    if job.spec.fetch and ran and not (force or jobs.was_fetched(job.id)):
+    if job.spec.fetch and ran and not (force or job.is_marked("fetched")):
         raise NotAllowedError(
             f"the results of job {id} have not been fetched: `rvce fetch {id}` first, or --force"
         )

@@ -43,6 +43,8 @@ def of(job: Job, id: Id) -> Iterator[HistoryEntry]:
             yield HistoryEntry(
                 event.at, job.id, "rerun", event.actor, detail, mask_text(event.reason)
             )
+        elif isinstance(event, events.Warned):
+            yield HistoryEntry(event.at, job.id, "warning", reason=event.text)
         elif isinstance(event, events.Building):
             yield HistoryEntry(event.at, job.id, "building")
         elif isinstance(event, events.Built):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import itertools
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from dataclasses import replace
 from rvce.core.errors import NotFoundError
 from rvce.core.messages.control import ListJobs, Page, TaskBatch
 from rvce.core.model.ids import Id, is_foreign
-from rvce.core.model.status import Filter, JobStatus
+from rvce.core.model.status import JobStatus
 from rvce.core.storage import journal
 from rvce.core.storage.records import Record
 from rvce.core.wire.channel import Channel
@@ -41,17 +40,6 @@ def _summary(store: Store, number: int) -> JobStatus | None:
     return kept.status if kept and kept.events == store.events_length(number) else None
 
 
-def matches(status: JobStatus, wanted: Filter) -> bool:
-    exact = ((wanted.project, status.project), (wanted.queue, status.queue))
-    name = wanted.name
-    return (
-        (not wanted.states or status.state in wanted.states)
-        and all(asked in (None, has) for asked, has in (*exact, (wanted.user, status.user)))
-        and set(wanted.tags) <= set(status.tags)
-        and (name in (None, status.name) or fnmatch.fnmatchcase(status.name, name or ""))
-    )
-
-
 class Lister:
     """Keeps the jobs that it has opened, so that looking again reads only what is new."""
 
@@ -73,18 +61,18 @@ class Lister:
             found[status.id] = status
         if request.finished is not None:  # an overview, which must show what is running
             running = self._statuses([n for n in started if str(n) not in found], request)
-            found |= {job.id: job for job in running if matches(job, request.filter)}
+            found |= {job.id: job for job in running if request.filter.matches(job)}
         listed = sorted(found.values(), key=lambda status: int(status.id))
         if request.before is None:
             foreign = others.statuses(self._store.home)
-            listed += [job for job in foreign if matches(job, request.filter)]
+            listed += [job for job in foreign if request.filter.matches(job)]
         return Page(tuple(listed), before)
 
     def search(self, request: ListJobs) -> Iterator[JobStatus]:
         """Every job that matches, newest first."""
         numbers = search.candidates(self._store, request)
         while batch := list(itertools.islice(numbers, min(request.limit + 1, _POLL_BATCH))):
-            yield from (s for s in self._statuses(batch, request) if matches(s, request.filter))
+            yield from (s for s in self._statuses(batch, request) if request.filter.matches(s))
 
     def _named(self, id: str, request: ListJobs) -> JobStatus:
         if is_foreign(id):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rvce.core.errors import NotAllowedError, UsageError
+from rvce.core.errors import NotAllowedError, NotFoundError, UsageError
 from rvce.core.messages.run import Rerun, RunRequest
 from rvce.core.model.ids import Id
+from rvce.core.model.origin import Origin
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
 from rvce.core.storage import journal
@@ -20,40 +21,49 @@ from rvce_server.store.state import Task
 from rvce_server.system import login
 
 
-def submit(jobs: Jobs, request: RunRequest, spec: JobSpec, text: str) -> str:
-    """Run the request's job again under its id: as `spec` and `text` say, or just as before."""
+def submit(
+    jobs: Jobs, request: RunRequest, spec: JobSpec, text: str, origin: Origin | None, built: bool
+) -> str:
+    """Run the request's job again under its id. If it is `built`, so is its snapshot."""
     assert request.rerun
     id, token, how, job = request.job, request.token, request.rerun, jobs.open(request.job)
-    with Lock(job.folder / "rerunning"):
+    with lock(job):
+        if not jobs.store.has(job.number):
+            raise NotFoundError(f"job {job.id} has just been removed")
         if token not in jobs.open(id).tokens:
             checked, tasks = check(jobs, id, how, spec)
-            submission = new_submission(checked, token, request.actor)
-            submission = replace(submission, from_step=how.from_step)
-            _begin(job, submission, None if how.same else text, tasks, how.reason)
+            submission = new_submission(checked, token, request.actor, origin)
+            prepare = submission.prepare and not built
+            submission = replace(submission, from_step=how.from_step, prepare=prepare)
+            _begin(job, submission, job.description() if how.same else text, tasks, how.reason)
             audit.record(job.home, "rerun", id, how.from_step or "", how.reason, request.actor)
     jobs.store.claim_token(token, job.number)
     jobs.hand_over(job)
     return str(Id.parse(id).without_step)
 
 
+def lock(job: Job) -> Lock:
+    """Held to run a finished job again, and to remove it."""
+    return Lock(job.folder / "rerunning")
+
+
+def as_before(job: Job) -> JobSpec:
+    """The spec for `--same`. What the job came after has happened, and may have been removed."""
+    return replace(job.spec, hold=False, after=(), after_any=(), after_fail=())
+
+
 def check(jobs: Jobs, id: str, how: Rerun, spec: JobSpec) -> tuple[JobSpec, list[Task]]:
     """The spec and the tasks of a rerun, with no effect. Raises if it would be refused."""
     job = jobs.current(id)
-    # What the job came after has happened, and may have been removed since.
-    same = replace(job.spec, hold=False, after=(), after_any=(), after_fail=())
-    checked = jobs.check(same if how.same else spec)
+    checked = jobs.check(spec)
     return checked, _choose(job, Id.parse(id), checked, how.from_step, how.failed)
 
 
 def _begin(
-    job: Job, submission: Submission, description: str | None, tasks: list[Task], reason: str
+    job: Job, submission: Submission, description: str, tasks: list[Task], reason: str
 ) -> None:
-    """With no new description, a build and snapshot that were finished are kept."""
-    if description is None:
-        description = job.description()
-        built = not job.submission.prepare or (job.build and job.build.outcome.kind == "success")
-        if built and job.run_folder().exists():
-            submission = replace(submission, prepare=False)
+    if submission.prepare or not submission.spec.snapshot:
+        job.inputs_file.unlink(missing_ok=True)
     activate(job.home, job.number)
     stored = (submission, Description(description), login.capture())
     journal.rewrite(job.folder / f"round-{job.round + 1}", *stored)

@@ -8,9 +8,7 @@ import re
 import time
 from pathlib import Path
 
-from rvce.core.log import suppressed
 from rvce.core.storage import durable
-from rvce_server.backends.cluster import outputs
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.runner.allocation import Allocation
 from rvce_server.store.events import Outcome
@@ -34,8 +32,6 @@ class ClusterAllocation(Allocation, abc.ABC):
         self.requeued = False  # the scheduler means to start this batch job again
 
     def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
-        with suppressed("listing the results", OSError):
-            outputs.record(self._job, self._task)
         if outcome.kind in ("success", "timeout", "memory") or self._task.stopping:
             return outcome
         return self._explain(outcome, terminated)

@@ -55,6 +55,12 @@ class Script(Directives):
             time=self.time(),
         )
 
+    def left_open(self, described: Resources) -> Resources:
+        """A job's chunks are asked for in one piece, which is the script's or the description's."""
+        if self.pairs("resources").keys() & {"select", "nodes", "ncpus", "procs", "mem"}:
+            return Resources(time=described.time, licenses=described.licenses)
+        return described
+
     def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
         asked = job.spec.resources
         ranks = asked.ranks or 1

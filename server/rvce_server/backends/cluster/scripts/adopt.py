@@ -2,6 +2,7 @@
 
 Directives that rvce must act on itself become settings of the job. The script's own scheduler gets
 all the others just as they are written. Any other back end gets the resources that they ask for.
+What they leave unset is as `[job]` has it.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from dataclasses import replace
 
 from rvce.core.model import ranges
 from rvce.core.model.clusters import CLUSTERS
-from rvce.core.model.spec import JobSpec, Resources, Retry, Tasks
+from rvce.core.model.spec import JobSpec, Retry, Tasks
 from rvce_server.backends.cluster.scripts import directives
 from rvce_server.backends.cluster.scripts.directives import Directive, Directives
 from rvce_server.system import parts
@@ -51,9 +52,11 @@ def adopt(spec: JobSpec) -> JobSpec:
     if spec.backend in CLUSTERS:
         spec = replace(spec, queue=script.get("partition") or spec.queue)
     if script.backend != spec.backend:
-        return replace(spec, resources=script.resources())
+        asked = {key: value for key, value in vars(script.resources()).items() if value}
+        return replace(spec, resources=replace(script.left_open(spec.resources), **asked))
     passed_on = [word for each in script.all if _is_passed_on(script, each) for word in each.words]
-    return replace(spec, resources=Resources(time=script.time()), extra=(*passed_on, *spec.extra))
+    resources = replace(script.left_open(spec.resources), time=script.time() or spec.resources.time)
+    return replace(spec, resources=resources, extra=(*spec.extra, *passed_on))
 
 
 def _tasks(script: Directives) -> Tasks | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -57,6 +57,16 @@ class Directives:
     def resources(self) -> Resources:
         """What the script asks for, as far as another scheduler can understand it."""
         return Resources()
+
+    def left_open(self, described: Resources) -> Resources:
+        """Those of `[job]`'s resources about which the script says nothing."""
+        asked = self.resources()
+        if asked.nodes or asked.ranks:  # neither makes sense with the other from elsewhere
+            described = replace(described, nodes=None, ranks=None)
+        if asked.gpus:
+            described = replace(described, gpus=None, gpu_type=None)
+        cpus, memory = (None if asked.cpus else described.cpus), described.memory
+        return replace(described, cpus=cpus, memory=None if asked.memory else memory)
 
     def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
         """The variables that its scheduler would set, where another back end runs the script."""

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import socket
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -59,6 +60,15 @@ class Script(Directives):
             gpus=int(gres[1] or 1) if gres else units.count(gpus),
             time=self.time(),
         )
+
+    def left_open(self, described: Resources) -> Resources:
+        """sbatch refuses some pairs of options, such as `--mem` with `--mem-per-gpu`."""
+        left, names = super().left_open(described), {each.name for each in self.all}
+        if names & {"mem", "mem-per-cpu", "mem-per-gpu"}:
+            left = replace(left, memory=None)
+        if any(name.startswith(("gres", "gpus")) for name in names):
+            left = replace(left, gpus=None, gpu_type=None)
+        return replace(left, cpus=None) if "cpus-per-gpu" in names else left
 
     def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
         asked, host = job.spec.resources, socket.gethostname()

@@ -6,22 +6,30 @@ receiver's stage, which is asked on every resume, so the two can never disagree.
 
 from __future__ import annotations
 
+import enum
 import os
 import time
 from collections.abc import Callable
 from dataclasses import field
 from pathlib import Path
 
-from rvce.client.folder import host_key, state_folder
-from rvce.client.run.plan import RunPlan
-from rvce.core.model.ids import Id, job_of
-from rvce.core.model.remote import RemoteSettings
+from rvce.client.folder import state_folder
+from rvce.client.records.plan import RunPlan
+from rvce.core.model.origin import Git
 from rvce.core.model.status import Cursor
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.records import Record
 
-_FINISHED_KEPT = 500
+_MOST_NOTES = 100  # then the journal is written afresh, with only its latest cursor
+
+
+class Mark(enum.StrEnum):
+    """What a later run says of an earlier one. It needs no lock, as the earlier may be alive."""
+
+    OVERTAKEN = "overtaken"  # a later job has been submitted, so this may not force or replace
+    SUPERSEDED = "superseded"  # which did this one's work. It goes on only if it has a job
+    OUTDATED = "outdated"  # newer files than this one's have been sent
 
 
 class Timing(Record, kind="phase"):
@@ -34,6 +42,14 @@ class Timing(Record, kind="phase"):
     memory: int | None = None
 
 
+class Scanned(Record, kind="scanned"):
+    """The files that the run is to send."""
+
+    version: bytes = b""
+    git: Git | None = None
+    hollow: tuple[bytes, ...] = ()
+
+
 class Submitted(Record, kind="submitted"):
     job: str
 
@@ -43,10 +59,10 @@ class Seen(Record, kind="seen"):
 
 
 class Superseded(Record, kind="superseded"):
-    """A later run has done this one's work. It is carried on only if its job turns out to exist."""
+    """How release 1.0 wrote `Mark.SUPERSEDED`."""
 
 
-_RECORDS = (RunPlan, Timing, Submitted, Seen, Superseded)
+_RECORDS = (RunPlan, Timing, Scanned, Submitted, Seen, Superseded)
 
 
 class RunJournal:
@@ -55,17 +71,19 @@ class RunJournal:
     def __init__(self, path: Path, entries: list[Record]) -> None:
         self.path = path
         self.lock = Lock(path.with_suffix(".claim"))
-        self._entries = entries
+        self._entries, self._notes = entries, 0
         self.plan = next(entry for entry in entries if isinstance(entry, RunPlan))
 
     @classmethod
-    def begin(cls, folder: Path, plan: RunPlan) -> RunJournal:
-        """A new journal, locked."""
+    def begin(cls, folder: Path, plan: RunPlan, *progress: Record) -> RunJournal:
+        """A new journal, locked. Its name sorts after the others', whatever the clock has done."""
         runs = durable.private_folder(state_folder(folder) / "journal")
-        run = cls(runs / f"{time.time_ns():020}-{os.urandom(3).hex()}.run", [plan])
+        starts = (path.name[:20] for path in runs.glob("*.run"))
+        order = max([time.time_ns(), *(int(start) + 1 for start in starts if start.isdecimal())])
+        run = cls(runs / f"{order:020}-{os.urandom(3).hex()}.run", [plan, *progress])
         run.lock.take()
         try:
-            journal.rewrite(run.path, plan)
+            journal.rewrite(run.path, plan, *progress)
         except BaseException:
             run.lock.release()
             raise
@@ -103,55 +121,49 @@ class RunJournal:
         return next((e.cursor for e in reversed(self._entries) if isinstance(e, Seen)), Cursor())
 
     @property
+    def scanned(self) -> Scanned | None:
+        return next((e for e in reversed(self._entries) if isinstance(e, Scanned)), None)
+
+    @property
     def superseded(self) -> bool:
-        return any(isinstance(entry, Superseded) for entry in self._entries)
+        return self.has(Mark.SUPERSEDED) or any(isinstance(e, Superseded) for e in self._entries)
 
     @property
     def timings(self) -> list[Timing]:
         return [entry for entry in self._entries if isinstance(entry, Timing)]
 
-    def note(self, *entries: Record) -> None:
-        # Not flushed: the token finds the job again, and a lost cursor only repeats output.
-        journal.append(self.path, *entries, flush=False)
-        self._entries = [e for e in self._entries if not isinstance(e, Seen)] + list(entries)
+    def note(self, *entries: Record, flush: bool = False) -> None:
+        """Seldom flushed: the token finds the job again, and a lost cursor only repeats output."""
+        outdated = {type(entry) for entry in entries} & {Seen, Scanned}
+        self._entries = [e for e in self._entries if type(e) not in outdated] + list(entries)
+        self._entries = [e for e in self._entries if not isinstance(e, Seen)] + [Seen(self.cursor)]
+        self._notes += 1
+        if self._notes > _MOST_NOTES or (self._notes == 1 and self._is_long()):
+            self._notes = 1
+            journal.rewrite(self.path, *self._entries)
+        else:
+            journal.append(self.path, *entries, flush=flush)
 
-    def supersede(self) -> None:
-        if not self.superseded:
-            self.note(Superseded())
+    def mark(self, mark: Mark) -> None:
+        self.path.with_suffix(f".{mark}").touch(0o600)
+        if not self.path.exists():  # it has finished meanwhile
+            self.remove()
 
-    def finish(self) -> None:
-        """Leave nothing to resume. A job's record is kept, for `fetch` and `trace`."""
-        if self.job:
-            done = durable.private_folder(self.path.parent / "done")
-            durable.keep_newest(done.iterdir(), _FINISHED_KEPT)
-            name = _finished_name(self.plan.remote, self.job)
-            journal.rewrite(done / name, *self._entries, flush=False)
-        self.path.unlink(missing_ok=True)
+    def has(self, mark: Mark) -> bool:
+        return self.path.with_suffix(f".{mark}").exists()
+
+    def remove(self) -> None:
+        for path in (self.path, *(self.path.with_suffix(f".{mark}") for mark in Mark)):
+            path.unlink(missing_ok=True)
+
+    def _is_long(self) -> bool:
+        """Many short commands may each have added to it."""
+        return (
+            self.path.stat().st_size > 2 * sum(map(len, map(journal.encode, self._entries))) + 4096
+        )
 
 
 def unfinished(folder: Path) -> list[RunJournal]:
     """The runs that could be resumed, oldest first."""
     runs = map(RunJournal.load, sorted((folder / ".rvce" / "journal").glob("*.run")))
     return [run for run in runs if run]
-
-
-def of_job(folder: Path, remote: RemoteSettings, job: str) -> RunJournal | None:
-    """The latest run from this folder that submitted `job`, or the job that it is part of."""
-    name = _finished_name(remote, job)
-    for run in reversed(unfinished(folder)):
-        if run.job and _finished_name(run.plan.remote, run.job) == name:
-            return run
-    return RunJournal.load(folder / ".rvce" / "journal" / "done" / name)
-
-
-def latest(folder: Path, remote: RemoteSettings) -> RunJournal | None:
-    """The last run from this folder that submitted a job there."""
-    done = (folder / ".rvce" / "journal" / "done").glob(f"{host_key(remote)}-*")
-    newest = max(done, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
-    runs = [run for run in (newest and RunJournal.load(newest), *unfinished(folder)) if run]
-    runs = [r for r in runs if r.job and host_key(r.plan.remote) == host_key(remote)]
-    return max(runs, key=lambda run: Id.parse(run.job).job, default=None)
-
-
-def _finished_name(remote: RemoteSettings, job: str) -> str:
-    return f"{host_key(remote)}-{job_of(job)}"

@@ -1,0 +1,1 @@
+"""What made a result: `checkout`, `diff` and `compare`, from the folder's own records."""

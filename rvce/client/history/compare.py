@@ -1,0 +1,213 @@
+"""Jobs and tasks side by side: what differed between them, and what came of it."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rvce.client.history.submissions import record_of
+from rvce.client.observer import Observer
+from rvce.client.records.jobs import JobRecord, JobRecords
+from rvce.client.records.last_known import Heard, took
+from rvce.client.records.names import Target
+from rvce.client.remote.jobs import JobClient
+from rvce.client.remote.reports import as_text
+from rvce.client.remote.session import Session
+from rvce.core.errors import LinkError, LoginError, NotFoundError, UsageError
+from rvce.core.messages.control import ListJobs
+from rvce.core.model.ids import Id, is_foreign, job_of
+from rvce.core.model.spec import Resources
+from rvce.core.model.status import Filter, JobStatus, State
+from rvce.core.secrets import mask_values
+from rvce.core.text import some
+
+_RESOURCES = ("cpus", "ranks", "nodes", "memory", "disk", "gpus", "gpu_type", "time")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A job, or one task of it. `seconds` is how long it ran."""
+
+    id: str
+    name: str
+    version: str | None
+    params: dict[str, str]
+    resources: dict[str, object]
+    state: State | None
+    seconds: float | None
+    metrics: dict[str, str]
+
+
+class Gatherer:
+    """Finds the rows for one remote. It connects only for what the folder's records cannot say."""
+
+    def __init__(self, folder: Path, target: Target, observer: Observer) -> None:
+        self._folder, self._target, self._observer = folder, target, observer
+        self._unreachable: LinkError | LoginError | None = None
+
+    def named(self) -> list[Row]:
+        rows: list[Row] = []
+        for id in self._target.ids:
+            record = record_of(self._folder, self._target, id)
+            rows += self._of(record, str(Id.parse(id, any_owner=True).without_step))
+        return rows
+
+    def matching(self, wanted: Filter) -> list[Row]:
+        """The far end's jobs that match, and those of this folder's that it no longer has."""
+        listed: list[JobStatus] = []
+        try:
+            with self._session() as session:
+                listed = list(JobClient(session).every(ListJobs(filter=wanted, tasks=True)))
+        except (LinkError, LoginError) as error:
+            self._give_up(error)
+        seen = {(job.id, job._mark) for job in listed}
+        jobs = [(job.id, job.submitted, self._rows_of_status(job, job.id)) for job in listed]
+        for record in JobRecords(self._folder).every(self._target.remote):
+            heard = record.last_known.read()
+            if heard and (record.id, record.mark) not in seen and wanted.matches(heard.status):
+                rows = self._rows_of_record(record, heard, record.id)
+                jobs.append((record.id, heard.status.submitted, rows))
+        jobs.sort(
+            key=lambda job: (is_foreign(job[0]), Id.parse(job[0], any_owner=True).job, job[1] or 0)
+        )
+        return [row for _, _, rows in jobs for row in rows]
+
+    def _of(self, record: JobRecord | None, id: str) -> list[Row]:
+        heard = record.last_known.read() if record else None
+        if not (heard and heard.status.state.final and (heard.tasks or not heard.status.counts)):
+            try:
+                if self._unreachable:
+                    raise self._unreachable
+                with self._session() as session:
+                    status = JobClient(session).status([job_of(id)])[0]
+                return self._rows_of_status(status, id)
+            except (LinkError, LoginError, NotFoundError) as error:
+                if not heard:
+                    raise
+                self._give_up(error)
+        assert record and heard
+        return self._rows_of_record(record, heard, id)
+
+    def _session(self) -> Session:
+        remote = replace(self._target.remote, retry_for=0)
+        return Session(remote, self._observer, self._folder, self._target.marks)
+
+    def _give_up(self, error: LinkError | LoginError | NotFoundError) -> None:
+        if error is not self._unreachable:
+            cause = str(error).partition("; gave up")[0].partition(". ")[0]
+            self._observer.on_notice(f"{cause}; this is what was last known")
+        if not isinstance(error, NotFoundError):
+            self._unreachable = error
+
+    def _rows_of_status(self, job: JobStatus, id: str) -> list[Row]:
+        each = [(task, took(task)) for task in job.tasks or [job]]
+        return self._chosen([self._row(status, job, seconds) for status, seconds in each], id)
+
+    def _rows_of_record(self, record: JobRecord, heard: Heard, id: str) -> list[Row]:
+        job, tasks = heard.status, record.plan.spec.tasks
+        if not heard.tasks and not tasks:
+            known = job.submitted or job.state.final  # release 1.0 recorded no state
+            rows = [replace(self._row(job, job, heard.took), state=job.state if known else None)]
+        elif not heard.tasks and tasks:
+            blank = replace(self._row(job, job, None), state=None)
+            own = {index: mask_values(tasks.params(index)) for index in tasks.indexes()}
+            rows = [replace(blank, id=f"{blank.id}_{n}", params=job.params | own[n]) for n in own]
+        else:
+            rows = [self._task_row(record, job, task, seconds) for task, seconds in heard.tasks]
+        rows = self._chosen(rows, id)
+        is_moved = "@" in record.path.name
+        return [replace(row, id=f"{row.id}@{record.mark}") if is_moved else row for row in rows]
+
+    def _task_row(self, record: JobRecord, job: JobStatus, task: JobStatus, seconds: float) -> Row:
+        if not task._mark:  # a brief status, whose params are those of its round
+            version = task.version or job.version
+            ran = next((it for it in reversed(record.rounds) if it.version == version), None)
+            spec, index = (ran.plan if ran else record.plan).spec, Id.parse(task.id).task
+            own = spec.tasks.params(index) if spec.tasks and index is not None else {}
+            task = replace(task, params=mask_values(spec.params | own), version=version)
+        return self._row(task, job, seconds)
+
+    def _row(self, status: JobStatus, job: JobStatus, seconds: float | None) -> Row:
+        asked = vars(job._resources or Resources())
+        resources = {name: asked[name] for name in _RESOURCES if asked[name] is not None}
+        return Row(
+            *(self._target.label + status.id, job.name, status.version, status.params, resources),
+            *(status.state, seconds, status.metrics),
+        )
+
+    def _chosen(self, rows: list[Row], id: str) -> list[Row]:
+        if (task := Id.parse(id, any_owner=True).task) is None:
+            return rows
+        if not (own := [row for row in rows if row.id == self._target.label + id]):
+            raise NotFoundError(f"job {self._target.label}{job_of(id)} has no task {task}")
+        return own
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The rows, and the names of the columns that are worth showing."""
+
+    rows: list[Row]
+    labels: list[str]  # name and version, where they differ
+    params: list[str]
+    resources: list[str]
+    metrics: list[str]
+
+    @classmethod
+    def of(cls, rows: list[Row], sort: str | None = None, reverse: bool = False) -> Comparison:
+        metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
+        if sort and metrics and sort not in metrics:
+            raise UsageError(
+                f"none of them has the metric {sort!r}. They have {some(metrics, 20)}."
+            )
+        rows = sorted(rows, key=lambda row: _rank(row.metrics.get(sort), reverse)) if sort else rows
+        labels = _differing([{"name": row.name, "version": row.version} for row in rows])
+        params = _differing([dict(row.params) for row in rows])
+        resources = _differing([row.resources for row in rows])
+        return cls(rows[::-1] if reverse and not sort else rows, labels, params, resources, metrics)
+
+    def cells(self, row: Row) -> Iterator[object]:
+        yield row.id
+        yield from (getattr(row, label) for label in self.labels)
+        yield from map(row.params.get, self.params)
+        yield from map(row.resources.get, self.resources)
+        yield from (row.state, row.seconds, *map(row.metrics.get, self.metrics))
+
+    def titles(self) -> list[str]:
+        resources = ["time_limit" if name == "time" else name for name in self.resources]
+        return ["id", *self.labels, *self.params, *resources, "state", "time", *self.metrics]
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        lines = (self.titles(), *map(self.cells, self.rows))
+        csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
+        return text.getvalue()
+
+
+def _differing(rows: Sequence[dict[str, object]]) -> list[str]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [name for name in names if any(row.get(name) != rows[0].get(name) for row in rows)]
+
+
+def _number(text: str) -> float | None:
+    try:
+        return None if math.isnan(number := float(text)) else number
+    except ValueError:
+        return None
+
+
+def _rank(value: str | None, reverse: bool) -> tuple[int, float, str]:
+    """Numbers, then other text, and last the rows that have no value."""
+    if value is not None and (number := _number(value)) is not None:
+        return 0, -number if reverse else number, ""
+    return (2, 0, "") if value is None else (1, 0, value)
+
+
+def _csv_cell(cell: object) -> str:
+    text = "" if cell is None else str(cell)
+    is_plain = (number := _number(text)) is not None and math.isfinite(number) and text.isascii()
+    return text if is_plain else as_text(text)

@@ -1,0 +1,121 @@
+"""How people name jobs: `12`, `big:12` on another host, `12@1f0c77e2` if a number was reused."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from rvce.client.folder import DEFAULT_FILE, choose_remote, host_key
+from rvce.client.records.jobs import JobRecords
+from rvce.client.records.journal import unfinished
+from rvce.core.errors import RvceError, UsageError
+from rvce.core.model.ids import Id, job_of
+from rvce.core.model.remote import RemoteSettings
+
+_NAME = re.compile(r"(?:([^\s/=]+):)?([^:@]+)(?:@([0-9a-f]{8}))?")
+
+
+class JobName(NamedTuple):
+    host: str | None
+    id: str
+    mark: str = ""
+
+    @classmethod
+    def read(cls, text: str) -> JobName | None:
+        if not (found := _NAME.fullmatch(text)) or not Id.read(found[2]):
+            return cls(None, text) if Id.read(text) else None
+        return cls(found[1], found[2], found[3] or "")
+
+    @classmethod
+    def parse(cls, text: str) -> JobName:
+        return cls.read(text) or cls(None, str(Id.parse(text)))
+
+
+@dataclass
+class Target:
+    """Some jobs on one remote. `marks` has what was given after an `@`, by number."""
+
+    remote: RemoteSettings
+    label: str = ""  # what goes before an id, unless the host is the description's
+    ids: list[str] = field(default_factory=list)
+    marks: dict[str, str] = field(default_factory=dict)
+    named: bool = False  # an id gave the host, which does not make it the remote last used
+
+
+class Names:
+    """Reads the names on one command line, where `file` and `host` are its options."""
+
+    def __init__(self, folder: Path, file: Path | None = None, host: str | None = None) -> None:
+        self._folder, self._file, self._host = folder, file, host
+        self._records = JobRecords(folder)
+
+    def targets(self, words: Sequence[str], *, changing: bool = False) -> list[Target]:
+        """In order, with neighbours on one host together. With no words, just the remote."""
+        targets: list[Target] = []
+        for name in map(JobName.parse, words):
+            if name.host and self._host not in (None, name.host):
+                raise UsageError(f"{name.host}:{name.id} is not on --host {self._host}")
+            remote = self._remote(name.host)
+            if changing and not (name.host or name.mark or self._host or self._file):
+                self._refuse_if_ambiguous(remote, name.id)
+            number, last = job_of(name.id), targets[-1] if targets else None
+            if (
+                not last
+                or last.remote != remote
+                or (last.marks.get(number, "") != name.mark and (number in map(job_of, last.ids)))
+            ):
+                targets.append(Target(remote, self._label(remote), named=bool(name.host)))
+            targets[-1].ids.append(name.id)
+            targets[-1].marks |= {number: name.mark} if name.mark else {}
+        return targets or [Target(remote := self._remote(None), self._label(remote))]
+
+    def is_job(self, word: str) -> bool:
+        """Where a word might also be a path or text, `HOST:ID` counts only for a known host."""
+        name = JobName.read(word)
+        used = {each.remote.host for each in self._records.remotes()} if name and name.host else ()
+        return name is not None and (
+            not name.host or name.host in (self._host, *used) or name.host == self._own_host()
+        )
+
+    def _remote(self, host: str | None) -> RemoteSettings:
+        if host and not self._file:
+            for each in self._records.remotes():
+                if each.remote.host == host:
+                    return each.remote
+        return choose_remote(self._folder, self._file, host or self._host)
+
+    def _label(self, remote: RemoteSettings) -> str:
+        if latest := self._records.latest(remote):
+            elsewhere = latest.elsewhere
+        else:
+            elsewhere = self._own_host() not in (None, remote.host)
+        return f"{remote.host}:" if elsewhere else ""
+
+    def _own_host(self) -> str | None:
+        path = self._file or self._folder / DEFAULT_FILE
+        if path.exists():
+            from rvce.desc import load
+
+            with contextlib.suppress(RvceError):  # a broken description must not hide the jobs
+                return load.load_remote(path).host
+        return None
+
+    def _refuse_if_ambiguous(self, remote: RemoteSettings, id: str) -> None:
+        for other in (each.remote for each in self._records.remotes()):
+            if host_key(other) != host_key(remote) and self._is_unfinished(other, id):
+                raise UsageError(
+                    f"{id} could mean {remote.host}:{id}, on the remote last used, or "
+                    f"{other.host}:{id}, which is unfinished. Write the one that you mean."
+                )
+
+    def _is_unfinished(self, remote: RemoteSettings, id: str) -> bool:
+        record = self._records.find(remote, id)
+        heard = record.last_known.read() if record else None
+        if not record or (heard and heard.status.state.final):
+            return False
+        tokens = (run.plan.job_token for run in unfinished(self._folder))
+        return record.plan.spec.alloc or record.token in tokens

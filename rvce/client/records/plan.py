@@ -1,0 +1,60 @@
+"""What a run is to do, as its journal and its job's record store it."""
+
+from __future__ import annotations
+
+from dataclasses import field
+
+from rvce.core.messages.run import Rerun
+from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import JobSpec, PathRule
+from rvce.core.model.verbs import Aside, FetchKind
+from rvce.core.storage.records import Record
+
+
+class RunPlan(Record, kind="intent"):
+    """All that is needed to carry a run on, even if the description has changed since."""
+
+    remote: RemoteSettings
+    spec: JobSpec
+    text: str = ""
+    mkdir: tuple[str, ...] = ()
+    send: tuple[PathRule, ...] = ()
+    ignore: tuple[str, ...] = ()
+    results: tuple[PathRule, ...] = ()  # the description's `[fetch]`, which a walk leaves out
+    overrides: dict[str, str] = field(default_factory=dict)  # `--set`, for a rerun
+    command: str = ""  # the words after `--`, as shell text
+    token: str = ""  # set if a job is to be submitted
+    job: str = ""  # the job to run again, or to fetch from
+    rerun: Rerun | None = None
+    fetch: FetchKind = FetchKind.NOTHING
+    force: bool = False
+    replace: bool = False
+    replaces: tuple[str, ...] = ()
+    actor: str = ""
+    identity: str = ""  # a token of `job`
+    later: bool = False
+    aside: Aside = Aside.IF_REFUSED
+    name: str = ""  # `--name`, for a rerun
+    script_file: str = ""
+    elsewhere: bool = False  # the host is not the description's
+    adopted: bool = False  # another folder submitted the job
+    apart: bool = False  # the far end chose the `[fetch]` entries, so all stays in `results/`
+
+    @property
+    def frozen(self) -> bool:
+        """Whether it keeps the files of the moment when it was made, however late it is sent."""
+        return bool(self.token) and (self.spec.snapshot or self.later or self.same)
+
+    @property
+    def same(self) -> bool:
+        return bool(self.rerun and self.rerun.same)
+
+    @property
+    def job_token(self) -> str:
+        """What tells its job from any other of the same number."""
+        return self.identity or self.token
+
+    @property
+    def label(self) -> str:
+        """What goes before its job's id in a message."""
+        return f"{self.remote.host}:" if self.elsewhere else ""

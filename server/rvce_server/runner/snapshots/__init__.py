@@ -1,0 +1,1 @@
+"""A job's own copy of the workspace, in `.rvce/runs/<id>`."""

@@ -1,0 +1,70 @@
+"""What a snapshot began with, by which its inputs are told from what its job made."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from rvce.core.storage import journal
+from rvce.core.storage.records import Record
+from rvce.core.sync.manifest import Rows
+from rvce.core.sync.table import Edit
+from rvce_server.store.job import Job
+
+_INPUT = struct.Struct(">HQq?")
+
+
+class Input(NamedTuple):
+    mode: int
+    size: int
+    modified: int
+    inherited: bool = False  # a job that came before made it
+
+    @classmethod
+    def of(cls, status: os.stat_result, inherited: bool = False) -> Input:
+        return cls(status.st_mode, status.st_size, status.st_mtime_ns, inherited)
+
+    def is_at(self, path: bytes) -> bool:
+        """Whether the file at `path` is still this one."""
+        try:
+            return self[:3] == Input.of(os.lstat(path))[:3]
+        except OSError:
+            return False
+
+
+class _Facts(Record, kind="snapshot"):
+    """Two edits follow it: the files, and the manifest that was sent."""
+
+    shared: dict[str, str] = field(default_factory=dict)
+    ready: bool = False
+
+
+@dataclass
+class Inputs:
+    files: dict[bytes, Input]
+    sent: Rows
+    shared: dict[str, str]  # a fingerprint of each `share` entry
+    ready: bool = False  # the job has started, and has what the jobs before it made
+
+    def changed(self, folder: Path, paths: Iterable[bytes]) -> list[bytes]:
+        root = os.fsencode(folder) + b"/"
+        return [path for path in paths if not self.files[path].is_at(root + path)]
+
+    def save(self, job: Job) -> None:
+        files = Edit.of({path: _INPUT.pack(*file) for path, file in self.files.items()})
+        facts = _Facts(self.shared, self.ready)
+        journal.rewrite(job.inputs_file, facts, files, Edit.of(self.sent), flush=False)
+
+
+def of(job: Job) -> Inputs | None:
+    """None if it has no snapshot yet, or one that release 1.0 took."""
+    found: list[Record] = journal.read(job.inputs_file, [_Facts, Edit])
+    edits = [each.unpack()[0] for each in found if isinstance(each, Edit)]
+    if len(edits) != 2 or not isinstance(facts := found[0], _Facts):
+        return None
+    files = {path: Input(*_INPUT.unpack(packed)) for path, packed in edits[0].items()}
+    return Inputs(files, edits[1], facts.shared, facts.ready)

@@ -1,0 +1,99 @@
+"""Finding the files for `job rerun --same`: in the job's snapshot, or in the workspace."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from rvce.core.errors import FileError, FilesNeededError, UsageError
+from rvce.core.messages.run import RunRequest
+from rvce.core.model.origin import Origin
+from rvce.core.model.spec import JobSpec
+from rvce.core.sync import manifest
+from rvce.core.sync.manifest import Rows
+from rvce.core.sync.receive import survey
+from rvce.core.sync.receive.tree import Tree
+from rvce.core.sync.state import TreeState
+from rvce.core.text import some
+from rvce_server.jobs.manage import rerun
+from rvce_server.jobs.service import Jobs
+from rvce_server.runner import build
+from rvce_server.store.job import Job
+
+
+class Again(NamedTuple):
+    """What a rerun is submitted with."""
+
+    spec: JobSpec
+    origin: Origin | None
+    sent: Rows
+    built: bool  # the last round's build and snapshot are kept
+
+
+def prepare(
+    state: TreeState, jobs: Jobs, request: RunRequest, spec: JobSpec, origin: Origin | None
+) -> Again:
+    """`spec` and `origin` are the request's own. Raises FilesNeededError to have files sent."""
+    assert request.rerun
+    job, how = jobs.current(request.job), request.rerun
+    if not how.same:  # a job that has been given a snapshot keeps its results apart
+        kept = job.spec.snapshot and not spec.snapshot and (how.failed or how.from_step)
+        return Again(replace(spec, snapshot=True) if kept else spec, origin, {}, False)
+    spec, origin = rerun.as_before(job), job.submission.origin
+    if request.send or request.token in job.tokens:  # else it was half made
+        return Again(spec, origin, {}, False)
+    check(jobs, request, spec)
+    built = not job.submission.prepare or bool(job.build and job.build.outcome.kind == "success")
+    if origin is None:
+        return Again(spec, None, {}, built and job.run_folder().exists())
+    if job.spec.snapshot and _is_intact(state, job, bool(how.from_step)):
+        return Again(spec, origin, {}, True)
+    if origin.standing:
+        raise FileError(
+            f"job {job.id} ran with the far end's own {some(origin.standing)}, of which no copy "
+            "was kept, so it cannot run the same again. Without --same it runs today's files."
+        )
+    sent = _in_workspace(state, origin.version, bool(how.from_step))
+    if sent is not None and not origin.aside:
+        built = built and not job.spec.snapshot and (not spec.build or build.is_in_place(job))
+        return Again(spec, origin, sent, built)
+    if how.from_step:
+        raise UsageError(
+            f"the files of job {job.id} have changed since, and --from-step needs what its steps "
+            "wrote among them. Leave out --from-step or --same."
+        )
+    raise FilesNeededError(f"the workspace has moved on since job {job.id}")
+
+
+def check(jobs: Jobs, request: RunRequest, spec: JobSpec) -> None:
+    assert request.rerun
+    job = jobs.open(request.job)
+    if request.token not in job.tokens:
+        rerun.check(jobs, request.job, request.rerun, spec)
+        job.mark("rerun-asked")
+
+
+def _is_intact(state: TreeState, job: Job, goes_on: bool) -> bool:
+    """Whether its snapshot still has the files that were sent. Steps may have changed theirs."""
+    from rvce_server.runner.snapshots import inputs
+
+    began = inputs.of(job)
+    if not began or not job.run_folder().is_dir():
+        return False
+    files = {path: row for path, row in began.sent.items() if manifest.is_file(row)}
+    own = began.files if job.spec.tasks else files.keys() & began.files.keys()
+    changed = [] if goes_on and not job.spec.tasks else began.changed(job.run_folder(), own)
+    return not changed and not _differs(state, {p: files[p] for p in files if p not in began.files})
+
+
+def _in_workspace(state: TreeState, version: bytes, goes_on: bool) -> Rows | None:
+    """The manifest of this version, if that is what the workspace has."""
+    held = next((table.rows for table in state.receivers() if table.tag == version), None)
+    rows = held if version else {}
+    return rows if rows is not None and (goes_on or not _differs(state, rows)) else None
+
+
+def _differs(state: TreeState, rows: Rows) -> bool:
+    with Tree(state.root) as tree, state.stats as stats:
+        found = survey.differences(tree, stats, rows, rows)
+    return not all(it and manifest.same_content(it.row, rows[path]) for path, it in found.items())
