@@ -19,6 +19,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ TARGETS = {
     "folder renamed": (100, 10),
     "all files touched": (50, 8),
     "next release": (3.5, 3),
+    "back to the earlier branch": (25, None),
     "64 MiB input, 10 inserts": (30, 4),
     "8 MB result, 1% of rows": (30, 10),
     "2+2 MB, cut every 200 kB": (1.2, 1.5),
@@ -113,6 +115,16 @@ def source(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
     yield Lap("next release")
 
 
+def history(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
+    old, new = (wheel_files(requirement) for requirement in options.tree)
+    for files in (old, new):
+        lay_out(rig.work / "src", files)
+        yield Lap(None, "open")
+        time.sleep(1.1)  # or rsync misses a file of the same size, written in the same second
+    lay_out(rig.work / "src", old)
+    yield Lap("back to the earlier branch")
+
+
 def data(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
     rng = random.Random(options.seed)
     big, table = rig.work / "src" / "mesh.bin", rig.far_home / "made" / "table.csv"
@@ -159,7 +171,7 @@ def fast(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
     yield Lap("100k files, unchanged")
 
 
-COURSES = {course.__name__: course for course in (source, data, flaky, fast)}
+COURSES = {course.__name__: course for course in (source, history, data, flaky, fast)}
 
 
 def race(course: str, peer: Peer, options: argparse.Namespace) -> Iterator[tuple[str, dict]]:
@@ -227,7 +239,8 @@ def verdicts(lap: str, by_peer: dict[str, dict]) -> list[str]:
         return ["-", "-"]
     ratios = (theirs[key] / ours[key] for key in ("bytes", "seconds"))
     return [
-        f"{ratio:,.{2 if ratio < 10 else 0}f}x ({target:.3g}x){' **missed**' * (ratio < target)}"
+        f"{ratio:,.{2 if ratio < 10 else 0}f}x"
+        + (f" ({target:.3g}x){' **missed**' * (ratio < target)}" if target else "")
         for ratio, target in zip(ratios, TARGETS[lap], strict=True)
     ]
 

@@ -1,5 +1,8 @@
 """Runs through a real sshd under seeded faults: no wrong byte, no lost job, no job run twice.
 
+Each job prints a digest of its inputs, which must be that of the files it was submitted with. Every
+third has a snapshot, and its files are edited as soon as they are recorded.
+
     python -m benchmarks.soak [--faults 1000] [--seed 1]
 
 A fault falls once the link has carried a random number of further bytes, so it lands in the
@@ -9,6 +12,7 @@ the kept connection, the agent or the scheduler.
 
 import argparse
 import contextlib
+import hashlib
 import os
 import random
 import signal
@@ -27,10 +31,13 @@ dir = w
 backend = builtin
 [send]
 src
+[env]
+LC_ALL = C
 [run]
 cat src/turn >> ~/runs
 for part in 1 2 3; do cat src/words; sleep 0.05; done
-mkdir -p out; cp src/turn src/mesh out/; head -c 100000 /dev/urandom > out/noise
+mkdir -p out; cat src/* | sha256sum > out/inputs
+cp src/turn src/mesh out/; head -c 100000 /dev/urandom > out/noise
 [fetch]
 out
 """
@@ -54,7 +61,13 @@ class Soak:
     def turn(self, faults):
         """One edit, and one run seen through to its end with up to that many faults."""
         rig, words = self.rig, self.edit()
+        submitted, apart = tree(rig.work / "src"), self.turns % 3 == 0
+        inputs = hashlib.sha256(b"".join(submitted[name][2] for name in sorted(submitted)))
         goal, command, outputs = self.fired.total() + faults, "run", []
+        if apart:
+            assert rig.measure("rvce run --snapshot --later").code == 0
+            (rig.work / "src/words").write_text("half an edit")
+            command = "resume"
         while True:
             code, output, said = self.attempt(command, goal)
             outputs.append(output)
@@ -67,8 +80,11 @@ class Soak:
                 command = "resume"
         expected = "".join(f"{turn}\n" for turn in range(self.turns))
         assert (rig.far_home / "runs").read_text() == expected, "a job was lost or run twice"
-        assert tree(rig.far_home / "w/src") == tree(rig.work / "src")
-        assert tree(rig.far_home / "w/out") == tree(rig.work / "out")
+        assert tree(rig.far_home / "w/src") == submitted
+        job = self.turns
+        far, near = (f"w/.rvce/runs/{job}/out", f"results/{job}/out") if apart else ("w/out", "out")
+        assert tree(rig.far_home / far) == tree(rig.work / near)
+        assert (rig.work / near / "inputs").read_text().split()[0] == inputs.hexdigest()
         assert covers(outputs, words * 3), "output is missing or wrong"
 
     def edit(self):
