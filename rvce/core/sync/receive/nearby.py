@@ -13,8 +13,10 @@ from rvce.core.sync.receive.tree import Tree
 from rvce.core.sync.state import TreeState
 
 
-def stage_from(state: TreeState, held: list[Rows], steps: list[Step], stage: Stage) -> list[Step]:
-    """Stage what a tree or its store has of these steps' content. Returns the other steps.
+def stage_from(
+    state: TreeState, held: list[Rows], steps: list[Step], stage: Stage, stored: bool
+) -> list[Step]:
+    """Stage what a tree has of these steps' content, or has `stored`. Returns the other steps.
 
     `held` says where in the tree to look. Every copy is checked against its digest.
     """
@@ -26,7 +28,7 @@ def stage_from(state: TreeState, held: list[Rows], steps: list[Step], stage: Sta
             step
             for step in steps
             if not _from_tree(state, tree, places.get(step.row[2:]), step.row, stage)
-            and not _from_store(state, step.row, stage)
+            and not (stored and _from_store(state, step.row, stage))
         ]
 
 

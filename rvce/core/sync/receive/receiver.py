@@ -226,10 +226,12 @@ class Receiver:
             return []
         changing = {step.path for step in work.plan.steps}
         staying = {path: row for path, row in work.own.target.items() if path not in changing}
-        missing = nearby.stage_from(self._state, [staying, work.own.base], missing, self._stage)
+        # The near end's store has other hosts' files, after which this one may not ask.
+        held, stored = [staying, work.own.base], self._policy.mirror
+        missing = nearby.stage_from(self._state, held, missing, self._stage, stored)
         for other in self._gate.other_trees(work.offer.elsewhere) if missing else ():
             held = [table.rows for table in other.receivers()]
-            missing = nearby.stage_from(other, held, missing, self._stage)
+            missing = nearby.stage_from(other, held, missing, self._stage, stored)
         return missing
 
     def _ask_for(self, missing: list[Step], work: _Work) -> None:
