@@ -6,6 +6,7 @@ File operations are the far end's system calls that take a path, as `strace -e %
 """
 
 import re
+import statistics
 import subprocess
 import time
 
@@ -50,25 +51,26 @@ def operations(rig, command):
         time.sleep(0.3)
         tracer.terminate()
         tracer.communicate()
-    return [line for line in log.read_text().splitlines() if re.search(r'\(.*"[^"]', line)]
+    calls = log.read_text().splitlines()
+    return [call for call in calls if re.search(r'\w\((\w+, )?"[^"]', call)]
 
 
 def long_history():
     with Rig() as rig:
         text = "[params]\nn = 0\n[send]\na\n[run]\ntouch out$n\n[fetch]\nout${n}\n"
         (rig.work / "job.desc").write_text(REMOTE + text)
+        counts = []
         for number in range(1, 203):
             (rig.work / "a").write_text(str(number))
             command = f"rvce run --set n={number}"
-            if number in (12, 202):
-                count = len(operations(rig, command))
-                yield (
-                    f"file operations of run {number}, each with its own `[fetch]`",
-                    count,
-                    "level",
-                )
+            if number in (*range(8, 13), *range(198, 203)):
+                counts.append(len(operations(rig, command)))
             else:
                 succeed(rig, command)
+    figure = (
+        f"{statistics.median(counts[:5])} at run 10, {statistics.median(counts[5:])} at run 200"
+    )
+    yield "a run's file operations, when each has its own `[fetch]`", figure, "level"
 
 
 def snapshots():

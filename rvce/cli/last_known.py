@@ -15,7 +15,6 @@ from rvce.client.observer import say
 from rvce.client.records.last_known import LastKnown, with_results
 from rvce.client.records.names import Target
 from rvce.client.remote.session import Session
-from rvce.core.model.ids import is_own_job
 from rvce.core.model.status import Filter, JobStatus
 from rvce.core.text import duration_text
 from rvce.link import prompts
@@ -81,7 +80,7 @@ def show_jobs(session: Session, target: Target, wanted: Filter) -> None:
 
 def show_output(session: Session, target: Target, tail: int | None) -> None:
     (id,) = target.ids
-    known = session.last_known(id) if is_own_job(id) else None
+    known = session.last_known(id)
     if known and (seen := known.output()):
         _announce(target, seen[1])
         lines = seen[0].splitlines(keepends=True)

@@ -31,6 +31,7 @@ from rvce.core.model.ids import Id, is_foreign, job_of
 from rvce.core.storage import records
 from rvce.core.storage.records import Record
 from rvce.core.sync.manifest import Rows, mode_of
+from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Source
 from rvce.desc.model import Description
 
@@ -50,7 +51,14 @@ class Project:
     options: RunOptions = field(default_factory=RunOptions)
 
     def run(self, description: Description, program: Program | None = None) -> Run:
-        return self._begin(plan.to_run(description, program, self.options), description)
+        planned = plan.to_run(description, program, self.options)
+        if planned.later and self._would_overwrite(planned):
+            self.observer.on_notice(
+                "an earlier run has yet to fetch the same paths, so this one gets a snapshot, and "
+                "its results go under results/"
+            )
+            planned = plan.with_choices(planned, planned.name, snapshot=True)
+        return self._begin(planned, description)
 
     def submit(self, description: Description) -> Run:
         """A run that must have a job, and that detaches once the far end has it."""
@@ -155,6 +163,15 @@ class Project:
         protocol.run()
         return protocol.outcome
 
+    def _would_overwrite(self, planned: RunPlan) -> bool:
+        """Whether the far end would refuse it for its results, if it could be asked."""
+        spec, options = planned.spec, self.options
+        if spec.snapshot or spec.dependencies or options.force or options.replace or options.wait:
+            return False
+        earlier = (run.plan for run in unfinished(self.folder))
+        rivals = (it for it in earlier if it.token and it.fetch and not it.spec.snapshot)
+        return any(Selection(spec.fetch).overlaps(Selection(it.spec.fetch)) for it in rivals)
+
     def _record(self, target: Target, job: str) -> JobRecord:
         """This folder's record of a job. If it has none, the far end is asked."""
         number = str(Id.parse(job).job)
@@ -177,6 +194,9 @@ class Project:
         planned, options = self._with_options(planned), self.options
         if remember and not options.actor:  # somebody else's run does not choose the remote
             remember_remote(self.folder, planned.remote)
+        records = JobRecords(self.folder)
+        before = (records.find(planned.remote, id) for id in planned.spec.dependencies)
+        planned = replace(planned, after={it.id: it.token for it in before if it and planned.token})
         journal = RunJournal.begin(self.folder, planned, *progress)
         check = functools.partial(_pitfalls, description) if description else None
         return Run(self.folder, journal, self.observer, options, check, in_doubt=bool(options.key))

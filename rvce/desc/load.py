@@ -166,7 +166,17 @@ def _describe(
     scope.mistakes.raise_any()
     warnings = tuple(scope.mistakes.warnings)
     return Description(
-        path, folder, text, settings, mkdir, send, ignore, spec, warnings, dict(overrides)
+        path,
+        folder,
+        text,
+        settings,
+        mkdir,
+        send,
+        ignore,
+        spec,
+        warnings,
+        dict(overrides),
+        scope.table,
     )
 
 

@@ -23,4 +23,5 @@ class Description:
     job: JobSpec
     warnings: tuple[str, ...] = ()
     overrides: dict[str, str] = field(default_factory=dict)  # `--set`, which a rerun repeats
+    _table: tuple[str, bytes] | None = field(default=None, repr=False, compare=False)
     _elsewhere: bool = field(default=False, repr=False, compare=False)  # `--host` chose another

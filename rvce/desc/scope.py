@@ -63,6 +63,7 @@ class Scope:
         self.swept: set[str] = set()
         self.homes: dict[str, str] = {}  # the section that each key belongs in
         self.incomplete = False  # the sweep's file is unreadable, so any name may be a column
+        self.table: tuple[str, bytes] | None = None  # the sweep's file, by name and content
         self._put_in = 0
 
     def fill(

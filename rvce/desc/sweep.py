@@ -79,6 +79,7 @@ def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path)
         scope.mistakes.include(word, error)
         return Tasks()
     scope.incomplete = False
+    scope.table = name, (folder / os.path.expanduser(name)).read_bytes()
     scope.mistakes.warnings += warnings[:10]
     wanted = {index: overrides[key] for index, key in enumerate(table.columns) if key in overrides}
     rows = tuple(row for row in table.rows if all(row[i] == text for i, text in wanted.items()))

@@ -6,10 +6,12 @@ download resumes, and a repeat costs only what has changed.
 
 from __future__ import annotations
 
+import io
 import os
 import shutil
 import tarfile
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -57,6 +59,10 @@ def _tar(cache: Path, id: str, listed: ResultList) -> IO[bytes]:
     records = f"results/{id}/{ARCHIVE}/"
     file = tempfile.TemporaryFile(dir=cache / ".rvce")  # noqa: SIM115
     with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
+        if notes := "".join(f"{note}\n" for note in listed.notes).encode(errors="replace"):
+            member = tarfile.TarInfo(f"job-{id}/about-the-files.txt")
+            member.size, member.mtime = len(notes), int(time.time())
+            tar.addfile(member, io.BytesIO(notes))
         for place, _, leaves in sorted(os.walk(cache)):  # it follows no link
             for path in sorted(Path(place, leaf) for leaf in leaves):
                 name = path.relative_to(cache).as_posix()

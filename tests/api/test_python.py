@@ -18,7 +18,7 @@ EXPORTED = """
     WorkspaceBusyError
 """
 METHODS = """
-    status wait follow logs fetch rerun
+    status wait follow logs fetch rerun checkout diff
     cancel hold release pause unpause signal checkpoint note remove
 """
 

@@ -113,6 +113,26 @@ def test_after_a_purge_the_old_job_keeps_its_results_and_its_record(p):
     assert p.read("then/v") == "old"
 
 
+def test_after_means_the_job_that_had_the_number_when_the_run_was_made(p):
+    p.describe("[params]\nbefore =\n[job]\nafter = ${before}\n[run]\ntrue")
+    p.rvce("run")
+    p.rvce("run --later")
+    p.rvce("run --later --set before=1")
+    p.purge()
+    assert "the numbers have started again" in p.rvce("resume", code=125).err
+    assert len(p.json("status")) == 1
+
+
+def test_a_job_that_another_folder_ran_again_has_that_folders_files(p):
+    for folder, version in ((".", "mine"), ("../b", "theirs")):
+        p.write(f"{folder}/v", version)
+        p.describe("[send]\nv\n[run]\ncat v", folder)
+    p.rvce("run --snapshot")
+    p.rvce("job rerun 1 --force", folder="../b")
+    assert p.rvce("job rerun 1 --same").out == "theirs"
+    assert "another folder" in p.rvce("checkout 1 then", code=125).err
+
+
 def test_a_python_handle_stays_its_own_job(p):
     p.describe("[job]\nhold = yes\n[run]\ntrue")
     script = """

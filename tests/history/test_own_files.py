@@ -276,3 +276,21 @@ def test_watch_does_not_take_its_own_fetch_for_an_edit(local):
     watch.communicate()
     assert (local.box.home / "runs").read_text() == "abc"
     assert (local.box.work / "state").read_text() == "0\n1\n1\n1\n"
+
+
+def test_from_step_does_not_go_on_from_another_jobs_work(local):
+    local.run("[params]\np = 1\n[step a]\necho $p > mid\n[step b]\ncat mid")
+    assert local.rvce("job", "rerun", "1", "--from-step", "b").stdout == "1\n"
+    local.rvce("run", "--set", "p=2")
+    for same in ([], ["--same"]):
+        said = local.rvce("job", "rerun", "1", "--from-step", "b", *same, code=125).stderr
+        assert "job 2 has run the same steps" in said
+
+
+def test_runs_that_are_put_off_each_keep_their_result(local):
+    for version in "123":
+        local.box.write("v", version)
+        local.run("[send]\nv\n[run]\ncp v out\n[fetch]\nout", "--later")
+    local.rvce("resume")
+    places = ("out", "results/2/out", "results/3/out")
+    assert [(local.box.work / place).read_text() for place in places] == ["1", "2", "3"]

@@ -112,6 +112,16 @@ def test_compare_has_a_row_for_each_task_with_its_own_round(local):
     assert "They have got" in local.rvce("compare", "1", "--sort", "gto", code=2).stderr
 
 
+def test_a_checkout_runs_as_the_job_did(local):
+    local.box.write("data/x", "x")
+    local.box.write("tables/runs.csv", "n\n1\n2\n")
+    local.run("[send]\ndata -> input\n[sweep]\nfrom = tables/runs.csv\n[run]\ncat input/x")
+    then = local.box.root / "then"
+    local.rvce("checkout", "1", then)
+    assert (then / "input/x").read_text() == "x"
+    assert local.json("run", cwd=then)["job"]["version"] == local.job("1")["version"]
+
+
 def test_a_file_that_was_not_kept_is_named(local):
     for name in "abc":
         local.box.write(f"src/{name}", name)

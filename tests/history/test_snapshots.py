@@ -104,6 +104,57 @@ def test_what_was_written_after_the_job_before_is_not_passed_off_as_its(local):
     assert "mesh changed in the workspace after job 1 ended" in resumed.stderr
 
 
+def test_rerun_same_does_not_use_what_a_later_build_installed(local):
+    for version in "12":
+        local.box.write("in", version)
+        local.run(
+            f"[send]\nin\n[build]\n{VENV}cat in > $site/x.pth\n[run]\ncat .venv/*/*/*/x.pth",
+            "--snapshot",
+        )
+    assert local.rvce("job", "rerun", "--same", "1").stdout[0] == "1"
+    assert [path.read_text() for path in local.workspace.glob(".venv/lib/*/*/x.pth")] == ["2"]
+
+
+def test_an_absolute_link_leads_into_the_snapshot(local):
+    local.box.write("in", "1")
+    build = '[build]\nmkdir -p d; ln -sfn "$RVCE_WORKSPACE/in" d/now'
+    local.submit(f"[send]\nin\n{build}\n[job]\nhold = yes\n[sweep]\nn = 1\n[run]\ncat d/now")
+    local.until("1", state="held")
+    local.box.write("in", "2")
+    local.rvce("sync")
+    local.rvce("job", "release", "1")
+    local.rvce("resume")
+    assert local.rvce("logs", "1_1").stdout == "1"
+
+
+def test_a_chain_in_the_workspace_is_not_broken_in_silence(local):
+    local.submit("[job]\nhold = yes\n[run]\necho made > mid")
+    local.submit("[job]\nafter = 1\n[run]\ncat mid")
+    assert (
+        "alter 2 snapshot=yes" in local.rvce("job", "alter", "1", "snapshot=yes", code=125).stderr
+    )
+    local.rvce("job", "alter", "2", "1", "snapshot=yes")
+    local.rvce("job", "hold", "2")
+    local.rvce("job", "release", "1")
+    local.rvce("resume", "1")
+    local.rvce("server", "clean", "--older-than", "0s")
+    local.rvce("job", "release", "2")
+    assert local.rvce("resume").stdout == "made\n"
+    assert "lacks what job 2 makes" in local.run("[job]\nafter = 2\n[run]\ntrue").stderr
+
+
+def test_a_rerun_keeps_the_snapshot_and_names_what_is_left_over(local):
+    local.box.write("in", "a")
+    local.submit("[send]\nin\n[job]\nhold = yes\n[run]\ntouch $(cat in).out\n[fetch]\n*.out")
+    local.rvce("job", "alter", "1", "snapshot=yes")
+    local.rvce("job", "release", "1")
+    local.rvce("resume")
+    local.box.write("in", "b")
+    local.describe("[send]\nin\n[run]\ntouch $(cat in).out\n[fetch]\n*.out")
+    assert "last run of job 1: results/1/a.out" in local.rvce("job", "rerun", "1").stderr
+    assert (local.box.work / "results/1/b.out").exists()
+
+
 def inodes(site, name):
     return {path.stat().st_ino for path in site.workspace.glob(f".rvce/runs/*/{name}")}
 

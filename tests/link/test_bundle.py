@@ -15,7 +15,7 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire import frames
 from rvce.core.wire.channel import Done
 from rvce.link.agent import bundle
-from rvce.link.agent.minify import minify
+from rvce.link.agent.minify import minify, squeeze
 from tests.support import skip
 
 TRICKY = b'''
@@ -92,6 +92,13 @@ def test_minified_code_does_the_same():
     assert results[0] == results[1]
     assert not any(word in small for word in ("docstring", "Only this", "nowhere"))
     assert "shadowing" in small
+
+
+def test_squeezing_changes_no_module():
+    for path, source in bundle.current().sources.items():
+        if path.endswith(".py"):
+            text = ast.unparse(ast.parse(source))
+            assert ast.dump(ast.parse(squeeze(text))) == ast.dump(ast.parse(text)), path
 
 
 def imported_at_once(node):

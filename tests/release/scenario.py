@@ -109,8 +109,9 @@ def play():
         for name, text in _DESCRIPTIONS.items():
             box.write(f"{name}.desc", text)
         story = Story(box)
-        for part in (_checks, _queues, _runs, _controls, _python, _http, _records, _cluster):
+        for part in (_checks, _queues, _runs, _history, _controls, _python, _http, _records):
             part(story)
+        _cluster(story)
         return story
 
 
@@ -167,6 +168,13 @@ def _runs(story):
     for file in ("job.desc", "sweep.desc"):
         box.rvce("wait", story.submit(file))
     story.ask("resume")
+
+
+def _history(story):
+    if "checkout" in story.box.rvce("--help").stdout:  # release 1.0 lacks these
+        story.ask("checkout", "1", story.box.root / "checkout")
+        story.ask("diff", "1")
+        story.ask("compare", "1")
 
 
 def _controls(story):

@@ -90,6 +90,9 @@ def test_a_running_job_a_queued_one_and_a_cut_transfer_each_finish_once(release,
     leave_work_unfinished(rig, release.bin / "rvce")
     assert states(rig, "rvce") == ["running", "queued"]
     assert len(list(rig.far_home.glob(".rvce/agent/[!.]*"))) == 2
+    (rig.work / "queued.in").write_text("edited")
+    assert "job 2 is unfinished" in rig.measure("rvce sync queued.desc").err
+    (rig.work / "queued.in").write_text("queued")
     (rig.far_home / "gate").touch()
 
     before = rig.link.up
@@ -101,6 +104,8 @@ def test_a_running_job_a_queued_one_and_a_cut_transfer_each_finish_once(release,
         assert (rig.work / f"{name}.out").read_bytes() == (rig.work / f"{name}.in").read_bytes()
     assert "nothing to resume" in succeed(rig, "rvce resume").err
 
+    assert "by rvce 1.0" in rig.measure("rvce checkout 1 then").err
+    assert "came from rvce 1.0" in succeed(rig, "rvce job rerun 2 --same").err
     succeed(rig, "rvce job rerun 1")
     assert (rig.far_home / "runs").read_text().split().count("running") == 2
     assert "intact" in succeed(rig, "rvce audit --verify").out

@@ -8,9 +8,9 @@ import pytest
 import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rvce.client.run.fetch_filter import FetchFilter
 
 from rvce.client.records.plan import RunPlan
+from rvce.client.run.landing import Landing
 from rvce.client.run.outgoing import Outgoing
 from rvce.core.errors import ProtocolError, RvceError
 from rvce.core.messages.sync import Committed, Copy, End, Need, Offer, Pack, Span
@@ -147,7 +147,8 @@ def test_a_fetch_accepts_only_what_it_asked_for(pair, name, asked):
         *(PathRule("out"), PathRule("*.log"), PathRule("mesh.bin", "kept/mesh")),
         PathRule("*.tmp", exclude=True),
     )
-    accepts = FetchFilter(RunPlan(RemoteSettings(), JobSpec(fetch=rules)), "12").accepts
+    plan = RunPlan(RemoteSettings(), JobSpec(fetch=rules))
+    accepts = Landing(pair.far, plan, "12").policy.accepts
     path = name.encode()
     rows = dict.fromkeys(manifest.ancestors(path), FOLDER) | {path: file(b"")}
     with contextlib.nullcontext() if asked else pytest.raises(ProtocolError, match="not asked for"):

@@ -8,7 +8,7 @@ from pathlib import Path
 from rvce.client.folder import DEFAULT_FILE
 from rvce.client.history.submissions import Submission
 from rvce.core.errors import FileError, UsageError
-from rvce.core.sync import manifest
+from rvce.core.sync import manifest, rules
 from rvce.core.text import printable, size_text, some
 
 
@@ -24,33 +24,53 @@ def write(job: Submission, folder: Path) -> None:
         raise UsageError(f"{printable(str(folder))} is not an empty folder; name a new one")
     folder.mkdir(parents=True, exist_ok=True)
     missing, links = [], {}
-    for path, row in sorted(job.rows.items()):
-        target, mode = folder / os.fsdecode(path), manifest.mode_of(row) & 0o777
+    for name, path in sorted(_places(job).items()):
+        row, target = job.rows[path], folder / os.fsdecode(name)
+        mode = manifest.mode_of(row) & 0o777
+        target.parent.mkdir(parents=True, exist_ok=True)
         if manifest.is_folder(row):
             target.mkdir(mode | 0o700)
         elif not manifest.is_file(row):
             links[target] = os.fsdecode(manifest.tail_of(row))
         elif job.copy_out(path, target):
             target.chmod(mode)
-        else:
+        elif path not in missing:
             missing.append(path)
-    for target, text in links.items():
-        target.symlink_to(text)
-    for name, text in _texts(job).items():
-        if not os.path.lexists(folder / name):
-            (folder / name).write_bytes(os.fsencode(text))
+    for written, data in _described(job).items():
+        if not os.path.lexists(folder / written) and folder / written not in links:
+            (folder / written).parent.mkdir(parents=True, exist_ok=True)
+            (folder / written).write_bytes(data)
+    for target, text in links.items():  # last, so that nothing is written through one
+        if not os.path.lexists(target):
+            target.symlink_to(text)
     if missing:
         raise _incomplete(job, missing)
 
 
-def _texts(job: Submission) -> dict[str, str]:
-    """The description, and any batch script, by name. They count only where they were not sent."""
-    spec, name = job.plan.spec, Path(job.plan.script_file).name
-    texts = {
-        Path(spec.description).name or DEFAULT_FILE: job.plan.text,
-        name or "script": spec.script,
+def _places(job: Submission) -> dict[bytes, bytes]:
+    """What to write, by name. A renamed file gets its own name too, which the description needs."""
+    places, renames = {path: path for path in job.rows}, dict(job.renames)
+    for path in job.rows if renames else ():
+        top = next((it for it in (path, *manifest.ancestors(path), b"") if it in renames), None)
+        if top is not None:
+            own = manifest.join(renames[top], path[len(top) :].lstrip(b"/"))
+            if not any(manifest.is_file(job.rows.get(up)) for up in manifest.ancestors(own)):
+                places.setdefault(own, path)
+    return places
+
+
+def _described(job: Submission) -> dict[str, bytes]:
+    """The description, a batch script and a sweep's table. They count unless they were sent."""
+    plan, spec = job.plan, job.plan.spec
+    files = {
+        Path(spec.description).name or DEFAULT_FILE: os.fsencode(plan.text),
+        Path(plan.script_file).name or "script": os.fsencode(spec.script or ""),
     }
-    return {name: text for name, text in texts.items() if text}
+    if plan.table:
+        name = plan.table[0]
+        is_inside = not (manifest.path_fault(rules.normal(name)) or name.startswith("~"))
+        files[name if is_inside else Path(name).name] = plan.table[1]
+    return {name: data for name, data in files.items() if data}
 
 
 def _incomplete(job: Submission, missing: list[bytes]) -> IncompleteError:

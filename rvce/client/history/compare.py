@@ -136,7 +136,7 @@ class Gatherer:
         resources = {name: asked[name] for name in _RESOURCES if asked[name] is not None}
         return Row(
             *(self._target.label + status.id, job.name, status.version, status.params, resources),
-            *(status.state, seconds, status.metrics),
+            *(status.state, seconds if status.state.final else None, status.metrics),
         )
 
     def _chosen(self, rows: list[Row], id: str) -> list[Row]:

@@ -45,10 +45,12 @@ class Submission:
     params: dict[str, str]  # masked
     copy_out: Callable[[bytes, Path], bool]  # False if the file's content is no longer to be had
     caveats: tuple[str, ...] = ()
+    renames: tuple[tuple[bytes, bytes], ...] = ()
 
 
 def targets_of(folder: Path, names: Names, words: list[str]) -> list[Target]:
     """The jobs that ids name, or whose results are in folders such as `results/big-3`."""
+    words = [os.path.relpath(word, folder) if os.path.isabs(word) else word for word in words]
     if not any(map(_RESULTS, words)):
         return names.targets(words)
     return [_target_of(folder, names, word) for word in words]
@@ -81,8 +83,10 @@ def of_job(folder: Path, target: Target) -> Submission:
     chosen, caveats = _round_of(record, id, title)
     assert chosen.scanned
     if (rows := Versions(folder).get(chosen.scanned.version)) is None:
-        why = "another folder submitted it" if chosen.plan.adopted else "`.rvce` has lost them"
-        raise NotFoundError(f"the files of {title} are not kept here: {why}")
+        raise NotFoundError(
+            f"the files of {title} are not kept here: it was last run from another folder, or "
+            "this one's `.rvce` has lost them"
+        )
     spec = chosen.plan.spec
     if id.task is not None and not (spec.tasks and id.task in spec.tasks.indexes()):
         raise NotFoundError(f"job {target.label}{id.job} has no task {id.task}")
@@ -92,6 +96,7 @@ def of_job(folder: Path, target: Target) -> Submission:
         *(chosen.scanned.git, mask_values(spec.params | own)),
         _KeptFiles(tree_state(folder), chosen.plan, rows).copy_out,
         caveats,
+        chosen.scanned.renames,
     )
 
 

@@ -120,6 +120,13 @@ class JobRecords:
         paths = self._records.glob(f"{host_key(remote) if remote else '[!.]*'}-*")
         return [record for record in map(JobRecord.load, paths) if record]
 
+    def is_only(self, record: JobRecord) -> bool:
+        """Whether no other job that this folder recorded has its number."""
+        return (
+            len([*self._records.glob(f"*-{record.id}"), *self._records.glob(f"*-{record.id}@*")])
+            == 1
+        )
+
     def latest(self, remote: RemoteSettings) -> Latest | None:
         return journal.first(self._latest / host_key(remote), Latest)
 

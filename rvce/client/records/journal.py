@@ -48,6 +48,7 @@ class Scanned(Record, kind="scanned"):
     version: bytes = b""
     git: Git | None = None
     hollow: tuple[bytes, ...] = ()
+    renames: tuple[tuple[bytes, bytes], ...] = ()  # each name at the far end, and its own here
 
 
 class Submitted(Record, kind="submitted"):

@@ -13,7 +13,7 @@ from typing import Any
 from rvce.client.folder import host_key
 from rvce.core.log import suppressed
 from rvce.core.messages.following import Finished
-from rvce.core.model.ids import Id
+from rvce.core.model.ids import Id, is_own_job
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import JobStatus
 from rvce.core.storage import durable, journal
@@ -32,13 +32,16 @@ class Heard(Record, kind="heard"):
 
 
 class LastKnown:
-    def __init__(self, path: Path) -> None:
-        self._path, self._output = path, path.with_suffix(".output")
+    """Of a job. For one of its tasks or steps, the `part`, only the output is kept."""
+
+    def __init__(self, path: Path, part: str = "") -> None:
+        self._path, self._part = path, part
+        self._output = path.with_suffix(f".{part.replace('.', '-')}output")
 
     @classmethod
     def of(cls, folder: Path, remote: RemoteSettings, id: str, mark: str) -> LastKnown:
         name = f"{host_key(remote)}-{Id.parse(id).job}@{mark.encode().hex()}"
-        return cls(_place(folder) / name)
+        return cls(_place(folder) / name, "" if is_own_job(id) else id)
 
     @classmethod
     def on_host(cls, folder: Path, remote: RemoteSettings) -> list[LastKnown]:
@@ -56,7 +59,8 @@ class LastKnown:
         """A round has been submitted."""
         old = self.read()
         self._write(Heard(status, results=old.results if old else None, done=done))
-        self._output.unlink(missing_ok=True)
+        for path in self._outputs() if old else ():
+            path.unlink(missing_ok=True)
 
     def update(self, **fields: Any) -> None:
         if (old := self.read()) and (new := replace(old, **fields)) != old:
@@ -64,7 +68,7 @@ class LastKnown:
 
     def hear(self, status: JobStatus) -> None:
         """Take in the job's status, brief or whole."""
-        if not (old := self.read()):
+        if self._part or not (old := self.read()):
             return
         if status._mark:
             new = replace(status, tasks=(), steps=status.steps or _same_ending(old, status).steps)
@@ -83,7 +87,7 @@ class LastKnown:
 
     def hear_ending(self, ending: Finished) -> None:
         self.hear(ending.job)
-        if old := self.read():
+        if not self._part and (old := self.read()):
             seconds = old.took if ending.took is None else ending.took
             self.update(took=seconds, tasks=ending.tasks or old.tasks)
 
@@ -100,8 +104,11 @@ class LastKnown:
                 durable.write_file(self._output, data[-OUTPUT_KEPT:], flush=False)
 
     def remove(self) -> None:
-        for path in (self._path, self._output):
+        for path in (self._path, *self._outputs()):
             path.unlink(missing_ok=True)
+
+    def _outputs(self) -> list[Path]:
+        return list(self._path.parent.glob(f"{self._path.name}.*output"))
 
     def _write(self, heard: Heard) -> None:
         with suppressed("noting a status", OSError):

@@ -32,6 +32,8 @@ class RunPlan(Record, kind="intent"):
     replaces: tuple[str, ...] = ()
     actor: str = ""
     identity: str = ""  # a token of `job`
+    after: dict[str, str] = field(default_factory=dict)  # the tokens of the jobs before it
+    table: tuple[str, bytes] | None = None  # a sweep's `from` file, for `checkout`
     later: bool = False
     aside: Aside = Aside.IF_REFUSED
     name: str = ""  # `--name`, for a rerun

@@ -6,14 +6,14 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from rvce.client.records.last_known import LastKnown, with_results
+from rvce.client.records.last_known import with_results
 from rvce.client.records.plan import RunPlan
 from rvce.client.remote.following import QUIET, Follower
 from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError, error_of_kind
 from rvce.core.messages import control as messages
 from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
-from rvce.core.model.ids import Id, is_id, is_own_job
+from rvce.core.model.ids import Id, is_id
 from rvce.core.model.spec import Alteration, JobSpec
 from rvce.core.model.status import Filter, JobStatus, State
 from rvce.core.model.verbs import JobVerb
@@ -88,7 +88,7 @@ class JobClient:
     def wait(self, id: str, *, for_start: bool = False) -> JobStatus:
         """Wait until it ends, or `for_start` until it runs. The observer hears of changes."""
         _check([id])
-        follower = Follower(id, last_known=self._last_known(id))
+        follower = Follower(id, last_known=self._session.last_known(id))
         return self._heard(self._follow(follower, lambda _: messages.Await(id, for_start)))
 
     def logs(
@@ -108,7 +108,7 @@ class JobClient:
             id, follow=follow, tail=tail, grep=grep, build=build, attempt=attempt, may_skip=may_skip
         )
         whole = grep is None and not build and attempt is None
-        follower = Follower(id, last_known=self._last_known(id) if whole else None)
+        follower = Follower(id, last_known=self._session.last_known(id) if whole else None)
         return self._follow(follower, lambda at: replace(request, cursor=at.cursor))
 
     def control(
@@ -135,7 +135,7 @@ class JobClient:
         )
         effects = list(self._session.call(request, messages.Effects, ids).effects)
         for effect in effects if verb is JobVerb.CANCEL and ids else ():
-            if effect.changed and (known := self._last_known(effect.id)):
+            if effect.changed and (known := self._session.last_known(effect.id)):
                 known.hear(JobStatus(state=State.CANCELLED))
         return effects
 
@@ -175,12 +175,8 @@ class JobClient:
         known = self._session.last_known(status.id, status._mark) if status._mark else None
         if not known or not (before := known.read()):
             return status
-        if is_own_job(status.id):
-            known.hear(status)
+        known.hear(status)
         return with_results(status, before.results)
-
-    def _last_known(self, id: str) -> LastKnown | None:
-        return self._session.last_known(id) if is_own_job(id) else None
 
 
 def raise_refusals(effects: Sequence[Effect]) -> None:

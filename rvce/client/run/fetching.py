@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.plan import RunPlan
@@ -68,6 +69,9 @@ class Fetching:
             if self.notes.ending and is_own_job(job):
                 record.last_known.hear_ending(self.notes.ending)
             record.last_known.update(results=self.name or ".")
+            if len(record.rounds) > 1 and self.is_complete and (old := landing.leftovers()):
+                warning = f"not from the last run of job {self._plan.label}{job}: {some(old)}"
+                committed = replace(committed, warnings=(*committed.warnings, warning))
         return committed
 
     @property
@@ -104,7 +108,9 @@ class Fetching:
     def _identity(self, number: str) -> tuple[str, str, str, bool]:
         record, plan = self._record(number), self._plan
         token = record.token if record else plan.job_token
-        return token, plan.remote.host, number, bool(record and record.is_of_first_release)
+        # Release 1.0 did not say whose a folder was, and so only a number used once can tell.
+        may_exist = bool(record and record.is_of_first_release and self._records.is_only(record))
+        return token, plan.remote.host, number, may_exist
 
     def _record(self, job: str) -> JobRecord | None:
         plan = self._plan

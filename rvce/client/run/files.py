@@ -117,7 +117,9 @@ class RunFiles:
         with suppressed("recording a version", OSError):  # a full disk can still send
             self._versions.add(source.rows, version, self.agreed)
         before = self.scanned
-        self.scanned = Scanned(version, git.of(self._folder), tuple(source.hollow))
+        self.scanned = Scanned(
+            version, git.of(self._folder), tuple(source.hollow), self.outgoing.renames()
+        )
         if before and before.version != version:
             names = _differences(self._versions.get(before.version) or source.rows, source.rows)
             which = f": {some(names)}" if names else ""

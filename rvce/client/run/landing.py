@@ -14,6 +14,7 @@ from rvce.core.log import suppressed
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.verbs import FetchKind
 from rvce.core.sync import manifest
+from rvce.core.sync.manifest import Rows
 from rvce.core.sync.plan import Plan, Policy
 from rvce.core.sync.receive.gate import Gate
 from rvce.core.sync.rules import Selection
@@ -34,6 +35,7 @@ class Landing(Gate):
         }
         own = rb"results(?:/%s(?:_\d+)?(?:/(.+))?)?" % re.escape(name or "").encode()
         self._own = re.compile(own, re.DOTALL).fullmatch if name else lambda path: None
+        self._arrived: Rows = {}
         self._place = place_of(plan.remote, plan.spec.rehearsal)
         self._fetched = FetchedFiles(folder / ".rvce" / "sync").refresh()
 
@@ -57,6 +59,20 @@ class Landing(Gate):
         renaming = Selection((r for r in self._plan.spec.fetch if r.target), arriving=True)
         with suppressed("noting what is fetched", OSError):
             self._fetched.note(self._place, rows, set(filter(renaming.covers, rows)))
+
+    def committed(self, plan: Plan, target: Rows, digest: bytes) -> None:
+        self._arrived = target
+
+    def leftovers(self) -> list[bytes]:
+        """The files in the job's own folders that this fetch did not bring."""
+        root, arrived = os.fsencode(self._folder), self._arrived
+        tops = [path for path in arrived if path.count(b"/") == 1 and self._own(path)]
+        found: list[bytes] = []
+        for top in tops:
+            for place, folders, names in os.walk(os.path.join(root, top)):
+                folders[:] = set(folders) - {ARCHIVE.encode()}
+                found += (os.path.relpath(os.path.join(place, name), root) for name in names)
+        return sorted(path for path in found if path.replace(os.sep.encode(), b"/") not in arrived)
 
     def _is_apart(self, path: bytes) -> bool:
         inner = self._own(path)

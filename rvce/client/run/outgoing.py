@@ -97,6 +97,13 @@ class Outgoing:
         fetched = (self._fetched.is_as_fetched(source.key(p), r) for p, r in change.puts.items())
         return bool(change.removes) or not all(fetched)
 
+    def renames(self) -> tuple[tuple[bytes, bytes], ...]:
+        """What is in the folder and arrives under another name: that name, and its own."""
+        walks = (walk for walk in self._walks if walk.name and not manifest.path_fault(walk.name))
+        return tuple(
+            (walk.path, walk.name) for walk in walks if walk.path not in (walk.name, walk.key)
+        )
+
     def tops(self) -> set[bytes]:
         """The files and folders under which a change could matter."""
         root = self.state.root

@@ -53,7 +53,7 @@ def to_sync(description: Description) -> RunPlan:
         spec = replace(spec, backend="builtin")
     paths = description.mkdir, description.send, description.ignore
     plan = RunPlan(remote, spec, description.text, *paths, spec.fetch, description.overrides)
-    return replace(plan, elsewhere=description._elsewhere)
+    return replace(plan, table=description._table, elsewhere=description._elsewhere)
 
 
 def to_run(description: Description, program: Program | None, options: RunOptions) -> RunPlan:

@@ -179,6 +179,7 @@ class RunProtocol:
         plan, own = self._plan, self.job or self._plan.job
         if own and (token := plan.token if self.job else plan.identity):
             self._session.tokens[job_of(own)] = token
+        self._session.tokens |= plan.after
         before = plan.spec.dependencies if plan.token and not (self.job or plan.same) else ()
         return [*filter(None, [own]), *before]
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from rvce.core.storage.records import Message
 
+_OF_COMMANDS = ("changes", "control", "probe", "queues", "reports", "traces")
+
 #: The packages and modules in each part. All other code is the base, which every far end gets, and
 #: which may import a part only inside a function. A missing part costs a new agent and a repeated
 #: request, so parts are few. A part that needs code of another lists it too, and comes after it.
@@ -13,13 +15,15 @@ PARTS = {
         "rvce_server.jobs.manage",
         "rvce_server.workspace.reruns",
         "rvce.core.storage.usage",
+        *(f"rvce.core.messages.{area}" for area in _OF_COMMANDS),
+        "rvce.core.model.trace",
         "rvce_server.backends.builtin.admin",
         "rvce_server.backends.builtin.sharing",
     ),
     "snapshots": ("rvce_server.runner.snapshots",),
-    "tracing": ("rvce_server.runner.tracing",),
+    "tracing": ("rvce_server.runner.tracing", "rvce.core.model.trace"),
     "parallel": ("rvce_server.runner.parallel",),
-    "cluster": ("rvce_server.backends.cluster",),
+    "cluster": ("rvce_server.backends.cluster", "rvce.core.messages.probe"),
 }
 BASE = "base"
 

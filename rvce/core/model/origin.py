@@ -35,6 +35,8 @@ class Origin:
     aside: bool = False  # its files never entered the workspace
     standing: tuple[str, ...] = ()  # sent files for which the workspace's newer copy stood in
 
+    out_of_sight: tuple[str, ...] = ()  # jobs before it whose work stays in their snapshots
+
     @property
     def version_text(self) -> str:
         return version_text(self.version)

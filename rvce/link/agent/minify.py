@@ -1,16 +1,27 @@
 """Python source without what only people and type checkers read. What it does is unchanged.
 
 Docstrings and annotations go, except those in class bodies, from which dataclasses and records are
-built. Every name stays as it is.
+built. So do spaces. Every name stays as it is.
 """
 
 from __future__ import annotations
 
 import ast
+import re
+
+# In what `ast.unparse` writes: a string, an indent, or a space or line that means nothing.
+_SPACING = re.compile(
+    r"""(?s)("{3}(?:\\.|[^\\])*?"{3}|'{3}(?:\\.|[^\\])*?'{3}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+    r"|(?m:^((?: {4})+))| (?=[-+*/%&|^<>=!(\[{])|(?<=[-+*/%&|^<>=,:)\]}]) |(?<=\n)\n"
+)
 
 
 def minify(source: bytes) -> str:
-    return ast.unparse(_Stripper().visit(ast.parse(source)))
+    return squeeze(ast.unparse(_Stripper().visit(ast.parse(source))))
+
+
+def squeeze(text: str) -> str:
+    return _SPACING.sub(lambda found: found[1] or "\t" * (len(found[2] or "") // 4), text)
 
 
 class _Stripper(ast.NodeTransformer):

@@ -78,7 +78,8 @@ class _Build:
                 else:
                     stack.enter_context(self._turn(supervisor))
                 if job.spec.build.strip() and not self._given_up(supervisor):
-                    outcome = (self._build if aside else self._build_in_place)(supervisor)
+                    with shares.watched(job):
+                        outcome = (self._build if aside else self._build_in_place)(supervisor)
             outcome = self._given_up(supervisor) or outcome
             if job.spec.snapshot and outcome.kind == "success":
                 from rvce_server.runner.snapshots import taking
@@ -89,8 +90,7 @@ class _Build:
     def _build_in_place(self, supervisor: Supervisor) -> Outcome:
         mark = _built_mark(self._job)
         mark.unlink(missing_ok=True)
-        with shares.watched(self._job):
-            outcome = self._build(supervisor)
+        outcome = self._build(supervisor)
         if outcome.kind == "success":
             durable.write_file(mark, _what_is_built(self._job), flush=False)
         return outcome

@@ -211,6 +211,11 @@ class JobState:
         submission, self.warnings = self.submission, []
         if submission.origin and (standing := submission.origin.standing):
             self.warnings.append(f"it has the far end's newer {some(standing)}, not what was sent")
+        if submission.origin and (unseen := submission.origin.out_of_sight):
+            self.warnings.append(
+                f"it runs in the workspace, which lacks what job {some(unseen)} makes in its "
+                "snapshot. With `snapshot = yes` that is brought in"
+            )
         hold = Controlled(submission.at, JobVerb.HOLD, reason="submitted with hold = yes")
         for task in tasks:
             task.held, task.urgent = hold if submission.spec.hold else None, False

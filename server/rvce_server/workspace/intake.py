@@ -9,8 +9,9 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from rvce.core.errors import RvceError
+from rvce.core.errors import FileError, RvceError
 from rvce.core.messages.run import Accepted, RunConfig, RunRequest
+from rvce.core.model.ids import Id
 from rvce.core.model.origin import Origin
 from rvce.core.model.verbs import Aside
 from rvce.core.storage import durable
@@ -134,13 +135,21 @@ class Intake(Gate):
             )
 
     def committed(self, plan: Plan, target: Rows, digest: bytes) -> None:
-        if not self._request.token:
+        request = self._request
+        if not request.token:
             if newer := [path for path in plan.standing if manifest.yields(target[path])]:
                 self._notices.append(
                     f"{some(newer)} has changed there since it was fetched, and stands"
                 )
             return
         assert self._origin
+        if self._same and digest != self._origin.version and not self._jobs.find(request.token):
+            self._failure = FileError(
+                f"job {request.label}{request.job} was last run from another folder, which has "
+                "its files. Run it again from there, or without --same."
+            )
+            durable.remove_tree(incoming_folder(self._spec.workspace, request.token))
+            return
         standing = tuple(map(os.fsdecode, plan.standing[:_MOST_STANDING]))
         self._origin = replace(self._origin, version=digest, aside=self._aside, standing=standing)
         self._sent = target
@@ -171,7 +180,8 @@ class Intake(Gate):
         request = self._request
         if not (request.token and request.send and self._spec.snapshot):
             return False
-        return request.aside is Aside.ALWAYS or not (request.force or request.replace)
+        by_force = request.replace or (request.force and request.aside is Aside.IF_REFUSED)
+        return request.aside is Aside.ALWAYS or not by_force
 
     def _to_files(self, plan: Plan) -> list[Objection]:
         return self._leases.to_files(plan, self._config.spec.description)
@@ -225,6 +235,14 @@ class Intake(Gate):
 
     def _hand_in(self) -> str:
         request, spec, text, origin = self._request, self._spec, self._config.text, self._origin
+        if origin and not spec.snapshot:
+            before = self._jobs.store.each([Id.parse(id).job for id in spec.dependencies])
+            apart = (
+                it for it in before if it.spec.snapshot and it.spec.workspace == spec.workspace
+            )
+            origin = replace(origin, out_of_sight=tuple(job.id for job in apart))
+        if origin and self._same:
+            self._version = origin.version  # another folder may have run it since this one
         if request.rerun:
             from rvce_server.jobs.manage import rerun
 

@@ -221,7 +221,11 @@ class Leases:
         rest = [label + id for id in jobs if id != first]
         others = f" (and so {'is job' if len(rest) == 1 else 'are jobs'} {some(rest)})" * bool(rest)
         job = self._open(first)
-        can_move = job and not (job.final or job.has_started or job.spec.snapshot)
+        can_move = (
+            job
+            and job.submission.origin
+            and not (job.final or job.has_started or job.spec.snapshot)
+        )
         alter = f", and `rvce job alter {label}{first} snapshot=yes` gives it a copy of its own"
         ways = _WAYS_ON % (alter if can_move else "")
         return WorkspaceBusyError(f"job {label}{first} {why}{others}. {ways}", jobs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from rvce.core.errors import FileError, FilesNeededError, UsageError
+from rvce.core.errors import ConflictError, FileError, FilesNeededError, UsageError
 from rvce.core.messages.run import RunRequest
 from rvce.core.model.origin import Origin
 from rvce.core.model.spec import JobSpec
@@ -17,8 +17,10 @@ from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce_server.jobs.manage import rerun
 from rvce_server.jobs.service import Jobs
-from rvce_server.runner import build
+from rvce_server.runner import build, shares
 from rvce_server.store.job import Job
+
+_RECENT = 200
 
 
 class Again(NamedTuple):
@@ -36,8 +38,8 @@ def prepare(
     """`spec` and `origin` are the request's own. Raises FilesNeededError to have files sent."""
     assert request.rerun
     job, how = jobs.current(request.job), request.rerun
-    if not how.same:  # a job that has been given a snapshot keeps its results apart
-        kept = job.spec.snapshot and not spec.snapshot and (how.failed or how.from_step)
+    if not how.same:  # its folder under `results/` must go on being that of its last round
+        kept = job.spec.snapshot and job.submission.origin
         return Again(replace(spec, snapshot=True) if kept else spec, origin, {}, False)
     spec, origin = rerun.as_before(job), job.submission.origin
     if request.send or request.token in job.tokens:  # else it was half made
@@ -70,7 +72,23 @@ def check(jobs: Jobs, request: RunRequest, spec: JobSpec) -> None:
     job = jobs.open(request.job)
     if request.token not in job.tokens:
         rerun.check(jobs, request.job, request.rerun, spec)
+        if request.rerun.from_step and not (job.spec.snapshot or request.force):
+            _refuse_if_steps_ran_since(jobs, job)
         job.mark("rerun-asked")
+
+
+def _refuse_if_steps_ran_since(jobs: Jobs, job: Job) -> None:
+    """What its earlier steps left in the workspace may now be another job's."""
+    own = {step.name for step in job.spec.steps}
+    since = min((task.start.at for task in job.tasks.values() if task.start), default=0)
+    for other in jobs.store.each(jobs.store.numbers()[-_RECENT:]):
+        in_place = other.spec.workspace == job.spec.workspace and not other.spec.snapshot
+        later = any(task.start and task.start.at > since for task in other.tasks.values())
+        if other.id != job.id and in_place and later and own & {s.name for s in other.spec.steps}:
+            raise ConflictError(
+                f"job {other.id} has run the same steps in the workspace since job {job.id}, so "
+                "what they left is its own. Leave out --from-step, or use --force."
+            )
 
 
 def _is_intact(state: TreeState, job: Job, goes_on: bool) -> bool:
@@ -80,6 +98,9 @@ def _is_intact(state: TreeState, job: Job, goes_on: bool) -> bool:
     began = inputs.of(job)
     if not began or not job.run_folder().is_dir():
         return False
+    shared = shares.fingerprints(job.spec.workspace, began.shared)
+    if job.spec.build and not goes_on and shared != began.shared:
+        return False  # another build has installed its own code there
     files = {path: row for path, row in began.sent.items() if manifest.is_file(row)}
     own = began.files if job.spec.tasks else files.keys() & began.files.keys()
     changed = [] if goes_on and not job.spec.tasks else began.changed(job.run_folder(), own)

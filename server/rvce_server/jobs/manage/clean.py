@@ -19,7 +19,7 @@ from rvce.core.sync.rules import Selection
 from rvce.core.text import plural, size_text
 from rvce_server.backends.builtin.scheduler.daemon import PROGRAMS, Address
 from rvce_server.jobs.manage import control
-from rvce_server.store import audit
+from rvce_server.store import audit, dependencies
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 from rvce_server.system import parts
@@ -33,9 +33,11 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
     """Remove old jobs, unused agents, and what `workspaces` and every job's own can spare."""
     store, gone, spared = Store(home), [], []
     cutoff = time.time() - request.older_than
+    waiting = (job for job in store.each(store.active()) if job.spec.snapshot and not job.final)
+    needed = {id.job for job in waiting for id in dependencies.ancestors(store, job.spec)}
     for job in store.each(store.numbers()):
         workspaces.add(Path(job.spec.workspace))
-        if not _is_due(job, cutoff):
+        if job.number in needed or not _is_due(job, cutoff):
             continue
         if not request.force and (unfetched := _unfetched_output(job)) > _LARGE_OUTPUT:
             spared.append(Removed("job", job.id, unfetched))

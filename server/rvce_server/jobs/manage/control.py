@@ -18,7 +18,7 @@ from rvce.core.messages.control import Control, Effect, Effects, ListJobs
 from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
-from rvce.core.storage import durable
+from rvce.core.storage import durable, journal
 from rvce.core.text import duration_text, size_text
 from rvce_server.backends.builtin.sharing import others
 from rvce_server.jobs.manage import rerun
@@ -28,6 +28,7 @@ from rvce_server.runner import supervisor
 from rvce_server.store import audit, wakeups
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
+from rvce_server.store.leases import Rival
 from rvce_server.store.state import Task
 from rvce_server.store.store import Store
 from rvce_server.system import parts
@@ -194,6 +195,16 @@ def _check_snapshot(job: Job, linked: bool) -> None:
         raise _Unsuited(f"job {job.id} has a snapshot already, whose kind is settled")
     if not job.spec.snapshot and job.has_started:
         raise _Unsuited(f"job {job.id} has started in the workspace, so it is too late for a copy")
+    store = Store(job.home)
+    rivals = journal.read(job.folder / "rivals", [Rival]) if not job.spec.snapshot else []
+    for other in store.each(
+        [int(id) for it in rivals if it.after and (id := store.find(it.token))]
+    ):
+        if not (other.final or other.spec.snapshot):
+            raise _Unsuited(
+                f"job {other.id} comes after job {job.id}, and would miss its work in the "
+                f"workspace. Give it a snapshot first: `rvce job alter {other.id} snapshot=yes`"
+            )
     if not job.spec.snapshot and not job.submission.origin:
         raise _Unsuited(
             f"job {job.id} has no version, as it is an `alloc` or came from rvce 1.0, so it "

@@ -40,7 +40,7 @@ class _Facts(Record, kind="snapshot"):
     """Two edits follow it: the files, and the manifest that was sent."""
 
     shared: dict[str, str] = field(default_factory=dict)
-    ready: bool = False
+    ready: int = 0
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Inputs:
     files: dict[bytes, Input]
     sent: Rows
     shared: dict[str, str]  # a fingerprint of each `share` entry
-    ready: bool = False  # the job has started, and has what the jobs before it made
+    ready: int = 0  # the last round that started; by then it has what the jobs before it made
 
     def changed(self, folder: Path, paths: Iterable[bytes]) -> list[bytes]:
         root = os.fsencode(folder) + b"/"

@@ -44,7 +44,7 @@ def entries(
             elif item.name == manifest.STATE or not wanted(path, is_folder):
                 continue
             elif item.is_symlink():
-                yield Entry(path, link=_link_text(item.path, root))
+                yield Entry(path, link=link_from(root, path, os.readlink(item.path)))
             elif is_folder:
                 yield Entry(path, mode=stat.S_IMODE(item.stat().st_mode) | stat.S_IRWXU)
                 yield from entries(root, shared, wanted, path)
@@ -121,12 +121,16 @@ def _make(entry: Entry, path: bytes, place: Place) -> None:
                 raise
 
 
-def _link_text(path: bytes, root: bytes) -> bytes:
-    """The copy lies deeper, so a relative link that leaves the tree must be rewritten."""
-    return link_from(root, path[len(root) :].lstrip(b"/"), os.readlink(path))
-
-
 def link_from(root: bytes, path: bytes, text: bytes) -> bytes:
-    """What a link at `path` under `root` must say in a copy, to lead where it should."""
+    """What a link at `path` under `root` must say in a copy, which lies elsewhere.
+
+    One that leads into the tree must lead into the copy, and any other to where it did.
+    """
     reached = os.path.join(root, manifest.parent(path), text)
-    return text if manifest.within(os.path.normpath(reached), root) else reached
+    if not os.path.isabs(text):
+        return text if manifest.within(os.path.normpath(reached), root) else reached
+    for top in (root, os.path.realpath(root)):
+        inside = os.path.relpath(text, top)
+        if inside.partition(b"/")[0] not in (b"..", manifest.STATE):
+            return os.path.relpath(text, os.path.join(top, manifest.parent(path)))
+    return text

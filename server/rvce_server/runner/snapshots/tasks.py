@@ -50,14 +50,14 @@ class TaskFolder:
     def _ready(self) -> Inputs | None:
         """The first attempt to start completes the snapshot."""
         job, listed = self._job, inputs.of(self._job)
-        if not listed or listed.ready:
+        if not listed or listed.ready == job.round:
             return listed
         with taking.lock(job):
             listed = inputs.of(job) or listed
-            if not listed.ready:
+            if listed.ready != job.round:
                 inherit.bring_in(job, listed)
                 self._check_share(listed)
-                listed.ready = True
+                listed.ready = job.round
                 listed.save(job)
         return listed
 
@@ -69,7 +69,7 @@ class TaskFolder:
         if changed := [
             entry for entry, then in listed.shared.items() if then and now[entry] != then
         ]:
-            job.warn(f"{some(changed)} changed under it, between its submission and its start")
+            job.warn(f"{some(changed)} changed under it, between its snapshot and its start")
 
     def _lay_out(self) -> None:
         copy = layout.Copier(self._base)
