@@ -154,13 +154,14 @@ except rvce.NotFoundError:
 
 
 @pytest.mark.parametrize(("gone", "named"), [("1_2", "snapshot of job 1_2"), ("1_3/d/b", "d/b")])
-def test_a_result_that_has_vanished_is_an_error(site, gone, named):
-    id = site.submit("[sweep]\nn = 1,2,3\n[run]\nmkdir -p d; touch d/a d/b\n[fetch]\nd")
-    site.rvce("wait", id)
-    subprocess.run(["rm", "-r", site.workspace / ".rvce/runs" / gone], check=True)
-    assert named in site.rvce("resume", code=125).stderr
-    assert (site.box.work / "results/1_1/d/b").exists()
-    assert "not been fetched" in site.rvce("job", "remove", id, code=125).stderr
+def test_a_result_that_has_vanished_is_an_error(local, gone, named):
+    """On a cluster, a fetch this soon would first wait over a minute for NFS to show them."""
+    id = local.submit("[sweep]\nn = 1,2,3\n[run]\nmkdir -p d; touch d/a d/b\n[fetch]\nd")
+    local.rvce("wait", id)
+    subprocess.run(["rm", "-r", local.workspace / ".rvce/runs" / gone], check=True)
+    assert named in local.rvce("resume", code=125).stderr
+    assert (local.box.work / "results/1_1/d/b").exists()
+    assert "not been fetched" in local.rvce("job", "remove", id, code=125).stderr
 
 
 def test_an_overwritten_result_is_an_error_and_stays_there(site):

@@ -195,7 +195,7 @@ def test_watch_submits_what_was_put_off(local):
     assert local.await_file("ran")
     wait_until(lambda: (local.workspace / "v").exists())
     wait_until(lambda: (local.workspace / "v").read_text() == "now")
-    watch.send_signal(signal.SIGINT)
+    watch.terminate()
     watch.communicate()
     assert "job 1 success" in local.rvce("resume").stderr
     assert (local.box.home / "ran").read_text() == "then"
@@ -272,7 +272,7 @@ def test_watch_does_not_take_its_own_fetch_for_an_edit(local):
         local.rvce("status")  # time enough for a wrong run to begin
         if version:
             local.box.write("v", version)
-    watch.send_signal(signal.SIGINT)
+    watch.terminate()
     watch.communicate()
     assert (local.box.home / "runs").read_text() == "abc"
     assert (local.box.work / "state").read_text() == "0\n1\n1\n1\n"

@@ -247,6 +247,7 @@ def test_clean_leaves_a_job_whose_rerun_is_on_its_way(p):
     p.write("v", "")
     p.describe("[send]\nv\n[run]\nwc -c < v")
     p.rvce("run")
+    p.rvce("status")  # so that the cut falls in the files, and not in a part of the agent
     p.write("v", random.Random(1).randbytes(400_000))
     p.link.cut_every = 100_000
     rerun = p.start("exec rvce job rerun 1")
@@ -254,5 +255,14 @@ def test_clean_leaves_a_job_whose_rerun_is_on_its_way(p):
     rerun.kill()
     rerun.communicate()
     p.link.cut_every = None
+    p.describe("", "../b")
+    p.rvce("server clean --older-than 0s", folder="../b")
+    assert p.rvce("resume").out == "400000\n"
+
+    with p.link_down():
+        rerun = p.start("exec rvce job rerun 1")
+        rerun.stderr.readline()
+        rerun.kill()
+        rerun.communicate()
     p.rvce("server clean --older-than 0s")
     assert p.rvce("resume").out == "400000\n"

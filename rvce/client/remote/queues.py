@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from rvce.client.folder import host_key
+from rvce.client.records.journal import unfinished
 from rvce.client.remote.session import Session
 from rvce.core.messages import queues as messages
 from rvce.core.messages.queues import ServerStatus
+from rvce.core.model.ids import job_of
 from rvce.core.model.queues import HostInfo, QueueInfo
 from rvce.core.model.verbs import QueueVerb, ServerVerb
 
@@ -42,5 +45,9 @@ class QueueClient:
         return self._session.call(messages.ControlServer(verb, shared, self._backend), ServerStatus)
 
     def clean(self, older_than: float, dry_run: bool, force: bool) -> messages.Cleaned:
-        request = messages.Clean(older_than, self._session.settings.dir, dry_run, force)
+        remote, records = self._session.settings, self._session.records
+        runs = unfinished(records.folder) if records else []
+        plans = (run.plan for run in runs if host_key(run.plan.remote) == host_key(remote))
+        keep = {job_of(id) for it in plans if it.token for id in (it.job, *it.after) if id}
+        request = messages.Clean(older_than, remote.dir, dry_run, tuple(keep), force)
         return self._session.call(request, messages.Cleaned)

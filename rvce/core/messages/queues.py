@@ -58,6 +58,7 @@ class Clean(Message, code=0x0507):
     older_than: float
     dir: str = ""  # this project's workspace, which may have had no job yet
     dry_run: bool = False
+    keep: tuple[str, ...] = ()  # jobs that a run at the near end has yet to deal with
     force: bool = False  # even snapshots with large output that was never fetched
 
 

@@ -37,7 +37,7 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
     needed = {id.job for job in waiting for id in dependencies.ancestors(store, job.spec)}
     for job in store.each(store.numbers()):
         workspaces.add(Path(job.spec.workspace))
-        if job.number in needed or not _is_due(job, cutoff):
+        if job.number in needed or job.id in request.keep or not _is_due(job, cutoff):
             continue
         if not request.force and (unfetched := _unfetched_output(job)) > _LARGE_OUTPUT:
             spared.append(Removed("job", job.id, unfetched))
