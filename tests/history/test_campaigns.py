@@ -55,6 +55,8 @@ class Campaigns(RuleBasedStateMachine):
         super().__init__()
         self.p = Campaign()
         self.hosts = {"far": self.p, "other": self.p.second_host()}
+        hosts = "hosts: {other: {backend: builtin, retry-for: 0s}}"
+        self.p.write("../near/.config/rvce/config.yaml", hosts)
         self.jobs, self.owners, self.edits = {}, {}, itertools.count()
         for folder in (".", "../b"):
             self.p.describe(JOB.format(root=self.p.root), folder, f"w{len(folder)}")

@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support import need
+from tests.support import need, wait_until
+from tests.support.link import PROFILES, Profile
 
 VENV = "python3 -m venv --without-pip .venv\nsite=$(echo .venv/lib/*/site-packages)\n"
 # What `pip install -e .` writes for a src layout, and for a flat one.
@@ -249,12 +250,12 @@ def test_clean_leaves_a_job_whose_rerun_is_on_its_way(p):
     p.rvce("run")
     p.rvce("status")  # so that the cut falls in the files, and not in a part of the agent
     p.write("v", random.Random(1).randbytes(400_000))
-    p.link.cut_every = 100_000
+    p.link.profile, before = Profile(kbit=1000), p.link.up
     rerun = p.start("exec rvce job rerun 1")
-    rerun.stderr.readline()
+    wait_until(lambda: p.link.up > before + 100_000)
     rerun.kill()
     rerun.communicate()
-    p.link.cut_every = None
+    p.link.profile = PROFILES["open"]
     p.describe("", "../b")
     p.rvce("server clean --older-than 0s", folder="../b")
     assert p.rvce("resume").out == "400000\n"

@@ -14,7 +14,8 @@ from rvce.client.remote.session import Session
 from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.sync_pair import SyncPair
 from rvce.core import secrets
-from rvce.core.messages.run import Accepted, Preview
+from rvce.core.messages.control import Preview
+from rvce.core.messages.run import Accepted
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.sync import content, listing, manifest
 from rvce.core.sync.manifest import Change

@@ -32,7 +32,7 @@ from rvce.core.errors import (
     RvceError,
     WorkspaceBusyError,
 )
-from rvce.core.messages.run import AwaitRelease
+from rvce.core.messages.control import AwaitRelease
 from rvce.core.model.status import State
 from rvce.core.storage import durable
 from rvce.core.sync.manifest import Rows

@@ -16,7 +16,8 @@ from rvce.client.run import plan
 from rvce.client.run.programs import program_of
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.log import suppressed
-from rvce.core.messages.run import Describe, Described, Rerun
+from rvce.core.messages.control import Describe, Described
+from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import Id, job_of
 from rvce.core.model.origin import Origin
 from rvce.core.model.remote import RemoteSettings

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from rvce.core.model.origin import Origin
 from rvce.core.model.spec import Alteration, Command, JobSpec
 from rvce.core.model.status import Cursor, Filter, JobStatus
 from rvce.core.model.verbs import JobVerb
@@ -141,3 +142,29 @@ class Input(Message, code=0x041D):
     blob: bytes = b""
     last: bool = False
     size: tuple[int, int] | None = None
+
+
+class Describe(Message, code=0x0420):
+    """Asks for what a folder must know to take over a job that it did not submit."""
+
+    job: str
+
+
+class Described(Message, code=0x0421):
+    token: str
+    spec: JobSpec
+    text: str = ""
+    origin: Origin | None = None
+
+
+class Preview(Message, code=0x0422):
+    """Asks what would be submitted. Answered by `Accepted`, with that as its notices."""
+
+    dir: str
+    spec: JobSpec
+
+
+class AwaitRelease(Message, code=0x0423):
+    """Asks for `Done` once these jobs no longer need the workspace's files."""
+
+    jobs: tuple[str, ...]

@@ -14,6 +14,7 @@ PARTS = {
         "rvce_server.agent.handlers",
         "rvce_server.jobs.manage",
         "rvce_server.workspace.reruns",
+        "rvce_server.workspace.upgrade",
         "rvce.core.storage.usage",
         *(f"rvce.core.messages.{area}" for area in _OF_COMMANDS),
         "rvce.core.model.trace",

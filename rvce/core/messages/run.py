@@ -11,7 +11,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from rvce.core.messages.following import Finished
-from rvce.core.model.origin import Git, Origin
+from rvce.core.model.origin import Git
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import Cursor
 from rvce.core.model.verbs import Aside, FetchKind
@@ -101,32 +101,6 @@ class Lookup(Message, code=0x0301):
     """Asks whether a token has a job. Answered by `Accepted`."""
 
     token: str
-
-
-class Describe(Message, code=0x0304):
-    """Asks for what a folder must know to take over a job that it did not submit."""
-
-    job: str
-
-
-class Described(Message, code=0x0305):
-    token: str
-    spec: JobSpec
-    text: str = ""
-    origin: Origin | None = None
-
-
-class Preview(Message, code=0x0302):
-    """Asks what would be submitted. Answered by `Accepted`, with that as its notices."""
-
-    dir: str
-    spec: JobSpec
-
-
-class AwaitRelease(Message, code=0x0303):
-    """Asks for `Done` once these jobs no longer need the workspace's files."""
-
-    jobs: tuple[str, ...]
 
 
 ARCHIVE = "rvce-archive"  # in `results/<id>/`

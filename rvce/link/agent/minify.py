@@ -1,7 +1,7 @@
 """Python source without what only people and type checkers read. What it does is unchanged.
 
 Docstrings and annotations go, except those in class bodies, from which dataclasses and records are
-built. So do spaces. Every name stays as it is.
+built. So do spaces, and imports that nothing then uses. Every name stays as it is.
 """
 
 from __future__ import annotations
@@ -17,7 +17,14 @@ _SPACING = re.compile(
 
 
 def minify(source: bytes) -> str:
-    return squeeze(ast.unparse(_Stripper().visit(ast.parse(source))))
+    module = _Stripper().visit(ast.parse(source))
+    used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
+    for statement in list(module.body):  # what only the annotations needed
+        if isinstance(statement, ast.ImportFrom) and statement.module != "__future__":
+            statement.names = [it for it in statement.names if (it.asname or it.name) in used]
+            if not statement.names:
+                module.body.remove(statement)
+    return squeeze(ast.unparse(module))
 
 
 def squeeze(text: str) -> str:

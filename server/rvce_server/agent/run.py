@@ -8,12 +8,8 @@ import dataclasses
 from rvce.core.errors import LinkError, NotFoundError
 from rvce.core.messages.run import (
     Accepted,
-    AwaitRelease,
-    Describe,
-    Described,
     FetchNotes,
     Lookup,
-    Preview,
     RunConfig,
     RunRequest,
 )
@@ -23,10 +19,9 @@ from rvce.core.model.verbs import FetchKind
 from rvce.core.sync.receive.receiver import Receiver
 from rvce.core.sync.scan import Source
 from rvce.core.sync.send.sender import Sender
-from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs import follow
-from rvce_server.workspace.folder import Workspace, resolve
+from rvce_server.workspace.folder import Workspace
 from rvce_server.workspace.intake import Intake
 from rvce_server.workspace.results import Results
 
@@ -113,31 +108,7 @@ def _lookup(request: Lookup, context: Context) -> Accepted:
     return Accepted(id, version=origin.version if origin else None)
 
 
-def _describe(request: Describe, context: Context) -> Described:
-    job = context.jobs.open(request.job)
-    return Described(job.first.token, job.spec, job.description(), job.submission.origin)
-
-
-def _preview(request: Preview, context: Context) -> Accepted:
-    spec = dataclasses.replace(request.spec, workspace=str(resolve(request.dir)))
-    return Accepted(notices=(context.jobs.preview(spec),))
-
-
-def _await_release(request: AwaitRelease, context: Context) -> Done:
-    jobs = context.jobs
-    for job in request.jobs:
-        # One that has its snapshot already is in the way for what it shares, and so to its end.
-        to_the_end = not jobs.holds_workspace(job) and jobs.store.has(int(job))
-        while jobs.holds_workspace(job) or (to_the_end and not jobs.await_end(job, 0)):
-            jobs.await_end(job, 1)
-            context.channel.poll()  # raises once nobody is waiting
-    return Done()
-
-
 HANDLERS: Handlers = {
     RunRequest: lambda request, context: _Run(request, context).run(),
     Lookup: _lookup,
-    Describe: _describe,
-    Preview: _preview,
-    AwaitRelease: _await_release,
 }

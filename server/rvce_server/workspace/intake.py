@@ -64,9 +64,11 @@ class Intake(Gate):
     def check(self) -> None:
         """Refuse now what would be refused later, before the sync has cost or changed anything."""
         request = self._request
-        if self._leases.must_migrate:
+        if (old := self._state.folder / "holds").is_dir():
+            from rvce_server.workspace import upgrade
+
             with commit.locked(self._state):
-                self._leases.migrate()
+                upgrade.take_over_leases(self._jobs.store, self._spec.workspace, old)
         if request.send and not self._same:
             self._workspace.check_source_folder(self._config, request.force)
         if not request.token or self._jobs.find(request.token):

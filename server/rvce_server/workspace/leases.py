@@ -19,7 +19,7 @@ from rvce.core.messages.run import RunRequest
 from rvce.core.model.ids import job_of
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.verbs import JobVerb
-from rvce.core.storage import durable, journal
+from rvce.core.storage import journal
 from rvce.core.sync.plan import Plan
 from rvce.core.sync.rules import Selection
 from rvce.core.text import some
@@ -49,7 +49,7 @@ class Leases:
 
     def __init__(self, workspace: Path, jobs: Jobs, request: RunRequest) -> None:
         self._workspace, self._jobs, self._request = str(workspace), jobs, request
-        self._store, self._old = jobs.store, workspace / ".rvce" / "holds"
+        self._store = jobs.store
         self.replaced: dict[str, str] = {}  # job by token
         self._settled: set[str] = set()  # the tokens of jobs seen to have their snapshots
 
@@ -156,26 +156,6 @@ class Leases:
                 raise WorkspaceBusyError(f"job {id} was cancelled but has not ended yet", (id,))
         job.mark("fetched")
         self.replaced[token] = id
-
-    def migrate(self) -> None:
-        """Take over the leases that release 1.0 kept in the workspace."""
-        old = [it for path in self._old.glob("[!.]*") for it in journal.read(path, [Lease])]
-        for lease in self._with_jobs(old):
-            if job := self._open(lease.job):
-                others = (it for it in old if it.token != lease.token)
-                rivals = [Rival(it.token, True) for it in others if _overlap(it.fetch, lease.fetch)]
-                journal.append(job.folder / "rivals", *rivals)
-                if lease.forgotten and lease.token == job.submission.token:
-                    job.mark("replaced")
-        shares = {
-            it.token: job.spec.share for it in self._with_jobs(old) if (job := self._open(it.job))
-        }
-        self._save([*(replace(it, share=shares.get(it.token, ())) for it in old), *self._all()])
-        durable.remove_tree(self._old)
-
-    @property
-    def must_migrate(self) -> bool:
-        return self._old.is_dir()
 
     def _note_rival(self, token: str, spec: JobSpec) -> None:
         """Tell the jobs whose results this one may overwrite, so that a fetch can explain."""

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from rvce.core.messages import control as messages
 from rvce.core.messages.following import Finished
+from rvce.core.messages.run import Accepted
 from rvce.core.model.ids import Id
 from rvce.core.model.status import Cursor, JobStatus
+from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.follow import JobStream
 from rvce_server.jobs.manage import control, execute, history, logs, query
@@ -58,7 +60,31 @@ def _execute(request: messages.Execute, context: Context) -> None:
     execute.serve(context.jobs, request, context.channel, workspace)
 
 
+def _describe(request: messages.Describe, context: Context) -> messages.Described:
+    job = context.jobs.open(request.job)
+    return messages.Described(job.first.token, job.spec, job.description(), job.submission.origin)
+
+
+def _preview(request: messages.Preview, context: Context) -> Accepted:
+    spec = replace(request.spec, workspace=str(folder.resolve(request.dir)))
+    return Accepted(notices=(context.jobs.preview(spec),))
+
+
+def _await_release(request: messages.AwaitRelease, context: Context) -> Done:
+    jobs = context.jobs
+    for job in request.jobs:
+        # One that has its snapshot already is in the way for what it shares, and so to its end.
+        to_the_end = not jobs.holds_workspace(job) and jobs.store.has(int(job))
+        while jobs.holds_workspace(job) or (to_the_end and not jobs.await_end(job, 0)):
+            jobs.await_end(job, 1)
+            context.channel.poll()  # raises once nobody is waiting
+    return Done()
+
+
 HANDLERS: Handlers = {
+    messages.Describe: _describe,
+    messages.Preview: _preview,
+    messages.AwaitRelease: _await_release,
     messages.Await: _await,
     messages.ReadLog: _read_log,
     messages.ListJobs: _list,
