@@ -162,7 +162,8 @@ def test_python_39_serves_and_imports_every_part(python39, inside):
         (folder,) = (inside.home / ".rvce" / "agent").iterdir()
         assert not (folder / "rvce_server/runner/tracing").exists()
         for name in PARTS:
-            session.call(bundle.part_message(name), Done)
+            for piece in bundle.part_messages(name):
+                session.call(piece, Done)
     assert list(folder.glob("rvce_server/runner/tracing/*.c"))
     subprocess.run([python39, "-I", "-S", "-W", "error", "-c", IMPORT_ALL, folder], check=True)
 

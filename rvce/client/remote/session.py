@@ -16,6 +16,7 @@ from rvce.client.records.last_known import LastKnown
 from rvce.core import log
 from rvce.core.errors import LinkError, PartMissingError
 from rvce.core.messages.identity import Expect
+from rvce.core.messages.parts import InstallPart
 from rvce.core.model.ids import Id
 from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.model.remote import RemoteSettings
@@ -56,6 +57,7 @@ class Session:
         self._channel: Channel | None = None
         self._closed_bytes = (0, 0)
         self._progressed = False
+        self._unsent: dict[str, list[InstallPart]] = {}  # of parts whose sending was cut
         self._interrupted = threading.Event()
 
     def call(self, request: Message, reply: type[M], about: Sequence[str] = ()) -> M:
@@ -155,8 +157,16 @@ class Session:
                 raise
 
     def _install(self, channel: Channel, part: str) -> None:
-        channel.send(bundle.part_message(part))
-        channel.receive(Done)
+        """All at once, or after a cut one piece at a time, so that what arrives is known."""
+        pieces = self._unsent[part] = self._unsent.get(part) or bundle.part_messages(part)
+        while pieces:
+            batch = pieces[: 1 if self.reconnects else None]
+            for piece in batch:
+                channel.send(piece, more=piece is not batch[-1])
+            for _ in batch:
+                channel.receive(Done)
+                del pieces[0]
+                self.progressed()
 
     def _connected(self) -> Channel:
         if self._channel is None and not self._interrupted.is_set():

@@ -41,8 +41,9 @@ def parts_with(module: str) -> list[str]:
 class InstallPart(Message, code=0x0200):
     """Asks the agent to install a part. `blob` is name, content, name, content..., parted by NULs.
 
-    Answered by `Done`.
+    Answered by `Done`. A part comes in pieces, so that a cut does not lose it all.
     """
 
     name: str
     blob: bytes = b""
+    more: bool = False

@@ -22,6 +22,7 @@ from rvce.core.storage import durable
 from rvce.core.text import printable
 
 _HERE = Path(__file__).parent
+_FILES_A_PIECE = 6
 _RECIPE = ("bundle.py", "minify.py", "installer.py", "scripts.py")
 
 
@@ -94,10 +95,14 @@ def pack(sources: Mapping[str, bytes]) -> dict[str, bytes]:
     return {part: b"\0".join(each) for part, each in fields.items()}
 
 
-def part_message(name: str) -> InstallPart:
+def part_messages(name: str) -> list[InstallPart]:
     if name not in PARTS:
         raise ProtocolError(f"the agent asked for a part that rvce lacks: {printable(name)}")
-    return InstallPart(name, current().archives()[name])
+    fields = current().archives()[name].split(b"\0")
+    pieces = [
+        fields[at : at + 2 * _FILES_A_PIECE] for at in range(0, len(fields), 2 * _FILES_A_PIECE)
+    ]
+    return [InstallPart(name, b"\0".join(each), each is not pieces[-1]) for each in pieces]
 
 
 def _read(folder: Path | str, prefix: str) -> Iterator[tuple[str, bytes]]:

@@ -62,7 +62,8 @@ def install(request: InstallPart) -> None:
     for name, content in zip(names, fields[1::2]):
         durable.private_folder((ROOT / name).parent)
         durable.write_file(ROOT / name, content)
-    durable.write_file(MARKS / request.name, b"")
+    if not request.more:
+        durable.write_file(MARKS / request.name, b"")
     importlib.invalidate_caches()
 
 
