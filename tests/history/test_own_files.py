@@ -294,3 +294,11 @@ def test_runs_that_are_put_off_each_keep_their_result(local):
     local.rvce("resume")
     places = ("out", "results/2/out", "results/3/out")
     assert [(local.box.work / place).read_text() for place in places] == ["1", "2", "3"]
+
+
+def test_a_result_that_equals_a_sent_file_is_still_a_result(local):
+    local.box.write("out", "A")
+    local.rvce("sync", local.box.write("seed.desc", "[send]\nout"))
+    local.run("[params]\nv = B\n[run]\nprintf $v > out\n[fetch]\nout")
+    local.rvce("run", "--set", "v=A")
+    assert (local.box.work / "out").read_text() == "A"

@@ -156,6 +156,46 @@ def test_a_rerun_keeps_the_snapshot_and_names_what_is_left_over(local):
     assert (local.box.work / "results/1/b.out").exists()
 
 
+def test_rerun_same_inherits_again_if_its_snapshot_is_made_anew(local):
+    local.box.write("code", "")
+    local.run("[send]\ncode\n[run]\necho trained > model", "--snapshot")
+    text = "[send]\ncode\n[job]\nafter = 1\n[run]\ncat model code; echo x >> code"
+    assert local.run(text, "--snapshot").stdout == "trained\n"
+    assert local.rvce("job", "rerun", "2", "--same").stdout == "trained\n"
+
+
+def test_a_snapshot_has_what_another_description_sent(local):
+    local.box.write("data/x", "x")
+    local.box.write("v", "")
+    local.rvce("sync", local.box.write("data.desc", "[send]\ndata"))
+    assert local.run("[send]\nv\n[run]\ncat data/x", "--snapshot").stdout == "x"
+
+
+def test_files_of_one_size_and_time_are_told_apart(local):
+    for name in "ab":
+        local.box.write(f"{name}.cfg", name)
+    send = "[send]\n*.cfg\n[params]\nv = a\n"
+    local.run(f"{send}[build]\ncp -p $v.cfg cfg\n[job]\nsnapshot = linked\n[run]\ncat cfg")
+    assert local.rvce("run", "--set", "v=b").stdout == "b"
+    send = "[send]\na.cfg\nb.cfg\n[job]\nsnapshot = yes\n"
+    local.run(f"{send}array = 1-2\n[run]\ncp -p b.cfg a.cfg\n[fetch]\na*")
+    assert (local.box.work / "results/3_2/a.cfg").read_text() == "b"
+    assert local.run(f"{send}after = 3_2\n[run]\ncat a.cfg; cp -p b.cfg a.cfg").stdout == "b"
+    local.run(f"{send}[run]\ncat a.cfg; cp -p b.cfg a.cfg")
+    assert local.rvce("job", "rerun", "5", "--same").stdout == "a"
+
+
+def test_an_old_homes_snapshot_is_not_the_new_jobs(p):
+    text = "[build]\n{}\n[job]\nsnapshot = yes\n[run]\necho old > out\n[fetch]\nout"
+    p.describe(text.format("true"))
+    p.rvce("run")
+    p.purge()
+    p.describe(text.format("exit 3"))
+    assert p.json("run", code=3)["fetched"]["files"] == 0
+    p.rvce("job remove 1 --force")
+    assert (p.far / ".rvce/runs/1/out").exists()
+
+
 def inodes(site, name):
     return {path.stat().st_ino for path in site.workspace.glob(f".rvce/runs/*/{name}")}
 

@@ -32,6 +32,7 @@ class Origin:
     git: Git | None = None
     overrides: dict[str, str] = field(default_factory=dict)  # `--set`
     command: str = ""  # the words after `--`
+    after: tuple[str, ...] = ()  # which `rerun --same` no longer waits for, but still inherits from
     aside: bool = False  # its files never entered the workspace
     standing: tuple[str, ...] = ()  # sent files for which the workspace's newer copy stood in
 

@@ -44,9 +44,9 @@ def of(spec: JobSpec) -> list[Dependency]:
     return [Dependency(Id.parse(id), verb) for verb, ids in kinds.items() for id in ids]
 
 
-def ancestors(store: Store, spec: JobSpec) -> list[Id]:
+def ancestors(store: Store, after: tuple[str, ...]) -> list[Id]:
     """All that a job comes after, directly or through a chain."""
-    found = list(dict.fromkeys(map(Id.parse, spec.dependencies)))
+    found = list(dict.fromkeys(map(Id.parse, after)))
     for id in found:
         for earlier in store.each([id.job]):
             found += [it for it in map(Id.parse, earlier.spec.dependencies) if it not in found]

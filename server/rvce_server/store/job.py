@@ -96,6 +96,12 @@ class Job(JobState):
         return self.folder / "inputs"
 
     @property
+    def has_run_folders(self) -> bool:
+        """Whether those of its number are its own. Until then, another home's job may have them."""
+        of_first_release = self.first.origin is None and self.first.spec.snapshot
+        return of_first_release or (self.folder / "has-runs").exists()
+
+    @property
     def holds_workspace(self) -> bool:
         """Unfinished, and without a copy of its own."""
         origin = self.submission.origin

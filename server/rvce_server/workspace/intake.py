@@ -226,10 +226,10 @@ class Intake(Gate):
             self._leases.overcome(objections)
             self._leases.warn(objections)
             self._leases.add(request.token, spec, self._aside)
-            if spec.snapshot and not self._built:
+            if spec.snapshot and self._origin and not self._built:
                 from rvce_server.runner.snapshots import incoming
 
-                incoming.note_manifest(place, self._sent)
+                incoming.note_manifests(place, self._sent, self._state)
             self._job = self._hand_in()
         except RvceError:
             durable.remove_tree(place)
@@ -237,6 +237,8 @@ class Intake(Gate):
 
     def _hand_in(self) -> str:
         request, spec, text, origin = self._request, self._spec, self._config.text, self._origin
+        if origin and not self._same:
+            origin = replace(origin, after=spec.dependencies)
         if origin and not spec.snapshot:
             before = self._jobs.store.each([Id.parse(id).job for id in spec.dependencies])
             apart = (

@@ -129,8 +129,8 @@ class Leases:
     def add(self, token: str, spec: JobSpec, aside: bool) -> None:
         if not spec.snapshot:
             self._note_rival(token, spec)
-        active, again = self._active_ids(), job_of(self._request.job)
-        others = [it for it in self._all() if it.job != again and it.token not in self.replaced]
+        active = self._active_ids()
+        others = [lease for lease in self._all() if lease.token not in self.replaced]
         live = [lease for lease in others if lease.job in active]
         for lease in live[-_CHECKED_EACH_TIME:]:
             self._holds(lease)
@@ -166,7 +166,7 @@ class Leases:
                 journal.append(job.folder / "rivals", Rival(token, id in after), flush=False)
 
     def _ancestors(self, spec: JobSpec) -> set[str]:
-        return {str(id.job) for id in dependencies.ancestors(self._store, spec)}
+        return {str(id.job) for id in dependencies.ancestors(self._store, spec.dependencies)}
 
     def _rivals(self, spec: JobSpec) -> list[Lease]:
         if spec.snapshot or not spec.fetch:
@@ -229,7 +229,8 @@ class Leases:
         found = (
             it if it.job else replace(it, job=self._store.find(it.token) or "") for it in stored
         )
-        return [lease for lease in found if lease.job]
+        # A rerun's lease takes the place of its job's last, but only once it has been submitted.
+        return list({lease.job: lease for lease in found if lease.job}.values())
 
     def _save(self, kept: list[Lease]) -> None:
         kept = [replace(it, has_snapshot=True) if it.token in self._settled else it for it in kept]

@@ -102,8 +102,11 @@ def _is_intact(state: TreeState, job: Job, goes_on: bool) -> bool:
     if job.spec.build and not goes_on and shared != began.shared:
         return False  # another build has installed its own code there
     files = {path: row for path, row in began.sent.items() if manifest.is_file(row)}
-    own = began.files if job.spec.tasks else files.keys() & began.files.keys()
-    changed = [] if goes_on and not job.spec.tasks else began.changed(job.run_folder(), own)
+    if job.spec.tasks:  # they run in copies, so only a purge could have touched these
+        changed = began.changed(job.run_folder(), began.files)
+    else:
+        own = set() if goes_on else files.keys() & began.files.keys()
+        changed = [path for path in own if not began.is_intact(path, job.run_folder())]
     return not changed and not _differs(state, {p: files[p] for p in files if p not in began.files})
 
 

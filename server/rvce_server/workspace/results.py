@@ -140,10 +140,10 @@ class Results:
         # Tasks that a rerun left out stay where their own round had them.
         rounds = {n: job.submission_of(n).spec.snapshot for n in {task.round for task in tasks}}
         runs = os.path.realpath(os.path.join(os.fsencode(job.spec.workspace), b".rvce/runs"))
-        in_place = []
+        in_place, is_own = [], job.has_run_folders
         for task in tasks:
             folder = os.path.join(runs, str(task.id).encode())
-            if os.path.isdir(folder) and (job.spec.snapshot or task.round < job.round):
+            if is_own and os.path.isdir(folder) and (job.spec.snapshot or task.round < job.round):
                 places.append(_Place([task], folder, self._prefix(task.id), True))
             elif not (job.spec.snapshot if task.round == job.round else rounds[task.round]):
                 in_place.append(task)
@@ -252,20 +252,22 @@ class Results:
         """A snapshot's unchanged inputs are no results, unless `[fetch]` names them outright."""
         from rvce_server.runner.snapshots import inputs
 
-        began, source = inputs.of(job), self._source
-        named = {rules.normal(rule.source) for rule in self._rules}
-        idle = []
-        for place in places if began else ():
-            for path in files[place.prefix]:
+        if not (began := inputs.of(job)):
+            return
+        source, named, idle = self._source, {rules.normal(it.source) for it in self._rules}, []
+        for place in places:
+            paths = [path for path in files[place.prefix] if path in source.rows]
+            for path in paths:
                 location = source.locate(path)
                 name = location[len(place.root) + 1 :]
-                known = began.files.get(name) if began else None
-                sent = began and name in began.sent and named.isdisjoint((name, b""))
-                if known and (sent or known.inherited) and known.is_at(location):
-                    source.rows.pop(path, None)
-            if files[place.prefix] and source.rows.keys().isdisjoint(files[place.prefix]):
+                known = began.files.get(name)
+                as_sent = manifest.same_content(source.rows[path], began.sent.get(name))
+                is_input = known and (known.inherited or (as_sent and not named & {name, b""}))
+                if known and is_input and known.is_at(location):
+                    del source.rows[path]
+            if paths and source.rows.keys().isdisjoint(paths):
                 idle.append(str(place.tasks[0].id))
-        if idle and not self._unfinished and not self._lost:
+        if idle and not self._unfinished:
             source.notes.append(f"all that [fetch] matches in job {some(idle)} is its own input")
 
     def _mark_untouched(self, job: Job, paths: list[bytes], began: float) -> None:
@@ -275,7 +277,8 @@ class Results:
         for path in filter(source.rows.__contains__, paths):
             key, row = source.key(path), source.rows[path]
             _, modified, changed = self._state.stats.last_seen(key)
-            if changed < began or any(manifest.same_content(row, it.get(key)) for it in sent):
+            as_sent = any(manifest.same_content(row, rows.get(key)) for rows in sent)
+            if changed < began or (modified <= began and as_sent):
                 source.rows[path] = manifest.yielding(row)
             stale += [path] * (modified < began)
         if stale:

@@ -34,7 +34,9 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
     store, gone, spared = Store(home), [], []
     cutoff = time.time() - request.older_than
     waiting = (job for job in store.each(store.active()) if job.spec.snapshot and not job.final)
-    needed = {id.job for job in waiting for id in dependencies.ancestors(store, job.spec)}
+    needed = {
+        id.job for job in waiting for id in dependencies.ancestors(store, job.spec.dependencies)
+    }
     for job in store.each(store.numbers()):
         workspaces.add(Path(job.spec.workspace))
         if job.number in needed or job.id in request.keep or not _is_due(job, cutoff):

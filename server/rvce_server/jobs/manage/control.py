@@ -136,7 +136,7 @@ def snapshots_of(job: Job) -> list[Path]:
     if not tokens and not job.spec.snapshot:
         return []
     own = re.compile(rf"\.?{job.id}(_\d+)?").fullmatch
-    names = filter(own, durable.names_in(state / "runs"))
+    names = filter(own, durable.names_in(state / "runs") if job.has_run_folders else ())
     return [*(state / "runs" / n for n in names), *(state / "incoming" / t for t in tokens)]
 
 

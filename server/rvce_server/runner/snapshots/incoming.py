@@ -20,13 +20,16 @@ from rvce.core.text import printable
 from rvce_server.runner.snapshots import layout
 
 
-def note_manifest(folder: Path, sent: Rows) -> None:
-    journal.rewrite(durable.private_folder(folder) / "manifest", Edit.of(sent), flush=False)
+def note_manifests(folder: Path, sent: Rows, state: TreeState) -> None:
+    """The job's own, and the paths that other descriptions had sent to the workspace by now."""
+    others = {path: b"" for table in state.receivers() for path in table.rows.keys() - sent.keys()}
+    path = durable.private_folder(folder) / "manifest"
+    journal.rewrite(path, Edit.of(sent), Edit.of(others), flush=False)
 
 
-def manifest_in(folder: Path) -> Rows | None:
-    edit = journal.first(folder / "manifest", Edit)
-    return edit.unpack()[0] if edit else None
+def manifests_in(folder: Path) -> tuple[Rows, Rows] | None:
+    found = [edit.unpack()[0] for edit in journal.read(folder / "manifest", [Edit])]
+    return (found[0], found[1]) if len(found) == 2 else None
 
 
 def set_aside(

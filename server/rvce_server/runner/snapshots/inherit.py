@@ -23,16 +23,17 @@ _TICK = 0.02  # a file's time may lag the clock by this many seconds
 
 def bring_in(job: Job, listed: Inputs) -> None:
     """Oldest first, so that a later job's version of a file wins."""
-    if job.spec.dependencies:
+    origin = job.submission.origin
+    if after := origin.after if origin else job.spec.dependencies:
         heir = _Heir(job, listed)
-        for earlier, tasks in _ancestors(job):
+        for earlier, tasks in _ancestors(job, after):
             heir.inherit(earlier, tasks)
         heir.warn_of_later_work()
 
 
-def _ancestors(job: Job) -> list[tuple[Job, list[Task]]]:
+def _ancestors(job: Job, after: tuple[str, ...]) -> list[tuple[Job, list[Task]]]:
     store, found = Store(job.home), []
-    for id in dependencies.ancestors(store, job.spec):
+    for id in dependencies.ancestors(store, after):
         try:
             earlier = store.open(id.job)
         except NotFoundError:
@@ -83,8 +84,7 @@ class _Heir:
 
         def is_new(entry: layout.Entry) -> bool:
             if entry.item and began:
-                known = began.files.get(entry.path)
-                return not (known and known.is_at(entry.item.path))
+                return not began.is_intact(entry.path, folder, is_task=task.index is not None)
             return bool(entry.mode) or os.lstat(folder / os.fsdecode(entry.path)).st_mtime >= since
 
         own = self._shared | set(shares.matches(str(folder), shared))

@@ -11,25 +11,29 @@ from typing import NamedTuple
 
 from rvce.core.storage import journal
 from rvce.core.storage.records import Record
+from rvce.core.sync import content, manifest
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.table import Edit
 from rvce_server.store.job import Job
 
-_INPUT = struct.Struct(">HQq?")
+_INPUT = struct.Struct(">HQqqQ?")
 
 
 class Input(NamedTuple):
     mode: int
     size: int
     modified: int
+    changed: int
+    inode: int
     inherited: bool = False  # a job that came before made it
 
     @classmethod
     def of(cls, status: os.stat_result, inherited: bool = False) -> Input:
-        return cls(status.st_mode, status.st_size, status.st_mtime_ns, inherited)
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return cls(status.st_mode, status.st_size, *times, status.st_ino, inherited)
 
     def is_at(self, path: bytes) -> bool:
-        """Whether the file at `path` is still this one."""
+        """Whether the file at `path` looks like this one, as any copy of it does."""
         try:
             return self[:3] == Input.of(os.lstat(path))[:3]
         except OSError:
@@ -53,6 +57,18 @@ class Inputs:
     def changed(self, folder: Path, paths: Iterable[bytes]) -> list[bytes]:
         root = os.fsencode(folder) + b"/"
         return [path for path in paths if not self.files[path].is_at(root + path)]
+
+    def is_intact(self, path: bytes, folder: Path, *, is_task: bool = False) -> bool:
+        """Whether an input is as it began. The files of one sync share a time, so looks may lie."""
+        place, known = os.path.join(os.fsencode(folder), path), self.files.get(path)
+        if not known or not known.is_at(place):
+            return False
+        now = Input.of(os.lstat(place))
+        is_the_same_file = now.inode == known.inode and (is_task or now.changed == known.changed)
+        if is_the_same_file or known.inherited or path not in self.sent:
+            return True
+        with open(place, "rb") as file:
+            return content.file_digest(file.fileno(), now.size) == manifest.tail_of(self.sent[path])
 
     def save(self, job: Job) -> None:
         files = Edit.of({path: _INPUT.pack(*file) for path, file in self.files.items()})

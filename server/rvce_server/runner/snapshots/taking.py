@@ -12,6 +12,7 @@ from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.sync import manifest, rules
 from rvce.core.sync.manifest import Rows
+from rvce.core.sync.statcache import signature
 from rvce.core.sync.state import TreeState
 from rvce.core.text import printable, size_text
 from rvce_server.runner import shares
@@ -47,16 +48,16 @@ def take(job: Job, say: Say) -> None:
     """After the build, copy the workspace, unless the job has built in a folder of its own."""
     origin, base = job.submission.origin, job.run_folder()
     everything = _sent_to(job.spec.workspace)
-    sent = incoming.manifest_in(job.incoming_folder())
-    sent = everything if sent is None else sent
+    sent, others = incoming.manifests_in(job.incoming_folder()) or (everything, {})
     if not (origin and origin.aside):
         _clear_the_way(job)
-        _copy_workspace(job, sent, everything.keys() - sent.keys(), say)
+        _copy_workspace(job, sent, everything.keys() - sent.keys() - others.keys(), say)
         imports.prepare(job, for_build=False)
     files, writes = {}, writable(job)
     for entry in layout.entries(os.fsencode(base)):
         if entry.item:
-            if job.spec.linked and origin and origin.aside and not writes(entry.path):
+            is_own = origin and origin.aside and entry.item.stat().st_nlink == 1
+            if job.spec.linked and is_own and not writes(entry.path):
                 layout.make_read_only(entry.item.path)
             files[entry.path] = Input.of(os.lstat(entry.item.path))
     Inputs(files, sent, shares.fingerprints(job.spec.workspace, job.spec.share)).save(job)
@@ -82,10 +83,11 @@ def _sent_to(workspace: str) -> Rows:
 def _clear_the_way(job: Job) -> None:
     """A rerun starts afresh, except with `--from-step`, which needs what earlier steps wrote."""
     base = job.run_folder()
-    if job.round == 1:  # another home may have used this number here, and left results
+    if not job.has_run_folders:  # another home may have used this number here, and left results
         aside = base.parents[1] / "displaced" / f"runs-{os.urandom(4).hex()}"
         for stale in filter(Path.exists, (base, *base.parent.glob(f"{job.id}_*"))):
             stale.rename(durable.private_folder(aside) / stale.name)
+        (job.folder / "has-runs").touch(0o600)
         return
     again = [task for task in job.tasks.values() if task.round == job.round]
     for task in () if job.submission.from_step else again:
@@ -95,7 +97,10 @@ def _clear_the_way(job: Job) -> None:
 
 
 def _copy_workspace(job: Job, sent: Rows, later: set[bytes], say: Say) -> None:
-    """What `[fetch]` names is left out unless it was sent; a folder arrives, but empty."""
+    """What `[fetch]` names is left out unless it was sent; a folder arrives, but empty.
+
+    So is what was sent `later` than the job.
+    """
     spec, root = job.spec, os.fsencode(job.spec.workspace)
     shared = set(shares.matches(spec.workspace, spec.share))
     results = {m for rule in spec.fetch if not rule.exclude for m in rules.expand(root, rule)}
@@ -118,6 +123,8 @@ def _copy_workspace(job: Job, sent: Rows, later: set[bytes], say: Say) -> None:
         layout.lay_over(listed, job.run_folder(), place)
     else:
         layout.lay_out(listed, job.run_folder(), place)
+    if isinstance(place, _Pool):
+        place.drop_unused()
 
 
 def _exists(entry: layout.Entry) -> bool:
@@ -135,20 +142,28 @@ class _Pool:
     def __init__(self, root: bytes, writable: Callable[[bytes], bool]) -> None:
         self._root, self._writable = root, writable
         self._copy = layout.Copier(root)
+        self._folder = os.fsencode(durable.private_folder(Path(os.fsdecode(root), ".rvce", "pool")))
+        self._used: set[bytes] = set()
 
     def __call__(self, path: bytes, target: bytes) -> None:
         if self._writable(path):
             return self._copy(path, target)
-        now = Input.of(os.stat(os.path.join(self._root, path)))
-        pooled = os.path.join(self._root, manifest.STATE, b"pool", path)
+        status = os.stat(os.path.join(self._root, path))
+        self._used.add(name := signature(status).hex().encode())
+        pooled, now = os.path.join(self._folder, name), Input.of(status)
         if now._replace(mode=now.mode & ~0o222).is_at(pooled):
             with contextlib.suppress(OSError):  # it may have as many links as it can
                 return os.link(pooled, target)
         self._copy(path, target)
         layout.make_read_only(target)
         with contextlib.suppress(OSError):  # the pool only saves room
-            os.makedirs(os.path.dirname(pooled), 0o700, exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(pooled)
             os.link(target, pooled)
         return None
+
+    def drop_unused(self) -> None:
+        """The snapshots that have an older version keep it by their own links."""
+        with contextlib.suppress(OSError):
+            for name in set(os.listdir(self._folder)) - self._used:
+                os.unlink(os.path.join(self._folder, name))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
 from collections.abc import Callable
 
@@ -23,6 +24,7 @@ class TaskFolder:
         self._base, self._folder = os.fsencode(job.run_folder()), job.run_folder(task)
         self._writable = taking.writable(job)
         self._inputs: Inputs | None = None
+        self._laid_out_at = 0
 
     def prepare(self, say: Callable[[str], None]) -> None:
         job, task = self._job, self._task
@@ -55,7 +57,8 @@ class TaskFolder:
         with taking.lock(job):
             listed = inputs.of(job) or listed
             if listed.ready != job.round:
-                inherit.bring_in(job, listed)
+                if not listed.ready:
+                    inherit.bring_in(job, listed)
                 self._check_share(listed)
                 listed.ready = job.round
                 listed.save(job)
@@ -84,9 +87,11 @@ class TaskFolder:
         if self._inputs and (gone := self._inputs.files.keys() - {entry.path for entry in listed}):
             raise FileError(f"{some(sorted(gone))} has gone from its snapshot")
         if not self._folder.exists():
-            return layout.lay_out(listed, self._folder, place)
-        stale = [entry for entry in listed if not entry.item or self._is_stale(entry)]
-        return layout.lay_over(stale, self._folder, place)
+            layout.lay_out(listed, self._folder, place)
+            self._laid_out_at = self._folder.stat().st_ctime_ns
+        else:
+            stale = [entry for entry in listed if not entry.item or self._is_stale(entry)]
+            layout.lay_over(stale, self._folder, place)
 
     def _is_stale(self, entry: layout.Entry) -> bool:
         """In a folder that was run in before: whether this input must be put there again."""
@@ -94,8 +99,7 @@ class TaskFolder:
         path = os.path.join(os.fsencode(self._folder), entry.path)
         if not self._inputs or entry.path not in self._inputs.files:
             return not os.path.lexists(path)
-        unchanged = self._inputs.files[entry.path].is_at(path)
-        if unchanged:  # it has shrunk to a link, which must not be written
+        if self._inputs.is_intact(entry.path, self._folder, is_task=True):  # it may be a link
             return not job.spec.linked
         is_retry = task.attempt > task.first_attempt
         goes_on = is_retry or (job.submission.from_step and not job.submission.prepare)
@@ -124,9 +128,16 @@ class TaskFolder:
         draft = root + b".rvce-link~"
         with contextlib.suppress(OSError):  # it only saves room
             for path, file in listed.files.items():
-                if file.size and file.is_at(root + path):
+                if file.size and file.is_at(root + path) and self._is_unwritten(path):
                     os.link(self._base + b"/" + path, draft)
                     os.rename(draft, root + path)
+
+    def _is_unwritten(self, path: bytes) -> bool:
+        """A write may keep a file's size and time, as `cp -p` does, but not its time of change."""
+        own = os.path.join(os.fsencode(self._folder), path)
+        filecmp.clear_cache()
+        is_old = os.lstat(own).st_ctime_ns < self._laid_out_at
+        return is_old or filecmp.cmp(own, self._base + b"/" + path, shallow=False)
 
 
 def _is_shared(path: bytes) -> bool:
