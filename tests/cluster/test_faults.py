@@ -125,6 +125,7 @@ def test_a_fetch_waits_for_results_that_show_late(site):
         fetch.wait(3)
     aside.rename(a)
     aside.write_text(whole)
+    os.utime(aside, ns=(0, written))
     aside.rename(b)
     assert fetch.wait(60) == 0
     assert [(site.box.work / "out" / name).read_text() for name in "ab"] == [whole, whole]

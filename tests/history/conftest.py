@@ -1,7 +1,17 @@
 import pytest
 
-from tests.jobs.conftest import local, scheduler, site  # noqa: F401
+from tests.jobs.conftest import local, site  # noqa: F401
+from tests.support import cluster
 from tests.support.campaign import Campaign
+
+
+@pytest.fixture(scope="module", params=["builtin", "slurm", "openpbs"])
+def scheduler(request):
+    if request.param == "builtin":
+        yield None
+    else:
+        with cluster.start(request.param) as started:
+            yield started
 
 
 @pytest.fixture

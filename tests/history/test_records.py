@@ -134,28 +134,28 @@ def test_a_file_that_was_not_kept_is_named(local):
     assert "no record of job 9" in local.rvce("diff", "9", code=125).stderr
 
 
-def test_a_job_records_its_commit(site):
+def test_a_job_records_its_commit(local):
     def git(*words):
         command = [need("git"), "-c", "user.name=n", "-c", "user.email=n@example.org", *words]
         return subprocess.check_output(
-            command, cwd=site.box.work, env=site.box.env, text=True
+            command, cwd=local.box.work, env=local.box.env, text=True
         ).strip()
 
-    site.box.write("v", "1")
-    site.describe(
+    local.box.write("v", "1")
+    local.describe(
         "[send]\nv\n[build]\necho ${RVCE_GIT_COMMIT-none}\n[run]\necho ${RVCE_GIT_DESCRIBE-}"
     )
     git("init", "-qb", "work")
-    assert site.rvce("run").stdout == "none\n\n"
+    assert local.rvce("run").stdout == "none\n\n"
     git("add", ".")
     git("commit", "-qm", "first")
     git("tag", "v1")
-    site.box.write("v", "2")
+    local.box.write("v", "2")
     commit = git("rev-parse", "HEAD")
-    assert site.rvce("run").stdout == f"{commit}\nv1-dirty\n"
+    assert local.rvce("run").stdout == f"{commit}\nv1-dirty\n"
     git("checkout", "-q", "v")
-    site.rvce("run")
-    none, dirty, clean = site.json("status")
+    local.rvce("run")
+    none, dirty, clean = local.json("status")
     assert (none["git"], dirty["git"]) == (
         None,
         {"commit": commit, "branch": "work", "dirty": True},

@@ -53,16 +53,16 @@ def test_a_build_beside_a_job_does_not_repoint_its_install(local, venv):
     assert local.rvce("resume").stdout == "A\n"
 
 
-def test_a_later_build_that_changes_a_shared_path_is_told(site):
+def test_a_later_build_that_changes_a_shared_path_is_told(local):
     text = f"[params]\nv = 1\n[build]\n{VENV}echo $v > $site/lib.py\n[job]\nsnapshot = yes\n"
-    site.until(site.submit(f"{text}hold = yes\n[run]\ntrue"), state="held")
-    site.run(f"{text}[run]\ntrue")
-    assert site.job("1")["warnings"] == []
-    site.rvce("run", "--set", "v=2")
+    local.until(local.submit(f"{text}hold = yes\n[run]\ntrue"), state="held")
+    local.run(f"{text}[run]\ntrue")
+    assert local.job("1")["warnings"] == []
+    local.rvce("run", "--set", "v=2")
     told = ".venv changed under it, in the build of job 3"
-    assert told in site.rvce("status", "1").stdout
-    site.rvce("job", "release", "1")
-    assert told in site.rvce("resume").stderr
+    assert told in local.rvce("status", "1").stdout
+    local.rvce("job", "release", "1")
+    assert told in local.rvce("resume").stderr
 
 
 def test_a_change_by_hand_before_the_start_is_told(local):
@@ -200,15 +200,15 @@ def inodes(site, name):
     return {path.stat().st_ino for path in site.workspace.glob(f".rvce/runs/*/{name}")}
 
 
-def test_linked_snapshots_share_one_copy_that_is_not_the_workspaces(site):
-    site.box.write("in", "input")
-    site.box.write("state", "0")
+def test_linked_snapshots_share_one_copy_that_is_not_the_workspaces(local):
+    local.box.write("in", "input")
+    local.box.write("state", "0")
     text = "[send]\nin\nstate\n[job]\nsnapshot = linked\narray = 1-2\n[run]\n{}\n[fetch]\nstate"
-    site.run(text.format("echo -n $RVCE_TASK_ID >> state; stat -c %A in | grep -qv w"))
-    site.rvce("run")
-    assert len(inodes(site, "in")) == 1
-    assert (site.workspace / "in").stat().st_ino not in inodes(site, "in")
-    assert (site.box.work / "results/2_2/state").read_text() == "02"
+    local.run(text.format("echo -n $RVCE_TASK_ID >> state; stat -c %A in | grep -qv w"))
+    local.rvce("run")
+    assert len(inodes(local, "in")) == 1
+    assert (local.workspace / "in").stat().st_ino not in inodes(local, "in")
+    assert (local.box.work / "results/2_2/state").read_text() == "02"
 
 
 @pytest.mark.parametrize("array", ["", "array = 1-2"])

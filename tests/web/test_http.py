@@ -19,6 +19,8 @@ def test_a_job_is_sent_run_and_fetched_and_the_audit_log_names_the_token(site, u
     assert reply.status_code == 201, reply.text
     id = reply.json()["id"]
     assert reply.headers["Location"] == f"/jobs/{id}"
+    ui.await_state(id, "success")
+    wait_until(lambda: site.json("status", id)[0]["results"] == ".")
     assert ui.await_state(id, "success") == site.json("status", id)[0]
     wait_until((site.work / "out.txt").exists)
     assert (site.work / "out.txt").read_text().strip() == "cba"
