@@ -302,3 +302,18 @@ def test_a_result_that_equals_a_sent_file_is_still_a_result(local):
     local.run("[params]\nv = B\n[run]\nprintf $v > out\n[fetch]\nout")
     local.rvce("run", "--set", "v=A")
     assert (local.box.work / "out").read_text() == "A"
+
+
+def test_watch_holds_back_a_shared_file_until_the_job_ends(local):
+    local.box.write("data/x", "1")
+    local.start(
+        "[send]\ndata\n[job]\nsnapshot = yes\nshare = data\n[run]\ntouch ~/up; GATE; cat data/x"
+    )
+    local.box.write("data/x", "2")
+    watch = local.box.start("watch")
+    assert "holding back: job 1" in watch.stderr.readline() + watch.stderr.readline()
+    local.open_gate()
+    assert "up to date" in watch.stderr.readline()
+    watch.terminate()
+    watch.communicate()
+    assert local.rvce("resume").stdout == "1"

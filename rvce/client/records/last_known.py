@@ -29,6 +29,7 @@ class Heard(Record, kind="heard"):
     tasks: tuple[tuple[JobStatus, float], ...] = ()  # each with the seconds that it took
     results: str | None = None  # the name under `results/` that they went to, or `.`
     done: bool = False  # its run has finished
+    cancelled: bool = False  # from here, though its ending may be yet to be heard
 
 
 class LastKnown:

@@ -115,7 +115,7 @@ class Names:
     def _is_unfinished(self, remote: RemoteSettings, id: str) -> bool:
         record = self._records.find(remote, id)
         heard = record.last_known.read() if record else None
-        if not record or (heard and heard.status.state.final):
+        if not record or (heard and (heard.status.state.final or heard.cancelled)):
             return False
         tokens = (run.plan.job_token for run in unfinished(self._folder))
         return record.plan.spec.alloc or record.token in tokens

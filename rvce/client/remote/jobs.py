@@ -13,9 +13,9 @@ from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError, error_of_kind
 from rvce.core.messages import control as messages
 from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
-from rvce.core.model.ids import Id, is_id
+from rvce.core.model.ids import Id, is_id, is_own_job
 from rvce.core.model.spec import Alteration, JobSpec
-from rvce.core.model.status import Filter, JobStatus, State
+from rvce.core.model.status import Filter, JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage.records import Message
 from rvce.core.wire.channel import Channel
@@ -135,8 +135,12 @@ class JobClient:
         )
         effects = list(self._session.call(request, messages.Effects, ids).effects)
         for effect in effects if verb is JobVerb.CANCEL and ids else ():
-            if effect.changed and (known := self._session.last_known(effect.id)):
-                known.hear(JobStatus(state=State.CANCELLED))
+            if (
+                effect.changed
+                and is_own_job(effect.id)
+                and (known := self._session.last_known(effect.id))
+            ):
+                known.update(cancelled=True)
         return effects
 
     def history(self, ids: Sequence[str]) -> list[HistoryEntry]:

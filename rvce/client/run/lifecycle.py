@@ -167,7 +167,8 @@ class Run:
         pending = [
             run for run in unfinished(self.folder) if run.job and run.plan.job_token in tokens
         ]
-        if jobs != self._awaited:
+        again = jobs == self._awaited
+        if not again:
             self._awaited = jobs
             observer.on_notice(f"waiting for job {some([self.plan.label + job for job in jobs])}")
         for journal in pending:
@@ -179,7 +180,7 @@ class Run:
                 observer.on_notice(outcome.summary())
             else:
                 time.sleep(0.25)  # a live command is following it
-        await_release(self.session, jobs)
+        await_release(self.session, jobs, again)
         return bool(pending)
 
     def _describe_job(self) -> None:
@@ -238,11 +239,11 @@ def _work_of(plan: RunPlan) -> object:
     return spec.params, plan.overrides, plan.job, plan.command, script, plan.name
 
 
-def await_release(session: Session, jobs: tuple[str, ...]) -> None:
-    """Wait until these jobs no longer need the workspace's files."""
+def await_release(session: Session, jobs: tuple[str, ...], again: bool) -> None:
+    """Wait until these jobs no longer need the workspace or, if in the way `again`, have ended."""
 
     def wait(channel: Channel) -> None:
-        channel.send(AwaitRelease(jobs))
+        channel.send(AwaitRelease(jobs, again))
         while not channel.poll(1, quiet=60):
             if channel.bytes_down:
                 session.progressed()

@@ -126,13 +126,17 @@ class Watch:
     def _sync(self, project: Project) -> None:
         assert self._session
         wanted, quick = plan.to_sync(self._description), self._sent is not None
+        awaited: tuple[str, ...] = ()
         while True:
             try:
                 outcome = project.transfer(self._session, wanted, self._outgoing, quick)
                 break
             except WorkspaceBusyError as busy:
-                self._observer.on_notice(f"holding back: job {some(busy.jobs)} needs the old files")
-                await_release(self._session, busy.jobs)
+                again, awaited = busy.jobs == awaited, busy.jobs
+                if not again:
+                    ids = some([wanted.label + job for job in awaited])
+                    self._observer.on_notice(f"holding back: job {ids} needs the old files")
+                await_release(self._session, awaited, again)
                 self._outgoing.scan()
         self._observer.on_notice(f"up to date; sent {outcome.sent}")
 

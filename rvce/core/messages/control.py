@@ -168,3 +168,4 @@ class AwaitRelease(Message, code=0x0423):
     """Asks for `Done` once these jobs no longer need the workspace's files."""
 
     jobs: tuple[str, ...]
+    to_the_end: bool = False  # their snapshots were not enough, as it is `share` that would change

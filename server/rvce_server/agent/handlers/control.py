@@ -13,6 +13,7 @@ from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.follow import JobStream
 from rvce_server.jobs.manage import control, execute, history, logs, query
+from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Tail
 from rvce_server.workspace import folder
 
@@ -73,12 +74,14 @@ def _preview(request: messages.Preview, context: Context) -> Accepted:
 def _await_release(request: messages.AwaitRelease, context: Context) -> Done:
     jobs = context.jobs
     for job in request.jobs:
-        # One that has its snapshot already is in the way for what it shares, and so to its end.
-        to_the_end = not jobs.holds_workspace(job) and jobs.store.has(int(job))
-        while jobs.holds_workspace(job) or (to_the_end and not jobs.await_end(job, 0)):
+        while jobs.holds_workspace(job) or (request.to_the_end and not _has_ended(jobs, job)):
             jobs.await_end(job, 1)
             context.channel.poll()  # raises once nobody is waiting
     return Done()
+
+
+def _has_ended(jobs: Jobs, id: str) -> bool:
+    return not jobs.store.has(Id.parse(id).job) or jobs.current(id).final
 
 
 HANDLERS: Handlers = {
