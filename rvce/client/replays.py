@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import unfinished
+from rvce.client.records.traces import stored
 from rvce.client.remote import traces
 from rvce.client.remote.session import Session
 from rvce.core.errors import FormatError
@@ -20,7 +21,7 @@ def of_a_job(session: Session, folder: Path, job_id: str, *, refresh: bool = Fal
     """Analyse a job's trace. That of a job that has ended is fetched only once."""
     found = None
     with suppressed("reading the stored trace", FileNotFoundError, FormatError):
-        found = None if refresh else _read(traces.stored(folder, session.settings, job_id))
+        found = None if refresh else _read(stored(folder, session.settings, job_id))
     if not (found and found.overview.final):
         found = _read(traces.collect(session, folder, job_id))
     return analyse(found, _near_phases(folder, session.settings, found.overview))

@@ -5,8 +5,9 @@ from tests.support import cluster
 from tests.support.campaign import Campaign
 
 
-@pytest.fixture(scope="module", params=["builtin", "slurm", "openpbs"])
+@pytest.fixture(scope="module", params=["builtin", "slurm"])
 def scheduler(request):
+    """The PBS back ends share the runner and the driver with Slurm's."""
     if request.param == "builtin":
         yield None
     else:

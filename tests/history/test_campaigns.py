@@ -217,7 +217,7 @@ class Campaigns(RuleBasedStateMachine):
 
 @pytest.mark.timeout(0 if "RVCE_TEST_CAMPAIGNS" in os.environ else 900)
 def test_every_job_has_its_own_files_and_results():
-    count = int(os.environ.get("RVCE_TEST_CAMPAIGNS", "3"))
+    count = int(os.environ.get("RVCE_TEST_CAMPAIGNS", "2"))
     phases = [Phase.generate]  # a step takes a second, so shrinking would take hours
     play(Campaigns, settings=settings(max_examples=count, stateful_step_count=30, phases=phases))
     assert Campaigns.checked

@@ -1,7 +1,6 @@
 """Bringing a job's trace to the near end.
 
-A trace is stored in the project's `.rvce/traces/`, by host and id. A transfer that is cut goes on
-from the bytes that have arrived.
+A transfer that is cut goes on from the bytes that have arrived.
 """
 
 from __future__ import annotations
@@ -10,13 +9,12 @@ import hashlib
 import re
 from pathlib import Path
 
-from rvce.client.folder import host_key, state_folder
+from rvce.client.folder import state_folder
+from rvce.client.records.traces import stored
 from rvce.client.remote.session import Session
 from rvce.core.errors import ProtocolError
 from rvce.core.messages.traces import TraceFollows, WantTrace
 from rvce.core.model import trace
-from rvce.core.model.ids import Id
-from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import Cursor
 from rvce.core.storage import durable
 from rvce.core.wire import frames, resumable
@@ -30,18 +28,6 @@ def collect(session: Session, folder: Path, job_id: str) -> Path:
     durable.private_folder(path.parent)
     session.converse(lambda channel: _download(channel, session, path))
     return path
-
-
-def forget(folder: Path, remote: RemoteSettings, job_id: str) -> None:
-    """Drop the stored traces of a job and its tasks, once a rerun or a new job has its id."""
-    path = stored(folder, remote, str(Id.parse(job_id).whole_job))
-    for stale in (path, *path.parent.glob(f"{path.stem}_*.trace")):
-        stale.unlink(missing_ok=True)
-
-
-def stored(folder: Path, remote: RemoteSettings, job_id: str) -> Path:
-    name = f"{Id.parse(job_id).without_step}.trace"
-    return folder / ".rvce" / "traces" / host_key(remote) / name
 
 
 def _download(channel: Channel, session: Session, path: Path) -> None:

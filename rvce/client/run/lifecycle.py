@@ -15,7 +15,7 @@ from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import Mark, RunJournal, unfinished
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.store import tree_state
-from rvce.client.remote import traces
+from rvce.client.records.traces import forget as forget_traces
 from rvce.client.remote.session import Session
 from rvce.client.run.files import RunFiles
 from rvce.client.run.outgoing import Outgoing
@@ -32,7 +32,6 @@ from rvce.core.errors import (
     RvceError,
     WorkspaceBusyError,
 )
-from rvce.core.messages.control import AwaitRelease
 from rvce.core.model.status import State
 from rvce.core.storage import durable
 from rvce.core.sync.manifest import Rows
@@ -129,12 +128,14 @@ class Run:
             self._run_when_free()
         finally:
             if protocol.job and not was_submitted:
-                traces.forget(self.folder, plan.remote, protocol.job)
+                forget_traces(self.folder, plan.remote, protocol.job)
             if protocol.phase.accepted:
                 self._close_earlier_runs(submitted=bool(protocol.job) and not plan.adopted)
         if protocol.phase is Phase.DETACHED:
             return self._describe_job()
         if protocol.job and plan.spec.trace.kinds:
+            from rvce.client.remote import traces
+
             traces.collect(self.session, self.folder, protocol.job)
         return self.finish()
 
@@ -241,6 +242,8 @@ def _work_of(plan: RunPlan) -> object:
 
 def await_release(session: Session, jobs: tuple[str, ...], again: bool) -> None:
     """Wait until these jobs no longer need the workspace or, if in the way `again`, have ended."""
+
+    from rvce.core.messages.control import AwaitRelease
 
     def wait(channel: Channel) -> None:
         channel.send(AwaitRelease(jobs, again))

@@ -16,7 +16,6 @@ from rvce.client.run import plan
 from rvce.client.run.programs import program_of
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.log import suppressed
-from rvce.core.messages.control import Describe, Described
 from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import Id, job_of
 from rvce.core.model.origin import Origin
@@ -27,6 +26,8 @@ from rvce.core.model.verbs import Aside, FetchKind
 
 def adopt(session: Session, folder: Path, target: Target, job: str) -> JobRecord:
     """Record a job that another folder submitted, from what the far end says of it."""
+    from rvce.core.messages.control import Describe, Described
+
     told = session.call(Describe(job_of(job)), Described, about=[job])
     remote, origin = target.remote, told.origin or Origin()
     spec = replace(told.spec, workspace="", description=Path(told.spec.description).name)
