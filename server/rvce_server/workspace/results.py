@@ -130,8 +130,9 @@ class Results:
                 files[top if top in files else b""].append(path)
         listed = {task: outputs.of(job, task) for task in map(_last, places) if task.state.final}
         clock = max((it.clock or 0 for it in listed.values() if it), default=0)
+        ended = max(task.ended or 0 for task in job.tasks.values())
         for place in places if not self._unfinished else ():
-            self._keep_own(job, place, files[place.prefix], listed.get(_last(place)), clock)
+            self._keep_own(job, place, files[place.prefix], listed.get(_last(place)), clock, ended)
         self._tell_inputs_apart(job, places, files)
 
     def _places(self, job: Job) -> list[_Place]:
@@ -164,10 +165,10 @@ class Results:
         paths: list[bytes],
         listed: outputs.Outputs | None,
         clock: int,
+        ended: float,
     ) -> None:
         """Leave out what has been written since the job ended, and say what of its own is lost."""
         later = None if place.is_snapshot else self._successor(job, place)
-        ended = max(task.ended or 0 for task in job.tasks.values())
         files = {name: (size, modified) for name, size, modified in listed.files} if listed else {}
         made = files.keys() - {listed.files[n][0] for n in listed.older} if listed else set()
         exact = bool(listed and listed.clock and job.final)
