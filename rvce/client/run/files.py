@@ -60,6 +60,8 @@ class RunFiles:
     @property
     def aside(self) -> Aside:
         """Files that are older than the workspace's must not take their place."""
+        if self._plan.same:
+            return Aside.ALWAYS
         outdated = self._plan.frozen and self._journal and self._journal.has(Mark.OUTDATED)
         if outdated and self.source.rows not in (self.agreed.rows, self._scan_if_possible().rows):
             return Aside.ALWAYS

@@ -191,7 +191,6 @@ class RunProtocol:
         config = self.pair.config(git)
         fetch = FetchKind.NOTHING if self._detach else plan.fetch
         armed = not (self._journal and self._journal.has(Mark.OVERTAKEN))
-        aside = Aside.ALWAYS if plan.same else self._files.aside if sending else Aside.IF_REFUSED
         return config, RunRequest(
             dir=plan.remote.dir,
             config=known.order if known.order == config.digest() else b"",
@@ -212,7 +211,7 @@ class RunProtocol:
             skip_chunk_lists=self._session.stalls > 1,
             collected=known.collected,
             dirty=bool(new and plan.token and git and git.dirty),
-            aside=aside if sending else Aside.IF_REFUSED,
+            aside=self._files.aside if sending else Aside.IF_REFUSED,
             label=plan.label,
             into=self._fetching.pattern(self.job or plan.job) if fetch else "{}",
             apart=plan.apart,
