@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
-from rvce.core import VERSION, log
+from rvce.core import VERSION
 from rvce.core.errors import UsageError
+from rvce.link import log_files
 
 _HELP = ["--help", "-h"]
 
@@ -79,8 +80,8 @@ def _show_version(asked: bool) -> None:
 
 
 def _be_verbose(asked: bool) -> None:
-    log.start(to_stderr=asked, path=None)
-    log.to_file()
+    log_files.start(to_stderr=asked, path=None)
+    log_files.to_file()
 
 
 def _root(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -19,7 +20,7 @@ from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.core.errors import UsageError
 from rvce.core.messages.control import Effect, HistoryEntry
 from rvce.core.messages.run import Rerun
-from rvce.core.model.status import Filter
+from rvce.core.model.filter import Filter
 from rvce.core.model.verbs import JobVerb
 from rvce.core.text import plural
 
@@ -186,8 +187,8 @@ def _act(choice: Choice, verb: JobVerb, ids: list[str] | None, **details: Any) -
     elif not effects:
         say("no job matches")
     elif len(done) > _MOST_LINES:
-        changed = [effect for effect in done if effect.changed]
-        say(f"{plural(len(changed), 'job')} {changed[0].text if changed else 'changed'}")
+        for text, count in Counter(effect.text for effect in done).items():
+            say(f"{plural(count, 'job')} {text}")
     else:
         for effect in done:
             say(f"{effect.id}: {effect.text}")

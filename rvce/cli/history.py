@@ -21,7 +21,7 @@ from rvce.client.history.compare import Comparison, Gatherer, Row
 from rvce.client.history.submissions import Submission
 from rvce.client.observer import say
 from rvce.core.errors import UsageError
-from rvce.core.model.status import Filter
+from rvce.core.model.filter import Filter
 from rvce.core.secrets import mask_text, mask_values
 from rvce.core.sync import manifest
 from rvce.core.text import duration_text, plural, printable, size_text

@@ -10,7 +10,8 @@ import typer
 from rvce.cli.common import Where
 from rvce.client.records.names import Target
 from rvce.core.errors import UsageError
-from rvce.core.model.status import Filter, State
+from rvce.core.model.filter import Filter
+from rvce.core.model.status import State
 
 Ids = Annotated[
     list[str] | None,

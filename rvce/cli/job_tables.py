@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from rvce.cli.terminal import print_table
+from rvce.client.outcome import failed_line
 from rvce.core.model.status import JobStatus, StepStatus
 from rvce.core.text import duration_text, printable, size_text
 
@@ -21,6 +22,7 @@ def print_jobs(jobs: Sequence[JobStatus], steps: bool) -> None:
 def print_job(job: JobStatus, every_task: bool) -> None:
     print(printable(job.summary()))
     facts = {
+        "failed at": failed_line(job) if job._pipefail else job.failed_at,
         "name": job.name,
         "queue": job.queue,
         "priority": job.priority or None,

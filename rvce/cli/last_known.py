@@ -15,7 +15,8 @@ from rvce.client.observer import say
 from rvce.client.records.last_known import LastKnown, with_results
 from rvce.client.records.names import Target
 from rvce.client.remote.session import Session
-from rvce.core.model.status import Filter, JobStatus
+from rvce.core.model.filter import Filter
+from rvce.core.model.status import JobStatus
 from rvce.core.text import duration_text
 from rvce.link import prompts
 

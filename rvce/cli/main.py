@@ -40,7 +40,9 @@ def _run() -> None:
 
     try:
         build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="rvce")
-    except (RvceError, OSError) as error:
+    except (RvceError, OSError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not durable.is_out_of_threads(error):
+            raise
         failure = durable.explained(error)
         say(str(failure))
         sys.exit(failure.exit_code)

@@ -20,7 +20,8 @@ from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.remote.queues import QueueClient
 from rvce.core.messages.queues import Cleaned, Removed, ServerStatus
-from rvce.core.model.queues import HostInfo, Queue, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
+from rvce.core.model.queues import Queue
 from rvce.core.model.verbs import QueueVerb, ServerVerb
 from rvce.core.text import duration_text, plural, printable, size_text, some
 

@@ -22,7 +22,7 @@ from rvce.client.remote import reports
 from rvce.core.errors import FormatError, UsageError
 from rvce.core.messages.reports import AuditCheck, Period, ReadAudit
 from rvce.core.model.audit import AuditEntry
-from rvce.core.model.status import Filter
+from rvce.core.model.filter import Filter
 from rvce.core.text import duration_text, plural, printable
 
 

@@ -27,7 +27,8 @@ from rvce.client.records.names import JobName, Target
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
 from rvce.core.messages.control import ListJobs
-from rvce.core.model.status import Filter, JobStatus
+from rvce.core.model.filter import Filter
+from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.text import printable
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from rvce.client.observer import Observer, say
+from rvce.client.observer import STREAM, Observer, note_output, say, start_line
 from rvce.core.model.status import JobStatus
 from rvce.core.text import duration_text, printable, size_text
 
@@ -49,8 +49,13 @@ class Terminal(Observer):
     def on_output(self, stream: str, data: bytes) -> None:
         self._end_transfer()
         target = self._stdout if stream == "stdout" else sys.stderr
-        target.buffer.write(data)
-        target.buffer.flush()
+        try:
+            target.buffer.write(data)
+            target.buffer.flush()
+        except OSError as error:
+            error.filename = STREAM
+            raise
+        note_output(target, data)
 
     def on_status(self, status: JobStatus) -> None:
         line = labelled(status, self.label).summary()
@@ -79,6 +84,8 @@ class Terminal(Observer):
     def _draw_bar(self, direction: str, done: int, total: int) -> None:
         if self._bar is None:
             from rich import console, progress
+
+            start_line()
 
             self._bar = progress.Progress(
                 _VERBS[direction],

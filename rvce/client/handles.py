@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from rvce.client.observer import Observer, say
+from rvce.client.observer import Observer, note_output, say
 from rvce.client.outcome import Outcome, combined
 from rvce.client.project import Project
 from rvce.client.records.jobs import JobRecords
@@ -25,12 +25,13 @@ from rvce.client.records.names import JobName, Names, Target
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
 from rvce.client.run.plan import RunOptions
-from rvce.core.errors import LinkError, RvceError, UsageError
+from rvce.core.errors import LinkError, MissingResultError, RvceError, UsageError
 from rvce.core.messages.control import ListJobs
 from rvce.core.messages.run import Rerun
+from rvce.core.model.filter import Filter
 from rvce.core.model.ids import job_of
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.model.status import Filter, JobStatus, State
+from rvce.core.model.status import JobStatus, State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
 
@@ -126,12 +127,21 @@ class Job:
     def fetch(
         self, *paths: str, archive: bool = False, observer: Observer | None = None
     ) -> Outcome:
-        """Bring its results, or these paths. `archive` also brings logs, description and trace."""
+        """Bring its results, or these paths. `archive` also brings logs, description and trace.
+
+        A result that is missing because the job did not succeed is the outcome's `error`.
+        """
         project = Project(self.remote.folder, observer or Printer(), RunOptions(full_status=True))
         with file_errors():
-            runs = project.fetch(self._target(), paths, archive)
-            total = combined([run.result() for run in runs])
-        return Outcome(fetched=total.fetched, link=total.link)
+            outcomes, job = [], None
+            for run in project.fetch(self._target(), paths, archive):
+                outcomes.append(run.carry_on())
+                if error := run.outcome.error:
+                    job = self.status() if isinstance(error, MissingResultError) else None
+                    if paths or not (job and job.state.final and job.state is not State.SUCCESS):
+                        raise error
+        total = combined(outcomes)
+        return Outcome(job, fetched=total.fetched, link=total.link, error=total.error)
 
     def rerun(
         self,
@@ -228,6 +238,7 @@ class Printer(Observer):
 
     def on_output(self, stream: str, data: bytes) -> None:
         print(self._decoders[stream].decode(data), end="", file=getattr(sys, stream), flush=True)
+        note_output(getattr(sys, stream), data)
 
 
 class _Collector(Observer):

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
 import sys
+from typing import TextIO
 
 from rvce.core.model.status import JobStatus
 from rvce.core.text import printable
@@ -40,5 +44,36 @@ class OutputSkipped(str):
     """Some of a job's output was left out, because it came faster than the link carries."""
 
 
+STREAM = "the file that rvce's output goes to"  # in place of a name, in an error
+_unfinished: set[TextIO] = set()  # the streams on which a job's output has left a line open
+
+
+def note_output(stream: TextIO, data: bytes) -> None:
+    """A job's output has been written there."""
+    if data:
+        shares_stderr = stream is sys.stderr or _is_same_file(stream, sys.stderr)
+        if shares_stderr and data.endswith(b"\n"):
+            _unfinished.clear()
+        elif shares_stderr:
+            _unfinished.add(stream)
+
+
+def start_line() -> None:
+    """See that what is next written to stderr starts a line."""
+    if _unfinished:
+        _unfinished.clear()
+        print(file=sys.stderr, flush=True)
+
+
 def say(text: str) -> None:
+    start_line()
     print(f"rvce: {printable(text, keep=chr(10))}", file=sys.stderr, flush=True)
+
+
+@functools.lru_cache(maxsize=1)
+def _is_same_file(one: TextIO, other: TextIO) -> bool:
+    with contextlib.suppress(OSError, ValueError):  # a notebook's have no descriptors
+        if one.isatty() and other.isatty():
+            return True
+        return sys.platform != "win32" and os.path.sameopenfile(one.fileno(), other.fileno())
+    return False

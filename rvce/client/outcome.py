@@ -10,6 +10,8 @@ from rvce.core.errors import MissingResultError, RvceError
 from rvce.core.model.status import JobStatus
 from rvce.core.text import plural, size_text
 
+_SIGPIPE = 128 + 13
+
 
 @dataclass(frozen=True)
 class Moved:
@@ -97,3 +99,19 @@ def combined(outcomes: Iterable[Outcome]) -> Outcome:
         total.fetched += outcome.fetched
         total.link += outcome.link
     return total
+
+
+def failed_line(job: JobStatus) -> str | None:
+    """Where a job's shell failed, and why if that may be a surprise."""
+    if not job.failed_at:
+        return None
+    if not job._pipefail:
+        return f"{job.failed_at}: this line failed"
+    cause = "an earlier one failed"
+    if job.exit_code == _SIGPIPE:
+        cause = "an earlier one got SIGPIPE, as it does when `head` or `grep -q` stops reading"
+    return (
+        f"{job.failed_at}: the last command of this pipeline succeeded, but {cause}. Under "
+        "`pipefail` that fails the line. To allow it, write `{ COMMAND || true; } | ...`, or put "
+        "`set +o pipefail` above."
+    )

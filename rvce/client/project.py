@@ -17,14 +17,15 @@ from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import RunJournal, Submitted, unfinished
 from rvce.client.records.names import JobName, Target
 from rvce.client.records.plan import RunPlan
+from rvce.client.records.room import with_room
 from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
 from rvce.client.run import past_jobs, plan
 from rvce.client.run.files import RunFiles
 from rvce.client.run.lifecycle import Run
-from rvce.client.run.outgoing import Outgoing, located
 from rvce.client.run.plan import Program, RunOptions
 from rvce.client.run.protocol import RunProtocol
+from rvce.client.scan.outgoing import Outgoing, located
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import Id, is_foreign, job_of
@@ -160,7 +161,7 @@ class Project:
         wanted = self._with_options(wanted)
         files = RunFiles(self.folder, wanted, outgoing, None, self.observer)
         protocol = RunProtocol(session, wanted, files, self.options, quick=quick)
-        protocol.run()
+        with_room(self.folder, self.observer.on_warning, protocol.run)
         return protocol.outcome
 
     def _would_overwrite(self, planned: RunPlan) -> bool:
@@ -192,12 +193,16 @@ class Project:
         remember: bool = True,
     ) -> Run:
         planned, options = self._with_options(planned), self.options
-        if remember and not options.actor:  # somebody else's run does not choose the remote
-            remember_remote(self.folder, planned.remote)
         records = JobRecords(self.folder)
         before = (records.find(planned.remote, id) for id in planned.spec.dependencies)
         planned = replace(planned, after={it.id: it.token for it in before if it and planned.token})
-        journal = RunJournal.begin(self.folder, planned, *progress)
+
+        def write() -> RunJournal:
+            if remember and not options.actor:  # somebody else's run does not choose the remote
+                remember_remote(self.folder, planned.remote)
+            return RunJournal.begin(self.folder, planned, *progress)
+
+        journal = with_room(self.folder, self.observer.on_warning, write)
         check = functools.partial(_pitfalls, description) if description else None
         return Run(self.folder, journal, self.observer, options, check, in_doubt=bool(options.key))
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from rvce.core.messages.queues import Cleaned, ServerStatus
     from rvce.core.messages.reports import AuditCheck, Period, Report
     from rvce.core.model.audit import AuditEntry
-    from rvce.core.model.queues import HostInfo, QueueInfo
+    from rvce.core.model.inventory import HostInfo, QueueInfo
 
 Document = dict[str, object]
 
@@ -153,6 +153,7 @@ def _period(it: Period) -> Document:
         "succeeded": it.succeeded,
         "failed": it.failed,
         "cancelled": it.cancelled,
+        "attempts": it.attempts,
         "mean_wait": it.mean_wait,
         "mean_run": it.mean_run,
         "cpu_hours": it.cpu_hours,

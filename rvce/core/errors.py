@@ -68,6 +68,7 @@ class DiskFullError(FileError):
     """A disk or quota is full. The work resumes once there is room."""
 
     kind = "disk-full"
+    needed: int | None = None  # at least so many bytes; None if it is another process's disk
 
 
 class ConflictError(RvceError):
@@ -114,6 +115,12 @@ class PartMissingError(RvceError):
     """The agent needs a part that travels on first use; the message is the part's name."""
 
     kind = "part-missing"
+
+
+class AskAgainError(RvceError):
+    """A new agent may do better: this one is out of date, or has just made room on its disk."""
+
+    kind = "ask-again"
 
 
 class ConfigUnknownError(RvceError):

@@ -35,7 +35,7 @@ def to_json(description: Description) -> Json:
             "poll": job.poll,
         },
         "mkdir": description.mkdir,
-        "send": [_rule(rule) for rule in description.send],
+        "send": [_rule(rule) | {"gitignore": rule.gitignore} for rule in description.send],
         "ignore": description.ignore,
         "env": mask_values(job.env),
         "params": mask_values(job.params),

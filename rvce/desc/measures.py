@@ -21,12 +21,18 @@ _TRACE: Parsers = {
 # `done in (\d+)s` names no file, so a file's name holds none of a regular expression's signs.
 _IN_FILE = re.compile(r'(.*\S)\s+in\s+("[^"]+"|(?:\$\{\w+\}|[^\\()\[\]{}*+?^$|"])++)')
 
+# A glob must look like a file, by an extension or a folder. `.*` makes it a regular expression.
+_IN_GLOB = re.compile(
+    r'(.*\S)\s+in\s+((?!\S*\.\*)(?=\S*(?:/|\.[A-Za-z]\w*$))(?:\$\{\w+\}|[^\s\\()\[\]{}+^$|"])++)'
+)
+
 
 def read_metrics(entries: list[Entry], scope: Scope) -> tuple[Metric, ...]:
     found = []
     for name, word in scope.named(entries, variables=False).items():
         file = None
-        if (match := _IN_FILE.fullmatch(word.text[:10_000])) and _names_file(match):
+        text = word.text[:10_000]
+        if (match := _IN_FILE.fullmatch(text) or _IN_GLOB.fullmatch(text)) and _names_file(match):
             at = unquoted(Word(match[2], word.line, word.column + match.start(2)))
             per_task = {name: f"${{{name}}}" for name in (*scope.swept, *paths.JOB_VARIABLES)}
             file = scope.fill(at, per_task)

@@ -5,9 +5,12 @@ A description becomes an `Outline`, and a YAML or JSON document a `Node` whose s
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rvce.core.model import ranges
 from rvce.core.storage.records import Record
 from rvce.desc.mistakes import Word
 
@@ -42,6 +45,20 @@ class Outline(Record, kind="outline"):
 
     def script(self, kind: str) -> str:
         return "\n".join(part.script for part in self.sections if part.kind == kind and part.script)
+
+    def lines(self, parts: Iterable[Section]) -> str:
+        """Which lines of the text these sections' scripts are, as ranges."""
+        spans = []
+        for part in (part for part in parts if part.script):
+            first = part.title.line + 1
+            while not self._lines[first - 1].strip():
+                first += 1
+            spans.append((first, first + part.script.count("\n"), 1))
+        return ranges.to_text(spans)
+
+    @functools.cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
 
 
 class Items(NamedTuple):

@@ -100,7 +100,8 @@ def _rule(
 ) -> PathRule | None:
     """`folder` is where the source lies, if that is on this machine."""
     where = "a path's options (put a name that holds `=` in double quotes)"
-    options = scope.settings(entry.options, _OPTIONS, where).values
+    parsers = {**_OPTIONS, "gitignore": values.boolean} if folder else _OPTIONS
+    options = scope.settings(entry.options, parsers, where).values
     typed, literal = _source(entry.head, scope, given)
     if not typed or not (source := scope.mistakes.parse(_at(entry.head, typed), _normal)):
         return None

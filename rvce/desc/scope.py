@@ -20,6 +20,12 @@ from rvce.desc.outline import Entry
 Parsers = Mapping[str, Callable[[str], Any]]
 
 REFERENCE = re.compile(r"\$(\$?)\{([^{}$]*)\}")
+# Variables that the shell, the loader, Python or a scheduler gives a meaning of its own.
+_TAKEN = re.compile(
+    r"PATH|CDPATH|HOME|USER|LOGNAME|SHELL|SHELLOPTS|SHLVL|(OLD)?PWD|IFS|ENV|S?RANDOM|SECONDS|LINENO"
+    r"|E?UID|PPID|GROUPS|HOSTNAME|OPTARG|OPTIND|PIPESTATUS|FUNCNAME|LANG|TERM|TMPDIR|TZ|PS[1-4]|_"
+    r"|PYTHON(PATH|HOME)|BASH(_.*|PID|OPTS)?|(LD|LC|RVCE|SLURM|PBS)_.*"
+).fullmatch
 _SYNONYMS = {
     "cores": "cpus",
     "ncpus": "cpus",
@@ -196,3 +202,13 @@ def why_no_variable(name: str) -> str | None:
             f"use letters, digits and `_`, as in {quote(better)}"
         )
     return None
+
+
+def warn_if_taken(name: str, at: Word, mistakes: Mistakes) -> None:
+    """For a param or a column, which a job's shells get as a variable."""
+    if _TAKEN(name):
+        mistakes.warn(
+            at,
+            f"{quote(name)} means something else in the job's shell, which may overwrite it or "
+            f"stop working. Give it another name, such as {quote(f'my_{name.lower()}')}",
+        )

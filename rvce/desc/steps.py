@@ -40,6 +40,13 @@ def read_steps(outline: Outline, scope: Scope, job: JobSpec) -> JobSpec:
         _check_fit(steps[name], job, found, scope)
         places[name], previous = found.places.get("after", title), (name,)
     _check_order(steps, places, scope)
+    others = (parts for key, parts in groups.items() if key != "run")
+    scripts = {f"step-{number}": parts for number, parts in enumerate(others, 2)}
+    scripts["step-1"] = groups.get("run", [])
+    for kind in ("setup", "build"):
+        scripts[kind] = [part for part in outline.sections if part.kind == kind]
+    lines = {name: outline.lines(parts) for name, parts in scripts.items() if parts}
+    job = dataclasses.replace(job, lines=lines)
     if run := steps.pop("run", None):
         job = dataclasses.replace(job, run=run.script, run_after=run.after)
     return dataclasses.replace(job, steps=tuple(steps.values()))

@@ -14,12 +14,13 @@ from rvce.core.model.spec import Tasks
 from rvce.desc import values
 from rvce.desc.mistakes import Word, quote
 from rvce.desc.outline import Entry
-from rvce.desc.scope import Scope, unquoted
+from rvce.desc.scope import Scope, unquoted, warn_if_taken
 
 
 def read_params(entries: list[Entry], scope: Scope, overrides: Mapping[str, str]) -> None:
     """A default may use the params above it."""
     for name, word in scope.named(entries).items():
+        warn_if_taken(name, word, scope.mistakes)
         default = scope.fill(unquoted(word)) or ""
         if len(default) > limits.DESCRIPTION_BYTES >> 4:
             scope.mistakes.add(word, "this value is too long for a shell variable")
@@ -40,6 +41,7 @@ def read_sweep(
         if name.lower() == "from":
             table = _table(unquoted(word), scope, overrides, folder)
         elif (text := overrides.get(name, scope.fill(word))) is not None:
+            warn_if_taken(name, word, scope.mistakes)
             bracketed = text.startswith("[") and text.endswith("]")
             axes[name] = values.items(text[1:-1] if bracketed else text)
             if not axes[name]:

@@ -17,7 +17,7 @@ from rvce.desc import delimited
 from rvce.desc.decode import read_text
 from rvce.desc.mistakes import Mistakes, Word, quote
 from rvce.desc.outline import Items, Node, Table
-from rvce.desc.scope import why_no_variable
+from rvce.desc.scope import warn_if_taken, why_no_variable
 
 _LARGEST = limits.FRAME_BYTES // 2
 _SHAPE = "expected a list of rows, each with its names and values"
@@ -74,6 +74,7 @@ def _columns(header: list[Word], mistakes: Mistakes) -> tuple[str, ...]:
             mistakes.add(word, f"{why_no_variable(word.text)}{hint}")
         elif name in names:
             mistakes.add(word, f"two columns are named {quote(name)}")
+        warn_if_taken(name, word, mistakes)
         names[name] = None
     return tuple(names)
 

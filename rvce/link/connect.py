@@ -13,8 +13,6 @@ from rvce.link.agent import bundle
 from rvce.link.prompts import Console
 from rvce.link.transport import Connection, Pipe, User
 
-_CAN_KEEP = sys.platform != "win32"  # the keeper needs UNIX sockets
-
 
 def open_agent(
     settings: RemoteSettings, notice: Callable[[str], None], progressed: Callable[[], None]
@@ -23,20 +21,18 @@ def open_agent(
     user = Console(notice)
     if settings.host == "local" and settings.transport in transports.BUILT_IN:
         settings = dataclasses.replace(settings, python=settings.python or sys.executable)
-    elif settings.keep_link and _CAN_KEEP:
+    elif settings.keep_link:
         from rvce.link.keeper import client
 
         try:
             return client.borrow(settings, user, progressed)
-        except OSError as error:
+        except (OSError, transports.NeedsConsoleError) as error:
             notice(f"the connection cannot be kept ({error}); going on without")
     return _open_directly(settings, user, progressed)
 
 
 def disconnect(host: str | None) -> list[str]:
     """Close this host's kept connection, or every one. Returns the hosts that had one."""
-    if not _CAN_KEEP:
-        return []
     from rvce.link.keeper import client
 
     return client.disconnect(host)

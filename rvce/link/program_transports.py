@@ -16,6 +16,7 @@ from pathlib import Path
 from rvce.core.errors import UsageError
 from rvce.core.storage import durable
 from rvce.core.text import printable
+from rvce.link import sockets
 from rvce.link.transport import Ending, Pipe, RemoteSettings
 
 _STDERR_KEPT = 16 << 10
@@ -32,7 +33,7 @@ class ProgramPipe:
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: Path | None = None
     ) -> None:
-        self.socket, theirs = socket.socketpair()
+        self.socket, theirs = sockets.pair()
         with theirs:
             try:
                 self._process = _spawn(argv, theirs, env, cwd)

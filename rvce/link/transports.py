@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from typing import TYPE_CHECKING
 
 from rvce.core.errors import RvceError, UsageError
@@ -21,11 +22,19 @@ def is_ssh(settings: RemoteSettings) -> bool:
     return settings.transport in BUILT_IN and settings.host != "local"
 
 
-def connect(settings: RemoteSettings, user: User, host: Host | None = None) -> Connection:
+class NeedsConsoleError(RvceError):
+    """On Windows the system's ssh can ask only on a console, which a keeper lacks."""
+
+    kind = "needs-console"
+
+
+def connect(
+    settings: RemoteSettings, user: User, host: Host | None = None, has_console: bool = True
+) -> Connection:
     """`host` saves resolving an alias again."""
     _log.debug("connecting to %s, by transport %s", settings.host, settings.transport)
     if is_ssh(settings):
-        return _connect_ssh(settings, user, host)
+        return _connect_ssh(settings, user, host, has_console)
     if settings.transport in BUILT_IN:
         return program_transports.Local()
     if settings.transport == "command":
@@ -33,7 +42,9 @@ def connect(settings: RemoteSettings, user: User, host: Host | None = None) -> C
     return _connect_plug_in(settings, user)
 
 
-def _connect_ssh(settings: RemoteSettings, user: User, host: Host | None) -> Connection:
+def _connect_ssh(
+    settings: RemoteSettings, user: User, host: Host | None, has_console: bool
+) -> Connection:
     from rvce.link.ssh import config, paramiko_transport
 
     if settings.transport == "openssh" and not config.has_openssh():
@@ -47,6 +58,8 @@ def _connect_ssh(settings: RemoteSettings, user: User, host: Host | None) -> Con
             _log.debug("%s", need)
             if not may_fall_back:
                 raise
+    if sys.platform == "win32" and not has_console:
+        raise NeedsConsoleError("on Windows, a login by the system's ssh is not kept")
     from rvce.link.ssh.openssh import OpenSSH
 
     return OpenSSH(host, user)

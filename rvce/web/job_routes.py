@@ -18,7 +18,8 @@ from rvce.core.errors import LinkError, LoginError, RvceError, UsageError
 from rvce.core.messages.changes import ListResults, ResultList
 from rvce.core.messages.control import ListJobs, ReadLog
 from rvce.core.messages.run import Rerun
-from rvce.core.model.status import Filter, State
+from rvce.core.model.filter import Filter
+from rvce.core.model.status import State
 from rvce.desc.document import error_to_json
 from rvce.replay.page import render
 from rvce.web import archives, schemas, streams

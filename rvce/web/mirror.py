@@ -22,7 +22,7 @@ from rvce.client.remote.session import Session
 from rvce.core.errors import LinkError, LoginError, RvceError
 from rvce.core.log import suppressed
 from rvce.core.messages.changes import Changes, Focus, Subscribe, checksum
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import JobStatus
 from rvce.core.storage import durable, journal

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rvce.core.errors import FormatError
 from rvce.core.model.spec import JobSpec, PathRule, Resources, Tasks
-from rvce.core.storage import durable, journal, records
+from rvce.core.storage import durable, journal, records, segments
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
 from rvce.core.storage.records import Record
@@ -77,7 +77,7 @@ def test_the_reader_gives_only_true_records_from_any_bytes(start, end, junk):
 
 def test_segments_are_merged_by_time(tmp_path):
     journal.append(tmp_path / "events.another-writer", Note(2))
-    events = journal.Journal(tmp_path, "events", [Note])
+    events = segments.Journal(tmp_path, "events", [Note])
     events.append(Note(1), Note(3))
     assert [note.at for note in events.read()] == [1, 2, 3]
 

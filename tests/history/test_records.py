@@ -11,7 +11,7 @@ from rvce.client.records import store
 from rvce.client.records.journal import RunJournal, Seen
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.versions import Versions
-from rvce.client.run.outgoing import Outgoing
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import Cursor

@@ -10,7 +10,7 @@ from watchdog import events
 
 from rvce.client.observer import Observer
 from rvce.client.records.store import tree_state
-from rvce.client.run.outgoing import Outgoing
+from rvce.client.scan.outgoing import Outgoing
 from rvce.client.watch import file_events
 from rvce.client.watch.edits import Edits
 from rvce.core.model.spec import PathRule

@@ -7,8 +7,8 @@ import stat
 import threading
 from pathlib import Path
 
-from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.similar_files import add_similar
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core.errors import LinkError, RvceError
 from rvce.core.messages.sync import Offer
 from rvce.core.model.spec import PathRule

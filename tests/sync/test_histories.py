@@ -8,7 +8,7 @@ import shutil
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rvce.client.run.outgoing import Outgoing
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core.errors import LinkError
 from rvce.core.model.spec import PathRule
 from rvce.core.sync.state import TreeState

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from rvce.client.records.plan import RunPlan
 from rvce.client.run.landing import Landing
-from rvce.client.run.outgoing import Outgoing
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core.errors import ProtocolError, RvceError
 from rvce.core.messages.sync import Committed, Copy, End, Need, Offer, Pack, Span
 from rvce.core.model.remote import RemoteSettings

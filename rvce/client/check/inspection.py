@@ -8,7 +8,7 @@ from rvce.client.check import pitfalls
 from rvce.client.observer import Observer
 from rvce.client.remote import probe
 from rvce.client.remote.session import Session
-from rvce.client.run.outgoing import preview
+from rvce.client.scan.outgoing import preview
 from rvce.desc.model import Description
 
 

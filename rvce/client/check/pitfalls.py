@@ -30,6 +30,7 @@ _LANGUAGES = {
     "CXX": ("C++ compiler", (".cc", ".cpp", ".cxx")),
     "FC": ("Fortran compiler", (".f", ".f90", ".f95", ".f03", ".f08", ".for")),
     "MPICC": ("MPI compiler for C", ()),
+    "MPICXX": ("MPI compiler for C++", ()),
     "MPIFC": ("MPI compiler for Fortran", ()),
 }
 _ELF = {3: "i386", 20: "ppc", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64"}
@@ -90,7 +91,8 @@ def _head(path: str) -> bytes:
     """The start of a file that could be run or linked; data files are not opened."""
     try:
         mode = os.stat(path).st_mode
-        if stat.S_ISREG(mode) and (mode & 0o111 or os.path.splitext(path)[1].lower() in _MAY_RUN):
+        suffix = os.path.splitext(path)[1].lower()
+        if stat.S_ISREG(mode) and (mode & 0o111 or suffix in _MAY_RUN or os.name == "nt"):
             with open(path, "rb", buffering=0) as file:
                 return file.read(1024)
     except OSError:

@@ -19,9 +19,10 @@ from rvce.client.remote.reports import as_text
 from rvce.client.remote.session import Session
 from rvce.core.errors import LinkError, LoginError, NotFoundError, UsageError
 from rvce.core.messages.control import ListJobs
+from rvce.core.model.filter import Filter
 from rvce.core.model.ids import Id, is_foreign, job_of
 from rvce.core.model.spec import Resources
-from rvce.core.model.status import Filter, JobStatus, State
+from rvce.core.model.status import JobStatus, State
 from rvce.core.secrets import mask_values
 from rvce.core.text import some
 

@@ -17,9 +17,10 @@ from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
 from rvce.client.records.store import store_of, tree_state
 from rvce.client.records.versions import Versions
-from rvce.client.run import git, plan
-from rvce.client.run.outgoing import Outgoing
+from rvce.client.run import plan
 from rvce.client.run.programs import program_of
+from rvce.client.scan import git
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core.errors import NotFoundError, RvceError
 from rvce.core.log import suppressed
 from rvce.core.model.ids import Id

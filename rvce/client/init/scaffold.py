@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import shlex
 from pathlib import Path
 
 from rvce.client.init.survey import Survey, survey
-from rvce.core import limits
+from rvce.client.scan import git
 from rvce.core.errors import UsageError
 from rvce.core.model.clusters import CLUSTERS
-from rvce.desc import compose, decode, load
+from rvce.core.sync.scan import real_path
+from rvce.desc import compose, load
 
 
 def write_description(path: Path, host: str = "local") -> Survey:
@@ -19,7 +22,7 @@ def write_description(path: Path, host: str = "local") -> Survey:
         raise UsageError(f"there is no folder {path.parent} to describe")
     load.remote_for_host(host, folder)  # refuses what is no host
     found = survey(folder)
-    text = _text(found, host, _git_patterns(folder))
+    text = _text(found, host, _uses_git(folder))
     try:
         with path.open("x", encoding="utf-8", newline="\n") as file:
             file.write(text)
@@ -30,21 +33,19 @@ def write_description(path: Path, host: str = "local") -> Survey:
     return found
 
 
-def _git_patterns(folder: Path) -> list[str]:
-    if not (folder / ".gitignore").is_file():
-        return []
-    lines = decode.read_text(folder / ".gitignore", limits.DESCRIPTION_BYTES // 2).split("\n")
-    # As in git, spaces at the end count only after a backslash.
-    patterns = (line if line.endswith("\\ ") else line.rstrip() for line in lines)
-    return [line for line in dict.fromkeys(patterns) if line and not line.startswith("#")]
+def _uses_git(folder: Path) -> bool:
+    ignore_files = itertools.chain(folder.glob(".gitignore"), folder.glob("*/.gitignore"))
+    return bool(git.checkout_of(real_path(os.fsencode(folder))) or any(ignore_files))
 
 
-def _text(found: Survey, host: str, git_patterns: list[str]) -> str:
-    products = [name for name in found.products if name not in git_patterns]
-    ignore = [compose.pattern(name) for name in products]
-    if git_patterns:
-        ignore.append("# From .gitignore. Take out any data that the job needs.")
-        ignore += map(compose.pattern, git_patterns)
+def _text(found: Survey, host: str, uses_git: bool) -> str:
+    ignore = [compose.pattern(name) for name in found.products]
+    send = [".  # the whole folder, less .git, what is ignored and what is fetched"]
+    if uses_git:
+        send = [
+            ".  gitignore=yes  # the whole folder, less what git ignores and what is fetched",
+            "# If the job needs data that git ignores, name it here too.",
+        ]
     backend = max(CLUSTERS, key=lambda name: CLUSTERS[name].title == found.kind)  # else the first
     parts = [
         ["# `rvce check` checks this file; `rvce run` sends, builds, runs and fetches."],
@@ -54,7 +55,7 @@ def _text(found: Survey, host: str, git_patterns: list[str]) -> str:
             f"# backend = {backend}  # on a cluster",
         ],
         ["[mkdir]", *found.results],
-        ["[send]", ".  # the whole folder, less .git, what is ignored and what is fetched"],
+        ["[send]", *send],
         ["[ignore]", *ignore] if ignore else [],
         _setup(found),
         ["[build]", *found.build] if found.build else [],
@@ -92,6 +93,7 @@ def _run(found: Survey) -> list[str]:
             "# Plain `rvce run` runs it as an ordinary script, without them:",
             str(found.run),
         ]
+    other = [f"# Or perhaps: {found.other}"] if found.other else []
     if found.run:
-        return ["[run]", found.run]
-    return ["[run]", "# Put your own command here.", "ls"]
+        return ["[run]", *other, found.run]
+    return ["[run]", "# Put your own command here.", *other, "ls"]

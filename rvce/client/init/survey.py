@@ -1,6 +1,7 @@
-"""How a folder is built and run, as far as its files tell: make, CMake, Python or a batch script.
+"""How a folder is built and run, as far as its files tell.
 
-Nothing in the folder is executed to find out.
+Nothing in the folder is executed to find out. The guess must be safe to run unread, so its own
+tests come before its scripts, and a script or target that may act on the world is only mentioned.
 """
 
 from __future__ import annotations
@@ -19,13 +20,22 @@ _SOURCES = (".c", ".cc", ".cpp", ".f", ".f90", ".py", ".sh", ".sbatch", ".slurm"
 _ENTRY_POINTS = ("main.py", "run.py", "train.py", "__main__.py", "app.py")
 _NOT_ENTRY_POINTS = r"setup\.py|conftest\.py|noxfile\.py|__init__\.py|test_.*|.*_test\.py"
 _MOST_FILES = 200
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_RISKY_NAME = re.compile(
+    r"(?i)release|deploy|publish|upload|push|install|clean|clobber|delete|remove|purge|wipe|reset"
+    r"|migrat|bump|sync|send|submit|backup|restore|manage"
+).search
+_RISKY_TEXT = re.compile(
+    r"\b(subprocess|os\.(system|remove|unlink)|rmtree|smtplib|boto3|paramiko|requests\.(post|put)"
+    r"|twine|(git|docker) (push|tag)|(npm|cargo) publish|scp|rsync|ssh|sudo|kubectl|terraform)\b"
+).search
 
 
 @dataclass(frozen=True)
 class Survey:
     """What a folder holds, and so what its description should say."""
 
-    kind: str = "plain"  # "make", "CMake", "C", "Fortran", "Python", "Slurm" or "PBS"
+    kind: str = "plain"  # a build tool, a language or a scheduler
     build: tuple[str, ...] = ()
     run: str | None = None
     products: tuple[str, ...] = ()  # gitignore patterns for what the build makes
@@ -33,18 +43,53 @@ class Survey:
     mpi: bool = False
     script: str | None = None  # a batch script's name
     requirements: bool = False
+    other: str | None = None  # a command that the user may have meant instead
 
 
 def survey(folder: Path) -> Survey:
     sources = {name: _text(folder / name) for name in _source_names(folder)}
-    found = _cmake(folder) or _make(folder, sources) or _one_source(sources) or Survey()
-    found = _batch(sources, found) or (found if found.run else _python(folder, sources, found))
+    found = _cmake(folder) or _make(folder, sources) or _cargo(folder) or _one_source(sources)
+    found = found or _make_below(folder) or Survey()
+    guess = found if found.run else _python(folder, sources, found)
+    found = _batch(sources, found) or _tests(folder, guess)
     quoted = " ".join(re.findall(r"""["' ](?:\./)?(\w+)["'/]""", "\n".join(sources.values())))
     results = [name for name in _RESULTS if (folder / name).is_dir()]
     results = results or [name for name in _RESULTS if name in quoted.split()][:1]
     environments = [f"/{marker.parent.name}/" for marker in sorted(folder.glob("*/pyvenv.cfg"))]
     products = [name for name in (*found.products, *environments) if name != "/.venv/"]
     return replace(found, results=tuple(results or ["out"]), products=tuple(products))
+
+
+def _tests(folder: Path, guess: Survey) -> Survey:
+    """The guess, with the project's tests in place of its program if it has any."""
+    command = None
+    if guess.kind == "CMake" and not guess.mpi:
+        lists = "".join(map(_text, (folder / "CMakeLists.txt", *folder.glob("*/CMakeLists.txt"))))
+        if re.search(r"(?im)^[^#\n]*\b(add_test|gtest_discover_tests)\s*\(", lists):
+            command = "(cd build && ctest --output-on-failure)"
+    elif guess.build and guess.run:
+        return guess
+    elif _has_pytests(folder):
+        source = "PYTHONPATH=src " * any(folder.glob("src/*/__init__.py"))
+        command = f"{source}python3 -m pytest"
+        guess = replace(guess, kind="Python" if guess.kind == "plain" else guess.kind, mpi=False)
+    elif re.search(r'"test"\s*:\s*"(?!echo )', _text(folder / "package.json")):
+        install = "npm ci" if (folder / "package-lock.json").is_file() else "npm install"
+        command = "npm test"
+        guess = replace(guess, kind="npm", build=(install,), products=("node_modules/",), mpi=False)
+    return replace(guess, run=command, other=guess.run or guess.other) if command else guess
+
+
+def _has_pytests(folder: Path) -> bool:
+    places = ("", "test*/", "test*/*/", "*/test*/", "src/*/test*/")
+    return any(any(folder.glob(f"{at}{n}.py")) for at in places for n in ("test_*", "*_test"))
+
+
+def _cargo(folder: Path) -> Survey | None:
+    if not (folder / "Cargo.toml").is_file():
+        return None
+    other = "cargo run --release" if (folder / "src/main.rs").is_file() else None
+    return Survey("Cargo", ("cargo build",), "cargo test", ("/target/",), other=other)
 
 
 def _source_names(folder: Path) -> list[str]:
@@ -89,8 +134,20 @@ def _cmake(folder: Path) -> Survey | None:
     return Survey("CMake", build, run, ("/build/", "CMakeFiles/", "CMakeCache.txt"), mpi=mpi)
 
 
-def _make(folder: Path, sources: dict[str, str]) -> Survey | None:
-    names = [name for name in ("GNUmakefile", "makefile", "Makefile") if (folder / name).is_file()]
+def _make_below(folder: Path) -> Survey | None:
+    """A Makefile one level down that compiles something, with `src` first."""
+    places = {path.parent for name in _MAKEFILES for path in folder.glob(f"*/{name}")}
+    for place in sorted(places, key=lambda place: (place.name != "src", place.name)):
+        if re.fullmatch(r"\w[\w.+-]*", place.name) and place.name not in ("doc", "docs"):
+            sources = dict.fromkeys(_source_names(place), "")
+            if (found := _make(place, sources, place.name)) and found.build:
+                return found
+    return None
+
+
+def _make(folder: Path, sources: dict[str, str], below: str = "") -> Survey | None:
+    """`below` is the folder's name, if it is not the project's own."""
+    names = [name for name in _MAKEFILES if (folder / name).is_file()]
     if not names:
         return None
     text = re.sub(r"(?m)^#.*", "", _text(folder / names[0]).replace("\\\n", " "))
@@ -99,8 +156,13 @@ def _make(folder: Path, sources: dict[str, str]) -> Survey | None:
     made = [name for name, (_, recipe) in rules.items() if recipe and name not in phony]
     # make has a rule of its own for a program with one source.
     stems = {posixpath.splitext(name)[0] for name in sources if not name.endswith((".py", ".sh"))}
-    goal = next(iter(rules), "")
-    goals = rules[goal][0] if goal in phony else [goal]
+    safe = [name for name in rules if _is_safe(name, rules)]
+    make, goal = "make" + f" -C {below}" * bool(below), next(iter(rules), "")
+    build = make
+    if goal and goal not in safe:
+        goal = next((name for name in safe if name in ("all", "build") or name in made), "")
+        build = f"{make} {goal}" if goal else ""
+    goals = rules[goal][0] if goal in phony else [goal] * bool(goal)
     programs = [
         name
         for name in goals
@@ -110,15 +172,29 @@ def _make(folder: Path, sources: dict[str, str]) -> Survey | None:
         and (name in stems or re.search(r"-o\b", rules.get(name, ([], ""))[1]) or name not in made)
     ]
     mpi = bool(re.search(r"(?i)\bmpi(cc|cxx|c\+\+|fort|f90|fc)\b", text))
-    run = _start(f"./{programs[0]}", mpi) if programs else None
-    if "run" in rules and not (mpi and run):
-        run = "make run"
+    run = _start(f"./{posixpath.join(below, programs[0])}", mpi) if programs else None
+    if "run" in safe and not (mpi and run):
+        run = f"{make} run"
+    tests = next((f"{make} {name}" for name in ("test", "check") if name in safe), None)
     objects = ["*.o", *(["*.mod"] if any(n.lower().endswith(".f90") for n in sources) else [])]
-    targets = [f"/{n}" for n in dict.fromkeys([*programs, *made]) if not n.endswith(".o")]
+    named = (posixpath.join(below, name) for name in dict.fromkeys([*programs, *made]))
+    targets = [f"/{name}" for name in named if not name.endswith(".o")]
     # A folder whose first target is not a build, such as `help` or `test`, only uses make.
     if not run and not re.search(r"(?i)\bcc\b|\bfc\b|gcc|g\+\+|cxx|fortran|\.o\b", text):
-        return None if any(n.endswith(".py") for n in sources) else Survey("make", run="make")
-    return Survey("make", ("make",), run, (*objects, *targets), mpi=mpi)
+        is_python = any(n.endswith(".py") for n in sources) or _has_pytests(folder)
+        return None if is_python else Survey("make", run=tests or build or None)
+    return Survey("make", (build,) if build else (), run or tests, (*objects, *targets), mpi=mpi)
+
+
+def _is_safe(goal: str, rules: dict[str, tuple[list[str], str]]) -> bool:
+    """Whether neither a target nor any that it needs looks as if it acted on the world."""
+    reached = [goal]
+    for name in reached:
+        reached += (n for n in rules[name][0] if n in rules and n not in reached)
+    is_action = (name for name in reached if "." not in name and "/" not in name)
+    return not any(map(_RISKY_NAME, is_action)) and not any(
+        _RISKY_TEXT(rules[n][1]) for n in reached
+    )
 
 
 def _make_rules(text: str) -> dict[str, tuple[list[str], str]]:
@@ -184,14 +260,24 @@ def _python(folder: Path, sources: dict[str, str], built: Survey) -> Survey:
     if packages and packages[0].name != "src" and not set(scripts) & set(_ENTRY_POINTS):
         program = f"python3 -m {packages[0].name}"
         prefix = "PYTHONPATH=src " * (packages[0].parent != folder)
+        risky = bool(
+            _RISKY_NAME(packages[0].name) or _RISKY_TEXT(_text(packages[0] / "__main__.py"))
+        )
     elif scripts:
-        program = f"python3 {shlex.quote(scripts[0])}"
+        name = next((name for name in scripts if not _is_risky(name, sources[name])), scripts[0])
+        name = scripts[0] if Path(name).stem in imported else name
+        program, risky = f"python3 {shlex.quote(name)}", _is_risky(name, sources[name])
     else:
         return built
     return replace(
         built,
         kind="Python" if built.kind == "plain" else built.kind,
-        run=prefix + _start(program, mpi),
-        mpi=mpi,
+        run=None if risky else prefix + _start(program, mpi),
+        other=prefix + program if risky else None,
+        mpi=mpi and not risky,
         requirements=(folder / "requirements.txt").is_file(),
     )
+
+
+def _is_risky(name: str, text: str) -> bool:
+    return name.startswith("scripts/") or bool(_RISKY_NAME(name) or _RISKY_TEXT(text))

@@ -22,7 +22,7 @@ from rvce.core.log import suppressed
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.sync import content, manifest
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.scan import Source
 from rvce.core.sync.state import TreeState
 from rvce.core.sync.store import PLACE, ContentStore
@@ -106,8 +106,19 @@ class JobStore(ContentStore):
             return super().make_room()
         files = self.folder.glob("file-*")
         spare = [path for path in files if not path.with_name(f"kept-{path.name[5:]}").exists()]
-        self._remove(spare)
-        return bool(spare)
+        return self._frees(spare)
+
+    def give_up_history(self, needed: int) -> bool:
+        """Remove earlier jobs' large files, or else the rest, unless all that is too little."""
+        large = [*self.folder.glob("file-*"), *self.folder.glob("kept-*")]
+        packs = list(self.folder.glob("pack-*"))
+        helps = sum(path.stat().st_size for path in large + packs) >= needed
+        return helps and (self._frees(large) or self._frees(packs))
+
+    def _frees(self, paths: list[Path]) -> bool:
+        with durable.if_there_is_room():  # the index may go on naming what has gone
+            self._remove(paths)
+        return not all(path.exists() for path in paths)
 
     def trim(self, entries: Iterable[bytes], dry_run: bool) -> int:
         """Remove all but the content of these entries, and say how much room that makes."""

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from rvce.client.remote.following import Follower
 from rvce.client.remote.session import Session
+from rvce.client.remote.spool import Spool
 from rvce.core.errors import RvceError
 from rvce.core.log import suppressed
 from rvce.core.messages.control import Execute, Input, InputWanted
 from rvce.core.model.spec import Command
 from rvce.core.model.status import JobStatus
 from rvce.core.wire.channel import Channel, Done
-from rvce.core.wire.resumable import Spool
 
 _PIECE = 32 << 10
 _AHEAD = 1 << 20  # how far reading may run ahead of the link

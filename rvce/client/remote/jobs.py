@@ -13,9 +13,10 @@ from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError, error_of_kind
 from rvce.core.messages import control as messages
 from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
+from rvce.core.model.filter import Filter
 from rvce.core.model.ids import Id, is_id, is_own_job
 from rvce.core.model.spec import Alteration, JobSpec
-from rvce.core.model.status import Filter, JobStatus
+from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage.records import Message
 from rvce.core.wire.channel import Channel

@@ -10,7 +10,7 @@ from rvce.client.remote.session import Session
 from rvce.core.messages import queues as messages
 from rvce.core.messages.queues import ServerStatus
 from rvce.core.model.ids import job_of
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.verbs import QueueVerb, ServerVerb
 
 

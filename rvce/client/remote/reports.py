@@ -11,7 +11,7 @@ from rvce.client.remote.session import Session
 from rvce.core.messages import reports as messages
 from rvce.core.messages.reports import AuditCheck, Report
 from rvce.core.model.audit import AuditEntry
-from rvce.core.model.status import Filter
+from rvce.core.model.filter import Filter
 from rvce.core.text import printable
 
 _PAGE = 1000
@@ -50,10 +50,11 @@ def report(session: Session, by: str, within: float, only: Filter | None = None)
 def report_csv(made: Report) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*_COLUMNS, "commonest_failure", "commonest_failure_jobs"])
+    writer.writerow([*_COLUMNS, "commonest_failure", "commonest_failure_jobs", "attempts"])
     for period in made.periods:
         reason, count = period.failures[0] if period.failures else ("", None)
-        writer.writerow([*(getattr(period, key) for key in _COLUMNS), as_text(reason), count])
+        figures = (getattr(period, key) for key in _COLUMNS)
+        writer.writerow([*figures, as_text(reason), count, period.attempts])
     return text.getvalue()
 
 

@@ -13,8 +13,7 @@ from typing import Self, TypeVar
 from rvce.client.observer import Observer, Reconnecting
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.last_known import LastKnown
-from rvce.core import log
-from rvce.core.errors import LinkError, PartMissingError
+from rvce.core.errors import AskAgainError, FileError, LinkError, PartMissingError, RvceError
 from rvce.core.messages.identity import Expect
 from rvce.core.messages.parts import InstallPart
 from rvce.core.model.ids import Id
@@ -24,13 +23,14 @@ from rvce.core.storage.records import Message
 from rvce.core.text import duration_text
 from rvce.core.wire.channel import Channel, Done
 from rvce.core.wire.frames import M
-from rvce.link import connect
+from rvce.link import connect, log_files
 from rvce.link.agent import bundle
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60.0
+_MOST_AGENTS = 5  # for one request
 
 
 class Session:
@@ -52,13 +52,14 @@ class Session:
         self.observer = observer or Observer()
         self.reconnects = 0
         self.has_failed = False
-        log.to_file()
+        log_files.to_file()
         self.stalls = 0  # connections in a row that achieved nothing
         self._channel: Channel | None = None
         self._closed_bytes = (0, 0)
         self._progressed = False
         self._unsent: dict[str, list[InstallPart]] = {}  # of parts whose sending was cut
         self._interrupted = threading.Event()
+        self._heard: set[str] = set()
 
     def call(self, request: Message, reply: type[M], about: Sequence[str] = ()) -> M:
         """One request, `about` these jobs, and its reply. The request must be safe to repeat."""
@@ -141,16 +142,23 @@ class Session:
         self.close()
 
     def _attempt(self, conversation: Callable[[Channel], T]) -> T:
-        installed = set()
+        installed, agents = set(), 1
         while True:
             try:
                 return conversation(self._connected())
             except PartMissingError as missing:
                 self._hang_up(Channel.close)
                 if (part := str(missing)) in installed:
-                    raise
+                    raise FileError(
+                        f"on {self.settings.host} the agent's `{part}` part could not be stored in "
+                        "~/.rvce/agent (or under $RVCE_HOME). Make room there, and try again."
+                    ) from None
                 installed.add(part)
                 self._attempt(lambda channel: self._install(channel, part))
+            except AskAgainError as error:
+                self._hang_up(Channel.close)
+                if (agents := agents + 1) > _MOST_AGENTS:
+                    raise RvceError(str(error)) from None
             except BaseException:
                 # The agent may be in mid-conversation, so nobody else can use it.
                 self._hang_up(Channel.close)
@@ -172,10 +180,16 @@ class Session:
         if self._channel is None and not self._interrupted.is_set():
             stream = connect.open_agent(self.settings, self.observer.on_notice, self.progressed)
             self._channel = Channel(stream, watchful=True, bandwidth=self.settings.bandwidth)
+            self._channel.on_notice = self._hear
         if self._channel is None or self._interrupted.is_set():
             raise LinkError("interrupted")
         self._channel.begin()
         return self._channel
+
+    def _hear(self, notice: str) -> None:
+        if notice not in self._heard:
+            self._heard.add(notice)
+            self.observer.on_notice(notice)
 
     def _hang_up(self, how: Callable[[Channel], None]) -> None:
         if self._channel:

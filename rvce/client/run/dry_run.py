@@ -11,8 +11,8 @@ from rvce.client.records.plan import RunPlan
 from rvce.client.records.store import tree_state
 from rvce.client.remote import probe
 from rvce.client.remote.session import Session
-from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.sync_pair import SyncPair
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core import secrets
 from rvce.core.messages.control import Preview
 from rvce.core.messages.run import Accepted

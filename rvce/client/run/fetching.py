@@ -65,6 +65,9 @@ class Fetching:
             landing = Landing(self._records.folder, self._plan, self.name)
             receiver = Receiver(channel, self._state, pair, landing.policy, progress, landing)
             committed = receiver.receive(first)
+        committed = replace(committed, warnings=(*committed.warnings, *landing.warnings))
+        if committed.unsteady:
+            self.notes = replace(self.notes, partial=True)
         if self._plan.fetch is FetchKind.RESULTS and (record := self._record(job)):
             if self.notes.ending and is_own_job(job):
                 record.last_known.hear_ending(self.notes.ending)

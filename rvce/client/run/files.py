@@ -10,16 +10,16 @@ from rvce.client.records.journal import Mark, RunJournal, Scanned, unfinished
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.store import store_of
 from rvce.client.records.versions import Versions
-from rvce.client.run import git
-from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.sync_pair import SyncPair
+from rvce.client.scan import git
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core.errors import FileError, RvceError
 from rvce.core.log import suppressed
 from rvce.core.model.verbs import Aside
-from rvce.core.sync import manifest
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync import content, manifest
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Change, Rows
-from rvce.core.sync.scan import Source
+from rvce.core.sync.scan import Source, SourceChangedError
 from rvce.core.sync.table import Table
 from rvce.core.text import some
 
@@ -77,13 +77,22 @@ class RunFiles:
     def scan_again(self) -> Source:
         if self._plan.frozen and not self._is_first_try:
             raise self._gone(self._unreadable(self.source))
-        self._source = self._take(self.outgoing.scan())
+        self._source = self._take(
+            self.outgoing.scan(self._source.restless if self._source else None)
+        )
         return self._source
 
     def unkept(self) -> list[bytes]:
         """The files that are too large for the store, or for which the disk had no room."""
         store, rows = store_of(self.state), self.source.rows
         return [p for p, row in rows.items() if manifest.is_file(row) and not store.holds(row)]
+
+    def restless(self) -> list[bytes]:
+        """The files that went on changing, and were sent from memory."""
+        source = self.source
+        rows = source.rows.items() if source.held else ()
+        held = (path for path, row in rows if manifest.tail_of(row) in source.held)
+        return [p for p in held if not content.read_small(source.locate(p), source.rows[p])]
 
     def note_sent(self) -> None:
         """The workspace has these files now. Call it before another command can send."""
@@ -104,13 +113,19 @@ class RunFiles:
     def _take(self, source: Source) -> Source:
         self._agreed_then = self.agreed.tag
         if not self._plan.token:
+            source.gone = self.agreed.rows.keys() & source.unsteady  # the far end keeps its copies
+            source.rows |= {path: self.agreed.rows[path] for path in source.gone}
             return source
         store, frozen = store_of(self.state), self._plan.frozen
         for _ in range(_TRIES):
             store.keep_for_a_job(source, large=frozen)
             rows, self._source = source.rows, source
-            if not frozen or not self.unkept() or (source := self.outgoing.scan()).rows == rows:
+            if not frozen or not self.unkept():
                 break
+            if (source := self.outgoing.scan(source.restless)).rows == rows:
+                break
+        if source.unsteady:  # the job would run without them
+            raise SourceChangedError(*source.unsteady)
         self._record(source)
         return self._from_store(source.rows, source) if frozen else source
 
@@ -150,6 +165,7 @@ class RunFiles:
         store = store_of(self.state)
         source = Source(live.root, rows=dict(rows), plain=live.plain, kept=store.small)
         source.hollow, source.notes = live.hollow, live.notes
+        source.restless, source.held = live.restless, live.held
         for path, row in rows.items():
             is_large = manifest.size_of(row) > PIECE
             is_live = manifest.same_content(row, live.rows.get(path))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from rvce.client.records.fetched import REHEARSAL, FetchedFiles, place_of
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
+from rvce.client.run import local_names
 from rvce.core.errors import ConflictError
 from rvce.core.log import suppressed
 from rvce.core.messages.run import ARCHIVE
@@ -17,6 +19,7 @@ from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.plan import Plan, Policy
 from rvce.core.sync.receive.gate import Gate
+from rvce.core.sync.receive.tree import Tree
 from rvce.core.sync.rules import Selection
 from rvce.core.text import printable
 
@@ -36,12 +39,18 @@ class Landing(Gate):
         own = rb"results(?:/%s(?:_\d+)?(?:/(.+))?)?" % re.escape(name or "").encode()
         self._own = re.compile(own, re.DOTALL).fullmatch if name else lambda path: None
         self._arrived: Rows = {}
+        self.warnings: list[str] = []
         self._place = place_of(plan.remote, plan.spec.rehearsal)
         self._fetched = FetchedFiles(folder / ".rvce" / "sync").refresh()
 
     @property
     def policy(self) -> Policy:
         return Policy(mirror=False, accepts=self._accepts, may_destroy=self._may_destroy)
+
+    def fit(self, target: Rows) -> Rows:
+        fold = Tree(os.fsencode(self._folder)).name_folding()
+        fitting, self.warnings = local_names.fit(target, fold, sys.platform == "win32")
+        return fitting
 
     def admit(self, plan: Plan) -> None:
         folders = ResultFolders(self._folder).refresh()

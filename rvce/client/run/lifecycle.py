@@ -14,15 +14,16 @@ from rvce.client.outcome import LinkUse, Outcome
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import Mark, RunJournal, unfinished
 from rvce.client.records.plan import RunPlan
+from rvce.client.records.room import with_room
 from rvce.client.records.store import tree_state
 from rvce.client.records.traces import forget as forget_traces
 from rvce.client.remote.session import Session
 from rvce.client.run.files import RunFiles
-from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.phases import Phase
 from rvce.client.run.plan import RunOptions
 from rvce.client.run.protocol import RunProtocol
 from rvce.client.run.sync_pair import SyncPair
+from rvce.client.scan.outgoing import Outgoing
 from rvce.core.errors import (
     DiskFullError,
     LinkError,
@@ -78,11 +79,11 @@ class Run:
         """Take the run as far as it goes. An error is returned in the outcome."""
         try:
             with self.session:
-                self._work()
+                with_room(self.folder, self.session.observer.on_warning, self._work)
         except (RvceError, OSError) as error:
             if isinstance(error, BrokenPipeError):
                 raise
-            error = self.outcome.error = durable.explained(error)
+            error = self.outcome.error = durable.explained(error, folder=self.folder)
             may_have_job = self._protocol.job or self._protocol.phase is Phase.LOOK_UP
             gone = isinstance(error, NotFoundError)
             waits_its_turn = self.plan.later and isinstance(error, WorkspaceBusyError)

@@ -71,6 +71,7 @@ def with_program(plan: RunPlan, program: Program | None, default_name: str) -> R
     spec = plan.spec
     if program is None:
         return plan
+    spec = replace(spec, lines={k: v for k, v in spec.lines.items() if not k.startswith("step-")})
     if program.script is None:
         # As with ssh, one word is shell text. Several are a command and its arguments, as typed.
         command = program.words[0] if len(program.words) == 1 else shlex.join(program.words)

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from rvce.client.outcome import Moved, Outcome
+from rvce.client.outcome import Moved, Outcome, failed_line
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import Mark, RunJournal, Seen, Submitted, Timing
 from rvce.client.records.last_known import with_results
@@ -24,6 +24,7 @@ from rvce.client.run.files import RunFiles
 from rvce.client.run.phases import TRANSITIONS, Event, Phase
 from rvce.client.run.plan import RunOptions
 from rvce.client.run.similar_files import add_similar
+from rvce.client.scan.order import WriteOrder
 from rvce.core.errors import (
     ConfigUnknownError,
     FileError,
@@ -43,7 +44,9 @@ from rvce.core.storage.lock import Lock
 from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Progress
+from rvce.core.sync.scan import SourceChangedError
 from rvce.core.sync.send.sender import Sender
+from rvce.core.text import some
 from rvce.core.wire.channel import Channel
 
 _log = logging.getLogger(__name__)
@@ -218,7 +221,7 @@ class RunProtocol:
         )
 
     def _send(self, channel: Channel) -> None:
-        host = SentToHost(self._plan.remote)
+        host, order = SentToHost(self._plan.remote), WriteOrder(self._state, self.pair.name())
         sender = Sender(
             channel,
             self._state,
@@ -228,6 +231,7 @@ class RunProtocol:
             skip_chunk_lists=self._session.stalls > 1,
             add_similar=add_similar,
             recall=host.recall,
+            order=order.of,
         )
         try:
             committed = sender.send(self._files.source, self._files.scan_again)
@@ -238,6 +242,11 @@ class RunProtocol:
         host.add(sender.committed.values())
         if not committed.aside:
             self._files.note_sent()
+            order.note_sent()
+        if self._plan.token and (restless := self._files.restless()):
+            self._session.observer.on_warning(
+                f"{some(restless)} keeps changing, and the job has it as it was at one moment"
+            )
         if (sent := self._report(committed)) != Moved():
             self.outcome.sent, self._unconfirmed = self.outcome.sent + sent, Moved()
 
@@ -275,6 +284,8 @@ class RunProtocol:
         )
         for warning in job.warnings if job.counts else ():  # any other job's output has them
             self._session.observer.on_warning(f"job {self._plan.label}{job.id}: {warning}")
+        if line := failed_line(job):
+            self._session.observer.on_notice(line)
         self._began = _Stopwatch()
         self._on(Event.ENDED)
 
@@ -296,11 +307,15 @@ class RunProtocol:
         self._note(self._began.timing("fetch"))
         for warning in fetching.notes.warnings:
             self._session.observer.on_warning(warning)
-        outcome.error = fetching.error(outcome.job)
+        outcome.error = fetching.error(outcome.job) or outcome.error
 
     def _report(self, committed: Committed) -> Moved:
         for warning in committed.warnings:
             self._session.observer.on_warning(warning)
+        if committed.unsteady:
+            self.outcome.error = FileError(
+                f"{SourceChangedError(*committed.unsteady)} All the other files have arrived."
+            )
         return Moved(committed.files, committed.size, committed.removed)
 
     def _progress(self, direction: str) -> Progress:

@@ -9,7 +9,7 @@ import posixpath
 from collections import defaultdict
 
 from rvce.core.sync import manifest
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.send.upload import Want
 

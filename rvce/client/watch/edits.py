@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 
 from rvce.client.observer import Observer
-from rvce.client.run.outgoing import Outgoing
+from rvce.client.scan.outgoing import Outgoing
 from rvce.client.watch.file_events import Hints
 from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Rows
+from rvce.core.sync.scan import Source, real_path
 
 _MANY = 1000  # with more changed paths than this, a whole scan is as quick
 _MOST_PLACES = 32  # each costs a thread
@@ -21,7 +22,7 @@ class Edits:
     """Waits for edits. It scans now and then, under 1% of the time, to see that events work."""
 
     def __init__(self, description: Path, observer: Observer) -> None:
-        self._description = os.fsencode(description.resolve())
+        self._description = real_path(os.fsencode(description))
         self._observer = observer
         self._hints = Hints(self._matters)
         self._outgoing: Outgoing | None = None
@@ -63,8 +64,9 @@ class Edits:
         assert self._outgoing
         before: Rows | None = self._outgoing.source.rows if self._outgoing.scanned else None
         self._check_every = min(2 * self._check_every, _LAST_CHECK)
+        explained = self._scanning or self._outgoing.rules_changed
         self._scan()
-        if self._scanning or before in (None, self._outgoing.source.rows):
+        if explained or before in (None, self._outgoing.source.rows):
             return
         time.sleep(1)  # watchdog holds some events back for half a second
         if not self._hints.pending:
@@ -105,7 +107,7 @@ class Edits:
                 tops |= {name for name in names if self._outgoing.could_send(name, True)}
         places = {root: False, os.path.dirname(self._description): False}
         for top in sorted(tops):
-            full = os.path.join(root, top)
+            full = Source(root).place(top)
             places.setdefault(os.path.dirname(full), False)
             if os.path.isdir(full) and not os.path.islink(full):
                 places[full] = True

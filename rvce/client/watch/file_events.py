@@ -85,7 +85,8 @@ class Hints(events.FileSystemEventHandler):
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         lost = isinstance(event, events.EventsLostEvent)
-        named = (os.fsencode(path) for path in (event.src_path, event.dest_path) if path)
+        both = (os.fsencode(path) for path in (event.src_path, event.dest_path) if path)
+        named = (path.replace(os.sep.encode(), b"/") for path in both)
         paths = [] if lost else [p for p in named if self._matters(p, event.is_directory)]
         if lost or paths:
             with self._changed:

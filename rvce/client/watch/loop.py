@@ -6,24 +6,29 @@ import contextlib
 import dataclasses
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from rvce.client.folder import remember_remote
 from rvce.client.later import LaterRuns
 from rvce.client.observer import Observer
+from rvce.client.outcome import Moved
 from rvce.client.project import Project
 from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
 from rvce.client.run.lifecycle import Run, await_release
-from rvce.client.run.outgoing import Outgoing
 from rvce.client.run.plan import RunOptions
+from rvce.client.scan.outgoing import Outgoing
 from rvce.client.watch.edits import Edits
 from rvce.core.errors import LoginError, RvceError, WorkspaceBusyError
 from rvce.core.storage import durable
 from rvce.core.sync.manifest import Rows
 from rvce.core.text import some
 from rvce.desc.model import Description
+
+_QUICK_ABOVE = 2000  # entries; fewer are checked at the far end in a few milliseconds
+_CHECK_EVERY = 300.0
 
 
 class Watch:
@@ -45,6 +50,7 @@ class Watch:
         self._sent: Rows | None = None  # None: the far end must look at everything
         self._job: _Job | None = None
         self._complaint = ""
+        self._check_at = 0.0  # when the far end is next to look at everything
 
     def keep_current(self) -> None:
         what = "running again" if self._runs else "syncing"
@@ -112,7 +118,9 @@ class Watch:
         self._edits.follow(self._outgoing)
 
     def _act(self) -> None:
-        if self._sent is not None and not self._outgoing.has_edits(self._sent):
+        edited = self._sent is None or self._outgoing.has_edits(self._sent)
+        is_due = time.monotonic() >= self._check_at and self._session and self._session.connected
+        if not edited and not is_due:
             return
         replaces = self._job.give_way() if self._job else ()
         options = RunOptions(wait=True, force=self._force, retry_for=math.inf, replaces=replaces)
@@ -120,12 +128,14 @@ class Watch:
         if self._runs:
             self._job = _Job(project.run(self._description), self._observer)
         else:
-            self._sync(project)
+            self._sync(project, edited)
         self._sent, self._force, self._complaint = dict(self._outgoing.source.rows), False, ""
 
-    def _sync(self, project: Project) -> None:
+    def _sync(self, project: Project, edited: bool) -> None:
         assert self._session
-        wanted, quick = plan.to_sync(self._description), self._sent is not None
+        wanted = plan.to_sync(self._description)
+        quick = len(self._sent or ()) > _QUICK_ABOVE and time.monotonic() < self._check_at
+        self._check_at = self._check_at if quick else time.monotonic() + _CHECK_EVERY
         awaited: tuple[str, ...] = ()
         while True:
             try:
@@ -138,7 +148,10 @@ class Watch:
                     self._observer.on_notice(f"holding back: job {ids} needs the old files")
                 await_release(self._session, awaited, again)
                 self._outgoing.scan()
-        self._observer.on_notice(f"up to date; sent {outcome.sent}")
+        if outcome.error:
+            self._complain(outcome.error)
+        elif edited or outcome.sent != Moved():
+            self._observer.on_notice(f"up to date; sent {outcome.sent}")
 
 
 class _Job:

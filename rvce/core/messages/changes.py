@@ -10,7 +10,7 @@ import zlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import PathRule
 from rvce.core.model.status import JobStatus
 from rvce.core.storage import records

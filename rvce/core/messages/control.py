@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from rvce.core.model.filter import Filter
 from rvce.core.model.origin import Origin
 from rvce.core.model.spec import Alteration, Command, JobSpec
-from rvce.core.model.status import Cursor, Filter, JobStatus
+from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage.records import Message
 

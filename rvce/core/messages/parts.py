@@ -17,14 +17,31 @@ PARTS = {
         "rvce_server.workspace.upgrade",
         "rvce.core.storage.usage",
         *(f"rvce.core.messages.{area}" for area in _OF_COMMANDS),
-        "rvce.core.model.trace",
+        *(f"rvce.core.model.{name}" for name in ("documents", "filter", "inventory", "trace")),
         "rvce_server.backends.builtin.admin",
         "rvce_server.backends.builtin.sharing",
+        "rvce_server.system.matcher",
+        "rvce_server.system.mpi",
     ),
+    "deltas": ("rvce.core.sync.chunks", "rvce.core.sync.send.delta"),
     "snapshots": ("rvce_server.runner.snapshots",),
-    "tracing": ("rvce_server.runner.tracing", "rvce.core.model.trace"),
-    "parallel": ("rvce_server.runner.parallel",),
-    "cluster": ("rvce_server.backends.cluster", "rvce.core.messages.probe"),
+    "tracing": (
+        "rvce_server.runner.tracing",
+        "rvce.core.model.trace",
+        "rvce.core.storage.segments",
+    ),
+    "reporting": (
+        "rvce_server.runner.metrics",
+        "rvce_server.runner.notify",
+        "rvce_server.system.matcher",
+    ),
+    "parallel": ("rvce_server.runner.parallel", "rvce_server.system.mpi"),
+    "cluster": (
+        "rvce_server.backends.cluster",
+        "rvce.core.messages.probe",
+        "rvce.core.model.inventory",
+    ),
+    "near": ("rvce.core.model.remote", "rvce.core.storage.windows"),  # no agent asks for these
 }
 BASE = "base"
 
@@ -41,9 +58,9 @@ def parts_with(module: str) -> list[str]:
 class InstallPart(Message, code=0x0200):
     """Asks the agent to install a part. `blob` is name, content, name, content..., parted by NULs.
 
-    Answered by `Done`. A part comes in pieces, so that a cut does not lose it all.
+    Answered by `Done`. A part comes in pieces, so that a cut does not lose it all. Its
+    last file is its mark, `parts/NAME`, which lists the others.
     """
 
     name: str
     blob: bytes = b""
-    more: bool = False

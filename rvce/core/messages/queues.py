@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rvce.core.model.queues import HostInfo, QueueConfig, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
+from rvce.core.model.queues import QueueConfig
 from rvce.core.model.verbs import QueueVerb, ServerVerb
 from rvce.core.storage.records import Message
 

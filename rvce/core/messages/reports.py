@@ -57,7 +57,8 @@ class Period:
     mean_run: float | None = None
     cpu_hours: float = 0
     machine_use: float | None = None  # from 0 to 1; unknown on a cluster
-    failures: tuple[tuple[str, int], ...] = ()  # the commonest reasons
+    failures: tuple[tuple[str, int], ...] = ()  # the commonest kinds
+    attempts: int = 0  # of all the tasks
 
     @property
     def success_rate(self) -> float | None:

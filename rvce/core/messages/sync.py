@@ -23,6 +23,11 @@ class Offer(Message, code=0x0110):
     hollow: tuple[bytes, ...] = ()  # folders that were asked for, and hold no file
     unknown: tuple[int, ...] = ()  # large files whose old chunks the sender would like to know
     elsewhere: tuple[str, ...] = ()  # other workspaces there, which were sent some of the content
+    # Files in the order of their writing, if some were written without changing. Each group is
+    # given as ranges among the sorted files of `target`.
+    order: tuple[str, ...] = ()
+    unsteady: tuple[bytes, ...] = ()  # files that would not hold still, and so stay as they were
+    umask: bool = False  # the sender's files have no modes, so the receiver's umask has its say
 
 
 @dataclass(frozen=True)
@@ -85,3 +90,4 @@ class Committed(Message, code=0x0117):
     removed: int = 0
     warnings: tuple[str, ...] = ()
     aside: bool = False  # the files went to a job's own folder, and the tree is as it was
+    unsteady: tuple[bytes, ...] = ()  # as in the offer

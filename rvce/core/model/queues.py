@@ -44,25 +44,3 @@ class QueueConfig(Record, kind="queues"):
     def default_queue(self) -> str:
         """The one marked so, else the first."""
         return max(self.queues, key=lambda name: self.queues[name].default)
-
-
-@dataclass(frozen=True)
-class QueueInfo:
-    """A row of `rvce queue list`: a builtin queue, or a cluster's queue or partition."""
-
-    name: str
-    settings: Queue = field(default_factory=Queue)
-    running: int = 0
-    waiting: int = 0
-
-
-@dataclass(frozen=True)
-class HostInfo:
-    """A row of `rvce hosts`. None means that the back end does not say."""
-
-    name: str
-    state: str  # "idle", "busy", "full", "down", or the cluster's own word
-    has: Capacity = field(default_factory=Capacity)
-    used: Capacity = field(default_factory=Capacity)
-    load: float | None = None
-    reason: str = ""

@@ -23,6 +23,7 @@ class PathRule:
     optional: bool = False
     exclude: bool = False  # `!PATTERN`, in `[fetch]`
     literal: bool = False  # it was quoted, so `*?[` are plain characters
+    gitignore: bool = False  # in `[send]`: also leave out what git would ignore
 
 
 class _PerRank:
@@ -180,6 +181,8 @@ class JobSpec:
     metrics: tuple[Metric, ...] = ()
     trace: TraceSpec = field(default_factory=TraceSpec)
     fetch: tuple[PathRule, ...] = ()
+    # Where each script's lines are in the description, as ranges: `setup`, `build` and `step-N`.
+    lines: dict[str, str] = field(default_factory=dict, compare=False)
 
     def with_keys_of(self, other: JobSpec, chosen: Callable[[JobKey], bool]) -> JobSpec:
         """A copy whose `chosen` keys have the values that they have in `other`."""

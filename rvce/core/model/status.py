@@ -6,13 +6,12 @@ Times are seconds since the epoch, on the far end's clock.
 from __future__ import annotations
 
 import enum
-import fnmatch
 from dataclasses import dataclass, field
 
 from rvce.core.model.ids import Id
 from rvce.core.model.origin import Git
 from rvce.core.model.spec import Resources
-from rvce.core.text import iso_time, plural
+from rvce.core.text import plural
 
 
 class State(str, enum.Enum):
@@ -78,17 +77,9 @@ class StepStatus:
     peak_memory: int | None = None
 
     def to_json(self) -> dict[str, object]:
-        return {
-            "id": self.id,
-            "name": self.name,
-            "state": self.state.value,
-            "exit_code": self.exit_code,
-            "reason": self.reason or None,
-            "started": iso_time(self.started),
-            "ended": iso_time(self.ended),
-            "cpu_seconds": self.cpu_seconds,
-            "peak_memory": self.peak_memory,
-        }
+        from rvce.core.model import documents
+
+        return documents.of_step(self)
 
 
 @dataclass(frozen=True)
@@ -130,6 +121,8 @@ class JobStatus:
     results: str | None = None  # only the near end knows it
     _mark: str = field(default="", repr=False)  # the start of its token
     _resources: Resources | None = field(default=None, repr=False)
+    failed_at: str | None = None  # the description's line, as `job.desc:7`
+    _pipefail: bool = field(default=False, repr=False)
 
     def summary(self) -> str:
         id = Id.read(self.id.rpartition(":")[2])
@@ -153,64 +146,9 @@ class JobStatus:
         return {State.SUCCESS: 0, State.TIMEOUT: 124}.get(self.state, 125)
 
     def to_json(self) -> dict[str, object]:
-        document: dict[str, object] = {
-            "id": self.id,
-            "name": self.name,
-            "state": self.state.value,
-            "reason": self.reason or None,
-            "exit_code": self.exit_code,
-            "attempt": self.attempt,
-            "stage": self.stage,
-            "metrics": self.metrics,
-            "counts": self.counts,
-            "queue": self.queue,
-            "priority": self.priority,
-            "project": self.project,
-            "account": self.account,
-            "tags": list(self.tags),
-            "params": self.params,
-            "notes": list(self.notes),
-            "user": self.user,
-            "host": self.host,
-            "backend": self.backend,
-            "backend_id": self.backend_id,
-            "submitted": iso_time(self.submitted),
-            "queued": iso_time(self.queued),
-            "started": iso_time(self.started),
-            "ended": iso_time(self.ended),
-            "version": self.version,
-            "git": self.git and self.git.to_json(),
-            "results": self.results,
-            "warnings": list(self.warnings),
-            "build": self.build and self.build.to_json(),
-            "steps": [step.to_json() for step in self.steps],
-            "tasks": [task.to_json() for task in self.tasks],
-        }
-        if not self.counts:
-            del document["tasks"], document["counts"]
-        return document
+        from rvce.core.model import documents
 
-
-@dataclass(frozen=True)
-class Filter:
-    """Which jobs. Each field that is given must match; `name` may be a glob."""
-
-    states: tuple[State, ...] = ()
-    project: str | None = None
-    tags: tuple[str, ...] = ()
-    name: str | None = None
-    queue: str | None = None
-    user: str | None = None
-
-    def matches(self, status: JobStatus) -> bool:
-        exact = ((self.project, status.project), (self.queue, status.queue))
-        name = self.name
-        return (
-            (not self.states or status.state in self.states)
-            and all(asked in (None, has) for asked, has in (*exact, (self.user, status.user)))
-            and set(self.tags) <= set(status.tags)
-            and (name in (None, status.name) or fnmatch.fnmatchcase(status.name, name or ""))
-        )
+        return documents.of_job(self)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from rvce.core.errors import DiskFullError, FileError, RvceError
 from rvce.core.text import printable
 
 BINARY = getattr(os, "O_BINARY", 0)
+_TOO_MANY = "The account has as many processes as it may (`ulimit -u`): end some, and try again."
 
 
 def private_folder(path: Path) -> Path:
@@ -115,14 +116,32 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
 def write_and_close(descriptor: int, data: bytes, path: Path, flush: bool) -> None:
     """An error names `path`, which the system's own would not."""
     try:
-        write_all(descriptor, data)
-        if flush:
-            os.fsync(descriptor)
+        try:
+            write_all(descriptor, data)
+            if flush:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)  # which is when NFS reports a full disk
     except OSError as error:
         error.filename = str(path)
         raise
-    finally:
-        os.close(descriptor)
+
+
+def is_full(error: BaseException) -> bool:
+    """Whether a disk or a quota had no room, for bytes or for another file."""
+    full = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return isinstance(error, DiskFullError) or getattr(error, "errno", None) in full
+
+
+@contextlib.contextmanager
+def if_there_is_room() -> Iterator[None]:
+    """For a write that a command can do without, so that it still works on a full disk."""
+    try:
+        yield
+    except (OSError, DiskFullError) as error:
+        if not is_full(error):
+            raise
+        logging.getLogger(__name__).debug("going on without: %s", error)
 
 
 def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileError:
@@ -130,23 +149,37 @@ def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileEr
     name = path or error.filename
     what = printable(os.fsdecode(name)) if name and not isinstance(name, int) else ""
     host = socket.gethostname()
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return DiskFullError(
+    if is_full(error):
+        full = DiskFullError(
             f"no room for {what or 'a file'} on {host}: {error.strerror}. Make room and try again; "
             "`rvce resume` carries on a run."
         )
+        full.needed = 0
+        return full
     where = f"{what} on {host}" if what else host
+    if error.errno == errno.EAGAIN:
+        return FileError(f"{host} cannot start another process. {_TOO_MANY}")
     return FileError(f"{where}: {error.strerror or error}")
 
 
-def explained(error: Exception, where: str = "rvce") -> RvceError:
-    """Any error as one to show. An unexpected one is a fault in `where`, and is logged in full."""
+def explained(error: Exception, where: str = "rvce", folder: object = "") -> RvceError:
+    """Any error as one to show. An unexpected one is a fault in `where`, and is logged in full.
+
+    The system names no file when a write fails, so a full disk is then blamed on `folder`.
+    """
     if isinstance(error, RvceError):
         return error
     if isinstance(error, OSError):
-        return file_error(error)
+        unnamed = is_full(error) and not isinstance(error.filename, (str, bytes, Path))
+        return file_error(error, f"a file under {folder or os.getcwd()}" if unnamed else None)
+    if is_out_of_threads(error):
+        return RvceError(f"{socket.gethostname()} cannot start another thread. {_TOO_MANY}")
     logging.getLogger(__name__).debug("a fault in %s", where, exc_info=error)
     return RvceError(f"a fault in {where}: {error!r}. Please report it.")
+
+
+def is_out_of_threads(error: BaseException | None) -> bool:
+    return isinstance(error, RuntimeError) and "start new thread" in str(error)
 
 
 @contextlib.contextmanager

@@ -2,18 +2,17 @@
 
 A segment is a header line, then records. A record is `CRC KIND BLOB-LENGTH JSON`, a newline, and
 the blob. A damaged record is skipped and the rest is kept. NFS appends are not atomic, so a
-segment has one writer at a time; a `Journal` gives each writing process a segment of its own.
+segment has one writer at a time.
 """
 
 from __future__ import annotations
 
-import operator
 import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from rvce.core.errors import FormatError
 from rvce.core.storage import durable, records
@@ -82,22 +81,3 @@ def rewrite(path: Path, *entries: Record, flush: bool = True) -> None:
 def create(path: Path, record: Record, *, flush: bool = True) -> bool:
     """Store one record unless `path` exists. Of several rivals exactly one gets True."""
     return durable.create_file(path, HEADER + encode(record), flush=flush)
-
-
-class Journal(Generic[R]):
-    """Segments in `folder` named `<name>.<writer>`, merged by each record's time, `at`."""
-
-    def __init__(self, folder: Path, name: str, types: Iterable[type[R]]) -> None:
-        self._folder, self._prefix, self._types = folder, f"{name}.", tuple(types)
-
-    def append(self, *entries: R, flush: bool = True) -> None:
-        segment = self._folder / f"{self._prefix}{_WRITER}-{os.getpid()}"
-        append(segment, *entries, flush=flush)
-
-    def read(self) -> list[R]:
-        names = sorted(n for n in durable.names_in(self._folder) if n.startswith(self._prefix))
-        merged = [record for name in names for record in read(self._folder / name, self._types)]
-        return sorted(merged, key=operator.attrgetter("at"))
-
-
-_WRITER = os.urandom(4).hex()  # with the pid, which tells forked children apart

@@ -41,7 +41,11 @@ class Lock:
             _remove(draft / self._name)
         if taken:
             self._released = threading.Event()
-            threading.Thread(target=self._show_life, args=[self._released], daemon=True).start()
+            try:
+                threading.Thread(target=self._show_life, args=[self._released], daemon=True).start()
+            except RuntimeError:
+                self.release()
+                raise
         return taken
 
     def release(self) -> None:

@@ -25,7 +25,7 @@ class Process:
 
     @classmethod
     def current(cls) -> Process:
-        return cls.of(os.getpid())
+        return _own(os.getpid(), socket.gethostname())
 
     @property
     def is_here(self) -> bool:
@@ -75,6 +75,12 @@ def read_stat(pid: int) -> Stat | None:
 
 
 @functools.cache
+def _own(pid: int, host: str) -> Process:
+    """Each lock asks, and on macOS finding out takes a program."""
+    return Process.of(pid)
+
+
+@functools.cache
 def _boot() -> str:
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -88,7 +94,8 @@ def _start_time(pid: int) -> str | None:
         stat = read_stat(pid)
         return str(stat.start_ticks) if stat and not stat.zombie else None
     if sys.platform == "win32":
-        command = ["powershell", "-NoProfile", f"(Get-Process -Id {pid}).StartTime.Ticks"]
-    else:
-        command = ["env", "LC_ALL=C", "TZ=UTC", "ps", "-o", "lstart=", "-p", str(pid)]
+        from rvce.core.storage import windows
+
+        return windows.start_time(pid)
+    command = ["env", "LC_ALL=C", "TZ=UTC", "ps", "-o", "lstart=", "-p", str(pid)]
     return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None

@@ -11,9 +11,8 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from rvce.core.sync.content import ZEROS
+from rvce.core.sync.content import PIECE, ZEROS
 
-PIECE = 512 << 10  # the most that is compressed against old bytes at once
 MARGIN = 64 << 10  # old bytes on either side of a piece
 _BITS = bytes(hashlib.sha256(bytes([n])).digest()[0] & 1 for n in range(256))
 # Digits are split evenly, or tables of numbers would rarely spell the pattern.

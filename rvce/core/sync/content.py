@@ -15,6 +15,7 @@ from rvce.core.storage import durable
 from rvce.core.sync.manifest import DIGEST_SIZE, size_of, tail_of
 
 BLOCK = 1 << 20
+PIECE = 512 << 10  # the most that is compressed against old bytes at once; a larger file is large
 ZEROS = bytes(BLOCK)
 _ZEROS_HASH = hashlib.sha256(ZEROS).digest()
 # Non-blocking, in case a FIFO has taken the file's place.

@@ -11,7 +11,6 @@ import functools
 import hashlib
 import stat
 import struct
-import sys
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -51,6 +50,10 @@ def yields(row: bytes) -> bool:
 
 def unmarked(row: bytes) -> bytes:
     return bytes([row[0] & ~_YIELDS]) + row[1:] if row[0] & _YIELDS else row
+
+
+def without(row: bytes, permissions: int) -> bytes:
+    return (mode_of(row) & ~permissions).to_bytes(2, "big") + row[2:]
 
 
 def mode_of(row: bytes) -> int:
@@ -112,10 +115,6 @@ def path_fault(path: bytes) -> str | None:
         return "is not a plain path inside the tree"
     if names[0].lower() == STATE:
         return "is rvce's own folder"
-    if sys.platform == "win32" and any(
-        b"\\" in name or b":" in name or name[-1:] in b". " for name in names
-    ):
-        return "is not a valid name on Windows"
     return None
 
 

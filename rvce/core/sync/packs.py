@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rvce.core.messages.sync import Copy, Pack, Span
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.content import PIECE
 from rvce.core.wire import compression
 from rvce.core.wire.channel import Channel
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -13,20 +13,24 @@ from rvce.core.errors import FileError, LimitError, UsageError
 from rvce.core.model.spec import PathRule
 from rvce.core.storage import durable
 from rvce.core.sync import content, manifest, rules
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Rows, join
 from rvce.core.sync.statcache import StatCache, signature
-from rvce.core.text import printable
+from rvce.core.text import printable, some
 
 # Asked of each path met in a walk, relative to the rules' folder, and whether it is a folder.
 Skip = Callable[[bytes, bool], bool]
 _TRIES = 4
+_CHANCES = 2  # for a large file to get across unchanged
 _FILE_AND_FOLDER = {stat.S_IFREG, stat.S_IFDIR}
 
 
 class SourceChangedError(FileError):
-    def __init__(self, path: str | bytes) -> None:
-        super().__init__(f"{printable(path)} keeps changing while it is read; try again later")
+    def __init__(self, *keys: bytes) -> None:
+        super().__init__(
+            f"{some(keys)} keeps changing while it is read. Try again later, or leave it out."
+        )
+        self.keys = keys
 
 
 @dataclass
@@ -44,6 +48,9 @@ class Source:
     notes: list[str] = field(default_factory=list)
     kept: Callable[[bytes], bytes | None] = lambda row: None  # a small file that has since changed
     gone: set[bytes] = field(default_factory=set)  # it can be offered, but not sent
+    restless: Counter[bytes] = field(default_factory=Counter)  # how often a send saw each change
+    held: Rows = field(default_factory=dict)  # the content of small restless files, by digest
+    unsteady: list[bytes] = field(default_factory=list)  # left out, as they will not hold still
 
     def key(self, path: bytes) -> bytes:
         """Where the bytes of `path` are: relative to `root`, unless they are outside it."""
@@ -54,7 +61,8 @@ class Source:
 
     def read_small(self, path: bytes) -> bytes | None:
         row = self.rows[path]
-        return content.read_small(self.locate(path), row) or self.kept(row)
+        held = self.held.get(manifest.tail_of(row))
+        return held or content.read_small(self.locate(path), row) or self.kept(row)
 
     def place(self, key: bytes) -> bytes:
         # What os.path.join gives, in a tenth of the time.
@@ -76,35 +84,25 @@ class Walk:
     skip: Skip
     globbed: bool
 
-    def meets(self, key: bytes, is_folder: bool) -> bool:
-        """Whether the walk reaches `key`, which lies under its top, or leaves it out."""
-        below = key[len(self.key) :].lstrip(b"/")
-        return not below or not any(
-            rules.ALWAYS_SKIPPED(posixpath.basename(step))
-            or self.skip(join(self.name, step), is_folder or step != below)
-            for step in (below, *manifest.ancestors(below))
-        )
-
 
 class Scanner:
     """Adds what some rules name to a `Source`.
 
-    `skip_under(top)` gives the test for a walk that starts at `top`.
+    `skip_under(rule, top)` gives the test for a walk of that rule's that starts at `top`.
 
-    With `own_names`, what a symlinked entry points to always arrives under the entry's name.
     """
 
     def __init__(
         self,
         source: Source,
         stats: StatCache,
-        skip_under: Callable[[bytes], Skip],
-        own_names: bool = False,
+        skip_under: Callable[[PathRule, bytes], Skip],
     ) -> None:
         self.source = source
-        self._stats, self._skip_under, self._own_names = stats, skip_under, own_names
+        self._stats, self._skip_under = stats, skip_under
         self.walks: list[Walk] = []
         self._files = 0
+        self._clashes: list[str] = []
 
     def add(self, entries: Iterable[PathRule], folder: bytes = b"", prefix: bytes = b"") -> None:
         """Scan `entries`, which are relative to `folder`, and put them under `prefix`."""
@@ -120,39 +118,11 @@ class Scanner:
                 self.source.notes.append(f"all that {rule.source} matches is left out")
             for match in matches:
                 self._add_match(rule, match, glob, folder, prefix)
+        if self._clashes:
+            self.source.notes.append(f"two files arrive under one name: {some(self._clashes)}")
+            self._clashes.clear()
         if len(self.source.rows) > limits.ENTRIES:
             raise LimitError(f"more than {limits.ENTRIES:,} entries; pack some into an archive")
-
-    def refresh(self, key: bytes) -> bool:
-        """Look again at one file. False if that is not enough, and a whole scan is needed."""
-        walks = [walk for walk in self.walks if manifest.within(key, walk.key)]
-        rows = self.source.rows
-        for walk in walks:
-            below = key[len(walk.key) :].lstrip(b"/")
-            path, old = join(walk.path, below), rows.get(join(walk.path, below))
-            if not walk.meets(key, is_folder=False):
-                continue
-            folder = manifest.parent(path)
-            if (old and not manifest.is_file(old)) or self.source.key(path) != key:
-                return False
-            try:
-                status = os.lstat(os.path.join(self.source.root, key))
-            except (FileNotFoundError, NotADirectoryError):
-                # Only a whole scan can tell a folder that has been emptied.
-                if old and not (below and self._has_other_files(path)):
-                    return False
-                rows.pop(path, None)
-                continue
-            if not stat.S_ISREG(status.st_mode) or (folder and folder not in rows):
-                return False
-            self._add_file(key, path, status, walk.compress)
-        self.source.hollow = [top for top in self.source.hollow if not manifest.within(key, top)]
-        return bool(walks)
-
-    def _has_other_files(self, path: bytes) -> bool:
-        folder = manifest.parent(path)
-        names = os.listdir(os.path.dirname(self.source.locate(path)))
-        return sum(manifest.is_file(self.source.rows.get(join(folder, n))) for n in names) > 1
 
     def _absent(self, rule: PathRule, prefix: bytes) -> None:
         if not rule.optional:
@@ -160,8 +130,11 @@ class Scanner:
         self.source.hollow.append(rules.normal(rule.target or rule.source))
 
     def _wanted(self, root: bytes, rule: PathRule, matches: list[bytes]) -> list[bytes]:
-        skip = self._skip_under(rules.fixed_part(rule))
-        return [m for m in matches if not skip(m, os.path.isdir(os.path.join(root, m)))]
+        top = os.path.expanduser(rules.fixed_part(rule))
+        skip = self._skip_under(rule, top)
+        return [
+            m for m in matches if not leaves_out(skip, top, m, os.path.isdir(os.path.join(root, m)))
+        ]
 
     def _add_match(
         self, rule: PathRule, match: bytes, glob: bool, folder: bytes, prefix: bytes
@@ -174,15 +147,17 @@ class Scanner:
             return
         status = os.stat(full)
         path = rules.destination(rule, match, glob=glob, folder=stat.S_ISDIR(status.st_mode))
-        real = os.path.realpath(full)
+        real = real_path(full)
         key = real[len(root) + 1 :] if manifest.within(real, root) else real
-        if rule.target is None and not self._own_names and key != match:
-            path = self._add_links(match) or match
+        if rule.target is None and key != match:
+            path = self._through_links(match)
         if path and (fault := manifest.path_fault(path)):
             raise UsageError(f"{printable(path)} {fault}")
         path = join(prefix, path)
         self._add_parents(path, folder, prefix)
-        walk = Walk(key, match, path, rule.compress, self._skip_under(match), glob)
+        # One test serves all of a glob's matches, which have passed it.
+        skip = self._skip_under(rule, os.path.expanduser(rules.fixed_part(rule)) if glob else match)
+        walk = Walk(key, match, path, rule.compress, skip, glob)
         self.walks.append(walk)
         before = self._files
         self._add(key, path, status, walk.compress, outright=True)
@@ -192,28 +167,9 @@ class Scanner:
             if self._files - before <= (not key):
                 self.source.hollow.append(path)
 
-    def _add_links(self, match: bytes) -> bytes | None:
-        """Add the links on the way to `match`, and say where it ends, if that is in the tree."""
-        root, links, place, names = self.source.root, {}, b"", match.split(b"/")
-        while names:
-            name = names.pop(0)
-            step = manifest.parent(place) if name == b".." else join(place, name)
-            if name == b".." and not place:
-                return None
-            if name in (b"", b".", b"..") or not os.path.islink(os.path.join(root, step)):
-                place = place if name in (b"", b".") else step
-                continue
-            target = os.readlink(os.path.join(root, step))
-            if os.path.isabs(target):  # it must still lead there at the other end
-                target = os.path.relpath(os.path.realpath(target), os.path.join(root, place))
-            links[step] = target
-            names[:0] = target.split(b"/")
-        if not place or manifest.path_fault(place):
-            return None
-        for path, target in links.items():
-            self._add_parents(path, b"", b"")
-            self.source.rows[path] = manifest.link_entry(target)
-        return place
+    def _through_links(self, match: bytes) -> bytes:
+        """The name for what a symlinked entry points to. In a fetch, that is the entry's own."""
+        return match
 
     def _add_parents(self, path: bytes, folder: bytes, prefix: bytes) -> None:
         for above in manifest.ancestors(path):
@@ -234,7 +190,9 @@ class Scanner:
             key, name, path = (top and top + b"/" for top in (key, name, path))
             for item in items:
                 try:
-                    leaf, status = item.name, item.stat(follow_symlinks=False)
+                    # On Windows a folder's listing has no inode numbers, and may be out of date.
+                    status = os.lstat(item) if os.name == "nt" else item.stat(follow_symlinks=False)
+                    leaf = item.name
                     folder = stat.S_ISDIR(status.st_mode)
                     if rules.ALWAYS_SKIPPED(leaf) or walk.skip(name + leaf, folder):
                         continue
@@ -266,23 +224,35 @@ class Scanner:
                 self._put(path, manifest.entry(status.st_mode))
         elif stat.S_ISLNK(status.st_mode):
             target = os.readlink(os.path.join(self.source.root, key))
-            self.source.rows.setdefault(path, manifest.link_entry(target))
+            row = manifest.link_entry(target)
+            if self.source.rows.setdefault(path, row) != row:
+                self._clash(path, self.source.key(path), key)
             self._files += 1
         else:
             self.source.notes.append(f"skipped {printable(key)}: it is a FIFO, socket or device")
 
     def _add_file(self, key: bytes, path: bytes, status: os.stat_result, compress: bool) -> None:
-        digest = self._stats.lookup(key, status)
-        if digest is None:
-            status, digest = self._read(key)
-        self._put(path, manifest.entry(status.st_mode, status.st_size, digest))
+        source = self.source
         self._files += 1
+        digest = None if key in source.restless else self._stats.lookup(key, status)
+        if digest is None:
+            if not (found := self._read(key)):
+                return source.unsteady.append(path)
+            status, digest = found
+        row = manifest.entry(status.st_mode, status.st_size, digest)
+        if source.rows.get(path, row) != row and source.key(path) != key:
+            self._clash(path, key, source.elsewhere.pop(path, path))
+        self._put(path, row)
         if key != path:
-            self.source.elsewhere[path] = key
+            source.elsewhere[path] = key
         if status.st_size > PIECE:
-            self.source.large[path] = status
+            source.large[path] = status
         if not compress:
-            self.source.plain.add(path)
+            source.plain.add(path)
+        return None
+
+    def _clash(self, path: bytes, winner: bytes, loser: bytes) -> None:
+        self._clashes.append(os.fsdecode(b"%s is %s and not %s" % (path, winner, loser)))
 
     def _put(self, path: bytes, row: bytes) -> None:
         old = self.source.rows.get(path)
@@ -290,24 +260,40 @@ class Scanner:
             raise UsageError(f"a file and a folder would both arrive as {printable(path)}")
         self.source.rows[path] = row
 
-    def _read(self, key: bytes) -> tuple[os.stat_result, bytes]:
+    def _read(self, key: bytes) -> tuple[os.stat_result, bytes] | None:
+        """None if it will not hold still. A small restless file is kept as it was just then."""
+        source = self.source
         for _ in range(_TRIES):
             try:
-                descriptor = os.open(self.source.place(key), content.READ)
+                descriptor = os.open(source.place(key), content.READ)
             except PermissionError as error:
                 raise durable.file_error(error) from None
             try:
                 status, digest = self._stats.read(key, descriptor)
+                holds = key in source.restless and status.st_size <= PIECE
+                if holds:
+                    source.held[digest] = content.read_at(descriptor, 0, status.st_size)
                 after = os.fstat(descriptor)
             finally:
                 os.close(descriptor)
             if status.st_size > limits.FILE_BYTES:
                 raise LimitError(f"{printable(key)} is over {limits.FILE_BYTES >> 40} TiB")
-            if is_steady(status, after, self.source.growing):
-                return status, digest
-        raise SourceChangedError(key)
+            if is_steady(status, after, source.growing):
+                return (status, digest) if holds or source.restless[key] < _CHANCES else None
+        return None
 
 
 def is_steady(before: os.stat_result, after: os.stat_result, growing: bool) -> bool:
     grew = growing and after.st_ino == before.st_ino and after.st_size > before.st_size
     return grew or signature(before) == signature(after)
+
+
+def leaves_out(skip: Skip, top: bytes, path: bytes, is_folder: bool) -> bool:
+    """Whether a walk from `top` would skip `path`, or a folder on the way to it."""
+    steps = (step for step in (path, *manifest.ancestors(path)) if len(step) > len(top))
+    return any(skip(step, is_folder or step != path) for step in steps)
+
+
+def real_path(path: bytes) -> bytes:
+    """With `/` between its names, on Windows too."""
+    return os.path.realpath(path).replace(os.sep.encode(), b"/")

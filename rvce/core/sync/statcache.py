@@ -23,7 +23,13 @@ _COARSEST_TICK = 2_000_000_000  # FAT's, in nanoseconds
 
 
 def signature(status: os.stat_result) -> bytes:
-    return _SIGNATURE.pack(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    inode = status.st_ino % 2**64  # Windows has 128 bits
+    return _SIGNATURE.pack(status.st_size, status.st_mtime_ns, _changed(status), inode)
+
+
+def _changed(status: os.stat_result) -> int:
+    """On Windows the ctime is when the file was made."""
+    return status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
 
 
 class StatCache:
@@ -60,13 +66,13 @@ class StatCache:
         digest = content.file_digest(descriptor, status.st_size)
         # A second write in the same tick of the clock would leave the signature as it is.
         margin = 0 if now and status.st_dev == now.st_dev else _COARSEST_TICK
-        trusted = now is not None and status.st_ctime_ns < now.st_mtime_ns - margin
+        trusted = now is not None and _changed(status) < now.st_mtime_ns - margin
         self._record(key, status, digest, trusted, self.was_placed(key, digest))
         return status, digest
 
     def placed(self, key: bytes, status: os.stat_result, digest: bytes) -> None:
         """rvce has just put this file there. A later write would move its mtime to now."""
-        self._record(key, status, digest, status.st_mtime_ns < status.st_ctime_ns, placed=True)
+        self._record(key, status, digest, status.st_mtime_ns < _changed(status), placed=True)
 
     def was_placed(self, key: bytes, digest: bytes) -> bool:
         return self._row(key)[33:] == b"\1" + digest
@@ -74,6 +80,11 @@ class StatCache:
     def last_seen(self, key: bytes) -> tuple[int, int, int]:
         """The file's size, and when its content and when anything about it changed, in ns."""
         return _SIGNATURE.unpack_from(self._row(key) or bytes(32))[:3]
+
+    def modified(self, key: bytes, digest: bytes) -> int:
+        """When the file was last written, if it has this content; else 0."""
+        row = self._row(key)
+        return int.from_bytes(row[8:16], "big", signed=True) if row[34:] == digest else 0
 
     def forget(self, keys: Iterable[bytes]) -> None:
         self._gone += (key for key in keys if key in self._table.rows)

@@ -13,6 +13,7 @@ from pathlib import Path
 from rvce.core.storage import durable, journal
 from rvce.core.storage.records import Record
 from rvce.core.sync.manifest import Change
+from rvce.core.sync.scan import real_path
 from rvce.core.sync.statcache import StatCache
 from rvce.core.sync.store import ContentStore
 from rvce.core.sync.table import Edit, Table
@@ -26,7 +27,7 @@ class TreeState:
     def __init__(
         self, root: Path, budget: int, store: Callable[[Path, int], ContentStore] = ContentStore
     ) -> None:
-        self.root = os.path.realpath(os.fsencode(root))
+        self.root = real_path(os.fsencode(root))
         self.folder = Path(os.fsdecode(self.root)) / ".rvce"
         self.sync = self.folder / "sync"
         self.stats = StatCache(self.sync)

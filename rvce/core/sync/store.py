@@ -17,7 +17,7 @@ from pathlib import Path
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.sync import content, manifest
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.table import Table
 

@@ -71,10 +71,12 @@ class Channel:
         self._urgent: deque[Frame] = deque()
         self._outbox: deque[Frame] = deque()
         self._inbox: deque[Frame] = deque()
+        self._notices: deque[str] = deque(maxlen=10)
         self._outbox_bytes = self._inbox_bytes = 0
         self._held = self._writing = self._log_wanted = False
         self._ended: RvceError | None = None
         self.bytes_up = self.bytes_down = 0
+        self.on_notice: Callable[[str], None] = _log.debug  # called by a thread that waits
         if bandwidth:
             self._put(Frame(frames.PACE, b"%d" % max(1, bandwidth)), hold=True)
         if watchful and _far_log.isEnabledFor(logging.DEBUG):
@@ -101,6 +103,11 @@ class Channel:
             if self._log_wanted:
                 self._urgent.append(Frame(frames.LOG, line().encode()[:4000]))
                 self._changed.notify_all()
+
+    def send_notice(self, text: str) -> None:
+        """From the far end, at any point in a request: something that the user should hear now."""
+        with self._changed:
+            self._put(Frame(frames.NOTICE, text.encode(errors="replace")), hold=False)
 
     def send_data(self, data: bytes) -> None:
         """Bulk bytes, in as many frames as suits the link."""
@@ -243,7 +250,11 @@ class Channel:
         self, ready: Callable[[], bool], timeout: float | None = None, quiet: float = 5
     ) -> bool:
         began = time.monotonic()
-        while not ready():
+        while True:
+            while self._notices:
+                self.on_notice(self._notices.popleft())
+            if ready():
+                return True
             if self._ended:
                 raise self._ended
             now = time.monotonic()
@@ -253,7 +264,6 @@ class Channel:
             if timeout is not None and now >= began + timeout:
                 return False
             self._changed.wait(min(wake) - now if wake else None)
-        return True
 
     def _watch(self, now: float, quiet: float) -> float:
         """Ping or give up, as is due, and say when to look again."""
@@ -310,6 +320,8 @@ class Channel:
             self._log_wanted = not self._watchful
             if self._watchful:
                 _far_log.debug("%s", frame.payload.decode(errors="replace"))
+        elif frame.command == frames.NOTICE:
+            self._notices.append(printable(frame.payload[:1000]))
         elif frame.command == frames.BYE:
             self._encoder, self._flow = frames.Encoder(), Flow(time.monotonic())
             self._bandwidth, self._log_wanted = None, False

@@ -22,7 +22,7 @@ from rvce.core.storage.records import Message
 _HEAD = struct.Struct(">HBB")
 
 # Commands below 0x0100 carry plain bytes; the rest are messages.
-PING, ACK, BYE, PACE, DATA, LOG = range(6)
+PING, ACK, BYE, PACE, DATA, LOG, NOTICE = range(7)
 DEFLATED, ACK_WANTED = 1, 2
 _FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, so it need not travel
 

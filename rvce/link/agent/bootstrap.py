@@ -63,9 +63,10 @@ def start_agent(
 def _install(
     dialogue: _Dialogue, bundle: Bundle, python: str | None, progressed: Callable[[], None]
 ) -> None:
-    from rvce.link.agent.minify import minify
+    from rvce.link.agent.minify import abbreviate, minify
 
     archive = b"\0".join([bundle.archives()[BASE], b"start", scripts.START.encode()])
+    archive = abbreviate(archive)
     # On source of this size bzip2 beats xz by about 7%.
     packed = {"bz2": bz2.compress(archive), "zlib": zlib.compress(archive, 9)}
     source = Path(__file__).with_name("installer.py").read_bytes()

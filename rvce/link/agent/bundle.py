@@ -86,8 +86,7 @@ def pack(sources: Mapping[str, bytes]) -> dict[str, bytes]:
     """Divide the sources into archives: name, content, name, content..., parted by NULs."""
     from rvce.link.agent.minify import minify
 
-    fields: dict[str, list[bytes]] = {part: [] for part in PARTS}
-    fields[BASE] = [f"parts/{BASE}".encode(), b""]  # the mark that makes it an installed agent
+    fields: dict[str, list[bytes]] = {part: [] for part in (*PARTS, BASE)}
     for path, content in sorted(sources.items()):
         small = minify(content).encode() if path.endswith(".py") else content
         for part in parts_with(path.replace("/", ".")) or [BASE]:
@@ -99,10 +98,10 @@ def part_messages(name: str) -> list[InstallPart]:
     if name not in PARTS:
         raise ProtocolError(f"the agent asked for a part that rvce lacks: {printable(name)}")
     fields = current().archives()[name].split(b"\0")
-    pieces = [
-        fields[at : at + 2 * _FILES_A_PIECE] for at in range(0, len(fields), 2 * _FILES_A_PIECE)
-    ]
-    return [InstallPart(name, b"\0".join(each), each is not pieces[-1]) for each in pieces]
+    fields += (f"parts/{name}".encode(), b" ".join(fields[::2]))
+    size = 2 * _FILES_A_PIECE
+    pieces = (fields[at : at + size] for at in range(0, len(fields), size))
+    return [InstallPart(name, b"\0".join(each)) for each in pieces]
 
 
 def _read(folder: Path | str, prefix: str) -> Iterator[tuple[str, bytes]]:

@@ -54,10 +54,14 @@ def install(folder: str, bz2_tag: str, zlib_tag: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)
     try:
-        fields = codec.decompress(data).split(b"\0")
+        table, data = codec.decompress(data).split(b"\0", 1)
     except Exception:
         say("damaged")
         sys.exit(1)
+    for entry in table.split(b" "):  # undoes `abbreviate`
+        data = data.replace(entry[:1], entry[1:])
+    fields = data.split(b"\0")
+    fields[-2:-2] = b"parts/base", b" ".join(fields[:-2:2])  # by which a purged file is noticed
     for index in range(0, len(fields), 2):
         write(f"{folder}/{fields[index].decode()}", fields[index + 1])
 

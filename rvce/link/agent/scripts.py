@@ -19,10 +19,12 @@ _n=30;while [ $_n -gt 8 ];do _p=python3.$_n;usable $_p&&return;_n=$((_n-1));done
 find_python||{ echo "<rvce no-python>";exit;}
 """
 
+# A traceback from this has the agent sent again.
 _MAIN = """\
 import os,sys
 sys.path.append(sys.argv[1])
-from rvce_server.agent.main import main
+from rvce_server.agent.main import main,parts
+assert parts.is_whole()
 os.write(1,b"<rvce ready>\\n")
 main()"""
 

@@ -5,7 +5,6 @@ It outlives a lost connection, so that reconnecting costs no start-up.
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 import signal
@@ -14,13 +13,18 @@ import sys
 import threading
 import time
 
-from rvce.core import log
 from rvce.core.errors import LinkError
 from rvce.core.storage import durable
 from rvce.core.wire.local import RecordSocket
+from rvce.link import log_files
 from rvce.link.agent.bundle import Bundle
 from rvce.link.keeper import messages
 from rvce.link.keeper.pool import Agent, Pool
+
+if sys.platform == "win32":
+    from rvce.link.keeper import windows as meeting
+else:
+    from rvce.link.keeper import unix as meeting
 
 _BETWEEN_TRIES = 90.0  # how long to wait, with no connection, for a command to try again
 _FIRST_CALL = 60.0
@@ -56,7 +60,7 @@ class _Borrower:
 class Keeper:
     """Serves each command that connects to its socket, on a thread of its own."""
 
-    def __init__(self, listener: socket.socket) -> None:
+    def __init__(self, listener: meeting.Listener) -> None:
         self._listener = listener
         self._pool = Pool()
         self._changed = threading.Condition()
@@ -66,8 +70,6 @@ class Keeper:
         self._stoppers: list[RecordSocket] = []  # held open, so that they see this process end
 
     def run(self) -> None:
-        path = self._listener.getsockname()
-        mine = os.stat(path)
         threading.Thread(target=self._accept, daemon=True).start()
         try:
             with self._changed:
@@ -75,9 +77,7 @@ class Keeper:
                     # By the wall clock, and so in steps: a suspended laptop's time counts too.
                     self._changed.wait(60 if self._commands else min(60, self._time_left))
         finally:
-            with contextlib.suppress(OSError):
-                if os.path.samestat(mine, os.stat(path)):  # else a cleaner took it, and it is new
-                    os.unlink(path)
+            self._listener.withdraw()
             self._pool.close()
 
     @property
@@ -86,24 +86,25 @@ class Keeper:
 
     def _accept(self) -> None:
         while True:
-            end, _ = self._listener.accept()
+            end, _ = self._listener.socket.accept()
             with self._changed:
                 self._commands += 1
             threading.Thread(target=self._serve, args=[RecordSocket(end)], daemon=True).start()
 
     def _serve(self, control: RecordSocket) -> None:
         try:
-            _, descriptors, _, _ = socket.recv_fds(control.socket, 1, 1)
+            data = self._listener.admit(control.socket)
             request = control.next(messages.Borrow, messages.Stop)
             if isinstance(request, messages.Stop):
                 if self._pool.is_connected:
                     control.send(messages.Notice(self._host))
                 self._stoppers.append(control)
-            for descriptor in descriptors:
-                with socket.socket(fileno=descriptor) as data:
-                    data.set_inheritable(False)
+            if data:
+                with data:
                     if request:
                         self._leave_at = self._lend(request, control, data) + time.time()
+        except OSError as error:
+            _log.debug("a caller was dropped: %s", error)
         finally:
             with self._changed:
                 self._commands -= 1
@@ -152,8 +153,6 @@ class Keeper:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    log.start(to_stderr=True, path=None)
-    inherited = socket.socket(fileno=int(sys.argv[1]))
-    inherited.set_inheritable(False)
-    Keeper(inherited).run()
+    log_files.start(to_stderr=True, path=None)
+    Keeper(meeting.Listener(sys.argv[1])).run()
     os._exit(0)  # no thread is worth waiting for

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import logging
 import os
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -26,6 +24,11 @@ from rvce.link.agent import bundle
 from rvce.link.keeper import messages
 from rvce.link.transport import RemoteSettings, User
 
+if sys.platform == "win32":
+    from rvce.link.keeper import windows as meeting
+else:
+    from rvce.link.keeper import unix as meeting
+
 _BUFFER = 1 << 20
 _log = logging.getLogger("rvce.keeper")
 
@@ -37,12 +40,12 @@ def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None])
     for _ in range(3):  # a keeper may be on its way out
         with contextlib.ExitStack() as on_failure:
             relay = on_failure.enter_context(contextlib.closing(_LogRelay(_log_of(path))))
-            control = RecordSocket(on_failure.enter_context(_reach(path) or _start(path)))
-            data, theirs = socket.socketpair()
+            control = RecordSocket(on_failure.enter_context(meeting.reach(path) or _start(path)))
+            data, theirs = sockets.pair()
             on_failure.enter_context(data)
             with theirs, contextlib.suppress(OSError):
                 data.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
-                socket.send_fds(control.socket, [b"\0"], [theirs.fileno()])
+                meeting.hand_over(path, control.socket, theirs)
             control.send(request)
             if _await_agent(control, user, progressed):
                 on_failure.pop_all()
@@ -54,13 +57,18 @@ def disconnect(host: str | None) -> list[str]:
     """End this host's keepers, or every host's. Returns the hosts that were connected."""
     hosts = []
     for path in sorted(sockets.private_folder().glob(f"{_prefix(host)}*")):
-        if end := _reach(path):
+        if end := meeting.reach(path):
             with end, contextlib.suppress(OSError):
                 end.settimeout(20)
-                # The first line is for a keeper of release 1.0 that has outlived an upgrade.
-                end.sendall(b"\0Stop {}\n")
+                meeting.hand_over(path, end, None)
+                end.sendall(
+                    b"Stop {}\n"
+                )  # for a keeper of release 1.0 that has outlived an upgrade
                 RecordSocket(end).send(messages.Stop())
-                said = end.makefile("rb").read()  # until it has exited
+                said = b""
+                with contextlib.suppress(ConnectionResetError):  # as Windows tells of an exit
+                    while more := end.recv(1 << 12):
+                        said += more
                 if b"{" in said:
                     hosts.append(records.loads(messages.Notice, said[said.index(b"{") :]).text)
     return sorted(set(hosts))
@@ -135,37 +143,9 @@ def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
-def _reach(path: Path) -> socket.socket | None:
-    end = socket.socket(socket.AF_UNIX)
-    if end.connect_ex(str(path)) == 0:
-        return end
-    end.close()
-    return None
-
-
 def _start(path: Path) -> socket.socket:
-    """The keeper inherits a socket that already listens, so there is nothing to wait for."""
-    lock = os.open(path.parent, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if end := _reach(path):
-            return end
-        path.unlink(missing_ok=True)
-        with sockets.listen(path) as listener, _log_of(path).open("ab") as log:
-            end = socket.socket(socket.AF_UNIX)
-            end.connect(str(path))
-            keeper = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rvce.link.keeper", str(listener.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=log,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
-            )
-    finally:
-        os.close(lock)
-    threading.Thread(target=keeper.wait, daemon=True).start()
-    return end
+    with _log_of(path).open("ab") as log:
+        return meeting.start(path, [sys.executable, "-P", "-m", "rvce.link.keeper"], log)
 
 
 def _log_of(socket_path: Path) -> Path:

@@ -32,6 +32,7 @@ class Agent:
     def __init__(self, pipe: Pipe, login: Login, version: str) -> None:
         self.pipe, self.login, self.version = pipe, login, version
         self.borrower: socket.socket | None = None
+        self.variables = login.variables()
         self.ended = False
         login.agents.add(self)
         threading.Thread(target=self._pass_output, daemon=True).start()
@@ -65,12 +66,16 @@ class Agent:
 class Login:
     """One login. Once retired it gets no new agents, and closes after its last."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, host: config.Host | None = None) -> None:
+        self.connection, self._host = connection, host
         self.agents: set[Agent] = set()
         self.retired = False
         self._closing = threading.Lock()
         self._closed = False
+
+    def variables(self) -> dict[str, str]:
+        """What an agent that started now would be given."""
+        return self._host.sent_variables() if self._host else {}
 
     def retire(self) -> None:
         self.retired = True
@@ -164,7 +169,7 @@ class Pool:
         return next((login for login in self._logins if not login.retired), None)
 
     def _catch_up(self, request: Borrow) -> None:
-        """Follow what has changed since the last command: its ssh-agent, or the alias."""
+        """Follow what has changed since the last command: its variables, or the alias."""
         if os.environ != request.environment:
             for name in os.environ.keys() - request.environment.keys():
                 del os.environ[name]
@@ -177,7 +182,8 @@ class Pool:
     def _take_spare(self) -> Agent | None:
         while self._spares:
             agent = self._spares.pop()
-            if not (agent.ended or agent.login.retired) and agent.version == self.bundle.name:
+            fits = agent.version == self.bundle.name and agent.variables == agent.login.variables()
+            if fits and not (agent.ended or agent.login.retired):
                 _log.debug("an agent is ready on the kept connection")
                 return agent
             agent.end()
@@ -190,7 +196,8 @@ class Pool:
                 return self._start_on(login, settings, progressed)
         self._host = config.resolve(settings.host) if transports.is_ssh(settings) else None
         self.bundle.pack_ahead()
-        login = Login(transports.connect(settings, self._current, self._host))
+        connection = transports.connect(settings, self._current, self._host, has_console=False)
+        login = Login(connection, self._host)
         self._logins = [login, *(old for old in self._logins if old.agents)]
         return self._start_on(login, settings, progressed)
 

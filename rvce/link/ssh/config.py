@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import getpass
 import glob
 import os
@@ -135,6 +136,23 @@ class Host:
         if "%u" in text:
             tokens["u"] = getpass.getuser()
         return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
+
+    def sent_variables(self) -> dict[str, str]:
+        """Those of this process's variables that `SendEnv` names."""
+        patterns = " ".join(self.options.get("sendenv", ())).split()
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+        }
+
+    def signs_rsa_differently(self) -> bool:
+        """Whether ssh may sign with an RSA key in a way that paramiko would not."""
+        names = self.get("pubkeyacceptedalgorithms") or self.get("pubkeyacceptedkeytypes")
+        listed = (names or "+").lstrip("+^").split(",")
+        if not names or names[0] in "+^":  # only `ssh -G` spells these out
+            return "ssh-rsa" in listed
+        return "ssh-rsa" in listed or "rsa-sha2-512" not in listed
 
     def beyond_paramiko(self, optional_too: bool) -> str | None:
         """A keyword in force that only the system's ssh can honour."""

@@ -15,6 +15,7 @@ _HEAD_START = 1.0
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 # The kernel's own probes hold a NAT entry open and find a dead idle link, and carry no payload.
 _TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 120, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
+_TCP_OPTIONS["TCP_KEEPALIVE"] = _TCP_OPTIONS["TCP_KEEPIDLE"]  # as macOS calls it
 
 
 def patience(host: Host) -> float:

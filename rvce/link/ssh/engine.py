@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
+import os
 import socket
 import threading
 import time
@@ -95,6 +96,12 @@ class Engine(paramiko.Transport):
 
     def try_questions(self, answers: Answers) -> None:
         self._attempt(5 * APPROVAL, self.auth_interactive, answers)  # the typing counts too
+
+    def pass_variables(self, channel: paramiko.Channel, variables: dict[str, str]) -> None:
+        """The server takes those that it likes, and does not answer."""
+        with contextlib.suppress(paramiko.SSHException, EOFError):  # then the channel is closed
+            for name, value in variables.items():
+                channel.set_environment_variable(name, os.fsencode(value))
 
     def execute(self, channel: paramiko.Channel, command: bytes) -> None:
         with contextlib.suppress(paramiko.SSHException, EOFError):  # then the channel is closed

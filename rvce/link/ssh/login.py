@@ -35,8 +35,10 @@ _last_words: dict[str, str] = {}  # the banner before which each host last hung 
 class Authenticator:
     """Chooses what to try next, and asks the user for what that needs."""
 
-    def __init__(self, transport: Engine, host: Host, user: User) -> None:
+    def __init__(self, transport: Engine, host: Host, user: User, gives_way: bool = False) -> None:
         self._engine, self._host, self._user = transport, host, user
+        self._gives_way = gives_way  # to the system's ssh, sooner than ask for a password
+        self._refused_rsa = False
         self._who = f"{host.user}@{host.name}"
         self._last_key = hints.recall(host, "key")
         self._keys: list[keys.Identity] = []
@@ -69,6 +71,8 @@ class Authenticator:
             self._engine.try_none()
         elif isinstance(self._obstacle, NeedsOpenSSHError):
             raise self._obstacle
+        elif self._refused_rsa and "publickey" in wanted and (self._gives_way or not usable):
+            raise NeedsOpenSSHError(self._host.address.alias, "its `PubkeyAcceptedAlgorithms`")
         elif "gssapi-with-mic" in wanted and self._has_kerberos_ticket():
             raise NeedsOpenSSHError(self._host.address.alias, "Kerberos")
         elif usable:
@@ -78,6 +82,8 @@ class Authenticator:
             raise self._obstacle or self._refusal(f"it takes {', '.join(wanted)}")
 
     def _try_key(self, key: keys.Identity) -> None:
+        is_rsa = not key.public or keys.kind_of(key.public).startswith("ssh-rsa")
+        self._refused_rsa |= is_rsa and self._host.signs_rsa_differently()  # unless this logs in
         signer = self._signer(key)
         if signer is None:
             return

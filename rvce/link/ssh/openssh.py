@@ -48,7 +48,7 @@ class OpenSSH:
         self._pipes: list[ProgramPipe] = []
         self._unanswered: LoginError | None = None
         self._busy_at: float | None = time.monotonic()  # None while the user is being asked
-        self._env = dict(os.environ)
+        self._env: dict[str, str] = {}  # over the process's own, which `SendEnv` reads
         self._asks: socket.socket | None = None
         self._control: Path | None = None
         self._stem = sockets.private_folder() / os.urandom(6).hex()
@@ -102,7 +102,7 @@ class OpenSSH:
             options.append(f'ControlPath="{self._control}"')
         argv = [*program, "-T", *(f"-o{option}" for option in options)]
         _log.debug("running %s", shlex.join(argv[argv.index("ssh") :]))
-        pipe = _SshPipe([*argv, *self._host.address.arguments, *command], self._env)
+        pipe = _SshPipe([*argv, *self._host.address.arguments, *command], os.environ | self._env)
         self._pipes = [*(old for old in self._pipes if old.is_open), pipe]
         return pipe
 
@@ -138,7 +138,7 @@ class OpenSSH:
         self._env |= {
             "SSH_ASKPASS": str(Path(__file__).with_name("askpass.sh")),
             "SSH_ASKPASS_REQUIRE": "force",
-            "DISPLAY": self._env.get("DISPLAY") or "none",  # what forces it before OpenSSH 8.4
+            "DISPLAY": os.environ.get("DISPLAY") or "none",  # what forces it before OpenSSH 8.4
             "RVCE_ASKPASS_PYTHON": sys.executable,
             "RVCE_ASKPASS_SOCKET": path,
         }

@@ -42,7 +42,7 @@ class Paramiko:
     """A connection. With `gives_way`, it declines a host that ssh would serve better."""
 
     def __init__(self, host: Host, user: User, gives_way: bool, jumps: int = 0) -> None:
-        self._gives_way = gives_way
+        self._host, self._gives_way = host, gives_way
         self._engine: Engine | None = None
         self._proxy: ProgramPipe | None = None
         self._jump: Paramiko | None = None
@@ -55,7 +55,9 @@ class Paramiko:
 
     def open_shell(self) -> Pipe:
         assert self._engine
-        return _ChannelPipe(self._open_channel("session", None, _SMALL_PACKET), self._engine)
+        channel = self._open_channel("session", None, _SMALL_PACKET)
+        self._engine.pass_variables(channel, self._host.sent_variables())
+        return _ChannelPipe(channel, self._engine)
 
     def close(self) -> None:
         if self._jump:
@@ -86,7 +88,7 @@ class Paramiko:
         assert key
         _log.debug("%s runs %s; %s", host.name, self._engine.remote_version, key.get_name())
         known.check(key.get_name(), key.asbytes(), user)
-        Authenticator(self._engine, host, user).run()
+        Authenticator(self._engine, host, user, self._gives_way).run()
 
     def _reach(self, host: Host, user: User, jumps: int) -> socket.socket | Channel:
         if route := host.get("proxyjump"):

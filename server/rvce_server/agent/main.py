@@ -14,14 +14,14 @@ import sys
 import traceback
 
 from rvce.core import log
-from rvce.core.errors import LinkError, PartMissingError, ProtocolError, RvceError
+from rvce.core.errors import AskAgainError, LinkError, PartMissingError, ProtocolError, RvceError
 from rvce.core.messages.identity import Expect
 from rvce.core.messages.parts import InstallPart
 from rvce.core.storage import durable
 from rvce.core.wire.channel import Channel, Done, Failed
-from rvce.core.wire.frames import Frame
+from rvce.core.wire.frames import Encoder, Frame
 from rvce_server.agent.context import Context, Handlers
-from rvce_server.system import parts
+from rvce_server.system import login, parts
 from rvce_server.system.parts import rvce_home
 
 _AREAS = {
@@ -58,13 +58,15 @@ class _Pipes:
 
 
 class _LinkLog(logging.Handler):
-    """Sends the debug log to the near end. It takes no lock, since the channel has its own."""
+    """Sends warnings and the debug log to the near end. The channel has the only lock needed."""
 
     def __init__(self, channel: Channel) -> None:
         super().__init__()
         self._channel, self.formatter = channel, log.Formatter("%(name)s: %(message)s")
 
     def handle(self, record: logging.LogRecord) -> bool:
+        if record.levelno > logging.DEBUG:
+            self._channel.send_notice(record.getMessage())
         self._channel.send_log(lambda: self.format(record))
         return True
 
@@ -72,12 +74,20 @@ class _LinkLog(logging.Handler):
 def main() -> None:
     gc.set_threshold(100_000)  # a large tree is millions of objects, none of them garbage
     sys.meta_path.insert(0, parts.Finder)
-    channel = Channel(_Pipes(), watchful=False)
+    # Before 3.13, Python keeps byte code of which only the start found room, and then fails on it.
+    sys.dont_write_bytecode = not parts.has_room(parts.ROOT)
+    pipes = _Pipes()
+    try:
+        channel = Channel(pipes, watchful=False)
+    except RuntimeError as error:
+        failure = durable.explained(error)
+        return pipes.write(Encoder().frame(Failed(failure.kind, str(failure))).to_bytes())
     log.add_handler(_LinkLog(channel))
+    login.note_profiles()
     with contextlib.suppress(LinkError):
         if not channel.poll(0.005):  # the first request is in flight, and is likely a run
             importlib.import_module(_AREAS[0x03])
-    serve(channel)
+    return serve(channel)
 
 
 def serve(channel: Channel) -> None:
@@ -102,6 +112,8 @@ def _answer(frame: Frame, channel: Channel) -> None:
         parts.install(frame.parse(InstallPart))
         channel.send(Done())
     elif module := _AREAS.get(frame.command >> 8):  # else it is the rest of a failed transfer
+        if not parts.is_whole() or login.is_outdated():
+            raise AskAgainError("the agent's files, or the login's profile, keep changing")
         handlers: Handlers = importlib.import_module(module).HANDLERS
         request, context = frame.parse(*handlers), Context(channel, rvce_home())
         context.jobs.verify(expected.tokens)
@@ -114,4 +126,4 @@ def _as_failure(error: Exception) -> RvceError:
         return PartMissingError(error.part)
     place = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{os.path.basename(place.filename)}, {place.name}"
-    return durable.explained(error, f"rvce's agent ({where})")
+    return durable.explained(error, f"rvce's agent ({where})", rvce_home())

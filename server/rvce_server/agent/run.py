@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from rvce.core.errors import LinkError, NotFoundError
+from rvce.core.errors import AskAgainError, DiskFullError, LinkError, NotFoundError
 from rvce.core.messages.run import (
     Accepted,
     FetchNotes,
@@ -16,6 +16,7 @@ from rvce.core.messages.run import (
 from rvce.core.messages.sync import Offer
 from rvce.core.model.ids import Id, is_own_job
 from rvce.core.model.verbs import FetchKind
+from rvce.core.storage import durable
 from rvce.core.sync.receive.receiver import Receiver
 from rvce.core.sync.scan import Source
 from rvce.core.sync.send.sender import Sender
@@ -27,10 +28,10 @@ from rvce_server.workspace.results import Results
 
 
 class _Run:
-    def __init__(self, request: RunRequest, context: Context) -> None:
+    def __init__(self, request: RunRequest, context: Context, workspace: Workspace) -> None:
         self._request, self._channel = request, context.channel
         self._jobs = context.jobs
-        self._workspace = workspace = Workspace(request.dir)
+        self._workspace = workspace
         self._state = workspace.state
         if request.config:
             self._config = workspace.recall(request.config)
@@ -81,7 +82,7 @@ class _Run:
             return again
 
         sender.send(source, scan_again)
-        if final and not notes.partial:
+        if final and not notes.partial and results.is_whole:
             self._mark(id, "salvaged" if notes.lost else "fetched")
 
     def _note_collected(self, name: str) -> None:
@@ -100,6 +101,17 @@ class _Run:
                 job.mark(name)
 
 
+def _run(request: RunRequest, context: Context) -> None:
+    workspace = Workspace(request.dir)
+    try:
+        _Run(request, context, workspace).run()
+    except (OSError, DiskFullError) as error:
+        failure = durable.explained(error, folder=workspace.path)
+        if durable.is_full(error) and workspace.state.store.make_room():
+            raise AskAgainError(str(failure)) from None
+        raise failure from None
+
+
 def _lookup(request: Lookup, context: Context) -> Accepted:
     id = context.jobs.find(request.token) or ""
     origin = (
@@ -109,6 +121,6 @@ def _lookup(request: Lookup, context: Context) -> Accepted:
 
 
 HANDLERS: Handlers = {
-    RunRequest: lambda request, context: _Run(request, context).run(),
+    RunRequest: _run,
     Lookup: _lookup,
 }

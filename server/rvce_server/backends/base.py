@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rvce.core.errors import PartMissingError, RvceError, UsageError
 from rvce.core.model.clusters import CLUSTERS
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
 from rvce_server.runner import shell

@@ -26,6 +26,7 @@ from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.origin import MARK_LENGTH, Origin
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State
+from rvce.core.storage import durable
 from rvce.core.storage.process import Process
 from rvce_server.backends import base
 from rvce_server.jobs.statuses import Statuses
@@ -151,7 +152,8 @@ class Jobs:
             if not job.final:
                 by_backend.setdefault(job.spec.backend, []).append(job)
         for name, unfinished in by_backend.items():
-            self.backend(name).poll(unfinished)
+            with durable.if_there_is_room():
+                self.backend(name).poll(unfinished)
             for job in unfinished:
                 job.refresh()
         for job in jobs:

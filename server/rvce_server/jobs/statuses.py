@@ -35,10 +35,11 @@ class Statuses:
             return JobStatus(step.id, step.state, step.reason, step.exit_code)
         state, reason = self._shown(task)
         reason = reason and mask_text(reason)
-        metrics = mask_values(task.metrics)
+        metrics = dict(task.metrics)
         exit_code = task.outcome.exit_code if task.outcome and state.final else None
         stage = metrics.pop("stage", None)
         status = JobStatus(str(id), state, reason, exit_code, task.attempt, stage, metrics)
+        status = _with_line(status, task)
         return replace(status, warnings=tuple(self._job.warnings)) if id.task is None else status
 
     def full(self, id: Id, *, steps: bool = True, tasks: bool = False) -> JobStatus:
@@ -126,6 +127,7 @@ class Statuses:
             reason = self._shown(next(t for t in job.tasks.values() if t.state is state))[1]
         tally = {each.value: counts[each] for each in State if counts[each]}
         status = JobStatus(job.id, state, reason, exit_code, job.round, counts=tally)
+        status = _with_line(status, job.decisive()) if state.final else status
         return replace(status, warnings=tuple(job.warnings))
 
     def _steps(self, task: Task) -> tuple[StepStatus, ...]:
@@ -153,3 +155,9 @@ class Statuses:
             *(job.id, "build", outcome.state, outcome.exit_code, outcome.reason),
             *(job.builder.at, job.build.at, job.build.cpu_seconds, job.build.peak_memory),
         )
+
+
+def _with_line(status: JobStatus, task: Task) -> JobStatus:
+    if task.outcome and task.outcome.line and task.state.final:
+        return replace(status, failed_at=task.outcome.line, _pipefail=task.outcome.pipefail)
+    return status

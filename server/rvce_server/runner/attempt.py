@@ -18,39 +18,37 @@ from typing import TYPE_CHECKING
 from rvce.core.errors import RvceError
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
-from rvce_server.runner import notify, outputs, plan, shell
+from rvce_server.runner import outputs, plan, shell
 from rvce_server.runner.allocation import Allocation
-from rvce_server.runner.metrics import Metrics
 from rvce_server.runner.steps import Steps, out_of_time
-from rvce_server.runner.supervisor import Supervisor, failure
-from rvce_server.store.events import Controlled, Measured, Noticed, Outcome
+from rvce_server.runner.supervisor import Supervisor, failure, patiently
+from rvce_server.store.events import Controlled, Measured, Noticed, Outcome, Warned
 from rvce_server.store.job import Job
-from rvce_server.store.output import STDERR
 from rvce_server.store.state import Task, cancellation
 from rvce_server.store.store import Store
 
 if TYPE_CHECKING:
+    from rvce_server.runner.metrics import Metrics
     from rvce_server.runner.snapshots.tasks import TaskFolder
 
 _LOOK_EVERY = 0.5  # for requests from other hosts, which cannot wake this process
 _FEED_EVERY = 0.03  # the same for typed input, on a cluster
 _WEIGH_EVERY = 0.2
 _SHARED_RESULTS = 10_000
-_RESERVE = b"\n" * 8192
 
 
 def run(job: Job, task: Task, attempt: int, allocation: Allocation | None = None) -> int:
     """Returns an exit status for the runner's own process, which must have no other children."""
     allocation = allocation or Allocation()
-    job.refresh()
-    if not job.claim(task, attempt, allocation.host):
+    if not patiently(lambda: job.claim(task, attempt, allocation.host)):
         return 1
     with Supervisor() as supervisor:
         running = _Attempt(job, task, allocation, supervisor)
         try:
             outcome = running.run()
         except Exception as error:
-            outcome = failure(error)
+            outcome = failure(error, job)
+        running.stop_measuring()
     outcome = allocation.conclude(running.finish(outcome), supervisor.terminated)
     # An array in place has one folder, so only its last task lists that, unless NFS may lag.
     one_of_many = task.index is not None and not job.spec.snapshot
@@ -58,10 +56,12 @@ def run(job: Job, task: Task, attempt: int, allocation: Allocation | None = None
         outputs.record(job, task, attempt)
     elif allocation.host:
         outputs.record(job, task, attempt, _SHARED_RESULTS)
-    job.end(task, attempt, outcome, running.steps.log.size)
+    patiently(lambda: job.end(task, attempt, outcome, running.steps.log.size))
     if one_of_many and job.only is None and job.final:
         outputs.record(job, task, attempt)
     if job.spec.notify and allocation.host:
+        from rvce_server.runner import notify
+
         notify.see_through(job)
     return 0 if outcome.kind == "success" else outcome.exit_code or 1
 
@@ -76,8 +76,8 @@ class _Attempt:
         self._job, self._task, self._number = job, task, task.attempt
         self._allocation, self._supervisor = allocation, supervisor
         self._folder = job.attempt_folder(task)
-        self._metrics = Metrics((), {})
-        self.steps = Steps(job, task, allocation, supervisor, self._hear)
+        self._metrics: Metrics | None = None
+        self.steps = Steps(job, task, allocation, supervisor)
         self._verdict: Outcome | None = None
         self._requests_seen = self._warnings_seen = 0
         self._snapshot: TaskFolder | None = None
@@ -90,15 +90,16 @@ class _Attempt:
 
     def run(self) -> Outcome:
         job, task = self._job, self._task
-        if task.index is None:
-            (self._folder / "reserve").write_bytes(_RESERVE)
         if job.spec.snapshot:
             from rvce_server.runner.snapshots.tasks import TaskFolder
 
             self._snapshot = TaskFolder(job, task)
             self._snapshot.prepare(self._say)
         if job.spec.metrics:
-            self._metrics = Metrics(job.spec.metrics, shell.environment(job, task, {}))
+            from rvce_server.runner.metrics import Metrics
+
+            env = shell.environment(job, task, {})
+            self._metrics = Metrics(job.spec.metrics, env, self.steps.logs)
         if job.submission.from_step:
             for step in self.steps.plan.kept(job.submission.from_step, task.passed):
                 self.steps.end(step, plan.KEPT)
@@ -110,19 +111,26 @@ class _Attempt:
         with record(job.spec, self._allocation, self._folder / "trace") as tracing:
             return self._run_steps(env | tracing)
 
+    def stop_measuring(self) -> None:
+        if self._metrics:
+            self._metrics.stop()
+
     def finish(self, outcome: Outcome) -> Outcome:
         """Record what was left to say, once no process can print any more."""
-        self._metrics.finish(outcome.kind == "success")
-        self._measure()
+        if self._metrics:
+            self._metrics.finish(outcome.kind)
+        self._measure(last=True)
+        if self.steps.news:
+            patiently(lambda: self._job.record(*self.steps.news))
+        self._tell_warnings()
         self._publish()
-        self._record()
         if self._snapshot:
             try:
                 self._snapshot.finish()
             except RvceError as error:
-                outcome = failure(error) if outcome.kind == "success" else outcome
+                outcome = failure(error, self._job) if outcome.kind == "success" else outcome
         if unwritten := self.steps.log.error:
-            note = f"some output was not kept: {unwritten.strerror}"
+            note = f"some output was not kept in {self._folder}: {unwritten.strerror}"
             return replace(outcome, reason="; ".join(filter(None, [outcome.reason, note])))
         return outcome
 
@@ -161,16 +169,21 @@ class _Attempt:
         if due:
             self._look_at = time.monotonic() + _LOOK_EVERY
             self._publish()
-            stage = self._metrics.values.get("stage") != self._task.metrics.get("stage")
-            if stage or self._clock() >= self._measure_at:
-                self._metrics.read_reports()
-                self._measure()
+            self._measure()
 
-    def _measure(self) -> None:
+    def _measure(self, last: bool = False) -> None:
+        if not self._metrics:
+            return
+        while self._metrics.warnings:
+            self.steps.news.append(
+                Warned(round=self._job.round, text=self._metrics.warnings.pop(0))
+            )
         known = self._task.metrics
-        if changed := {k: v for k, v in self._metrics.values.items() if known.get(k) != v}:
-            event = Measured(task=self._task.index, attempt=self._number, metrics=changed)
-            self.steps.news.append(event)
+        changed = {k: v for k, v in self._metrics.values.items() if known.get(k) != v}
+        if changed and (last or "stage" in changed or self._clock() >= self._measure_at):
+            # On a full disk the news waits, and only the latest figures are worth its room.
+            news = self.steps.news = [it for it in self.steps.news if not isinstance(it, Measured)]
+            news.append(Measured(task=self._task.index, attempt=self._number, metrics=changed))
             # A long job reports less often, so that its events stay quick to read.
             self._measure_at = self._clock() + min(self._clock() / 120, 10)
 
@@ -182,13 +195,16 @@ class _Attempt:
             self._stop(cancellation(task.stopping))
         elif self._supervisor.terminated:
             self._stop(Outcome("lost", "lost: its runner was told to stop, as at a shutdown"))
-        for warning in self._job.warnings[self._warnings_seen :]:
-            self._warnings_seen += 1
-            self._say(f"warning: job {self._job.id}: {warning}")
+        self._tell_warnings()
         for request in task.requests[self._requests_seen :]:
             self._requests_seen += 1
             if not self._verdict:
                 self._serve(request)
+
+    def _tell_warnings(self) -> None:
+        for warning in self._job.warnings[self._warnings_seen :]:
+            self._warnings_seen += 1
+            self._say(f"warning: job {self._job.id}: {warning}")
 
     def _serve(self, request: Controlled) -> None:
         steps = self.steps
@@ -250,11 +266,8 @@ class _Attempt:
         return (self._paused_at or time.monotonic()) - self._began
 
     def _say(self, text: str) -> None:
-        self.steps.log.write(0, STDERR, f"rvce: {text}\n".encode(errors="replace"))
+        self.steps.log.say(0, text)
         self._job.wakeups.wake(self._job.id)
-
-    def _hear(self, source: object, data: bytes) -> None:
-        self._metrics.hear(source, data)
 
     def _notice(self, reason: str, state: State | None = None) -> None:
         event = Noticed(task=self._task.index, attempt=self._number, state=state, reason=reason)
@@ -268,7 +281,7 @@ class _Attempt:
         """On a full disk the events wait here, and the job goes on."""
         with contextlib.suppress(OSError):
             if self.steps.news:
-                self._job.record(*self.steps.news)
+                self._job.record(*self.steps.news, can_wait=True)
                 self.steps.news.clear()
                 return True
         return False

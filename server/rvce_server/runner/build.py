@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.model.status import State
@@ -15,11 +16,11 @@ from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.process import Process
 from rvce_server.runner import shares, shell, toolchain
-from rvce_server.runner.supervisor import Child, Supervisor, failure
+from rvce_server.runner.supervisor import Child, Supervisor, failure, patiently
 from rvce_server.store import leases
 from rvce_server.store.events import Building, Built, Outcome
 from rvce_server.store.job import Job
-from rvce_server.store.output import STDERR, LogWriter
+from rvce_server.store.output import LogWriter
 
 _LOOK_EVERY = 0.5
 _TRY_EVERY = 0.05
@@ -29,18 +30,18 @@ def run(job: Job, hand_over: Callable[[Job], None]) -> None:
     """Build, in the main thread of a process with no other children. A twin does nothing."""
     job.refresh()
     start = Building(round=job.round, runner=Process.current())
-    if not job.counts[State.CREATED] or not job.claim_build(start):
+    if not job.counts[State.CREATED] or not patiently(lambda: job.claim_build(start)):
         return
     build = _Build(job)
     try:
         outcome = build.run()
     except Exception as error:
-        outcome = failure(error)
+        outcome = failure(error, job)
     build.log.publish()
     durable.remove_tree(job.incoming_folder())
     usage = (build.child.cpu_seconds, build.child.peak_memory) if build.child else (None, None)
     ending = Built(round=start.round, outcome=outcome, cpu_seconds=usage[0], peak_memory=usage[1])
-    job.end_build(ending)
+    patiently(lambda: job.end_build(ending))
     hand_over(job)
 
 
@@ -84,7 +85,7 @@ class _Build:
             if job.spec.snapshot and outcome.kind == "success":
                 from rvce_server.runner.snapshots import taking
 
-                taking.ensure(job, lambda text: self._print(STDERR, f"rvce: {text}\n".encode()))
+                taking.ensure(job, self._say)
         return outcome
 
     def _build_in_place(self, supervisor: Supervisor) -> Outcome:
@@ -92,7 +93,8 @@ class _Build:
         mark.unlink(missing_ok=True)
         outcome = self._build(supervisor)
         if outcome.kind == "success":
-            durable.write_file(mark, _what_is_built(self._job), flush=False)
+            with durable.if_there_is_room():
+                durable.write_file(mark, _what_is_built(self._job), flush=False)
         return outcome
 
     @contextlib.contextmanager
@@ -101,7 +103,7 @@ class _Build:
         waited = 0.0
         while not lock.take() and not self._given_up(supervisor):
             if waited < 1 <= waited + _TRY_EVERY:
-                self._print(STDERR, b"rvce: waiting for another build in this workspace\n")
+                self._say("waiting for another build in this workspace")
             supervisor.wait(_TRY_EVERY)
             waited += _TRY_EVERY
         try:
@@ -119,8 +121,10 @@ class _Build:
             if self._given_up(supervisor):
                 supervisor.terminate(self.child)
             supervisor.wait(_LOOK_EVERY)
-        reason = outcome.reason and f"the build failed: {outcome.reason}"
-        return Outcome(outcome.kind, reason, outcome.exit_code)
+        if outcome.kind == "success":
+            return outcome
+        outcome = shell.located(outcome, job.spec, self._folder / "build.sh", job.spec.build)
+        return replace(outcome, reason=f"the build failed: {outcome.reason}")
 
     def _given_up(self, supervisor: Supervisor) -> Outcome | None:
         self._job.refresh()
@@ -129,6 +133,10 @@ class _Build:
         if supervisor.terminated:
             return Outcome("lost", "lost: its build was told to stop, as at a shutdown")
         return None
+
+    def _say(self, text: str) -> None:
+        self.log.say(1, text)
+        self._job.wakeups.wake(self._job.id)
 
     def _print(self, stream: int, data: bytes) -> None:
         self.log.write(1, stream, data)

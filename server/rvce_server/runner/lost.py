@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 from rvce_server.system import processes
 
+_CANCEL_PATIENCE = 30.0  # then a runner that has not obeyed is killed
+
 
 def check(job: Job, tasks: Sequence[Task] | None = None) -> None:
     """End as lost the attempts whose runners are dead: of `tasks`, or of all that have started."""
@@ -21,7 +24,15 @@ def check(job: Job, tasks: Sequence[Task] | None = None) -> None:
         if not task.start:
             job.catch_up(task)
         attempt, runner = task.attempt, task.start and task.start.runner
-        if not runner or (runner.is_here and not runner.is_dead()):
+        if runner and runner.is_here and not runner.is_dead():
+            if (
+                task.state.started
+                and task.stopping
+                and time.time() > task.stopping.at + _CANCEL_PATIENCE
+            ):
+                processes.send([runner.pid], signal.SIGKILL)
+            continue
+        if not runner:
             continue
         job.catch_up(task)
         if runner.is_here and task.state.started and task.attempt == attempt:

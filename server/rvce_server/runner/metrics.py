@@ -1,63 +1,177 @@
-"""`[metrics]`: the last match of each pattern, in the job's output or in a report file."""
+"""`[metrics]`: the last match of each pattern, in the job's output or in a report file.
+
+A thread reads the logs and a `Matcher` matches, so no pattern can hold up the runner. One that is
+too slow is from then on spared long lines, and if that does not help it is given up.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
+from rvce.core.log import suppressed
 from rvce.core.model.spec import Metric
+from rvce.core.storage import durable
+from rvce_server.store.output import LogReader, LogWriter
 from rvce_server.system import login
+from rvce_server.system.matcher import Matcher, TooSlowError, plain
 
-_LONGEST_LINE = 1 << 16
+_READ_EVERY = 0.5
+_CHUNK = 1 << 16  # also the longest line
+_SHORT_LINE = 1000
 _LONGEST_VALUE = 200
 _REPORT_BYTES = 16 << 20  # only the end of a longer report is read
+_SECONDS, _SECONDS_A_BYTE = 2.0, 1e-6  # for one pattern on one chunk or report
+_TO_CATCH_UP, _TO_CATCH_UP_IF_STOPPED = 60.0, 2.0
 
 
 class Metrics:
-    def __init__(self, metrics: Sequence[Metric], env: Mapping[str, str]) -> None:
+    """The metrics of one attempt, whose `logs` may grow in number. The runner takes `warnings`."""
+
+    def __init__(
+        self, metrics: Sequence[Metric], env: Mapping[str, str], logs: list[LogWriter]
+    ) -> None:
         self.values: dict[str, str] = {}
-        self._patterns: dict[str | None, list[tuple[str, re.Pattern[str]]]] = {}
+        self.warnings: list[str] = []
+        self._folder, self._logs = env["PWD"], logs
+        self._by_file: dict[str | None, list[Metric]] = {}
         for metric in metrics:
-            path = metric.file and os.path.join(env["PWD"], login.expand(metric.file, env))
-            pattern = re.compile(metric.regex, re.MULTILINE)
-            self._patterns.setdefault(path, []).append((metric.name, pattern))
-        self._unfinished: dict[object, bytes] = {}
-        self._stamps = {path: _stamp(path) for path in self._patterns if path}
+            file = metric.file and login.expand(metric.file, env)
+            self._by_file.setdefault(file, []).append(metric)
+        self._matcher = Matcher(_last_match)
+        self._strikes = dict.fromkeys(metrics, 0)
+        self._readers: dict[LogWriter, LogReader] = {}
+        self._offsets: dict[LogWriter, int] = {}
+        self._unfinished: dict[object, bytes] = {}  # the last line of each speaker
+        self._stamps = {file: self._reports(file) for file in self._by_file if file}
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
 
-    def hear(self, source: object, data: bytes) -> None:
-        if None in self._patterns:
-            data = self._unfinished.get(source, b"") + data
-            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-            self._unfinished[source] = data[end:][-_LONGEST_LINE:]
-            self._match(None, data[:end])
+    def stop(self) -> None:
+        """Call before the supervisor ends what the job has left."""
+        self._over.set()
+        while self._thread.is_alive():
+            self._matcher.interrupt()
+            self._thread.join(0.05)
+        self._matcher.close()
 
-    def read_reports(self, *, unchanged_too: bool = False) -> None:
+    def finish(self, ending: str) -> None:
+        """Read what is left. `ending` is the kind of the attempt's outcome."""
+        self.stop()
+        ended_itself = ending in ("success", "failed")
+        give_up = time.monotonic() + (_TO_CATCH_UP if ended_itself else _TO_CATCH_UP_IF_STOPPED)
+        try:
+            for _ in self._read_logs():
+                if time.monotonic() > give_up:
+                    self._skip_ahead()
+            for rest in (*self._unfinished.values(), *(log.unkept for log in self._logs)):
+                self._match(None, rest)
+            self._read_reports(unchanged_too=ending == "success")
+        except OSError as error:
+            self.warnings.append(f"its metrics may not be the last: {durable.file_error(error)}")
+        finally:
+            self._matcher.close()
+
+    def _follow(self) -> None:
+        began = reports_due = time.monotonic()
+        while not self._over.wait(_READ_EVERY):
+            with suppressed("reading metrics", OSError):  # it is tried again
+                for _ in self._read_logs():
+                    if self._over.is_set():
+                        return
+                if (now := time.monotonic()) >= reports_due:
+                    self._read_reports()
+                    reports_due = now + min((now - began) / 120, 10)
+
+    def _read_logs(self) -> Iterator[None]:
+        """Yields after each chunk."""
+        for log in list(self._logs) if None in self._by_file else ():
+            reader, end = self._readers.setdefault(log, LogReader(log.folder)), log.size
+            while (start := self._offsets.get(log, 0)) < end:
+                unfinished, lines, at = dict(self._unfinished), [], start
+                for piece in reader.read(start, _CHUNK):
+                    speaker, at = (log, piece.step, piece.stream), at + len(piece.data)
+                    data = unfinished.get(speaker, b"") + piece.data
+                    whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+                    unfinished[speaker] = data[whole:][-_CHUNK:]
+                    lines.append(data[:whole])
+                self._match(None, b"".join(lines))
+                self._offsets[log] = at if at > start else end
+                self._unfinished = {speaker: rest for speaker, rest in unfinished.items() if rest}
+                yield
+
+    def _skip_ahead(self) -> None:
+        for log in self._logs:
+            if self._offsets.get(log, 0) < log.size - _CHUNK:
+                self._offsets[log], self._unfinished = log.size - _CHUNK, {}
+                self.warnings.append(
+                    "its metrics may not be the last: matching fell too far behind"
+                )
+
+    def _read_reports(self, *, unchanged_too: bool = False) -> None:
         """A report that this attempt has not touched is most likely an earlier job's."""
-        for path, before in self._stamps.items():
-            self._stamps[path] = _stamp(path)
-            if (unchanged_too or self._stamps[path] != before) and os.path.isfile(path):
-                with contextlib.suppress(OSError), open(path, "rb") as report:
-                    report.seek(max(0, report.seek(0, os.SEEK_END) - _REPORT_BYTES))
-                    self._match(path, report.read())
+        for file, before in self._stamps.items():
+            now, named = self._reports(file), os.path.join(self._folder, file)
+            for path in sorted(now, key=now.__getitem__):
+                if now[path] != before.get(path) or (unchanged_too and path == named):
+                    data = b""
+                    with contextlib.suppress(OSError), open(path, "rb") as report:
+                        report.seek(max(0, report.seek(0, os.SEEK_END) - _REPORT_BYTES))
+                        data = report.read(_REPORT_BYTES)
+                    self._match(file, data)
+            self._stamps[file] = now
 
-    def finish(self, succeeded: bool) -> None:
-        for rest in self._unfinished.values():
-            self._match(None, rest)
-        self.read_reports(unchanged_too=succeeded)
+    def _reports(self, file: str) -> dict[str, tuple[int, int]]:
+        """When each was written, and its size. A name that exists as it stands is no glob."""
+        named, found = os.path.join(self._folder, file), {}
+        pattern = os.path.join(glob.escape(self._folder), file)
+        for path in [named] if os.path.exists(named) else glob.glob(pattern, recursive=True):
+            with contextlib.suppress(OSError):
+                if os.path.isfile(path):
+                    found[path] = ((info := os.stat(path)).st_mtime_ns, info.st_size)
+        return found
 
-    def _match(self, path: str | None, data: bytes) -> None:
-        text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-        for name, pattern in self._patterns[path]:
-            for found in pattern.finditer(text):
-                if (value := found[min(1, pattern.groups)]) is not None:
-                    self.values[name] = value.strip()[:_LONGEST_VALUE]
+    def _match(self, file: str | None, data: bytes) -> None:
+        for metric in self._by_file.get(file, ()) if data else ():
+            while (strikes := self._strikes[metric]) < 2:
+                try:
+                    seconds = _SECONDS + _SECONDS_A_BYTE * len(data)
+                    value = self._matcher.call(seconds, metric.regex, data, bool(strikes))
+                except TooSlowError:
+                    if self._over.is_set() and threading.current_thread() is self._thread:
+                        raise InterruptedError from None
+                    self._strike(metric)
+                    continue
+                if value is not None:
+                    self.values = self.values | {metric.name: value}
+                break
+
+    def _strike(self, metric: Metric) -> None:
+        self._strikes[metric] += 1
+        outcome = f"lines of over {_SHORT_LINE:,} characters are passed over"
+        if self._strikes[metric] > 1:
+            outcome = "it is given up"
+            self.values = (
+                self.values | {metric.name: ""} if metric.name in self.values else self.values
+            )
+        self.warnings.append(
+            f"the pattern of metric `{metric.name}` takes too long to match, so {outcome}. "
+            "One that starts with plain text or `^` is quick"
+        )
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        info = os.stat(path)
-    except OSError:
-        return None
-    return info.st_size, info.st_mtime_ns
+def _last_match(regex: str, data: bytes, only_short_lines: bool) -> str | None:
+    text = plain(data, regex).decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    if only_short_lines:
+        text = "\n".join(line for line in text.split("\n") if len(line) <= _SHORT_LINE)
+    pattern, last = re.compile(regex, re.MULTILINE), None
+    for found in pattern.finditer(text):
+        if (value := found[min(1, pattern.groups)]) is not None:
+            last = value
+    return last and last.strip()[:_LONGEST_VALUE]

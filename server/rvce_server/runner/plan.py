@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import shlex
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 from rvce.core.model.spec import Command, JobSpec, StepSpec
 from rvce.core.text import plural, size_text
@@ -21,6 +23,9 @@ class Step:
     token: str = ""  # and that request's token
     running: bool = False
     outcome: Outcome | None = None
+
+    def __lt__(self, other: Step) -> bool:
+        return self.number < other.number
 
 
 def declared(spec: JobSpec) -> list[Step]:
@@ -48,47 +53,64 @@ class Plan:
         self.steps = declared(spec)
         self._named = {step.spec.name: step for step in self.steps}
         self._failed: Step | None = None
+        self._open = len(self.steps)  # declared steps that have not ended
+        self._running: set[Step] = set()
+        self._followers: dict[Step, list[Step]] = {step: [] for step in self.steps}
+        self._awaited = {step: set(self._after(step)) for step in self.steps}
+        self._ready: dict[object, list[Step]] = {}  # heaps, by what the steps ask for
+        self._doomed: deque[tuple[Step, Outcome]] = deque()
+        for step in self.steps:
+            for other in self._awaited[step]:
+                self._followers[other].append(step)
+            self._offer(step)
 
     def kept(self, from_step: str, passed: Collection[str]) -> list[Step]:
         """What `--from-step` skips: all before that step, and what succeeded beside it."""
-        before = self._before(from_step)
-        return [
-            step
-            for name, step in self._named.items()
-            if name in before
-            or (name in passed and name != from_step and from_step not in self._before(name))
-        ]
+        start = self._named[from_step]
+        before = _reached(start, self._after) - {start}
+        after = _reached(start, self._followers.__getitem__)
+        beside = {step for name, step in self._named.items() if name in passed} - after
+        return sorted(before | beside)
 
     def add(self, command: Command, token: str) -> Step:
         name = command.name or command.argv[0].rpartition("/")[2]
         limits = (command.cpus, command.ranks, command.memory, command.time)
         spec = StepSpec(name, f"{shlex.join(command.argv)}\n", *limits)
-        number = max([1, *(step.number for step in self.steps)]) + 1
+        number = self.steps[-1].number + 1 if self.steps else 2
         self.steps.append(Step(number, spec, command, token))
+        self._offer(self.steps[-1])
         return self.steps[-1]
-
-    def waiting(self) -> list[Step]:
-        return [step for step in self.steps if not step.running and not step.outcome]
 
     def next_to_start(self) -> Step | None:
         """The first step whose turn has come and that fits beside those that are running."""
-        running = [step for step in self.steps if step.running]
-        for step in self.waiting():
-            ready = all(other.outcome for other in self._after(step))
-            if ready and self._fits(step, running):
-                return step
-        return None
+        for heap in self._ready.values():
+            while heap and (heap[0].running or heap[0].outcome):
+                heapq.heappop(heap)
+        return min(
+            filter(self._fits, (heap[0] for heap in self._ready.values() if heap)), default=None
+        )
 
     def next_to_drop(self) -> tuple[Step, Outcome] | None:
         """A step that comes after one which did not succeed."""
-        for step in self.waiting():
-            for other in self._after(step):
-                if other.outcome and other.outcome.kind != "success":
-                    return step, Outcome("cancelled", f"step {other.spec.name} did not succeed")
-        return None
+        while self._doomed and self._doomed[0][0].outcome:
+            self._doomed.popleft()
+        return self._doomed[0] if self._doomed else None
+
+    def start(self, step: Step) -> None:
+        step.running = True
+        self._running.add(step)
 
     def end(self, step: Step, outcome: Outcome) -> None:
         step.running, step.outcome = False, outcome
+        self._running.discard(step)
+        self._open -= not step.command
+        for follower in self._followers.get(step, ()):
+            if outcome.kind == "success":
+                self._awaited[follower].discard(step)
+                self._offer(follower)
+            else:
+                why = Outcome("cancelled", f"step {step.spec.name} did not succeed")
+                self._doomed.append((follower, why))
         if not step.command and outcome.kind != "success":
             worst = self._failed and self._failed.outcome
             if not worst or worst.kind == "cancelled" != outcome.kind:
@@ -96,12 +118,12 @@ class Plan:
 
     def outcome(self) -> Outcome | None:
         """The job's, once the declared steps are over. `rvce exec` steps have no say in it."""
-        if self._spec.alloc or not all(step.outcome for step in self._named.values()):
+        if self._spec.alloc or self._open:
             return None
         if not self._failed or not (failure := self._failed.outcome):
             return Outcome("success", exit_code=0)
         where = f"step {self._failed.spec.name}: " if self._spec.steps else ""
-        return Outcome(failure.kind, where + failure.reason, failure.exit_code)
+        return replace(failure, reason=where + failure.reason)
 
     def size(self, step: Step) -> tuple[int, int]:
         """CPUs for each rank, and ranks. What a step leaves unset is the job's, where it fits."""
@@ -109,9 +131,7 @@ class Plan:
         whole = not (own.cpus or step.command)
         ranks = own.ranks or (job.ranks if whole else None) or 1
         cpus = own.cpus or job.cpus or 1
-        if (
-            most := self._spec.resources.asked_cpus
-        ):  # a rehearsal's job may be smaller than its steps ask
+        if most := job.asked_cpus:  # a rehearsal's job may be smaller than its steps ask
             ranks = min(ranks, most)
             cpus = min(cpus, most // ranks)
         return cpus, ranks
@@ -119,18 +139,19 @@ class Plan:
     def _after(self, step: Step) -> list[Step]:
         return [self._named[name] for name in step.spec.after if name in self._named]
 
-    def _before(self, name: str) -> set[str]:
-        found = self._after(self._named[name])
-        for step in found:
-            found += [other for other in self._after(step) if other not in found]
-        return {step.spec.name for step in found}
+    def _offer(self, step: Step) -> None:
+        if not self._awaited.get(step):
+            asks = (step.spec.asked_cpus, step.spec.memory, not step.command)
+            heapq.heappush(self._ready.setdefault(asks, []), step)
 
-    def _fits(self, step: Step, running: list[Step]) -> bool:
+    def _fits(self, step: Step) -> bool:
         """A declared step counts one CPU unless it says more; an added one only what it says.
 
         An added step does not wait for the declared ones, since one of them may be waiting for it.
         """
-        rivals = [step, *(other for other in running if other.command or not step.command)]
+        if not (self._spec.resources.asked_cpus or self._spec.resources.memory):
+            return True
+        rivals = [step, *(other for other in self._running if other.command or not step.command)]
         cpus = [each.spec.asked_cpus or int(not each.command) for each in rivals]
         memory = [each.spec.memory or 0 for each in rivals]
         limits = ((cpus, self._spec.resources.asked_cpus), (memory, self._spec.resources.memory))
@@ -138,3 +159,12 @@ class Plan:
             not most or sum(asked) <= most or not asked[0] or sum(asked) == asked[0]
             for asked, most in limits
         )
+
+
+def _reached(start: Step, next_to: Callable[[Step], list[Step]]) -> set[Step]:
+    found, pending = {start}, [start]
+    while pending:
+        new = set(next_to(pending.pop())) - found
+        found |= new
+        pending += new
+    return found

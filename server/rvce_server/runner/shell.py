@@ -7,14 +7,24 @@ section's. Params reach it as variables only.
 from __future__ import annotations
 
 import os
+import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
+from rvce.core.model import ranges
+from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable
+from rvce_server.store.events import Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 from rvce_server.system import login, parts
 
+# Into a pipe, these would hold back what they print, and lose it when killed.
+UNBUFFERED = {"PYTHONUNBUFFERED": "1", "GFORTRAN_UNBUFFERED_PRECONNECTED": "y"}
+# Notes where the shell is. It is one line, since a trap's further lines would count in LINENO.
+_NOTE_LINE = 'echo "$_rvce/$LINENO ${BASH_LINENO[*]-}/" "${BASH_SOURCE[@]##*/}" >>%s'
+_ON_ERROR = "{ _rvce=${PIPESTATUS[*]}; [[ $- != *e* || $BASH_SUBSHELL != 0 ]] || %s; } 2>&-"
 # Vendors' scripts are not written for -e, so [setup] has a trap in its place. It passes over what
 # fails in other files, and a `source` that found its file. A function wrapped around `source`
 # would not do, since it would make the file's `declare`s local.
@@ -23,6 +33,7 @@ _BASH_SETUP = r"""_rvce_failed() {
   case $2 in "source "* | ". "*)
     (eval "set -- $2"; [ -e "$2" ] || [ -e "$OLDPWD/$2" ] || type -P -- "$2") &>/dev/null && return
   esac
+  _rvce=$1; %(note)s
   echo "rvce: [setup] failed with exit code $1 in its line $3"%(hint)s >&2; exit "$1"
 }
 set +e -E; trap '_rvce_failed $? "$BASH_COMMAND" $LINENO' ERR
@@ -56,7 +67,7 @@ def environment(job: Job, task: Task | None, extra: dict[str, str]) -> dict[str,
         own |= {"RVCE_GIT_COMMIT": git.commit, "RVCE_GIT_DESCRIBE": described}
     if task and spec.tasks and task.index is not None:
         own |= spec.tasks.params(task.index) | {"RVCE_TASK_ID": str(task.index)}
-    env = job.login().env | {"RVCE_CPUS": str(spec.resources.cpus or 1)} | extra | own
+    env = UNBUFFERED | job.login().env | {"RVCE_CPUS": str(spec.resources.cpus or 1)} | extra | own
     env["PWD"] = own["RVCE_WORKSPACE"]
     for name, value in spec.env.items():
         env[name] = own[name] if name in own else login.expand(value, env)
@@ -70,6 +81,7 @@ def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = Tr
     program = login.shell(stored.env)
     is_bash = program.endswith("bash")
     before = f"{{ {stored.limits}:; }} 2>/dev/null || :\n"
+    note = _NOTE_LINE % shlex.quote(str(file.with_suffix(".failed")))
     if stored.functions:
         before += f". {_write(file.with_name('login.sh'), stored.functions)} || :\n"
     if setup and job.spec.setup.strip():
@@ -77,12 +89,36 @@ def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = Tr
         needs_hook = "conda activate" in text and "hook" not in text and "conda.sh" not in text
         before += (_BASH_SETUP if is_bash else _SH_SETUP) % {
             "file": _write(file.with_name("setup.sh"), f"{text}\n:\n"),
+            "note": note,
             "hint": shlex.quote(_CONDA_HINT) if needs_hook else "",
         }
     options = ["-e", "-o", "pipefail"] if is_bash else ["-e"]
-    start = f"{before}{prelude}\n. {_write(file, script)}\n"
+    # `-E` would change what a script's own ERR trap hears of.
+    trap = f"set -E; trap {shlex.quote(_ON_ERROR % note)} ERR" * (
+        is_bash and "ERR" not in script.split()
+    )
+    start = f"{before}{prelude}\n{trap}\n. {_write(file, script)}\n"
     _write(file.with_suffix(".start"), start)
     return [program, *options, str(file.with_suffix(".start"))]
+
+
+def located(outcome: Outcome, spec: JobSpec, file: Path, script: str) -> Outcome:
+    """A shell's failure, with the line of the description at which it failed if that is known."""
+    codes, frames = ["1"], [(0, file.name)]
+    try:
+        first = file.with_suffix(".failed").read_text("latin-1").partition("\n")[0]
+        codes, numbers, names = map(str.split, first.split("/"))
+        frames[:0] = zip(map(int, numbers), names)  # if none is its own, its last command failed
+    except (OSError, ValueError):  # `exit` sets off no trap
+        exits = re.compile(rf"\bexit +{outcome.exit_code}\b").search
+        found = [n for n, line in enumerate(script.split("\n"), 1) if exits(line)]
+        frames = [(found[0], file.name)] if len(found) == 1 else []
+    for number, name in frames:
+        lines = ranges.expand(spec.lines.get(name.removesuffix(".sh"), ""))
+        if name in (file.name, "setup.sh") and lines and number <= len(lines):
+            place = f"{spec.description}:{lines[number - 1]}"
+            return replace(outcome, line=place, pipefail=codes[-1] == "0" and set(codes) != {"0"})
+    return outcome
 
 
 def install_command(job: Job) -> None:
@@ -102,7 +138,8 @@ def _write(path: Path, text: str) -> str:
             file.write(os.fsencode(text))
     except FileExistsError:
         pass
-    except OSError:
+    except OSError as error:
+        error.filename = str(path)
         path.unlink(missing_ok=True)  # or the next step would take a part for the whole
         raise
     return shlex.quote(str(path))

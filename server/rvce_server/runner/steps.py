@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from rvce.core.model.status import State
@@ -39,10 +38,9 @@ class Steps:
         task: Task,
         allocation: Allocation,
         supervisor: Supervisor,
-        hear: Callable[[object, bytes], None],
     ) -> None:
         self._job, self._task, self._attempt = job, task, task.attempt
-        self._allocation, self._supervisor, self._hear = allocation, supervisor, hear
+        self._allocation, self._supervisor = allocation, supervisor
         self._folder = job.attempt_folder(task)
         self.plan = Plan(job.spec)
         self.log = LogWriter(self._folder)
@@ -65,8 +63,11 @@ class Steps:
     def collect(self) -> None:
         """Take note of the steps that have ended."""
         for step, live in list(self.live.items()):
-            if live.child.outcome:
-                self.end(step, live.verdict or live.child.outcome)
+            if outcome := live.child.outcome:
+                if outcome.kind == "failed" and not step.command:
+                    file = self._folder / f"step-{step.number}.sh"
+                    outcome = shell.located(outcome, self._job.spec, file, step.spec.script)
+                self.end(step, live.verdict or outcome)
 
     def end(self, step: Step, outcome: Outcome) -> None:
         self.plan.end(step, outcome)
@@ -169,11 +170,10 @@ class Steps:
         def sink(stream: int, data: bytes) -> None:
             log.write(step.number, stream, data)
             job.wakeups.wake(job.id)
-            self._hear((step.number, stream), data)
 
         share = Share(step.number, cpus, ranks, step.spec.memory, bool(command and command.tty))
         child = self._supervisor.spawn(self._allocation.wrap(share, argv, env), env, sink, console)
-        step.running = True
+        self.plan.start(step)
         self.live[step] = _Live(child, clock, log, console)
         self.announce(step)
 

@@ -16,12 +16,12 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from rvce.core.storage import durable
 from rvce_server.runner.console import Console
 from rvce_server.store.events import Outcome
-from rvce_server.store.job import WAKE
+from rvce_server.store.job import WAKE, Job
 from rvce_server.store.output import STDERR, STDOUT
 from rvce_server.system import processes
 
@@ -30,6 +30,7 @@ _LAST_WORDS = 0.25  # for a `tee` or the like to finish by itself
 _FATAL = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
+T = TypeVar("T")
 Sink = Callable[[int, bytes], None]
 
 
@@ -52,6 +53,8 @@ class Supervisor:
         self.terminated = False  # by a signal from outside
         self.woken = False
         self.children: list[Child] = []
+        self._running: dict[int, Child] = {}  # by pid
+        self._ending: set[Child] = set()
         self._sinks: dict[int, tuple[Sink, int]] = {}
         self._handlers: dict[signal.Signals, Any] = {}
         self._poll = select.poll()
@@ -104,12 +107,14 @@ class Supervisor:
             for _, far in pipes.values():
                 os.close(far)
         self.children.append(Child(process, env["RVCE_STEP_ID"]))
+        self._running[process.pid] = self.children[-1]
         return self.children[-1]
 
     def wait(self, timeout: float, writable: tuple[int, ...] = ()) -> None:
         """Wait for anything to happen. A child that has ended then has its `outcome`."""
         now = time.monotonic()
-        for child in self.children:
+        self._ending = {child for child in self._ending if child.kill_at}
+        for child in self._ending:
             if child.kill_at is not None and child.kill_at <= now:
                 members = self.members([child])[child]
                 processes.send(members, signal.SIGKILL)
@@ -135,14 +140,14 @@ class Supervisor:
         table, me = processes.table(), os.getpid()
         leaders = {child.process.pid for child in self.children}
         strays = [p for p, it in table.items() if it.parent == me and it.session not in leaders]
+        sessions: dict[int, list[int]] = {}
+        for pid, entry in table.items():
+            sessions.setdefault(entry.session, []).append(pid)
         found = {}
         for child in children:
             # Once the leader has ended its pid may be reused, so only adopted processes count.
-            roots = [
-                pid
-                for pid, entry in table.items()
-                if entry.session == child.process.pid and (not child.outcome or entry.parent == me)
-            ]
+            own = sessions.get(child.process.pid, ())
+            roots = [pid for pid in own if not child.outcome or table[pid].parent == me]
             roots += [p for p in strays if processes.has_variable(p, "RVCE_STEP_ID", child.step_id)]
             found[child] = {pid: table[pid].memory for pid in processes.family(table, roots)}
         return found
@@ -151,6 +156,7 @@ class Supervisor:
         """With `told`, it has had its TERM in another way."""
         if child.kill_at is None:
             child.kill_at = time.monotonic() + GRACE
+            self._ending.add(child)
             if not told:
                 processes.send(self.members([child])[child], signal.SIGTERM, signal.SIGCONT)
 
@@ -186,13 +192,12 @@ class Supervisor:
                 return False
             if not pid:
                 return True
-            for child in self.children:
-                if child.process.pid == pid and not child.outcome:
-                    self._drain()
-                    child.process.returncode = os.waitstatus_to_exitcode(status)
-                    child.outcome = _outcome(child.process.returncode)
-                    child.cpu_seconds = round(usage.ru_utime + usage.ru_stime, 3)
-                    child.peak_memory = max(child.peak_memory, usage.ru_maxrss * _MAXRSS_UNIT)
+            if child := self._running.pop(pid, None):
+                self._drain()
+                child.process.returncode = os.waitstatus_to_exitcode(status)
+                child.outcome = _outcome(child.process.returncode)
+                child.cpu_seconds = round(usage.ru_utime + usage.ru_stime, 3)
+                child.peak_memory = max(child.peak_memory, usage.ru_maxrss * _MAXRSS_UNIT)
 
     def _end_everything(self) -> None:
         began, me = time.monotonic(), os.getpid()
@@ -217,9 +222,17 @@ class Supervisor:
         self._drain()
 
 
-def failure(error: Exception) -> Outcome:
+def failure(error: Exception, job: Job) -> Outcome:
     """A runner's own trouble ends the job with its cause, where a crash would only lose it."""
-    return Outcome("failed", str(durable.explained(error, "rvce's runner")))
+    return Outcome("failed", str(durable.explained(error, "rvce's runner", job.spec.workspace)))
+
+
+def patiently(write: Callable[[], T]) -> T:
+    """Wait for room to record a start or an ending. To give up would be to lose the job."""
+    while True:
+        with durable.if_there_is_room():
+            return write()
+        time.sleep(0.5)
 
 
 def _outcome(code: int) -> Outcome:

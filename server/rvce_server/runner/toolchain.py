@@ -19,13 +19,13 @@ from rvce_server.system import parts
 
 _PARALLEL, _TRACING = "rvce_server.runner.parallel", "rvce_server.runner.tracing"
 
-_SNAPSHOTS = "rvce_server.runner.snapshots"
+_SNAPSHOTS, _METRICS = "rvce_server.runner.snapshots", "rvce_server.runner.metrics"
 
 # Cray's wrappers are the only compilers that link its MPI.
 _COMPILERS = """\
 _rvce_pick() { for _rvce in "$@"; do command -v "$_rvce" >/dev/null && return; done; return 1; }
 [ -z "${CRAYPE_VERSION-}" ] || export CXX="${CXX:-CC}" FC="${FC:-ftn}" \
-MPICC="${MPICC:-cc}" MPIFC="${MPIFC:-ftn}"
+MPICC="${MPICC:-cc}" MPICXX="${MPICXX:-CC}" MPIFC="${MPIFC:-ftn}"
 """ + "".join(
     f'[ -n "${{{name}-}}" ] || ! _rvce_pick {programs} || export {name}="$_rvce"\n'
     for name, programs in (
@@ -33,21 +33,18 @@ MPICC="${MPICC:-cc}" MPIFC="${MPIFC:-ftn}"
         ("CXX", "c++ g++ clang++ icpx"),
         ("FC", "gfortran ifx ifort flang nvfortran"),
         ("MPICC", "mpicc mpiicx"),
+        ("MPICXX", "mpicxx mpic++ mpiicpx"),
         ("MPIFC", "mpifort mpif90 mpiifx"),
     )
-)
-_MPI_LIBRARIES = (
-    (("open mpi", "openrte", "open-mpi"), "Open MPI", "openmpi"),
-    (("intel(r)",), "Intel MPI", "mpich"),
-    (("hydra", "mpich"), "MPICH", "mpich"),
 )
 
 
 def parts_needed(spec: JobSpec) -> list[str]:
     """What a submit must `require`, since the runner cannot fetch."""
     ranks = max([spec.resources.ranks or 1, *(step.ranks or 1 for step in spec.steps)])
-    needed = {_PARALLEL: spec.parallel or ranks > 1, _TRACING: spec.trace.kinds}
-    return [part for part, why in (needed | {_SNAPSHOTS: spec.snapshot}).items() if why]
+    needed: dict[str, object] = {_PARALLEL: spec.parallel or ranks > 1, _TRACING: spec.trace.kinds}
+    needed |= {_SNAPSHOTS: spec.snapshot, _METRICS: bool(spec.metrics or spec.notify)}
+    return [part for part, why in needed.items() if why]
 
 
 def build_prelude(spec: JobSpec) -> str:
@@ -115,11 +112,3 @@ def _prepare(*arguments: object) -> str:
     """Run the parallel part in the job's own environment, and obey the shell that it prints."""
     command = shlex.join([*parts.python_command(f"{_PARALLEL}.prepare"), *map(str, arguments)])
     return f'_rvce=$({command} $$) || exit\neval "$_rvce"\n'
-
-
-def identify_mpi(version: str) -> tuple[str, str]:
-    """The name and flavour of the MPI library whose `mpiexec --version` printed this."""
-    for signs, name, flavour in _MPI_LIBRARIES:
-        if any(sign in version.lower() for sign in signs):
-            return name, flavour
-    return "mpiexec", "mpi"

@@ -12,6 +12,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import logging
 import os
 import pwd
 import socket
@@ -37,7 +38,11 @@ def record(
     reason: str = "",
     actor: str | None = None,
 ) -> None:
-    append(home, [entry(action, subject, detail, reason, actor)])
+    with durable.if_there_is_room():
+        return append(home, [entry(action, subject, detail, reason, actor)])
+    return logging.getLogger(__name__).warning(
+        "no room in %s to log the %s", home / "audit", action
+    )
 
 
 def entry(

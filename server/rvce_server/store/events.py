@@ -42,6 +42,8 @@ class Outcome:
     kind: str
     reason: str = ""
     exit_code: int | None = None
+    line: str = ""  # where a shell section failed, as `job.desc:7`
+    pipefail: bool = False  # the last command of that pipeline succeeded
 
     @property
     def state(self) -> State:

@@ -1,6 +1,6 @@
 """A row for each job, so that filters and reports need not open every folder.
 
-It is a cache: a job's newest row counts, and a missing one is made again from the folder. Rows
+It is a cache: a round's newest row counts, and a job's last is made again from the folder. Rows
 outlive `rvce job remove`. A file holds one host's rows for a thousand jobs.
 """
 
@@ -34,8 +34,12 @@ class Row(Record, kind="job"):
     reason: str = ""
     started: float | None = None
     ended: float | None = None
-    allocated: float = 0  # CPUs held, times seconds, over all tasks
+    allocated: float = 0  # CPUs held, times seconds, over all the attempts of the round
     unheld_at: int | None = None  # while the job's events are this long, none of it is held
+    attempts: int = 0  # release 1.0 wrote none of these
+    waited: float | None = None  # from its build's end to its first start
+    ran: float | None = None  # for how long any attempt was running
+    kind: str = ""  # of its outcome
 
 
 def row_of(job: JobState) -> Row:
@@ -45,13 +49,20 @@ def row_of(job: JobState) -> Row:
         may_be_held = spec.backend != "builtin" or any(task.held for task in tasks)
         unheld_at = None if may_be_held else job.bytes_read  # a cluster may hold a job by itself
         return Row(job.number, time.time(), *labels, unheld_at=unheld_at)
-    spans = [(task.start.at, task.ended) for task in tasks if task.start and task.ended]
-    cpus = spec.resources.total_cpus
+    spans, ran, until = sorted(job.spans), 0.0, 0.0
+    for began, ended in spans:
+        ran += max(0, ended - max(began, until))
+        until = max(until, ended)
+    task, ready = job.decisive(), (job.build or job.submission).at
     return Row(
-        *(job.number, time.time(), *labels, job.state, job.decisive().reason),
-        started=min((began for began, _ in spans), default=None),
+        *(job.number, time.time(), *labels, job.state, task.reason),
+        started=spans[0][0] if spans else None,
         ended=max(task.ended or 0 for task in tasks),
-        allocated=round(cpus * sum(ended - began for began, ended in spans), 3),
+        allocated=round(spec.resources.total_cpus * sum(end - start for start, end in spans), 3),
+        attempts=len(spans),
+        waited=round(max(0, spans[0][0] - ready), 3) if spans else None,
+        ran=round(ran, 3) if spans else None,
+        kind=task.outcome.kind if task.outcome else "",
     )
 
 

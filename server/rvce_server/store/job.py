@@ -7,6 +7,7 @@ by claiming `start` and ends by claiming `exit`; whoever wins one copies it into
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import heapq
 import os
 import re
@@ -31,6 +32,7 @@ from rvce_server.system.login import Login
 
 #: Tells a runner to read its requests. By default it is ignored, so a stray one harms nobody.
 WAKE = signal.SIGURG
+_RESERVE = 8192
 _NOTIFIER = "rvce_server.runner.notify"
 _ABOUT_A_TASK = re.compile(rb'"task":(\d+)')
 
@@ -133,9 +135,13 @@ class Job(JobState):
     def history(self) -> list[Event]:
         return self._read({})
 
-    def record(self, *news: Event, flush: bool = False) -> None:
+    def record(self, *news: Event, flush: bool = False, can_wait: bool = False) -> None:
+        """On a full disk the news goes into the job's reserve, unless it `can_wait` for room."""
         try:
             journal.append(self.folder / "events" / socket.gethostname(), *news, flush=flush)
+        except OSError as error:
+            if can_wait or not durable.is_full(error) or not self._spill(news):
+                raise
         finally:
             self.wakeups.wake(self.id, wakeups.ALL)
         self.refresh()
@@ -157,6 +163,7 @@ class Job(JobState):
 
     def claim(self, task: Task, attempt: int, host: str = "") -> bool:
         """Make this process the attempt's one runner. False if it has or had another."""
+        self.refresh()
         if not task.state.waiting or attempt != task.attempt:
             return False
         runner, folder = Process.current(), self.attempt_folder(task)
@@ -166,7 +173,8 @@ class Job(JobState):
         if not journal.create(folder / "start", start, flush=task.index is None):
             self.catch_up(task)
             return False
-        _mark(self.home, "started", self.number)
+        with durable.if_there_is_room():
+            _mark(self.home, "started", self.number)
         self._adopt(start)
         return task.state.started and attempt == task.attempt
 
@@ -182,16 +190,14 @@ class Job(JobState):
         ending = Ended(task=task.index, attempt=attempt, outcome=outcome, output=output)
         ending = replace(ending, retry_at=retry_at)
         folder = self.attempt_folder(task, attempt)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        (folder / "reserve").unlink(missing_ok=True)  # makes room on a full disk
-        return self._compete(folder / "exit", ending, flush=task.index is None)
+        return self._conclude(folder, ending, flush=task.index is None)
 
     def claim_build(self, start: events.Building) -> bool:
         folder = durable.private_folder(self.build_folder(start.round))
         return self._compete(folder / "start", start, flush=False)
 
     def end_build(self, ending: events.Built) -> bool:
-        return self._compete(self.build_folder(ending.round) / "exit", ending, flush=False)
+        return self._conclude(self.build_folder(ending.round), ending, flush=False)
 
     def settle(self) -> None:
         """If the job is over, move it to the history and start its `notify`."""
@@ -232,6 +238,32 @@ class Job(JobState):
             self._adopt(*found)
         elif unseen and not task.start:  # only a power cut leaves a claim without its content
             self.end(task, attempt, Outcome("lost", "lost: its host went down as it started"))
+
+    def _conclude(self, folder: Path, ending: Ended | events.Built, flush: bool) -> bool:
+        """With no room for an exit record, the event alone has to do."""
+        with durable.if_there_is_room():
+            folder.mkdir(mode=0o700, exist_ok=True)
+            return self._compete(folder / "exit", ending, flush)
+        self.record(ending)
+        self.settle()
+        return True
+
+    def _spill(self, news: tuple[Event, ...]) -> bool:
+        """Make the reserve a segment, and write over its zeros: that takes no block or inode."""
+        segment, data = (
+            self.folder / "events" / f"-{self.round}",
+            b"".join(map(journal.encode, news)),
+        )
+        with contextlib.suppress(OSError):
+            if not segment.exists():
+                (self.folder / "reserve").rename(segment)
+        with contextlib.suppress(OSError), open(segment, "r+b", buffering=0) as file:
+            with contextlib.suppress(OSError):  # not every shared home has locks
+                fcntl.lockf(file, fcntl.LOCK_EX)
+            old = file.read()
+            if (end := file.seek(old.rfind(b"\n") + 1)) + len(data) <= len(old):
+                return os.pwrite(file.fileno(), data, end) == len(data)
+        return False
 
     def _compete(self, path: Path, claim: Event, flush: bool) -> bool:
         """Whoever loses copies in the winner's claim, in case the winner died before it could."""
@@ -290,14 +322,16 @@ def workspace_clock(workspace: str) -> int:
 
 
 def activate(home: Path, number: int) -> None:
-    """Mark a job as one that may be unfinished."""
+    """Mark a job as one that may be unfinished, and set aside room for its last events."""
     _mark(home, "active", number)
+    (home / "jobs" / str(number) / "reserve").write_bytes(bytes(_RESERVE))
     durable.flush_folder(home / "active")
 
 
 def unmark(home: Path, number: int) -> None:
     for kind in ("started", "active"):
         (home / kind / str(number)).unlink(missing_ok=True)
+    (home / "jobs" / str(number) / "reserve").unlink(missing_ok=True)
 
 
 def _mark(home: Path, kind: str, number: int) -> None:
@@ -306,7 +340,8 @@ def _mark(home: Path, kind: str, number: int) -> None:
 
 
 def _retry_delay(retry: Retry, outcome: Outcome, retries_used: int) -> float | None:
+    delay = retry.delay * 2.0 ** min(retries_used, 40)
     wanted = outcome.kind in retry.on or (
         outcome.kind == "failed" and str(outcome.exit_code) in retry.on
     )
-    return retry.delay * 2.0**retries_used if wanted and retries_used < retry.count else None
+    return delay if wanted and retries_used < retry.count else None

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from rvce.core.storage import durable
 
 STDOUT, STDERR = 1, 2
+_UNKEPT = 1 << 16
 _SOURCE = re.compile(rb"^(\d+) (\d+) ([12])\n", re.MULTILINE)
 
 
@@ -31,11 +32,13 @@ class LogWriter:
     """A full disk loses output, and says so in `error`, rather than stopping the job."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._files: dict[str, int] = {}
         self._source = (1, STDOUT)
         self.size = 0
         self.error: OSError | None = None
+        self.unkept = b""  # the end of what has been lost since the last write that worked
+        self._in_a_line = False
 
     def write(self, step: int, stream: int, data: bytes) -> None:
         try:
@@ -44,10 +47,16 @@ class LogWriter:
                 self._source = (step, stream)
             self._append("output", data)
             self.size += len(data)
+            self.unkept, self._in_a_line = b"", data[-1:] != b"\n"
         except OSError as error:
-            self.error = error
+            self.error, self.unkept = error, (self.unkept + data)[-_UNKEPT:]
             if "output" in self._files:
                 self.size = os.fstat(self._files["output"]).st_size
+
+    def say(self, step: int, text: str) -> None:
+        """Add rvce's own words, on a line of their own."""
+        line = "\n" * self._in_a_line + f"rvce: {text}\n"
+        self.write(step, STDERR, line.encode(errors="replace"))
 
     def publish(self) -> None:
         """Close the files, which is what makes NFS show them to other hosts."""
@@ -58,7 +67,7 @@ class LogWriter:
     def _append(self, name: str, data: bytes) -> None:
         if name not in self._files:
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-            self._files[name] = os.open(self._folder / name, flags, 0o600)
+            self._files[name] = os.open(self.folder / name, flags, 0o600)
         durable.write_all(self._files[name], data)
 
 

@@ -136,6 +136,8 @@ class JobState:
                 task.start, task.outcome = event, None
         elif isinstance(event, events.Ended) and not task.state.final:
             task.output = event.output
+            if task.start:
+                self.spans.append((task.start.at, event.at))
             if event.retry_at is None or task.stopping:
                 self._finish(task, event.outcome, event.at)
             else:
@@ -209,6 +211,7 @@ class JobState:
 
     def _begin_round(self, tasks: list[Task]) -> None:
         submission, self.warnings = self.submission, []
+        self.spans: list[tuple[float, float]] = []  # when each attempt of this round ran
         if submission.origin and (standing := submission.origin.standing):
             self.warnings.append(f"it has the far end's newer {some(standing)}, not what was sent")
         if submission.origin and (unseen := submission.origin.out_of_sight):

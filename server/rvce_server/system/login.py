@@ -6,6 +6,9 @@ job sees what an earlier one, or the scheduler, had.
 
 from __future__ import annotations
 
+import contextlib
+import glob
+import logging
 import os
 import re
 import select
@@ -14,13 +17,21 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
+from pathlib import Path
+from socket import gethostname
 
 from rvce.core.errors import RvceError
 from rvce.core.storage.records import Record
 
+_log = logging.getLogger(__name__)
+
 _PATIENCE = 120
 _FRESH_FOR = 5.0
-_PROFILES = (".bash_profile", ".bash_login", ".profile", ".bashrc", ".zprofile", ".login")
+_PROFILES = (
+    "~/.bash_profile ~/.bash_login ~/.profile ~/.bashrc ~/.bashrc.d/* ~/.zshenv ~/.zprofile "
+    "~/.login ~/.cshrc ~/.tcshrc ~/.config/fish/config.fish /etc/environment /etc/profile"
+)
+_SOURCED = re.compile(r"""(?m)(?:^|\s)(?:\.|source)\s+["']?([^\s"';]+)""")
 _NOT_KEPT = re.compile(
     r"_$|PWD$|OLDPWD$|SHLVL$|SSH_(CLIENT|CONNECTION|TTY)$"
     r"|RVCE_(JOB_ID|TASK_ID|STEP_ID|ATTEMPT|CPUS|WORKSPACE|LAUNCH|RUNNER)$"
@@ -31,6 +42,9 @@ _REPORT = r"""printf '\0rvce-login\0'
 printf '\0umask '; umask
 for n in s n c; do printf 'ulimit -S -%s %s\n' $n "$(ulimit -S -$n)"; done
 printf '\0'; /usr/bin/env -0 || /usr/bin/env | tr '\n' '\0'; printf '\0rvce-login\0'"""
+# A profile that ends in `exec zsh` reports from there instead.
+_ON_EXEC = f"""() {{ [ $# = 0 ] && return; [ $BASH_SUBSHELL = 0 ] || builtin exec "$@"
+unset -f exec; export _rvce_exec="$*"; {_REPORT}; exit; }}"""
 _MARK = "\0rvce-login\0"
 _VARIABLE = re.compile(r"\\\$|\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^}]*))?\})", re.ASCII)
 
@@ -44,14 +58,24 @@ class Login(Record, kind="login"):
 
 
 _latest: list[tuple[object, float, Login]] = []
+_at_start: list[object] = []
 
 
 def capture() -> Login:
     """The last capture serves for a few seconds, unless a profile has changed."""
-    stamps = [_stamp(os.path.expanduser(f"~/{name}")) for name in _PROFILES]
-    if not (_latest and _latest[0][0] == stamps and time.monotonic() < _latest[0][1]):
-        _latest[:] = [(stamps, time.monotonic() + _FRESH_FOR, _capture())]
+    profiles = _profiles()
+    if not (_latest and _latest[0][0] == profiles and time.monotonic() < _latest[0][1]):
+        _latest[:] = [(profiles, time.monotonic() + _FRESH_FOR, _capture())]
     return _latest[0][2]
+
+
+def note_profiles() -> None:
+    _at_start.append(_profiles())
+
+
+def is_outdated() -> bool:
+    """Whether a profile has changed since this agent got its environment, as from `.bashrc`."""
+    return bool(_at_start) and _at_start != [_profiles()]
 
 
 def shell(env: Mapping[str, str]) -> str:
@@ -74,7 +98,12 @@ def _capture() -> Login:
     program = shell(inherited)
     report = _ask([program, "-l", "-c", _REPORT], program)
     if len(report) < 3:  # a profile replaced the shell, or left it
+        report = _ask([program, "-l", "-c", _REPORT], program, {"BASH_FUNC_exec%%": _ON_EXEC})
+    if len(report) < 3:
         report = _ask([program, "-c", _REPORT], program)
+        _log.warning(
+            "the login profile on %s ends its shell, so jobs lack what it sets", gethostname()
+        )
     if len(report) < 3:
         raise RvceError(f"{program} cannot be started on this host, and jobs need a shell")
     functions, limits, *variables = report
@@ -85,6 +114,12 @@ def _capture() -> Login:
         variables += _ask(["-" + os.path.basename(own), "-c", f"{mark}; env -0; {mark}"], own)
     pairs = (item.partition("=") for item in variables)
     env = {name: value for name, _, value in pairs if name and not _NOT_KEPT.match(name)}
+    if other := env.pop("_rvce_exec", ""):
+        _log.warning(
+            "the login profile on %s runs `exec %s`; jobs get what it set before that",
+            gethostname(),
+            other,
+        )
     # Some systems' profiles reset PATH, which would lose a container's or a local user's own.
     folders = [*env.get("PATH", "").split(":"), *inherited.get("PATH", "").split(":")]
     env["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
@@ -93,19 +128,20 @@ def _capture() -> Login:
     return Login(env, functions, limits)
 
 
-def _ask(argv: list[str], program: str) -> list[str]:
+def _ask(argv: list[str], program: str, extra: Mapping[str, str] = {}) -> list[str]:
     """The fields between the marks. Whatever the profile left running is not waited for."""
     data, deadline = b"", time.monotonic() + _PATIENCE
     try:
         process = subprocess.Popen(
             argv,
             executable=program,
+            env={**os.environ, **extra},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-    except OSError:
+    except (FileNotFoundError, PermissionError):
         return []
     with process:
         assert process.stdout
@@ -123,8 +159,13 @@ def _ask(argv: list[str], program: str) -> list[str]:
     return parts[1].split("\0") if len(parts) > 2 else []
 
 
-def _stamp(path: str) -> int:
-    try:
-        return os.stat(path).st_ctime_ns
-    except OSError:
-        return 0
+def _profiles() -> dict[str, str]:
+    """The text of each file that a login may read, and of those that they source by name."""
+    names, texts = _PROFILES.split(), {}
+    for name in names:
+        for path in glob.glob(expand(name, os.environ)):
+            if path not in texts and os.path.isfile(path):
+                with contextlib.suppress(OSError):
+                    texts[path] = Path(path).read_text("latin-1")
+                    names += _SOURCED.findall(texts[path])
+    return texts

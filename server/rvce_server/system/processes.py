@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import os
 import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +45,19 @@ def detach(module: str, log: Path, *arguments: str) -> None:
             start_new_session=True,
             check=True,
         )
+
+
+@contextlib.contextmanager
+def waiting_for(whom: str) -> Iterator[None]:
+    """If this takes a while, tell the user why."""
+    timer = threading.Timer(
+        2, logging.getLogger(__name__).warning, ["waiting for %s to answer", whom]
+    )
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def adopt_orphans(wanted: bool) -> None:
@@ -81,9 +96,9 @@ def table() -> dict[int, Entry]:
 def family(entries: dict[int, Entry], roots: Iterable[int]) -> set[int]:
     """`roots` and all their descendants."""
     children: dict[int, list[int]] = {}
-    for pid, entry in entries.items():
-        children.setdefault(entry.parent, []).append(pid)
     found = list(roots)
+    for pid, entry in entries.items() if found else ():
+        children.setdefault(entry.parent, []).append(pid)
     for pid in found:
         found += children.pop(pid, [])
     return set(found)

@@ -121,7 +121,7 @@ class Intake(Gate):
         self._workspace.note_source_folder(self._config)
         self._keep_replaced(plan)
 
-    def set_aside(self, plan: Plan, target: Rows, stage: Stage) -> None:
+    def set_aside(self, plan: Plan, target: Rows, stage: Stage) -> bytes | None:
         spec, token = self._spec, self._request.token
         if not self._jobs.find(token):
             from rvce_server.runner.snapshots import incoming
@@ -135,6 +135,8 @@ class Intake(Gate):
                 "the workspace is left as it is: this job gets a folder of its own, with the "
                 "files that were sent and what `share` names"
             )
+            return os.fsencode(place / "tree")
+        return None
 
     def committed(self, plan: Plan, target: Rows, digest: bytes) -> None:
         request = self._request

@@ -12,7 +12,7 @@ from rvce.core.model.ids import Id
 from rvce.core.model.spec import PathRule
 from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import journal
-from rvce.core.sync import manifest, rules
+from rvce.core.sync import manifest
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Scanner, Source
 from rvce.core.sync.state import TreeState
@@ -63,11 +63,11 @@ class Results:
         self._apart = False
 
     def scan(self) -> Source:
-        source = self._source = Source(self._state.root, growing=True)
+        source = self._source = Source(self._state.root, True, restless=self._source.restless)
         self._lost, job = [], self._job
         excluded = Selection(self._rules).excludes
         with self._state.stats as stats:
-            scanner = Scanner(source, stats, lambda top: lambda name, _: excluded(name), True)
+            scanner = Scanner(source, stats, lambda *_: lambda name, _: excluded(name))
             if not job:
                 scanner.add(self._rules)
             elif self._kind == FetchKind.ARCHIVE:
@@ -78,6 +78,10 @@ class Results:
             else:
                 self._scan_job(scanner, job)
         return source
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._source.unsteady
 
     def notes(self) -> FetchNotes:
         """About the last scan."""
@@ -240,36 +244,17 @@ class Results:
     def _tell_inputs_apart(
         self, job: Job, places: list[_Place], files: dict[bytes, list[bytes]]
     ) -> None:
-        if any(place.is_snapshot for place in places):
-            self._leave_out_inputs(job, [place for place in places if place.is_snapshot], files)
+        if snapshots := [(p.tasks[0], p.root, files[p.prefix]) for p in places if p.is_snapshot]:
+            from rvce_server.runner.snapshots import inputs
+
+            idle = inputs.leave_out(job, self._source, self._rules, snapshots)
+            if idle and not self._unfinished:
+                note = f"all that [fetch] matches in job {some(idle)} is its own input"
+                self._source.notes.append(note)
         for place in places:
             if not place.is_snapshot:
                 ran = job.builder or any(task.start for task in place.tasks)
                 self._mark_untouched(job, files[place.prefix], outputs.began(job) if ran else inf)
-
-    def _leave_out_inputs(
-        self, job: Job, places: list[_Place], files: dict[bytes, list[bytes]]
-    ) -> None:
-        """A snapshot's unchanged inputs are no results, unless `[fetch]` names them outright."""
-        from rvce_server.runner.snapshots import inputs
-
-        if not (began := inputs.of(job)):
-            return
-        source, named, idle = self._source, {rules.normal(it.source) for it in self._rules}, []
-        for place in places:
-            paths = [path for path in files[place.prefix] if path in source.rows]
-            for path in paths:
-                location = source.locate(path)
-                name = location[len(place.root) + 1 :]
-                known = began.files.get(name)
-                as_sent = manifest.same_content(source.rows[path], began.sent.get(name))
-                is_input = known and (known.inherited or (as_sent and not named & {name, b""}))
-                if known and is_input and known.is_at(location):
-                    del source.rows[path]
-            if paths and source.rows.keys().isdisjoint(paths):
-                idle.append(str(place.tasks[0].id))
-        if idle and not self._unfinished:
-            source.notes.append(f"all that [fetch] matches in job {some(idle)} is its own input")
 
     def _mark_untouched(self, job: Job, paths: list[bytes], began: float) -> None:
         """What the job left alone must not replace what the near end has made of it since."""

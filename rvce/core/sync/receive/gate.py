@@ -17,6 +17,10 @@ class Gate:
     second judgement to `committed`, the lock is not released.
     """
 
+    def fit(self, target: Rows) -> Rows:
+        """What the sender has, as far as this tree can hold it."""
+        return target
+
     def judge(self, plan: Plan) -> bool:
         """Whether the plan is for the tree. If it is not, `set_aside` gets the files."""
         return True
@@ -27,8 +31,8 @@ class Gate:
     def committing(self, plan: Plan) -> None:
         """The tree is about to change."""
 
-    def set_aside(self, plan: Plan, target: Rows, stage: Stage) -> None:
-        """Take the content of the plan's steps from `stage`, leaving the tree as it is."""
+    def set_aside(self, plan: Plan, target: Rows, stage: Stage) -> bytes | None:
+        """Take the content of the plan's steps from `stage`, and say where the files are now."""
 
     def committed(self, plan: Plan, target: Rows, digest: bytes) -> None:
         """The files of the manifest `target` are in the tree, or have been set aside."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import shutil
 import stat
@@ -19,6 +20,8 @@ from rvce.core.sync.receive.survey import mark
 from rvce.core.sync.receive.tree import Tree
 from rvce.core.sync.state import TreeState
 from rvce.core.text import printable, some
+
+_ACL = "system.posix_acl_"
 
 
 class Mover:
@@ -37,6 +40,7 @@ class Mover:
         self._now = 0
         self._made: set[bytes] = set()  # folders that nothing else can be in yet
         self._adopted: set[bytes] = set()  # folders that came from the staged tree
+        self._defaults = functools.cache(_defaults_in)
 
     def run(self, steps: list[Step]) -> list[str]:
         """Returns warnings for the user. A step that fails does not stop the others."""
@@ -123,11 +127,10 @@ class Mover:
         self._made.add(step.path)
 
     def _adopt(self, path: bytes) -> bool:
-        """Move in a staged folder, unless one made in place would get another group."""
+        """Move in a staged folder, unless one made in place would get another group or ACL."""
         name, folder = self._tree.at(path)
         try:
-            above = os.stat(".", dir_fd=folder), os.stat(self._staged_tree.root)
-            if len({s.st_gid if s.st_mode & stat.S_ISGID else None for s in above}) > 1:
+            if self._defaults_for(path) != self._defaults(self._stage):
                 return False
             os.rename(self._staged_tree.place(path), name, dst_dir_fd=folder)
         except OSError:
@@ -140,13 +143,13 @@ class Mover:
             staged = self._staged_tree.place(step.path)
         is_file = step.needs_content
         try:
-            if is_file:
-                os.chmod(staged, manifest.mode_of(step.row) & 0o777)
-                os.utime(staged, ns=(self._now, self._now))
-            else:
-                os.lstat(staged)
+            os.lstat(staged)
         except FileNotFoundError:
             return  # it was moved in before the crash
+        may_rename = self._inherit(staged, step)
+        if is_file:
+            os.chmod(staged, manifest.mode_of(step.row) & 0o777)
+            os.utime(staged, ns=(self._now, self._now))
         status = None if manifest.parent(step.path) in self._made else self._tree.status(step.path)
         if status and stat.S_ISDIR(status.st_mode):
             if not self._remove_if_empty(step.path):
@@ -155,25 +158,50 @@ class Mover:
             self._displace(step.path, status)
         name, folder = self._tree.at(step.path)
         try:
-            os.replace(staged, name, dst_dir_fd=folder)
+            if may_rename:
+                os.replace(staged, name, dst_dir_fd=folder)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            self._move_across(staged, step.path)
+            may_rename = False
+        if not may_rename:
+            self._move_across(staged, step)
         if is_file:
             self._note_placed(step)
+
+    def _defaults_for(self, path: bytes) -> tuple[int | None, bytes]:
+        return self._defaults(os.path.join(self._state.root, manifest.parent(path)))
+
+    def _inherit(self, staged: bytes, step: Step) -> bool:
+        """Give an item the group and ACL that it would get if made in place, or return False."""
+        group, acl = self._defaults_for(step.path)
+        has_group, has_acl = self._defaults(self._stage)
+        try:
+            if group != has_group:
+                os.lchown(staged, -1, os.getegid() if group is None else group)
+            if acl != has_acl and step.needs_content:
+                os.setxattr(staged, _ACL + "access", acl)
+        except OSError:  # a folder hands down even a group that its user is not in
+            return False
+        return True
 
     def _note_placed(self, step: Step) -> None:
         if status := self._tree.status(step.path):
             self._state.stats.placed(step.path, status, manifest.tail_of(step.row))
 
-    def _move_across(self, staged: bytes, path: bytes) -> None:
-        """Into a folder that is a mount point. `at` has just shown that no link is on the way."""
-        target = os.path.join(self._state.root, path)
+    def _move_across(self, staged: bytes, step: Step) -> None:
+        """By a copy, as into a mount point. `at` has just shown that no link is on the way."""
+        target = os.path.join(self._state.root, step.path)
         draft = os.path.join(os.path.dirname(target), b".rvce-%s~" % os.urandom(8).hex().encode())
-        shutil.copy2(staged, draft, follow_symlinks=False)
-        durable.flush_filesystem(Path(os.fsdecode(draft)).parent)
-        os.replace(draft, target)
+        try:
+            shutil.copyfile(staged, draft, follow_symlinks=False)
+            if step.needs_content:
+                durable.flush_file(os.fsdecode(draft))
+                os.chmod(draft, manifest.mode_of(step.row) & 0o777)
+                os.utime(draft, ns=(self._now, self._now))
+            os.replace(draft, target)
+        finally:
+            Path(os.fsdecode(draft)).unlink(missing_ok=True)
         os.unlink(staged)
 
     def _displace(self, path: bytes, status: os.stat_result) -> None:
@@ -189,3 +217,11 @@ class Mover:
         except OSError:
             shutil.move(os.fsdecode(os.path.join(self._state.root, path)), aside)
         self._displaced.append(path)
+
+
+def _defaults_in(folder: bytes) -> tuple[int | None, bytes]:
+    """The group and the ACL that a folder gives to what is made in it."""
+    status, acl = os.stat(folder), b""
+    with contextlib.suppress(OSError, AttributeError):
+        acl = os.getxattr(folder, _ACL + "default")
+    return status.st_gid if status.st_mode & stat.S_ISGID else None, acl

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from rvce.core.sync import manifest
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.plan import Step
 from rvce.core.sync.receive.stage import Stage, name_of

@@ -5,17 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import socket
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
 from rvce.core.errors import ConflictError, DiskFullError, FileError, LinkError, ProtocolError
 from rvce.core.messages.sync import Chunks, Committed, Copy, End, Held, Need, Offer, Pack
 from rvce.core.storage import durable
-from rvce.core.sync import chunks, content, listing, manifest, plan
+from rvce.core.sync import content, listing, manifest, plan
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Progress
 from rvce.core.sync.plan import Plan, Policy, Step
-from rvce.core.sync.receive import commit, nearby, survey
+from rvce.core.sync.receive import commit, nearby, survey, times
 from rvce.core.sync.receive.download import Download
 from rvce.core.sync.receive.gate import Gate
 from rvce.core.sync.receive.stage import Stage, name_of
@@ -35,6 +37,7 @@ class _Work:
     offer: Offer
     offered: Change  # in the sender's terms, which give the reference numbers
     own: Change  # against the manifest held here
+    target: manifest.Rows  # as it is to be in this tree
     held_digest: bytes
     others: list[bytes]  # the digests of what other sync pairs had put in the tree
     plan: Plan
@@ -129,7 +132,8 @@ class Receiver:
             return None
         own = offered if offer.base == held.tag else Change.between(held.rows, offered.target)
         others = self._others()
-        steps = self._plan(offer, own)
+        target = self._gate.fit(_masked(own.target) if offer.umask else own.target)
+        steps = self._plan(offer, own, target)
         wanted: dict[str, Step] = {}
         for step in steps.steps:
             if step.needs_content and manifest.size_of(step.row):
@@ -139,7 +143,9 @@ class Receiver:
         stage.expect({name, *wanted}, newcomers)
         lacking = sum(manifest.size_of(s.row) - stage.size(n) for n, s in wanted.items())
         download = Download(offered, self._tree, stage)
-        return _Work(offer, offered, own, held.tag, others, steps, wanted, download, lacking)
+        return _Work(
+            offer, offered, own, target, held.tag, others, steps, wanted, download, lacking
+        )
 
     def _others(self) -> list[bytes]:
         tables = self._state.receivers(but=self._pair) if self._policy.mirror else ()
@@ -158,8 +164,8 @@ class Receiver:
             position += len(frame.payload)
             self._progress(position, offer.length)
 
-    def _plan(self, offer: Offer, change: Change) -> Plan:
-        policy, target = self._policy, change.target
+    def _plan(self, offer: Offer, change: Change, target: manifest.Rows) -> Plan:
+        policy = self._policy
         leaving = change.removes if policy.mirror else []
         for other in self._state.receivers(but=self._pair) if leaving else ():
             leaving = [path for path in leaving if path not in other.rows]
@@ -170,6 +176,8 @@ class Receiver:
         self._tree.forget()
         with self._state.stats as stats:
             found = survey.differences(self._tree, stats, (*paths, *leaving), target)
+            if offer.quick and any(it is None and p in change.base for p, it in found.items()):
+                found = survey.differences(self._tree, stats, (*target, *leaving), target)
         for path in {*found, *change.puts} & target.keys():
             if not policy.accepts(path, manifest.is_folder(target[path])):
                 raise ProtocolError(
@@ -213,8 +221,11 @@ class Receiver:
                 download.open(frame.parse(Pack))
         except OSError as error:
             failure = durable.file_error(error, os.path.join(self._state.root, download.path))
+            if not isinstance(failure, DiskFullError):
+                raise failure from None
+            failure.needed = work.lacking - download.staged
             # What could not be written is asked for again, if the store gave up some room.
-            if not (isinstance(failure, DiskFullError) and self._state.store.make_room()):
+            if not self._state.store.make_room():
                 raise failure from None
         self._progress(min(download.staged, work.lacking), work.lacking)
         if len(work.wanted) > _MANY and download.staged > 0.7 * work.lacking:
@@ -253,13 +264,15 @@ class Receiver:
         descriptor = self._tree.open_file(path)
         if descriptor is not None:
             with open(descriptor, "rb"):
+                from rvce.core.sync import chunks
+
                 size = os.fstat(descriptor).st_size
                 blob = chunks.pack(chunks.cut(content.blocks(descriptor, size), size))
             self._channel.send(Chunks(ref, size, blob[: 12 << 20]), more=True)
 
     def _commit(self, work: _Work) -> Committed | None:
         """None if the plan is out of date."""
-        state, made, target = self._state, work.plan, work.own.target
+        state, made, target = self._state, work.plan, work.target
         with commit.locked(state):
             superseded = state.manifest(self._pair).tag != work.held_digest
             if superseded or not self._stage.folder.exists():
@@ -267,23 +280,47 @@ class Receiver:
             if self._others() != work.others:
                 return None
             if aside := not self._is_for_the_tree(made, work.offer, target):
-                self._gate.set_aside(made, target, self._stage)
-                warnings = []
+                root, warnings = self._gate.set_aside(made, target, self._stage), []
             else:
                 self._gate.committing(made)
+                root = state.root
                 warnings = commit.commit(
                     state, self._stage, made.steps, work.own, work.offer.target
                 )
+            if root and work.offer.order and self._policy.mirror:
+                now, spared = state.stats.clock().st_mtime_ns, self._policy.comes_back
+                times.put_in_order(root, work.offer.order, work.offered, now, spared)
             self._stage.remove()
             self._gate.committed(made, target, work.offer.target)
         self._progress(work.lacking, work.lacking)
         files, size = manifest.tally(step.row for step in made.steps)
+        if dangling := self._dangling(made, target):
+            host = socket.gethostname()
+            warnings.append(f"on {host}, nothing is at the other end of the link {some(dangling)}")
         if aside:
-            return Committed(files, size, aside=True)
+            return Committed(files, size, 0, tuple(warnings), aside)
         if made.left:
             warnings.append(f"no longer sent, but kept since it changed there: {some(made.left)}")
         removed = sum(path not in target for path in made.disturbed)
-        return Committed(files, size, removed, tuple(warnings))
+        return Committed(files, size, removed, tuple(warnings), aside, work.offer.unsteady)
+
+    def _dangling(self, made: Plan, target: manifest.Rows) -> list[bytes]:
+        links = (s for s in made.steps if s.row and stat.S_ISLNK(manifest.mode_of(s.row)))
+        found = []
+        for path, text in ((step.path, manifest.tail_of(step.row)) for step in links):
+            end = os.path.join(manifest.parent(path), text)
+            place, sent = os.path.join(self._state.root, end), target.get(os.path.normpath(end))
+            if not (manifest.is_file(sent) or manifest.is_folder(sent) or os.path.exists(place)):
+                found.append(path + b" -> " + text)
+        return found
+
+
+def _masked(rows: manifest.Rows) -> manifest.Rows:
+    os.umask(umask := os.umask(0o077))
+    return {
+        path: row if stat.S_ISLNK(manifest.mode_of(row)) else manifest.without(row, umask)
+        for path, row in rows.items()
+    }
 
 
 def _taken_over() -> LinkError:

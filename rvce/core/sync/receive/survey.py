@@ -20,7 +20,7 @@ MARK = struct.Struct(">QqQ")
 
 def mark(status: os.stat_result) -> bytes:
     """Without the ctime, which moves when another hard link to the file is replaced."""
-    return MARK.pack(status.st_size, status.st_mtime_ns, status.st_ino)
+    return MARK.pack(status.st_size, status.st_mtime_ns, status.st_ino % 2**64)
 
 
 def differences(

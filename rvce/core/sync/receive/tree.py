@@ -34,6 +34,8 @@ class Tree:
         folder, _, name = path.rpartition(b"/")
         if _BY_DESCRIPTOR:
             return name, self._folder(folder)
+        if b"\\" in path or b":" in path:  # on Windows either could lead out of the tree
+            raise FileNotFoundError(errno.ENOENT, "No such file", path)
         for above in manifest.ancestors(path):
             if not stat.S_ISDIR(os.lstat(os.path.join(self.root, above)).st_mode):
                 raise NotADirectoryError(errno.ENOTDIR, "Not a directory", above)

@@ -7,13 +7,14 @@ It asks first only where a wrong guess would be dear: a first contact, a resume,
 from __future__ import annotations
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Callable
 
 from rvce.core.errors import ProtocolError
 from rvce.core.messages.sync import Chunks, Committed, End, Held, Need, Offer
 from rvce.core.sync import listing, manifest
-from rvce.core.sync.chunks import PIECE
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Change, Rows
 from rvce.core.sync.packs import AnsweredEarlyError, Meter, Progress
 from rvce.core.sync.scan import Source, SourceChangedError
@@ -36,7 +37,7 @@ class Sender:
 
     `quick` skips the receiver's check of unchanged files. `skip_chunk_lists` never asks for chunks.
     `add_similar` may name files that the receiver has and that new ones are likely to resemble.
-    What `recall` knows of is sent only if the receiver asks for it.
+    What `recall` knows of is sent only if the receiver asks for it. `order` fills `Offer.order`.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Sender:
         skip_chunk_lists: bool = False,
         add_similar: Callable[[Change, list[Want]], list[Want]] = lambda change, wants: wants,
         recall: Recall = lambda digests: (set(), ()),
+        order: Callable[[Source, Change], tuple[str, ...]] = lambda source, change: (),
     ) -> None:
         self.memory = SenderMemory(state, pair)
         self.delivered: Change | None = None  # all of it has left, so it may be committed
@@ -60,20 +62,23 @@ class Sender:
             skip_chunk_lists,
             add_similar,
         )
-        self._recall = recall
+        self._recall, self._order = recall, order
         self._old_chunks: dict[int, Chunks] = {}
         self._kept: Change | None = None
 
     def send(self, source: Source, scan_again: Callable[[], Source]) -> Committed:
-        """Make the receiver hold `source`, or a later scan if files change on the way."""
+        """Make the receiver hold `source`, or a later scan if files change on the way.
+
+        Each later scan must take over the `restless` of the one before.
+        """
         self._store.refresh()
-        changes, listed = 0, None
+        listed = None
         for _ in range(1000):
             try:
                 answer = self._offer(source, listed)
-            except SourceChangedError:
-                changes += 1
-                if changes == _TRIES:
+            except SourceChangedError as error:
+                source.restless.update(error.keys)
+                if _TRIES in source.restless.values():
                     raise
                 source, listed = scan_again(), None
                 continue
@@ -106,7 +111,10 @@ class Sender:
             listed = len(text) if repeated and len(text) > _SHORT else 0
         ask_for = () if wants or self._skip_chunk_lists else tuple(large[:10_000])
         hollow = tuple(source.hollow) if change.removes or not before else ()
-        offer = Offer(before, after, len(text), listed, self._quick, hollow, ask_for, elsewhere)
+        offer = Offer(
+            *(before, after, len(text), listed, self._quick, hollow, ask_for, elsewhere),
+            *(self._order(source, change), tuple(source.unsteady[:100]), os.name == "nt"),
+        )
         self._channel.send(offer, more=True)
         self._send_listing(text[listed:])
 

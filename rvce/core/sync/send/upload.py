@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rvce.core.messages.sync import Chunks, Copy
-from rvce.core.sync import chunks, content, manifest
-from rvce.core.sync.chunks import MARGIN, PIECE, Run
+from rvce.core.sync import content, manifest
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import Meter, Packer, Piece
 from rvce.core.sync.scan import Source, SourceChangedError, is_steady
@@ -28,7 +27,7 @@ class Want(NamedTuple):
 
 
 class Upload:
-    """One round's content. Raises SourceChangedError as soon as a file differs from its entry."""
+    """One round's content. If a file differs from its entry, it raises SourceChangedError."""
 
     def __init__(
         self,
@@ -45,25 +44,27 @@ class Upload:
         self._watched: bytes | None = None
 
     def send(self, wants: Iterable[Want]) -> None:
+        changed = []
         for want in wants:
             if want.path in self._source.gone:
                 raise SourceChangedError(want.path)
             row = self._source.rows[want.path]
             old = self._change.base.get(self._change.origin(want.path)) if want.delta else None
             old = old if manifest.is_file(old) else None
-            if manifest.size_of(row) <= PIECE:
-                self._small(want, old)
-            else:
+            if manifest.size_of(row) > PIECE:
                 self._large(want, manifest.size_of(row), old)
+            elif data := self._source.read_small(want.path):
+                self._small(want, data, old)
+            else:
+                changed.append(self._source.key(want.path))
         self._packer.flush()
+        if changed:
+            raise SourceChangedError(*changed)
 
     def _compresses(self, want: Want) -> bool:
         return want.path not in self._source.plain
 
-    def _small(self, want: Want, old: bytes | None) -> None:
-        data = self._source.read_small(want.path)
-        if data is None:
-            raise SourceChangedError(self._source.key(want.path))
+    def _small(self, want: Want, data: bytes, old: bytes | None) -> None:
         compress = self._compresses(want)
         bases = self._bases(want, old) if compress and self._prefixes else []
         self._packer.add(Piece(want.ref, want.start, data[want.start :]), bases, compress)
@@ -88,31 +89,21 @@ class Upload:
             base = self._store.open_large(old) if old else None
             if base is not None:
                 stack.callback(os.close, base)
-            for run in self._runs(want, new, size, base):
-                if not run.fresh:
-                    self._packer.copy(Copy(want.ref, run.start, run.size, run.source))
-                elif base is not None and self._prefixes and self._compresses(want):
-                    self._against(want, new, run, base)
-                else:
-                    self._whole(want, new, run, size)
+            if base is None and not (want.delta and want.old_chunks):
+                self._whole(want, new, want.start, size, size)
+            else:
+                from rvce.core.sync.send.delta import Delta
+
+                prefixes = self._prefixes and self._compresses(want)
+                delta = Delta(self._packer, want.ref, new, base, prefixes)
+                for start, end in delta.send(want.start, size, want.old_chunks):
+                    self._whole(want, new, start, end, size)
             self._packer.flush()  # while it is still watched
         self._watched = None
 
-    def _runs(self, want: Want, new: int, size: int, base: int | None) -> Iterator[Run]:
-        if base is not None:
-            old_size = os.fstat(base).st_size
-            old = chunks.cut(content.blocks(base, old_size), old_size)
-        elif want.delta and want.old_chunks:
-            old_size, old = want.old_chunks.size, chunks.unpack(want.old_chunks.blob)
-        else:
-            return iter([Run(want.start, size - want.start, None, fresh=True)])
-        pieces = chunks.cut(content.blocks(new, size, want.start), old_size)
-        shortest = MARGIN if base is not None and self._prefixes and self._compresses(want) else 0
-        return chunks.match(pieces, old, want.start, shortest)
-
-    def _whole(self, want: Want, new: int, run: Run, size: int) -> None:
-        position, zeros = run.start, 0
-        for block in content.blocks(new, run.start + run.size, run.start):
+    def _whole(self, want: Want, new: int, start: int, end: int, size: int) -> None:
+        position, zeros = start, 0
+        for block in content.blocks(new, end, start):
             if block is content.ZEROS:
                 zeros += len(block)
             else:
@@ -123,22 +114,8 @@ class Upload:
             position += len(block)
         if zeros:
             self._packer.copy(Copy(want.ref, position - zeros, zeros))
-        if position < run.start + run.size:
+        if position < end:
             raise SourceChangedError(self._source.key(want.path))
-
-    def _against(self, want: Want, new: int, run: Run, base: int) -> None:
-        read_old = functools.partial(content.read_at, base)
-        guess = run.source or 0
-        for start in range(run.start, run.start + run.size, PIECE):
-            data = content.read_at(new, start, min(PIECE, run.start + run.size - start))
-            if not data:
-                raise SourceChangedError(self._source.key(want.path))
-            guess = chunks.align(data, read_old, guess)
-            first = max(0, guess - MARGIN)
-            old = Piece(want.ref, first, read_old(first, len(data) + 2 * MARGIN), last=False)
-            self._packer.flush()
-            self._packer.add(Piece(want.ref, start, data, last=False), [old] if old.data else [])
-            guess += len(data)
 
     def _check(self) -> None:
         if path := self._watched:

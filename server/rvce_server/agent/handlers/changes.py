@@ -20,7 +20,7 @@ from rvce.core.messages.changes import Changes, Focus, Patch, Subscribe
 from rvce.core.messages.control import ListJobs
 from rvce.core.messages.run import RunRequest
 from rvce.core.model.ids import is_own_job
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.status import JobStatus
 from rvce.core.sync import manifest
 from rvce.core.wire.channel import Channel

@@ -19,8 +19,9 @@ from rvce_server.agent.context import Context, Handlers
 from rvce_server.backends.builtin.scheduler import machine
 from rvce_server.runner import toolchain
 from rvce_server.system import login
+from rvce_server.system.mpi import identify_mpi
 
-_VARIABLES = ("CC", "CXX", "FC", "MPICC", "MPIFC")
+_VARIABLES = ("CC", "CXX", "FC", "MPICC", "MPICXX", "MPIFC")
 
 
 def _probe(request: Probe, context: Context) -> Machine:
@@ -89,7 +90,7 @@ def _compilers(env: dict[str, str]) -> dict[str, str]:
 def _mpi(env: dict[str, str]) -> str:
     text = _output("exec mpiexec --version", env)
     version = re.search(r"\d+\.\d[\d.]*", text)
-    name, _ = toolchain.identify_mpi(text)
+    name, _ = identify_mpi(text)
     return f"{name} {version[0]}" if version else name
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from rvce.core.errors import BackendError, NotAllowedError
 from rvce.core.messages.queues import ServerStatus
-from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
+from rvce.core.model.queues import Capacity, Queue
 from rvce.core.storage import durable
 from rvce_server.backends.builtin.scheduler import daemon, machine, offers
 from rvce_server.backends.builtin.scheduler.daemon import Daemon

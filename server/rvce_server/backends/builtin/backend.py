@@ -13,10 +13,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rvce.core.errors import BackendError, NotAllowedError, UsageError
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
+from rvce.core.storage import durable
 from rvce.core.text import plural
 from rvce_server.backends.base import Backend, View
 from rvce_server.backends.builtin.scheduler import admission, daemon, machine, mailbox, protocol
@@ -27,6 +28,7 @@ from rvce_server.store.state import Task
 from rvce_server.store.store import Store
 from rvce_server.system import parts
 
+_WHY_PATIENCE = 5.0
 _SHARED_AWAY = "this machine's shared scheduler is not running"
 
 
@@ -73,7 +75,9 @@ class Builtin(Backend):
                 raise UsageError(f"queue {altered.queue} has a time limit: alter `time` as well")
 
     def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
-        self._tell(job)
+        if parts.has_room(self.store.home):  # or else the launcher finds out on its patrol
+            with durable.if_there_is_room():
+                self._tell(job)
 
     def poll(self, jobs: Sequence[Job]) -> None:
         mine = [job for job in jobs if job.submission.by.is_here]
@@ -85,10 +89,14 @@ class Builtin(Backend):
         )
         if daemon.stop_mark(self.store.home).exists():
             self._why = dict.fromkeys(waiting, "the scheduler is stopped until `rvce server start`")
+        elif not parts.has_room(self.store.home):
+            self._why = dict.fromkeys(waiting, f"waits for room in {self.store.home}")
         elif not all(job.final for job in mine):
-            with contextlib.suppress(BackendError):  # a failed poll is not a failed job
+            try:
                 shared = daemon.start(self.store.home).socket
                 self._why = self._ask_why(waiting, shared) if waiting else {}
+            except BackendError as error:  # a failed poll is not a failed job
+                self._why = dict.fromkeys(waiting, str(error))
 
     def views(self, job: Job) -> dict[int | None, View]:
         if not job.counts[State.QUEUED] + job.counts[State.RETRYING]:
@@ -116,6 +124,7 @@ class Builtin(Backend):
     def _ask_why(self, ids: tuple[str, ...], shared: str) -> dict[str, str]:
         home = self.store.home
         if line := protocol.SchedulerSocket.to(shared, home) if shared else daemon.connect(home):
+            line.socket.settimeout(_WHY_PATIENCE)
             return line.call(protocol.Ask(ids), protocol.View).why
         return dict.fromkeys(ids, _SHARED_AWAY) if shared else {}
 

@@ -17,7 +17,7 @@ from rvce.core.errors import BackendError
 from rvce.core.log import suppressed
 from rvce.core.messages.probe import Nodes
 from rvce.core.model.clusters import CLUSTERS
-from rvce.core.model.queues import HostInfo
+from rvce.core.model.inventory import HostInfo
 from rvce.core.text import printable
 from rvce_server.backends.cluster.dialect import (
     Command,
@@ -28,6 +28,7 @@ from rvce_server.backends.cluster.dialect import (
     dialects,
 )
 from rvce_server.store.job import Job
+from rvce_server.system.processes import waiting_for
 
 _log = logging.getLogger(__name__)
 
@@ -74,15 +75,16 @@ class SchedulerCommands:
         """
         began = time.monotonic()
         try:
-            done = subprocess.run(
-                command,
-                cwd=folder,
-                env=self.dialect.environment(self._env, command) | {"PWD": str(folder)},
-                input=given.encode(),
-                capture_output=True,
-                timeout=self._timeout,
-                start_new_session=True,
-            )
+            with waiting_for(f"`{command[0]}`"):
+                done = subprocess.run(
+                    command,
+                    cwd=folder,
+                    env=self.dialect.environment(self._env, command) | {"PWD": str(folder)},
+                    input=given.encode(),
+                    capture_output=True,
+                    timeout=self._timeout,
+                    start_new_session=True,
+                )
             reply = Reply(done.returncode, _text(done.stdout), _text(done.stderr))
         except subprocess.TimeoutExpired as late:
             said = f"{command[0]}: timed out after {self._timeout:.0f} s\n"

@@ -17,7 +17,7 @@ from types import ModuleType
 
 from rvce.core.errors import UsageError
 from rvce.core.model.clusters import CLUSTERS
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 
 Command = Sequence[str]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rvce.core.errors import UsageError
 from rvce.core.model.ids import Id
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb

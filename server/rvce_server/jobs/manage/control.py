@@ -6,6 +6,7 @@ is stored in the job's folder first; its runner and its back end act on what the
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
@@ -48,13 +49,16 @@ _DONE: dict[str, str] = {
 }
 _FOR_BACKEND = (JobVerb.CANCEL, JobVerb.HOLD, JobVerb.RELEASE, JobVerb.START, JobVerb.ALTER)
 _FOR_STEPS = (JobVerb.CANCEL, JobVerb.SIGNAL, JobVerb.CHECKPOINT)
+_AWAITED = (JobVerb.CANCEL, JobVerb.PAUSE, JobVerb.UNPAUSE)
+_STOPPING = "asked to stop, but still running; `rvce wait` waits for its end"
 _PATIENCE = supervisor.GRACE + 3
 
 
 def serve(jobs: Jobs, request: Control) -> Effects:
     if request.verb not in _DONE:
         raise UsageError(f"there is no verb {request.verb.value!r}")
-    effects, acting = [], []
+    effects: list[Effect] = []
+    acting: dict[int, tuple[Job, Id]] = {}  # by the place of its effect
     for id in request.ids or _matching(jobs, request):
         order = Controlled(
             verb=request.verb,
@@ -66,19 +70,18 @@ def serve(jobs: Jobs, request: Control) -> Effects:
         )
         try:
             effects.append(apply(jobs, id, order, request.force))
-            if effects[-1].changed and request.verb in (
-                JobVerb.CANCEL,
-                JobVerb.PAUSE,
-                JobVerb.UNPAUSE,
-            ):
-                acting += [] if is_foreign(id) else [(jobs.open(id), Id.parse(id))]
+            awaited = effects[-1].changed or effects[-1].text == _STOPPING
+            if awaited and request.verb in _AWAITED and not is_foreign(id):
+                acting[len(effects) - 1] = (jobs.open(id), Id.parse(id))
         except PartMissingError:
             raise
         except RvceError as error:
             # A filter means "those of them that it suits".
             if request.ids or not isinstance(error, _Unsuited):
                 effects.append(Effect(id, str(error), error=error.kind))
-    _await_runners(jobs, acting, request.verb)
+    _await_runners(jobs, list(acting.values()), request.verb)
+    for place, (job, parsed) in acting.items() if request.verb == JobVerb.CANCEL else ():
+        effects[place] = replace(effects[place], text=_after_cancel(jobs, job, parsed))
     return Effects(tuple(effects))
 
 
@@ -95,6 +98,8 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
         return done
     state = jobs.statuses(job).brief(parsed).state
     tasks = _targets(job, parsed, order, state)
+    if not tasks and order.verb == JobVerb.CANCEL and not state.final:
+        return Effect(id, _STOPPING)
     if not tasks and order.verb != JobVerb.NOTE:
         return Effect(id, f"{'already ' * state.final}{state}; nothing to do")
     order = replace(order, tasks=() if parsed.task is None else (parsed.task,))
@@ -110,7 +115,8 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
     if order.alteration:
         job.reindex()
     if theirs:
-        backend.control(job, tasks, order)
+        with durable.if_there_is_room():
+            backend.control(job, tasks, order)
     if order.alteration and order.alteration.snapshot:
         return replace(done, text="; ".join([done.text, *_take_snapshot(job)]))
     return done
@@ -118,7 +124,9 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
 
 def remove(job: Job) -> None:
     """Delete a finished job's logs and snapshots. Its row in the index stays, for reports."""
-    with rerun.lock(job):
+    with contextlib.ExitStack() as stack:
+        with durable.if_there_is_room():  # and if there is none, no rerun can take it either
+            stack.enter_context(rerun.lock(job))
         if job.refresh() and not job.final:
             raise NotAllowedError(f"job {job.id} has just been run again")
         for folder in snapshots_of(job):
@@ -269,6 +277,16 @@ def _matching(jobs: Jobs, request: Control) -> list[str]:
     finished = None if request.verb in (JobVerb.REMOVE, JobVerb.NOTE) else 0
     found = Lister(jobs).search(ListJobs(filter=request.filter, finished=finished))
     return [status.id for status in found]
+
+
+def _after_cancel(jobs: Jobs, job: Job, id: Id) -> str:
+    """What has really become of it."""
+    status = jobs.statuses(job).brief(id)
+    if not status.state.final:
+        return _STOPPING
+    if status.state is State.CANCELLED or State.CANCELLED.value in status.counts:
+        return _DONE[JobVerb.CANCEL]
+    return f"ended as {status.state} before it could be stopped"
 
 
 def _await_runners(jobs: Jobs, acting: list[tuple[Job, Id]], verb: JobVerb) -> None:

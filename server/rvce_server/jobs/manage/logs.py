@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.errors import LimitError, NotFoundError, UsageError
 from rvce.core.messages.control import ReadLog
 from rvce.core.messages.following import Finished, Output
 from rvce.core.model.ids import Id
@@ -18,10 +19,13 @@ from rvce_server.jobs.follow import JobStream
 from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Log, Logs, Tail, attempt_logs, build_log
 from rvce_server.store.job import Job
-from rvce_server.store.output import LogReader, Piece
+from rvce_server.store.output import Piece
 from rvce_server.store.state import Task
+from rvce_server.system.matcher import Matcher, TooSlowError, plain
 
 _BLOCK = 1 << 18  # also the longest line that is kept in one piece
+_GREP_SECONDS = 5.0  # for one block
+_OVERWRITTEN = -1  # in place of a step: frames of a progress bar that has more
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 
 
@@ -36,9 +40,10 @@ def serve(jobs: Jobs, request: ReadLog, channel: Channel) -> Finished:
             yield log if request.follow else replace(log, length=lambda: 0)
 
     status()
-    tail = _Lines(logs, request)
-    stream = JobStream(jobs, job, channel, tail, may_skip=request.may_skip, updates=False)
-    return Finished(stream.run(status, lambda now: tail.done or now.state.final))
+    with contextlib.closing(Matcher(_matching)) as matcher:
+        tail = _Lines(logs, request, matcher)
+        stream = JobStream(jobs, job, channel, tail, may_skip=request.may_skip, updates=False)
+        return Finished(stream.run(status, lambda now: tail.done or now.state.final))
 
 
 def _chosen(job: Job, id: Id, request: ReadLog) -> Iterator[Log]:
@@ -75,14 +80,15 @@ def _of_task(job: Job, task: Task, step: int | None, request: ReadLog) -> Iterat
 
 
 class _Lines(Tail):
-    """A tail that can search, label and count lines."""
+    """A tail that can search, label and count lines. Of a progress bar it takes the last frame."""
 
-    def __init__(self, logs: Logs, request: ReadLog) -> None:
+    def __init__(self, logs: Logs, request: ReadLog, matcher: Matcher) -> None:
         try:
-            self._pattern = None if request.grep is None else re.compile(request.grep)
-        except re.error as error:
+            re.compile(request.grep or "")
+        except (re.error, OverflowError, RecursionError) as error:
             raise UsageError(f"--grep is not a regular expression: {error}") from None
-        self._last = request.tail
+        self._grep, self._matcher, self._last = request.grep, matcher, request.tail
+        self._counted_to = 0  # what comes after the lines that `--tail` counted is passed on live
         super().__init__(logs, request.cursor)
         if not request.cursor.log:
             self.offset = self._start()
@@ -91,13 +97,14 @@ class _Lines(Tail):
 
     def read(self, most: int) -> list[Output]:
         assert self.log
-        if not self._pattern and not self.log.label:
+        by_lines = self._grep is not None or self.log.label
+        if not by_lines and self.offset >= self._counted_to:
             return super().read(most)
-        pieces = self._whole_lines(self.offset)
+        pieces = self._whole_lines(self.offset, None if by_lines else self._counted_to)
         messages = []
-        for piece in pieces:
+        for piece, wanted in zip(pieces, self._wanted(pieces)):
             self.offset = piece.offset + len(piece.data)
-            lines = [line for _, line in self._wanted(piece)]
+            lines = [line for _, line in wanted]
             if label := self.log.label:
                 lines = [label + line.removesuffix(b"\n") + b"\n" for line in lines]
             if lines:
@@ -107,36 +114,64 @@ class _Lines(Tail):
     def advance(self) -> None:
         """Each of an array's logs has its own last lines."""
         super().advance()
+        self._counted_to = 0
         if self.log and self.log.label:
             self.offset = self._start()
 
-    def _whole_lines(self, offset: int) -> list[Piece]:
+    @property
+    def _takes_last_frames(self) -> bool:
+        return self._grep is not None or self._last is not None
+
+    def _whole_lines(self, offset: int, end: int | None = None) -> list[Piece]:
+        """A block of the log. Its last line is whole, unless it ends at `end` or with the log."""
         assert self.log
-        growing = self.log.length() is None
-        pieces = list(self.reader.read(offset, _BLOCK))
+        growing = end is None and self.log.length() is None
+        pieces = list(
+            self.reader.read(offset, _BLOCK if end is None else min(_BLOCK, end - offset))
+        )
         full = sum(len(piece.data) for piece in pieces) == _BLOCK
         if pieces and (growing or full):
             last = pieces.pop()
             whole = last.data[: last.data.rfind(b"\n") + 1]
-            if data := whole or (last.data if full and not pieces else b""):
-                pieces.append(last._replace(data=data))
+            if whole or not full or pieces:
+                pieces += [last._replace(data=whole)] * bool(whole)
+            elif self._takes_last_frames and (cut := last.data.rstrip().rfind(b"\r")) > 0:
+                pieces.append(last._replace(step=_OVERWRITTEN, data=last.data[:cut]))
+            else:
+                pieces.append(last)
         return pieces
 
-    def _wanted(self, piece: Piece) -> Iterator[tuple[int, bytes]]:
-        if self.log and self.log.step in (None, piece.step):
-            for line in _LINE.finditer(piece.data):
-                text = self._pattern and line[0].decode(errors="replace").rstrip("\r\n")
-                if not self._pattern or self._pattern.search(text or ""):
-                    yield piece.offset + line.start(), line[0]
+    def _wanted(self, pieces: list[Piece]) -> list[list[tuple[int, bytes]]]:
+        """For each piece, the offset and text of its lines that are to be shown."""
+        assert self.log
+        frame = _last_frame if self._takes_last_frames else bytes
+        found = [
+            [(piece.offset + line.start(), frame(line[0])) for line in _LINE.finditer(piece.data)]
+            if piece.step != _OVERWRITTEN and self.log.step in (None, piece.step)
+            else []
+            for piece in pieces
+        ]
+        if self._grep is None or not any(found):
+            return found
+        try:
+            texts = [line for lines in found for _, line in lines]
+            matches = iter(self._matcher.call(_GREP_SECONDS, self._grep, texts))
+        except TooSlowError:
+            raise LimitError(
+                f"--grep took over {_GREP_SECONDS:.0f} s on one part of the log, and was stopped. "
+                "A pattern that starts with plain text or `^` is quick."
+            ) from None
+        return [[line for line in lines if next(matches)] for lines in found]
 
     def _start(self) -> int:
         """Where the last `--tail` wanted lines begin. It looks further back until it has them."""
         if self._last is None or not self.log:
             return 0
         size, window = self.reader.size(), 1 << 16
+        self._counted_to = size
         while self._last:
             offset = max(0, size - window)
-            starts = deque(self._line_starts(self.reader, offset, size), min(self._last, size) + 1)
+            starts = deque(self._line_starts(offset, size), min(self._last, size) + 1)
             if len(starts) > self._last:
                 return starts[1]
             if not offset:
@@ -144,9 +179,24 @@ class _Lines(Tail):
             window *= 16
         return size
 
-    def _line_starts(self, reader: LogReader, offset: int, size: int) -> Iterator[int]:
+    def _line_starts(self, offset: int, size: int) -> Iterator[int]:
         while offset < size:
-            pieces = self._whole_lines(offset) or list(reader.read(offset, _BLOCK))
-            for piece in pieces:
-                yield from (start for start, _ in self._wanted(piece))
+            pieces = self._whole_lines(offset, size)
+            yield from (start for lines in self._wanted(pieces) for start, _ in lines)
             offset += sum(len(piece.data) for piece in pieces) or size
+
+
+def _last_frame(line: bytes) -> bytes:
+    """What is left of a line that was drawn again and again, each time after a carriage return."""
+    text = line.rstrip(b"\r\n")
+    if b"\r" not in text:
+        return line
+    frames = reversed(text.split(b"\r"))
+    return next((it for it in frames if plain(it).strip()), b"") + line[len(text) :]
+
+
+def _matching(regex: str, lines: list[bytes]) -> bytes:
+    """A byte for each line: whether it matches."""
+    search = re.compile(regex).search
+    texts = (plain(line, regex).decode(errors="replace").rstrip("\r\n") for line in lines)
+    return bytes(search(text) is not None for text in texts)

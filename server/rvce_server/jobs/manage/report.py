@@ -1,12 +1,13 @@
 """Figures by day or week, from the index of jobs. No I/O.
 
-A job counts in the period in which it ended, and an array is one job. The CPU time that it held is
-spread over the periods in which it ran.
+A job counts in the period in which it ended, and again for each rerun; an array is one job. The CPU
+time that its attempts held is spread over the periods in which it ran.
 """
 
 from __future__ import annotations
 
 import datetime
+import re
 from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -21,6 +22,7 @@ _DAY = 86400
 _LENGTHS = {"day": _DAY, "week": 7 * _DAY}
 _FIRST_MONDAY = 4 * _DAY
 _COMMONEST = 3
+_KINDS = re.compile(r"the build failed|exit code \d+|killed by SIG\w+|no room|cannot start")
 
 
 def make(rows: Iterable[Row], ask: MakeReport, cpus: int | None, now: float) -> Report:
@@ -68,16 +70,32 @@ def _matches(row: Row, ask: MakeReport) -> bool:
 def _figures(start: str, rows: list[Row], held: float, capacity: float | None) -> Period:
     states = Counter(row.state for row in rows)
     failed = [row for row in rows if row.state in (State.FAILED, State.TIMEOUT)]
-    reasons = Counter(row.reason or str(row.state) for row in failed).most_common(_COMMONEST)
-    spans = [(row.submitted, row.started, row.ended) for row in rows if row.started and row.ended]
+    reasons = Counter(map(_kind, failed)).most_common(_COMMONEST)
+    spans = [(row, row.started, row.ended) for row in rows if row.started and row.ended]
     return Period(
         *(start, len(rows), states[State.SUCCESS], len(failed), states[State.CANCELLED]),
-        mean_wait=_mean([started - submitted for submitted, started, _ in spans]),
-        mean_run=_mean([ended - started for _, started, ended in spans]),
+        mean_wait=_mean(
+            [start - row.submitted if row.waited is None else row.waited for row, start, _ in spans]
+        ),
+        mean_run=_mean([end - start if row.ran is None else row.ran for row, start, end in spans]),
         cpu_hours=round(held / 3600, 4),
         machine_use=round(held / capacity, 4) if capacity else None,
-        failures=tuple((mask_text(reason), count) for reason, count in reasons),
+        failures=tuple(reasons),
+        attempts=sum(row.attempts or 1 for row, _, _ in spans),
     )
+
+
+def _kind(row: Row) -> str:
+    """A failure, without the steps, hosts and figures that would make each a kind of its own."""
+    reason = row.reason
+    if row.state is State.TIMEOUT:
+        return "out of time"
+    if row.kind == "memory" or "over the memory limit" in reason:  # release 1.0 noted no kind
+        return "out of memory"
+    if row.kind in ("lost", "refused") or reason.startswith("lost"):
+        return row.kind or "lost"
+    found = _KINDS.search(reason)
+    return found[0] if found else mask_text(reason) or str(row.state)
 
 
 def _mean(spans: list[float]) -> float | None:

@@ -14,7 +14,8 @@ from pathlib import Path
 from rvce.core.log import suppressed
 from rvce.core.messages.control import ListJobs
 from rvce.core.model import ranges
-from rvce.core.model.status import Filter, State
+from rvce.core.model.filter import Filter
+from rvce.core.model.status import State
 from rvce.core.storage import journal
 from rvce.core.storage.records import Record
 from rvce_server.store import index
@@ -59,16 +60,20 @@ def candidates(store: Store, request: ListJobs) -> Iterator[int]:
 
 
 def rows(store: Store) -> Iterator[index.Row]:
-    """A row for every job that there has been, newest first."""
+    """A row for each round of every job that there has been, newest job first."""
     files = index.files(store.home)
     for thousand, numbers in _thousands(store.numbers()):
-        known = {row.job: row for row in index.read(files.get(thousand, []))}
+        rounds: dict[int, dict[float, index.Row]] = defaultdict(dict)
+        for row in index.read(files.get(thousand, [])):
+            rounds[row.job][row.submitted] = row
         for number in numbers:
-            row = known.get(number)
-            if not row or not (row.state or (store.home / "active" / str(number)).exists()):
-                row = next((job.reindex() for job in store.each([number])), None)
-            if row:
-                yield row
+            known = rounds[number]
+            last = known[max(known)] if known else None
+            is_active = last and not last.state and (store.home / "active" / str(number)).exists()
+            is_whole = last and last.state and (last.attempts or not last.started)
+            for job in store.each([] if is_active or is_whole else [number]):
+                known[job.submission.at] = job.reindex()
+            yield from known.values()
 
 
 def _matching(postings: _Postings, wanted: Filter, jobs: set[int], live: set[int]) -> set[int]:

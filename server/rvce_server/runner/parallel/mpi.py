@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rvce.core.errors import UsageError
-from rvce_server.runner.toolchain import identify_mpi
+from rvce_server.runner.shell import UNBUFFERED
+from rvce_server.system.mpi import identify_mpi
 
 _PMI = {"openmpi": "pmix", "mpich": "pmi2"}
-_EXPORTED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+_EXPORTED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", *UNBUFFERED)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def set_aside(
         if not any(each in listed and listed[each].link for each in manifest.ancestors(path)):
             listed.setdefault(path, _entry(state.root, path, row))
     arriving = {step.path for step in plan.steps if step.needs_content}
-    standing, moved = set(plan.standing), {}
+    standing, moved, now = set(plan.standing), {}, state.stats.next_tick()
 
     def place(path: bytes, target: bytes) -> None:
         name, size = name_of(sent[path]), manifest.size_of(sent[path])
@@ -54,6 +54,9 @@ def set_aside(
             source = moved.get(name) or os.path.join(state.root, path)
             _copy(source if size else os.fsencode(os.devnull), target, sent[path])
         os.chmod(target, manifest.mode_of(sent[path]) & 0o777)
+        # The times that they would have in the workspace, or `make` would go by their names.
+        at = now if path in arriving else os.stat(os.path.join(state.root, path)).st_mtime_ns
+        os.utime(target, ns=(at, at))
 
     tree = folder / "tree"
     durable.remove_tree(tree)

@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from rvce.core.model.spec import PathRule
 from rvce.core.storage import journal
 from rvce.core.storage.records import Record
-from rvce.core.sync import content, manifest
+from rvce.core.sync import content, manifest, rules
 from rvce.core.sync.manifest import Rows
+from rvce.core.sync.scan import Source
 from rvce.core.sync.table import Edit
 from rvce_server.store.job import Job
+from rvce_server.store.state import Task
 
 _INPUT = struct.Struct(">HQqqQ?")
 
@@ -84,3 +87,32 @@ def of(job: Job) -> Inputs | None:
         return None
     files = {path: Input(*_INPUT.unpack(packed)) for path, packed in edits[0].items()}
     return Inputs(files, edits[1], facts.shared, facts.ready)
+
+
+def leave_out(
+    job: Job,
+    source: Source,
+    fetch: tuple[PathRule, ...],
+    snapshots: list[tuple[Task, bytes, list[bytes]]],
+) -> list[str]:
+    """Take unchanged inputs out of a fetch, unless it names them outright.
+
+    Each snapshot comes with its folder and its paths in `source`. Returns the tasks that then have
+    no result.
+    """
+    if not (began := of(job)):
+        return []
+    named, idle = {rules.normal(rule.source) for rule in fetch}, []
+    for task, root, files in snapshots:
+        paths = [path for path in files if path in source.rows]
+        for path in paths:
+            location = source.locate(path)
+            name = location[len(root) + 1 :]
+            known = began.files.get(name)
+            as_sent = manifest.same_content(source.rows[path], began.sent.get(name))
+            is_input = known and (known.inherited or (as_sent and not named & {name, b""}))
+            if known and is_input and known.is_at(location):
+                del source.rows[path]
+        if paths and source.rows.keys().isdisjoint(paths):
+            idle.append(str(task.id))
+    return idle

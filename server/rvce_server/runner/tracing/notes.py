@@ -6,8 +6,8 @@ import contextlib
 import time
 from pathlib import Path
 
-from rvce.core.storage.journal import Journal
 from rvce.core.storage.records import Record
+from rvce.core.storage.segments import Journal
 
 
 class _Warning(Record, kind="warning"):

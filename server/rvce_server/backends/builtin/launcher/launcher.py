@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rvce.core.errors import RvceError
+from rvce.core.storage import durable
 from rvce.core.wire.local import RecordSocket
 from rvce_server.backends.builtin.launcher.state import LauncherState
 from rvce_server.backends.builtin.launcher.worker import Worker
@@ -121,7 +122,7 @@ class Launcher:
                 worker = self._worker_for(command)
             except OSError as error:  # out of processes, descriptors or memory
                 print(f"{time.ctime()}: no worker for job {work.job}: {error}", flush=True)
-                state.done(work)
+                state.done(work, trouble=f": {durable.file_error(error)}")
             else:
                 worker.work = work
                 worker.send(work)

@@ -103,8 +103,8 @@ class LauncherState:
                 self._control(job, JobVerb.HOLD, hold.reason)
             self.stale.add(job.number)
 
-    def done(self, work: Work, died: bool = False) -> None:
-        """A worker has finished `work`, or died with it."""
+    def done(self, work: Work, died: bool = False, trouble: str = "") -> None:
+        """A worker has finished `work`, or died with it, or for some `trouble` never began."""
         if not work.attempt:
             self._building.discard(work.job)
             self.stale.add(work.job)
@@ -112,9 +112,9 @@ class LauncherState:
             with self._guard(work.job):
                 job.refresh()
                 if work in self._granted[work.job].values():
-                    self._settle(job, work, suspect=died)
+                    self._settle(job, work, died, trouble)
                 elif not (work.attempt or job.builder or job.final) and self._gives_up(work):
-                    self._control(job, JobVerb.CANCEL, "its build could not be started")
+                    self._control(job, JobVerb.CANCEL, f"its build could not be started{trouble}")
 
     def look_around(self) -> None:
         """Notice what happens to an earlier launcher's runners, and other hosts' jobs."""
@@ -191,18 +191,22 @@ class LauncherState:
         self._adopted.add(task.id)
         self._ended.pop(task.id, None)
 
-    def _settle(self, job: Job, work: Work, suspect: bool) -> None:
+    def _settle(self, job: Job, work: Work, suspect: bool, trouble: str = "") -> None:
         """Give the grant back if the attempt is over, and offer the next one if there is one."""
         task = job.tasks[work.task]
         if suspect or (task.attempt == work.attempt and not task.state.final):
             job.refresh()
+            if not suspect:  # its runner has finished, but may have found no room to say so
+                job.catch_up(task)
             lost.check(job, [task])
         if task.attempt == work.attempt and task.state.started:
             self._adopted.add(task.id)
             return
         unclaimed = task.attempt == work.attempt and task.state.waiting and not task.held
         if unclaimed and self._gives_up(work):
-            job.end(task, work.attempt, Outcome("lost", "its runner could not be started"))
+            job.end(
+                task, work.attempt, Outcome("lost", f"its runner could not be started{trouble}")
+            )
         self._adopted.discard(task.id)
         del self._granted[job.number][task.id]
         self._ended[task.id] = _outcome(task)

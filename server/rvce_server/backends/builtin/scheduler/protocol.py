@@ -13,6 +13,7 @@ from rvce.core.storage import journal
 from rvce.core.storage.records import Record
 from rvce.core.wire.local import RecordSocket
 from rvce_server.backends.builtin.scheduler.model import Grant, Hold, Request, Start
+from rvce_server.system.processes import waiting_for
 
 R = TypeVar("R", bound=Record)
 
@@ -102,11 +103,11 @@ class SchedulerSocket(RecordSocket):
 
     def call(self, request: Record, reply: type[R]) -> R:
         """One exchange, after which the line is closed."""
-        with self.socket:
+        with self.socket, waiting_for("the builtin queue's scheduler"):
             self.send(request)
             answer = self.next(reply, Answer)
         if answer is None:
-            raise BackendError("the scheduler did not answer: try again")
+            raise BackendError("the scheduler does not answer: see `rvce server status`")
         if isinstance(answer, Answer) and answer.kind:
             raise error_of_kind(answer.kind, answer.text)
         return cast(R, answer)

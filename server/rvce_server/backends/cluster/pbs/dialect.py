@@ -15,7 +15,7 @@ from typing import ClassVar
 
 from rvce.core.errors import NotAllowedError
 from rvce.core.model import ranges
-from rvce.core.model.queues import HostInfo, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import Resources
 from rvce.core.model.verbs import JobVerb
 from rvce_server.backends.cluster.dialect import (

@@ -6,7 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
+from rvce.core.model.queues import Capacity, Queue
 from rvce_server.backends.cluster import units
 
 

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rvce.core.model import ranges
-from rvce.core.model.queues import Capacity, HostInfo, Queue, QueueInfo
+from rvce.core.model.inventory import HostInfo, QueueInfo
+from rvce.core.model.queues import Capacity, Queue
 from rvce.core.model.verbs import JobVerb
 from rvce_server.backends.cluster import units
 from rvce_server.backends.cluster.dialect import (

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
-from collections.abc import Callable
+import sys
+from collections import Counter
 from pathlib import Path
 
 from rvce.client.records.fetched import FetchedFiles, place_of
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
 from rvce.client.records.store import tree_state
-from rvce.core import log
+from rvce.client.scan import gitignore
+from rvce.client.scan.gitignore import GitIgnore
+from rvce.client.scan.modes import Modes
+from rvce.client.scan.patterns import Patterns
+from rvce.client.scan.scanner import ProjectScanner, meets
 from rvce.core.errors import DescriptionError
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.spec import PathRule
 from rvce.core.sync import manifest, rules
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.rules import Selection
-from rvce.core.sync.scan import Scanner, Skip, Source, Walk
+from rvce.core.sync.scan import Skip, Source, Walk, leaves_out, real_path
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce.desc.model import Description
+from rvce.link import log_files
 
 _JOB_RESULTS = re.compile(rb"results/\d+(_\d+)?").fullmatch
 _ARCHIVES = re.compile(rb"results/[^/]+/" + ARCHIVE.encode()).fullmatch
@@ -43,15 +50,17 @@ class Outgoing:
         place: bytes = b"",
     ) -> None:
         self.state, self._send = state, send
-        self._ignored = _ignore_test(ignore)
+        self._ignore = Patterns(map(os.fsencode, ignore)) if ignore else None
         self._results = Selection(results, arriving=True) if results else None
         # Release 1.0 left this mark where it had fetched a snapshot's results, and no list of them.
         self._by_number = snapshot or (state.sync / "job-results").exists()
         self._folders = ResultFolders(state.folder.parent)
         self._fetched, self._place = FetchedFiles(state.sync), place
         self._named = Selection(send)
-        self._scanner: Scanner | None = None
+        self._scanner: ProjectScanner | None = None
         self._walks: list[Walk] = []
+        self._git: dict[bytes, GitIgnore] = {}  # by the top of the walk
+        self._notes: list[str] = []
 
     @classmethod
     def of(cls, state: TreeState, plan: RunPlan) -> Outgoing:
@@ -67,25 +76,37 @@ class Outgoing:
         """False while the last scan failed."""
         return self._scanner is not None
 
-    def scan(self) -> Source:
-        source, self._scanner = Source(self.state.root), None
+    @property
+    def rules_changed(self) -> bool:
+        """Whether one of git's ignore files has changed since the last scan."""
+        return any(each.is_outdated() for each in list(self._git.values()))
+
+    def scan(self, restless: Counter[bytes] | None = None) -> Source:
+        """`restless` is that of the scan which this one is to replace in the same send."""
+        source, self._scanner = Source(self.state.root, restless=restless or Counter()), None
+        self._git, self._notes = {}, []
         with self.state.stats as stats:
-            scanner = Scanner(source, stats, self.skip_under)
+            scanner = ProjectScanner(source, stats, self.skip_under)
             scanner.add(self._send)
         self._walks = scanner.walks
         if source.missing:
             raise DescriptionError(f"[send] {some(source.missing)} matches nothing")
         self._scanner = scanner
-        self._fetched.mark(source, self._place)
+        source.notes += dict.fromkeys(self._notes)
+        self._complete(source)
         return source
 
     def refresh(self, paths: set[bytes]) -> Source:
         """Take in changes to `paths`, without a whole scan where that is safe."""
         scanner, self._scanner = self._scanner, None
+        if not scanner or scanner.source.restless or scanner.source.unsteady:
+            return self.scan()
+        if any(map(self._is_ignore_file, paths)) or self.rules_changed:
+            return self.scan()
         with self.state.stats:
-            if scanner and all(map(scanner.refresh, sorted(paths))):
+            if all(map(scanner.refresh, sorted(paths))):
                 self._scanner = scanner
-                self._fetched.mark(scanner.source, self._place)
+                self._complete(scanner.source)
         return self.source
 
     def has_edits(self, sent: manifest.Rows) -> bool:
@@ -114,29 +135,50 @@ class Outgoing:
         }
 
     def could_send(self, key: bytes, is_folder: bool) -> bool:
-        """Whether a change to this path could change what is sent. It reads no disk."""
+        """Whether a change to this path could change what is sent."""
+        if self._is_ignore_file(key):
+            return True
         walks = [walk for walk in self._walks if manifest.within(key, walk.key)]
         if walks:
-            return any(walk.meets(key, is_folder) for walk in walks)
-        named = self._named.leads_to(key) and not self.skip_under(b"")(key, is_folder)
+            return any(meets(walk, key, is_folder) for walk in walks)
+        skip = self.skip_under(PathRule("."), b"")
+        named = self._named.leads_to(key) and not leaves_out(skip, b"", key, is_folder)
         return named or any(manifest.within(walk.key, key) for walk in self._walks)
 
-    def skip_under(self, top: bytes) -> Skip:
+    def skip_under(self, rule: PathRule, top: bytes) -> Skip:
         """The test for what to leave out below `top`, which was named and so is never left out."""
-        ignored, job_results = self._ignored, self._is_job_results
-        start = len(top) + 1 if top and ignored and ignored(top, True) else 0
-        logs = {file.removeprefix(self.state.root + b"/") for file in log.files}
+        ignore, job_results = self._ignore, self._is_job_results
+        is_ignored = ignore and leaves_out(lambda *it: bool(ignore.verdict(*it)), b"", top, True)
+        start = len(top) + 1 if is_ignored else 0
+        by_git = self._git_test(top) if rule.gitignore else None
+        logs = {file.removeprefix(self.state.root + b"/") for file in log_files.files}
         results = None if top and self._results and self._results.covers(top) else self._results
 
         def skip(path: bytes, is_folder: bool) -> bool:
             return bool(
-                (ignored and ignored(path[start:], is_folder))
+                (ignore and ignore.verdict(path[start:], is_folder))
                 or (results and results.covers(path))
                 or (is_folder and job_results(path))
                 or path in logs
+                or (by_git and by_git(path, is_folder))
             )
 
         return skip
+
+    def _git_test(self, top: bytes) -> Skip:
+        place = real_path(os.path.join(self.state.root, top))
+        if place not in self._git:
+            self._git[place] = GitIgnore(self.state.root, place, self._notes)
+        ignores, above = self._git[place].ignores, place.rstrip(b"/") + b"/"
+        return lambda path, is_folder: ignores(above + path[len(top) :].lstrip(b"/"), is_folder)
+
+    def _is_ignore_file(self, key: bytes) -> bool:
+        return bool(self._git) and posixpath.basename(key) == gitignore.NAME
+
+    def _complete(self, source: Source) -> None:
+        if sys.platform == "win32":
+            Modes(self.state.sync).supply(source)
+        self._fetched.mark(source, self._place)
 
     def _is_job_results(self, path: bytes) -> bool:
         if not path.startswith(b"results/"):
@@ -156,12 +198,3 @@ def preview(description: Description) -> list[tuple[str, Path]]:
 
 def located(source: Source, rows: manifest.Rows) -> list[tuple[bytes, bytes]]:
     return [(path, source.locate(path)) for path, row in rows.items() if manifest.is_file(row)]
-
-
-def _ignore_test(patterns: tuple[str, ...]) -> Callable[[bytes, bool], bool] | None:
-    if not patterns:
-        return None
-    import pathspec
-
-    spec = pathspec.GitIgnoreSpec.from_lines(patterns)
-    return lambda path, is_folder: spec.match_file(os.fsdecode(path) + "/" * is_folder)

@@ -1,0 +1,30 @@
+"""Choosing jobs by their status."""
+
+from __future__ import annotations
+
+import fnmatch
+from dataclasses import dataclass
+
+from rvce.core.model.status import JobStatus, State
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which jobs. Each field that is given must match; `name` may be a glob."""
+
+    states: tuple[State, ...] = ()
+    project: str | None = None
+    tags: tuple[str, ...] = ()
+    name: str | None = None
+    queue: str | None = None
+    user: str | None = None
+
+    def matches(self, status: JobStatus) -> bool:
+        exact = ((self.project, status.project), (self.queue, status.queue))
+        name = self.name
+        return (
+            (not self.states or status.state in self.states)
+            and all(asked in (None, has) for asked, has in (*exact, (self.user, status.user)))
+            and set(self.tags) <= set(status.tags)
+            and (name in (None, status.name) or fnmatch.fnmatchcase(status.name, name or ""))
+        )
