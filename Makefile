@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WINDOWS := $(abspath $(VENV))/share/windows
 
 SYSTEM_PACKAGES := build-essential cmake openssh-server openssh-client rsync libzstd1 tcsh fish \
 	iproute2 procps gfortran openmpi-bin libopenmpi-dev mpich libmpich-dev pvm pvm-dev \
-	slurmctld slurmd slurm-client slurm-wlm-torque munge chromium fonts-dejavu-core
+	slurmctld slurmd slurm-client slurm-wlm-torque munge chromium fonts-dejavu-core \
+	git acl wine wine64
 
 # The tests that start no sshd, scheduler, cluster or browser.
 QUICK := tests/core tests/desc tests/sync tests/test_architecture.py tests/jobs/test_store.py \
@@ -14,7 +16,7 @@ QUICK := tests/core tests/desc tests/sync tests/test_architecture.py tests/jobs/
 	tests/release/test_surface.py tests/release/test_comparison.py \
 	--ignore tests/desc/test_check.py --ignore tests/desc/test_init.py
 
-.PHONY: demo quick test lint bench wheel-check system-packages
+.PHONY: demo quick test lint bench wheel-check system-packages windows-python
 
 # In a home of its own, so that nothing is left in yours.
 demo: $(VENV)/.installed
@@ -40,6 +42,15 @@ bench: $(VENV)/.installed
 
 wheel-check: $(VENV)/.installed
 	$(BIN)/python -m tests.installed $(ARGS)
+
+# For the tests under Wine, in whose release 8 later builds of these three do not load.
+windows-python: $(VENV)/.installed
+	micromamba create -q -y -p $(WINDOWS) -c conda-forge --platform win-64 python=3.11
+	rm -rf $(WINDOWS)/lib  # which Wine would confuse with Lib
+	$(BIN)/python -m pip install --quiet --no-compile --no-warn-conflicts --platform win_amd64 \
+		--python-version 3.11 --only-binary=:all: --target $(WINDOWS)/Lib/site-packages \
+		cryptography==42.0.5 bcrypt==4.1.2 pydantic==2.7.1 colorama $$($(BIN)/python -c \
+		'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"])')
 
 # Debian or Ubuntu, as root.
 system-packages:

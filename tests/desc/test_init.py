@@ -4,6 +4,7 @@ import pytest
 
 from rvce.client.init import scaffold
 from rvce.client.init.survey import survey
+from rvce.client.scan import outgoing
 from rvce.desc import load
 from tests.support import need
 
@@ -25,6 +26,7 @@ PROJECTS = {
         "src/main.c": MAIN_C,
         "build/CMakeCache.txt": "CMAKE_HOME_DIRECTORY:INTERNAL=/elsewhere",
     },
+    "gcc": {"src/Makefile": "install: a\n\tfalse\na: a.c\n\tgcc -o a a.c\n", "src/a.c": MAIN_C},
     "cc": {"heat.c": MAIN_C},
     "python3": {"my study.py": MAIN_PY, "lib.py": "ANSWER = '42'", "requirements.txt": ""},
     "bash": {
@@ -54,14 +56,17 @@ def test_it_never_overwrites(box):
     assert box.json("check", "other.desc")["remote"]["host"] == "me@box"
 
 
-def test_the_patterns_of_gitignore_keep_their_meaning(folder):
-    patterns = ["*.py[cod]", "[Bb]uild/", "[abc]", "!keep", ";x", "a #b", "${x}", '"q"', "end\\ "]
-    lines = ["# comment", "", "*.log  ", *patterns]
-    (folder / ".gitignore").write_text("\r\n".join(lines), encoding="utf-8-sig")
-    (folder / "env").mkdir()
-    (folder / "env/pyvenv.cfg").touch()
+def test_it_leaves_out_what_git_ignores(folder):
+    for name, text in {".gitignore": "*.csv", "cfg/.gitignore": "!need.csv\n*.env"}.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    for name in ("cfg/need.csv", "cfg/private.env", "big.csv", "my #env/pyvenv.cfg"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).touch()
     scaffold.write_description(folder / "job.desc")
-    assert load.load(folder / "job.desc").ignore == ("/env/", "*.log", *patterns)
+    sent = {name for name, _ in outgoing.preview(load.load(folder / "job.desc"))}
+    assert "cfg/need.csv" in sent
+    assert not sent & {"cfg/private.env", "big.csv", "my #env/pyvenv.cfg"}
 
 
 @pytest.mark.parametrize(
@@ -77,6 +82,20 @@ def test_the_patterns_of_gitignore_keep_their_meaning(folder):
         ({"go.pbs": "#!/bin/sh\n#PBS -N a\n"}, "/bin/sh go.pbs"),
         ({"pi.f90": "program pi\ncall MPI_Init(e)\n"}, "$RVCE_LAUNCH ./pi"),
         ({}, None),
+        ({"scripts/release.py": "", "testing/test_a.py": ""}, "python3 -m pytest"),
+        ({"main.py": "", "tests/test_a.py": ""}, "python3 -m pytest"),
+        ({"release.py": "", "scripts/tidy.py": ""}, None),
+        ({"main.py": "import shutil\nshutil.rmtree('data')"}, None),
+        ({"Cargo.toml": "", "tool.py": ""}, "cargo test"),
+        ({"package.json": '{"scripts": {"test": "jest"}}'}, "npm test"),
+        ({"package.json": '{"scripts": {"test": "echo no tests && exit 1"}}'}, None),
+        (
+            {"CMakeLists.txt": "add_executable(a a.c)\nadd_test(t a)"},
+            "(cd build && ctest --output-on-failure)",
+        ),
+        ({"Makefile": "deploy:\n\t./go\ncheck:\n\t./t\n"}, "make check"),
+        ({"Makefile": "all: site\nsite:\n\trsync -a . web:\n"}, None),
+        ({"src/Makefile": "a: a.c\n\tcc -o a a.c\n", "docs/Makefile": "html:\n\tx\n"}, "./src/a"),
     ],
 )
 def test_what_it_would_run(tmp_path, files, run):

@@ -380,3 +380,14 @@ def test_a_confined_description_learns_nothing_of_what_lies_outside(folder, text
         load.load_text(text, folder, confined=True)
     assert len(caught.value.mistakes) == 1 and "hush" not in str(caught.value)
     assert load.load_text("[send]\n.\ndata/*", folder, confined=True).send
+
+
+def test_a_name_that_the_shell_uses_draws_a_warning(tmp_path):
+    (tmp_path / "runs.csv").write_text("RANDOM,path\nyes,a\n")
+    text = "[params]\nPATH = a\nCC = gcc\n[sweep]\nfrom = runs.csv\nHOME = a, b\n"
+    warnings = load.load_text(text, tmp_path).warnings
+    assert [each.split("`")[:2] for each in warnings] == [
+        ["job.desc:2: ", "PATH"],
+        ["runs.csv:1: ", "RANDOM"],
+        ["job.desc:6: ", "HOME"],
+    ]

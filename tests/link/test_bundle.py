@@ -116,7 +116,7 @@ def test_a_part_is_its_folders_and_the_base_is_the_rest():
     base = ["rvce/core/near_only.py", "rvce_server/runner/tracing_not.py"]
     tracing = ["rvce_server/runner/tracing/__init__.py", "rvce_server/runner/tracing/shim.c"]
     archives = bundle.pack(dict.fromkeys(base + tracing, b""))
-    assert list(files_in(archives[BASE])) == ["parts/base", *base]
+    assert list(files_in(archives[BASE])) == base
     assert list(files_in(archives["tracing"])) == tracing
 
 

@@ -1,6 +1,9 @@
 import csv
 import io
+import itertools
 from datetime import UTC, datetime
+
+import pytest
 
 from rvce.client.remote.reports import report_csv
 from rvce.core.messages.reports import MakeReport
@@ -78,3 +81,33 @@ def test_the_command_counts_real_jobs_even_once_they_are_cleaned_away(site):
     rows = csv.DictReader(io.StringIO(site.rvce("report", "--csv").stdout))
     assert sum(int(one["failed"]) for one in rows) == 1
     assert "--since: " in site.rvce("report", "--since", "7", code=2).stderr
+
+
+def test_failures_are_grouped_by_kind():
+    reasons = [
+        *(f"step {name}: exit code 3" for name in "ab"),
+        *(f"over the memory limit of 1.0 GiB, with 1.{n} GiB" for n in range(3)),
+        *(f"lost: its runner on node{n} was killed" for n in range(4)),
+    ]
+    made = make(rows=[row(1, 1, State.FAILED, reason) for reason in reasons])
+    assert made.total.failures == (("lost", 4), ("out of memory", 3), ("exit code 3", 2))
+
+
+def test_every_attempt_and_rerun_counts_and_running_is_not_waiting(box):
+    box.describe(
+        "[build]\ntrue\n[job]\nretries = 1\nretry-on = failed\n"
+        "[run]\nsleep 0.5; [ $RVCE_ATTEMPT = 3 ]\n"
+    )
+    box.rvce("run", code=1)
+    box.rvce("job", "rerun", "1")
+    times = [
+        (it["action"], datetime.fromisoformat(it["at"]).timestamp())
+        for it in box.json("job", "history", "1")
+    ]
+    ran = sum(b - a for (action, a), (_, b) in itertools.pairwise(times) if action == "running")
+    waits = [b - a for (action, a), (_, b) in itertools.pairwise(times) if action == "queued"]
+    total = box.json("report")["total"]
+    assert (total["jobs"], total["failed"], total["attempts"]) == (2, 1, 3)
+    assert total["cpu_hours"] * 3600 == pytest.approx(ran, abs=0.2)
+    assert total["mean_run"] == pytest.approx(ran / 2, abs=0.01)
+    assert total["mean_wait"] == pytest.approx(sum(waits) / 2, abs=0.01)

@@ -26,9 +26,12 @@ def skip(reason):
 def wait_until(condition, timeout=60):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
-        time.sleep(0.02)
+        # A condition that runs a command would otherwise take a core from what it waits for.
+        time.sleep(min(max(0.02, time.monotonic() - began), 0.5))
+        began = time.monotonic()
     return value
 
 

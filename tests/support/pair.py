@@ -115,7 +115,7 @@ class Pair:
         with joined(self.receiver(pair, **policy), up, down, on_write) as (channel, streams):
             try:
                 sender = Sender(channel, outgoing.state, pair, add_similar=add_similar)
-                return sender.send(source, outgoing.scan)
+                return sender.send(source, lambda: outgoing.scan(outgoing.source.restless))
             finally:
                 self.cost = sum(stream.written for stream in streams)
                 self.was_cut = any(stream.was_cut for stream in streams)

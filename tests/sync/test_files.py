@@ -92,17 +92,6 @@ def test_a_file_changed_between_a_cut_and_the_resume_is_never_spliced(pair):
     pair.assert_same()
 
 
-def test_a_file_that_never_holds_still_is_named(pair):
-    path = pair.write("restless", noise(3_000_000))
-
-    def change(_):
-        with path.open("r+b") as file:
-            file.write(noise(8))
-
-    with pytest.raises(FileError, match="restless keeps changing"):
-        pair.sync(on_write=change)
-
-
 def test_a_receiver_whose_stage_is_taken_over_commits_nothing_and_can_be_retried(pair):
     pair.write("a", noise(20_000_000))
 

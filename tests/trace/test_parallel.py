@@ -25,9 +25,9 @@ def copy_example(lab, name, library):
 def test_compilers_are_the_machines_own_unless_env_or_setup_chose(box):
     need("cc", "gfortran", "mpicc", "mpifort")
     box.env = {k: v for k, v in box.env.items() if k not in ("CC", "CXX", "FC", "MPICC", "MPIFC")}
-    say = "echo $CC $CXX $FC $MPICC $MPIFC"
+    say = "echo $CC $CXX $FC $MPICC $MPICXX $MPIFC"
     box.describe(f"[env]\nCXX = mine\n[setup]\nexport FC=loaded\n[build]\n{say}\n[run]\n{say}\n")
-    assert box.rvce("run").stdout == "cc mine loaded mpicc mpifort\n" * 2
+    assert box.rvce("run").stdout == "cc mine loaded mpicc mpicxx mpifort\n" * 2
 
 
 @pytest.mark.parametrize("shell", ["bash", "sh"])

@@ -1,7 +1,7 @@
 """How a folder is built and run, as far as its files tell.
 
 Nothing in the folder is executed to find out. The guess must be safe to run unread, so its own
-tests come before its scripts, and a script or target that may act on the world is only mentioned.
+tests come before its scripts, and a script or target that may act on the world is passed over.
 """
 
 from __future__ import annotations
@@ -273,7 +273,6 @@ def _python(folder: Path, sources: dict[str, str], built: Survey) -> Survey:
         built,
         kind="Python" if built.kind == "plain" else built.kind,
         run=None if risky else prefix + _start(program, mpi),
-        other=prefix + program if risky else None,
         mpi=mpi and not risky,
         requirements=(folder / "requirements.txt").is_file(),
     )

@@ -1,4 +1,4 @@
-"""Questions to git about a project's folder: its checkout, its commit and its executable files."""
+"""Questions to git about a project's folder: its checkout and its commit."""
 
 from __future__ import annotations
 
@@ -37,13 +37,6 @@ def checkout_of(path: bytes) -> bytes | None:
             return None
         path = posixpath.dirname(path)
     return path
-
-
-def executables(folder: bytes) -> set[bytes]:
-    """The files under `folder` that git's index marks as executable, relative to it."""
-    question = ("ls-files", "-z", "--stage", "--recurse-submodules")
-    entries = (checkout_of(folder) and ask(folder, *question)) or b""
-    return {it.partition(b"\t")[2] for it in entries.split(b"\0") if it.startswith(b"100755")}
 
 
 def ask(folder: bytes, *question: str) -> bytes | None:

@@ -6,7 +6,7 @@ import contextlib
 import stat
 from pathlib import Path
 
-from rvce.client.scan import git
+from rvce.client.scan import git_index
 from rvce.core.log import suppressed
 from rvce.core.sync import manifest
 from rvce.core.sync.scan import Source
@@ -22,7 +22,7 @@ class Modes:
         self._heads = Table(sync / "heads", flush=False)  # each content's first bytes, by digest
 
     def supply(self, source: Source) -> None:
-        marked, known = git.executables(source.root), self._heads.refresh().rows
+        marked, known = git_index.executables(source.root), self._heads.refresh().rows
         heads: manifest.Rows = {}
         for path, row in source.rows.items():
             if manifest.is_folder(row):

@@ -1,0 +1,95 @@
+"""What `make` and `watch` find at the far end, and files that keep changing in a whole run."""
+
+import os
+import shutil
+import time
+
+import pytest
+
+from tests.support import need, wait_until
+from tests.support.site import Site
+
+MAKEFILE = "result: made other\n\t@echo built; cat made > result\nmade: source\n\t@echo generated\n"
+
+
+@pytest.fixture
+def site(box):
+    need("make")
+    site = Site(box)
+    site.describe("[send]\ns\n[build]\nmake -s -C s\n[run]\ntrue\n")
+    for name, text in {"Makefile": MAKEFILE, "other": "", "source": "1", "made": "m"}.items():
+        write(site, name, text)
+    assert site.rvce("run").stdout == "built\n"
+    return site
+
+
+def write(site, name, text):
+    path = site.box.write(f"s/{name}", text)
+    os.utime(path, ns=(now := time.time_ns(), now))
+
+
+@pytest.mark.parametrize("synced_between", [False, True])
+def test_a_file_generated_after_an_edit_stays_newer_than_it(site, synced_between):
+    write(site, "source", "2")
+    if synced_between:
+        site.rvce("sync")
+    write(site, "made", "m")
+    assert site.rvce("run").stdout == "built\n"
+    source, made = ((site.workspace / "s" / it).stat().st_mtime_ns for it in ("source", "made"))
+    assert source < made
+
+
+def test_one_that_was_generated_before_the_edit_does_not(site):
+    write(site, "other", "changed first")
+    write(site, "made", "m")
+    write(site, "source", "2")
+    assert "generated" in site.rvce("run").stdout
+
+
+def test_touching_everything_builds_nothing(site):
+    write(site, "other", "2")
+    assert site.rvce("run").stdout == "built\n"
+    for path in (site.box.work / "s").iterdir():
+        write(site, path.name, path.read_text())
+    assert site.rvce("run").stdout == ""
+
+
+def test_the_order_holds_in_a_folder_of_the_jobs_own(site):
+    site.give_cpus(2)
+    site.start("[send]\ns\n[run]\ntouch ~/up; GATE")
+    write(site, "source", "2")
+    write(site, "made", "m")
+    assert site.run("[send]\ns\n[build]\nmake -s -C s\n", "--snapshot").stdout == "built\n"
+
+
+@pytest.mark.parametrize("others", [0, 2100])
+def test_watch_mends_what_has_gone_at_the_far_end(box, others):
+    for name in ("s/d/edited", "s/d/other", "s/far away", *(f"s/e/{n}" for n in range(others))):
+        box.write(name, "")
+    box.describe("[send]\ns\n")
+    watching = box.start("watch")
+    assert "up to date" in watching.stderr.readline() + watching.stderr.readline()
+    shutil.rmtree(box.workspace / "s/d")
+    (box.workspace / "s/far away").unlink()
+    box.write("s/d/edited", "2")
+    wait_until((box.workspace / "s/d/other").exists)
+    wait_until((box.workspace / "s/far away").exists)
+
+
+def test_a_fetch_brings_the_rest_and_names_a_large_file_that_keeps_changing(box):
+    site = Site(box)
+    churn = "f = open('out/big', 'r+b', 0)\nwhile True: f.seek(0); f.write(os.urandom(9))"
+    box.write("churn.py", f"import os\n{churn}\n")
+    site.start("""
+        [send]
+        churn.py
+        [run]
+        mkdir out; echo 1 > out/done; head -c 30000000 /dev/urandom > out/big
+        python3 churn.py & touch ~/up
+        GATE
+        [fetch]
+        out
+        """)
+    wait_until(lambda: len({(box.workspace / "out/big").read_bytes()[:9] for _ in "ab"}) == 2)
+    assert "out/big keeps changing" in site.rvce("fetch", code=125).stderr
+    assert os.listdir(box.work / "out") == ["done"]
