@@ -54,7 +54,7 @@ class Box:
         """Run a command, and check its exit code unless `code` is None."""
         process = self.start(*arguments, **options)
         out, err = process.communicate(timeout=200)
-        assert "Traceback (most" not in err, err
+        assert "Traceback (most" not in (err or out), err
         assert code in (None, process.returncode), f"exit {process.returncode}\n{out}{err}"
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -14,6 +15,13 @@ ROOT = Path(__file__).parents[2]
 _MAIN = (
     "import os; os.environ['USERPROFILE'] = os.environ['LOCALAPPDATA'] = os.environ['NEAR_HOME']; "
     "from rvce.cli.main import main; main()"
+)
+# Wine hands its own standard error to every child, which Windows does not, so the keeper would
+# hold a test's pipe open. This passes on what is written until the command itself ends.
+_RELAY = (
+    "import os, select, sys; ended = os.pidfd_open(int(sys.argv[1]))\n"
+    "while 0 in select.select([0, ended], [], [])[0] and (text := os.read(0, 1 << 16)):\n"
+    "    os.write(2, text)"
 )
 
 
@@ -62,5 +70,6 @@ class WindowsCampaign(Campaign):
         config = self.ssh_config.read_text()
         self.ssh_config.write_text(config.replace(str(self.home), "~"))
         launcher = self.root / "bin" / "rvce"
-        launcher.write_text(f'#!/bin/sh\nexec wine {wine.python} -c "{_MAIN}" "$@"\n')
+        relay = f"exec {sys.executable} -ISc '{_RELAY}' $$ >/dev/null"
+        launcher.write_text(f'#!/bin/bash\nexec wine {wine.python} -c "{_MAIN}" "$@" 2> >({relay})')
         launcher.chmod(0o755)
