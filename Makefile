@@ -26,10 +26,10 @@ demo: $(VENV)/.installed
 	rvce server stop >/dev/null 2>&1; rm -rf "$$scratch"; exit $$status
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 quick: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(QUICK) $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check

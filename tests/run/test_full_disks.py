@@ -96,8 +96,8 @@ def test_the_near_store_is_emptied_too_unless_that_cannot_help(box, mount):
         "[send]\nin\n[run]\nhead -c 2000000 /dev/urandom > out; head -c 30000000 < <(yes) > huge"
     )
     assert "no room for" in site.rvce("fetch", "huge", code=125).stderr
+    assert "were removed" not in site.rvce("fetch", "in").stderr, "the partial file goes first"
     assert list(box.work.glob(".rvce/cache/file-*"))
-    site.rvce("fetch", "in")  # which drops what had arrived of the other
     with full(box.work):
         assert site.job("1")["state"] == "success"
         assert "earlier jobs' files were removed" in site.rvce("fetch", "out").stderr
@@ -118,7 +118,7 @@ def test_running_out_of_processes_gives_a_message(box):
     home.mkdir()
     os.chown(home, uid, uid)
     box.root.chmod(0o755)
-    for most in (99, 2, 3, 4, 5, 7):
+    for most in (99, 1, 2, 3, 5):
         become = f"{need('setpriv')} --reuid {uid} --regid {uid} --clear-groups"
         box.describe(
             f"[remote]\nhost = limited\npython = {need('/usr/bin/python3')}\nbackend = builtin\n"

@@ -26,7 +26,8 @@ def with_room(folder: Path, warn: Callable[[str], None], work: Callable[[], T]) 
                 raise
             if isinstance(error, OSError) and not _is_under(error.filename, folder):
                 raise
-            if store.make_room():
+            # A fetch's own failure leaves what has arrived, to be resumed.
+            if store.make_room() or (not failure.needed and _drop_partial_fetches(folder)):
                 continue
             if not store.give_up_history(failure.needed):
                 raise
@@ -34,6 +35,18 @@ def with_room(folder: Path, warn: Callable[[str], None], work: Callable[[], T]) 
                 f"the disk is full, so earlier jobs' files were removed from {store.folder}. "
                 "`rvce checkout` and `rerun --same` may now lack some."
             )
+
+
+def _drop_partial_fetches(folder: Path) -> bool:
+    """They can be had again, which an earlier job's files cannot. Whether there were any."""
+    sync = folder / ".rvce" / "sync"
+    if (sync / "claim").exists() or (sync / "intent").exists():  # a commit needs its stage
+        return False
+    stages = list(sync.glob("in-*/stage-*"))
+    for stage in stages:
+        # Renamed first, so that a fetch which is still writing there starts afresh.
+        durable.remove_tree(stage.rename(stage.with_name(f"dropped-{stage.name}")))
+    return bool(stages)
 
 
 def _is_under(name: object, folder: Path) -> bool:

@@ -18,7 +18,7 @@ from rvce.core.errors import DiskFullError, FileError, RvceError
 from rvce.core.text import printable
 
 BINARY = getattr(os, "O_BINARY", 0)
-_TOO_MANY = "The account has as many processes as it may (`ulimit -u`): end some, and try again."
+TOO_MANY = "The account has as many processes as it may (`ulimit -u`): end some, and try again."
 
 
 def private_folder(path: Path) -> Path:
@@ -158,7 +158,7 @@ def file_error(error: OSError, path: str | bytes | Path | None = None) -> FileEr
         return full
     where = f"{what} on {host}" if what else host
     if error.errno == errno.EAGAIN:
-        return FileError(f"{host} cannot start another process. {_TOO_MANY}")
+        return FileError(f"{host} cannot start another process. {TOO_MANY}")
     return FileError(f"{where}: {error.strerror or error}")
 
 
@@ -173,7 +173,7 @@ def explained(error: Exception, where: str = "rvce", folder: object = "") -> Rvc
         unnamed = is_full(error) and not isinstance(error.filename, (str, bytes, Path))
         return file_error(error, f"a file under {folder or os.getcwd()}" if unnamed else None)
     if is_out_of_threads(error):
-        return RvceError(f"{socket.gethostname()} cannot start another thread. {_TOO_MANY}")
+        return RvceError(f"{socket.gethostname()} cannot start another thread. {TOO_MANY}")
     logging.getLogger(__name__).debug("a fault in %s", where, exc_info=error)
     return RvceError(f"a fault in {where}: {error!r}. Please report it.")
 

@@ -19,6 +19,7 @@ from typing import Self
 from rvce.core.errors import DiskFullError, LinkError, RvceError
 from rvce.core.messages.parts import BASE
 from rvce.core.model.remote import RemoteSettings
+from rvce.core.storage.durable import TOO_MANY
 from rvce.link.agent import scripts
 from rvce.link.agent.bundle import Bundle
 from rvce.link.program_transports import last_words, shown
@@ -162,6 +163,8 @@ class _Dialogue:
 
     def _ending(self) -> RvceError:
         status, stderr = self.pipe.ending()
+        if re.search(rb"Cannot fork|fork: ", stderr):
+            return RvceError(f"{self.host} cannot start another process. {TOO_MANY}")
         if status is None:
             why = last_words(stderr)
             return LinkError(f"the link closed ({why})" if why else "the link closed")

@@ -10,10 +10,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable
 
-# Leaves a usable interpreter in $_p, which is the user's choice if that is set.
+# Leaves a usable interpreter in $_p, which is the user's choice if that is set. The subshell
+# is there so that a shell which cannot fork says so aloud.
 _FIND_PYTHON = """\
 usable(){ "$1" -ISc 'import sys,zlib;sys.exit(sys.version_info<(3,9))' </dev/null >/dev/null 2>&1;}
-find_python(){ [ "$_p" ]&&{ usable "$_p";return;}
+find_python(){ (:);[ "$_p" ]&&{ usable "$_p";return;}
 for _p in python3 python /usr/libexec/platform-python;do usable $_p&&return;done
 _n=30;while [ $_n -gt 8 ];do _p=python3.$_n;usable $_p&&return;_n=$((_n-1));done;false;}
 find_python||{ echo "<rvce no-python>";exit;}

@@ -122,9 +122,16 @@ class Daemon:
             if child is None or child.poll() == 0:
                 child = self.spawn()
             elif child.returncode or time.monotonic() > deadline:
-                raise BackendError(f"the {self.name} did not start: see {self.folder / 'log'}")
+                raise self._no_start()
             time.sleep(0.002)
         return address
+
+    def _no_start(self) -> BackendError:
+        log = self.folder / "log"
+        last = log.read_bytes()[-300:].rstrip().rpartition(b"\n")[2]
+        starved = b"start new thread" in last or b"temporarily unavailable" in last
+        why = f". {durable.TOO_MANY}" if starved else f": see {log}"
+        return BackendError(f"the {self.name} did not start{why}")
 
     def publish(self, at: str = "") -> None:
         address = Address(Process.current(), at, self._command[-1])
