@@ -16,7 +16,7 @@ QUICK := tests/core tests/desc tests/sync tests/test_architecture.py tests/jobs/
 	tests/release/test_surface.py tests/release/test_comparison.py \
 	--ignore tests/desc/test_check.py --ignore tests/desc/test_init.py
 
-.PHONY: demo quick test lint bench wheel-check system-packages windows-python
+.PHONY: demo byte-code quick test lint bench wheel-check system-packages windows-python
 
 # In a home of its own, so that nothing is left in yours.
 demo: $(VENV)/.installed
@@ -25,11 +25,15 @@ demo: $(VENV)/.installed
 	{ rvce run && echo && cat out/summary.txt; status=$$?; } ; \
 	rvce server stop >/dev/null 2>&1; rm -rf "$$scratch"; exit $$status
 
-test: $(VENV)/.installed
+# An editable install has no byte code, and PYTHONDONTWRITEBYTECODE would slow every command.
+byte-code: $(VENV)/.installed
+	$(BIN)/python -m compileall -q rvce server grammar
+
+test: byte-code
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-quick: $(VENV)/.installed
-	$(BIN)/pytest -n 3 --dist loadfile $(QUICK) $(ARGS)
+quick: byte-code
+	$(BIN)/pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check

@@ -1,4 +1,4 @@
-"""What reaches a job from ssh's configuration and from the login's files, over a kept connection."""
+"""What reaches a job from ssh's configuration and the login's files, over a kept connection."""
 
 import pytest
 
