@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 def with_room(folder: Path, warn: Callable[[str], None], work: Callable[[], T]) -> T:
     """Do `work`, and again each time that it meets a full disk here and the store gives way."""
+    stages = list(folder.glob(".rvce/sync/in-*/stage-*"))  # a fetch renames the one that it resumes
     while True:
         try:
             return work()
@@ -26,8 +27,7 @@ def with_room(folder: Path, warn: Callable[[str], None], work: Callable[[], T]) 
                 raise
             if isinstance(error, OSError) and not _is_under(error.filename, folder):
                 raise
-            # A fetch's own failure leaves what has arrived, to be resumed.
-            if store.make_room() or (not failure.needed and _drop_partial_fetches(folder)):
+            if store.make_room() or _drop_partial_fetches(stages):
                 continue
             if not store.give_up_history(failure.needed):
                 raise
@@ -37,12 +37,10 @@ def with_room(folder: Path, warn: Callable[[str], None], work: Callable[[], T]) 
             )
 
 
-def _drop_partial_fetches(folder: Path) -> bool:
+def _drop_partial_fetches(stages: list[Path]) -> bool:
     """They can be had again, which an earlier job's files cannot. Whether there were any."""
-    sync = folder / ".rvce" / "sync"
-    if (sync / "claim").exists() or (sync / "intent").exists():  # a commit needs its stage
-        return False
-    stages = list(sync.glob("in-*/stage-*"))
+    committing = (it.parents[1] / name for it in stages for name in ("claim", "intent"))
+    stages = [] if any(map(Path.exists, committing)) else list(filter(Path.exists, stages))
     for stage in stages:
         # Renamed first, so that a fetch which is still writing there starts afresh.
         durable.remove_tree(stage.rename(stage.with_name(f"dropped-{stage.name}")))
