@@ -47,6 +47,20 @@ def small_tasks(box: Box) -> Iterator[Row]:
     yield f"{TASKS:,} trivial tasks, against `xargs -P2 bash -c`", figure, "5x"
 
 
+def many_steps(box: Box) -> Iterator[Row]:
+    """From the job's start to its end, so that the command's own start hides nothing."""
+
+    def seconds(count: int) -> float:
+        box.describe(REMOTE + "".join(f"[step s{number}]\ntrue\n" for number in range(count)))
+        job = Store(box.home / ".rvce").open(int(box.json("run")["job"]["id"]))
+        ((began, ended),) = job.spans
+        return ended - began
+
+    pairs = [(seconds(1000), seconds(100)) for _ in range(5)]
+    many, few = map(statistics.median, zip(*pairs, strict=True))
+    yield "1,000 steps, against 100", f"{many / few:.1f}x ({many:.1f} s against {few:.2f} s)", "10x"
+
+
 def starting(box: Box) -> Iterator[Row]:
     """From the server's taking the job to the first command of its script."""
     box.describe(f"{REMOTE}[run]\necho $EPOCHREALTIME\n")
@@ -170,7 +184,7 @@ def roomy_memory() -> str | None:
 
 def main() -> None:
     print("| Measure | Figure | Target |\n|---|---|---|")
-    for part in (small_tasks, starting, crowded):
+    for part in (small_tasks, many_steps, starting, crowded):
         with mock.patch("tempfile.tempdir", roomy_memory() if part is crowded else None):
             box = Box()
         box.describe(REMOTE)

@@ -52,6 +52,18 @@ def test_a_failed_job_is_an_outcome_and_outranks_its_missing_result(here):
         rvce.run(rvce.describe({"run": "true", "fetch": "absent"}))
 
 
+def test_fetching_a_sweep_with_a_failed_task_gives_an_outcome(here):
+    text = "[sweep]\nn = 0, 3\n[run]\n(exit $n); echo $n > out\n[fetch]\nout\n"
+    job = rvce.submit(here.describe(f"[remote]\nbackend = builtin\n{text}"))
+    job.wait()
+    outcome = job.fetch()
+    assert (outcome.exit_code, outcome.fetched.files) == (3, 1)
+    assert outcome.job.counts == {"success": 1, "failed": 1}
+    assert (here.work / "results/1_1/out").read_text() == "0\n"
+    with pytest.raises(rvce.MissingResultError):
+        job.fetch("never-written")
+
+
 def test_a_submitted_job_is_controlled_and_then_resumed(here):
     here.write("data", "1")
     description = rvce.describe({"send": "data", "run": f"{WAITS}; cp data out", "fetch": "out"})

@@ -272,3 +272,15 @@ def test_any_login_node_will_do(site):
     site.rvce("job", "release", id, "-f", "job.desc")
     assert site.rvce("logs", id, "--follow", "-f", "job.desc").stdout == "ran\n"
     assert (site.box.home / ".rvce" / "jobs" / id / "events" / "login2").exists()
+
+
+def test_status_says_that_it_waits_for_squeue(site):
+    site.submit("[job]\nhold = yes\n[run]\ntrue")
+    gate = site.box.home / "gate"
+    intercept(site.box, "squeue", f"until [ -e {gate} ]; do sleep 0.05; done")
+    PollCache(site.box.home / ".rvce", site.backend).path.unlink(missing_ok=True)
+    with site.box.start("status") as status:
+        said = status.stderr.readline()
+        site.open_gate()
+        assert "held" in status.stdout.read()
+    assert said == "rvce: waiting for `squeue` to answer\n"

@@ -1,7 +1,11 @@
 """What reaches a job from ssh's configuration and the login's files, over a kept connection."""
 
+import socket
+from unittest import mock
+
 import pytest
 
+from rvce.link.ssh.dial import dial
 from tests.support.rig import make_key
 
 
@@ -63,3 +67,14 @@ def test_a_file_purged_under_a_kept_agent_is_sent_again(site, lost):
     path.unlink()
     assert run(site, "rvce exec -- echo x=1").out == "x=1\n"
     assert '"x": "1"' in site.rvce("status 2 --json").out
+
+
+def test_keep_alive_is_set_by_the_name_that_macos_has_for_it(monkeypatch):
+    idle = socket.TCP_KEEPIDLE
+    monkeypatch.delattr(socket, "TCP_KEEPIDLE")
+    monkeypatch.setattr(socket, "TCP_KEEPALIVE", idle, raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        host = mock.Mock(port=server.getsockname()[1], get=lambda _: None, allows=lambda _: True)
+        host.name = "127.0.0.1"
+        with dial(host) as end:
+            assert end.getsockopt(socket.IPPROTO_TCP, idle) == 120

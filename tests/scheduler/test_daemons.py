@@ -182,3 +182,13 @@ def test_another_login_node_controls_a_job_but_starts_no_scheduler(site):
     elsewhere("job", "start", "1")
     elsewhere("wait", "1")
     assert os.listdir(site.box.home / ".rvce/builtin/hosts") == [socket.gethostname()]
+
+
+def test_status_says_that_it_waits_for_a_scheduler_that_does_not_answer(site):
+    site.submit("[job]\nstart = +1h\n[run]\ntrue")
+    scheduler = wait_until(daemon(site, "scheduler").find).process.pid
+    os.kill(scheduler, signal.SIGSTOP)
+    said = site.rvce("status")
+    os.kill(scheduler, signal.SIGCONT)
+    assert "waiting for the builtin queue's scheduler to answer" in said.stderr
+    assert "the scheduler does not answer" in said.stdout

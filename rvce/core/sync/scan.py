@@ -89,7 +89,6 @@ class Scanner:
     """Adds what some rules name to a `Source`.
 
     `skip_under(rule, top)` gives the test for a walk of that rule's that starts at `top`.
-
     """
 
     def __init__(
