@@ -275,12 +275,13 @@ def test_any_login_node_will_do(site):
 
 
 def test_status_says_that_it_waits_for_squeue(site):
+    block = site.box.home / "block"
+    intercept(site.box, "squeue", f"while [ -e {block} ]; do sleep 0.05; done")
     site.submit("[job]\nhold = yes\n[run]\ntrue")
-    gate = site.box.home / "gate"
-    intercept(site.box, "squeue", f"until [ -e {gate} ]; do sleep 0.05; done")
-    PollCache(site.box.home / ".rvce", site.backend).path.unlink(missing_ok=True)
+    block.touch()
+    (site.box.home / ".rvce/cluster/slurm").unlink(missing_ok=True)
     with site.box.start("status") as status:
         said = status.stderr.readline()
-        site.open_gate()
+        block.unlink()
         assert "held" in status.stdout.read()
     assert said == "rvce: waiting for `squeue` to answer\n"

@@ -20,6 +20,7 @@ PARTS = {
         *(f"rvce.core.model.{name}" for name in ("documents", "filter", "inventory", "trace")),
         "rvce_server.backends.builtin.admin",
         "rvce_server.backends.builtin.sharing",
+        "rvce_server.runner.notify",  # `cancel` may end a job that another version submitted
         "rvce_server.system.matcher",
         "rvce_server.system.mpi",
     ),
@@ -40,6 +41,7 @@ PARTS = {
         "rvce_server.backends.cluster",
         "rvce.core.messages.probe",
         "rvce.core.model.inventory",
+        "rvce_server.runner.notify",
     ),
     "near": ("rvce.core.model.remote", "rvce.core.storage.windows"),  # no agent asks for these
 }
