@@ -141,7 +141,7 @@ class Project:
 
     def resume(self, journal: RunJournal) -> Run | None:
         """The journal's run, or None if a live command has it."""
-        if not journal.take():
+        if not with_room(self.folder, self.observer.on_warning, journal.take):
             return None
         return Run(self.folder, journal, self.observer, self.options, in_doubt=True)
 

@@ -21,9 +21,10 @@ _TRACE: Parsers = {
 # `done in (\d+)s` names no file, so a file's name holds none of a regular expression's signs.
 _IN_FILE = re.compile(r'(.*\S)\s+in\s+("[^"]+"|(?:\$\{\w+\}|[^\\()\[\]{}*+?^$|"])++)')
 
-# A glob must look like a file, by an extension or a folder. `.*` makes it a regular expression.
+# A glob looks like a file, by an extension or by `*` and `/`. With `.*` it is a regular expression.
 _IN_GLOB = re.compile(
-    r'(.*\S)\s+in\s+((?!\S*\.\*)(?=\S*(?:/|\.[A-Za-z]\w*$))(?:\$\{\w+\}|[^\s\\()\[\]{}+^$|"])++)'
+    r"(.*\S)\s+in\s+((?!\S*\.\*)(?=\S*(?:/\S*\*|\*\S*/|\.[A-Za-z]\w*$))"
+    r'(?:\$\{\w+\}|[^\s\\()\[\]{}+^$|"])++)'
 )
 
 

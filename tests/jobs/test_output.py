@@ -73,7 +73,9 @@ def test_a_notice_starts_on_a_line_of_its_own(local):
         ("[setup]\ntrue\nfalse # HERE\n[run]\ntrue", 1, "HERE", False),
         ("[step a]\ntrue\n[step b]\ncat <<E\nx\nE\nfalse || exit 5 # HERE\ntrue", 5, "HERE", False),
         ("[job]\narray = 1-2\n[run]\ntrue\n[ $RVCE_TASK_ID = 1 ] && true # HERE", 1, "HERE", False),
-        ("[run]\ntrap 'echo mine' ERR\nf() { false; }\nf", 1, None, False),
+        ("[run]\ntrap 'echo mine' ERR\nf() { false; }\nf\nexit 1", 1, None, False),
+        ("[run]\necho trap \\'echo mine\\' E''RR >t; . ./t\nf() { false; }; f", 1, None, False),
+        ("[run]\n. /dev/null\nfalse # HERE\ntrue", 1, "HERE", False),
     ],
 )
 def test_a_failed_line_is_named(local, text, code, line, pipefail):
@@ -123,6 +125,7 @@ def test_a_metric_reads_the_newest_file_of_a_glob_that_this_attempt_wrote(local)
         (r'(\d+) in "run.*"', "run.*"),
         (r"(\d+) errors in test_.*.py", None),
         (r"(\d+) cells in total?", None),
+        (r"(\d+) in items?/s", None),
     ],
 )
 def test_a_glob_is_told_from_the_end_of_a_pattern(tmp_path, text, file):

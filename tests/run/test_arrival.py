@@ -23,9 +23,9 @@ def site(box):
     return site
 
 
-def write(site, name, text):
+def write(site, name, text, seconds_ago=0):
     path = site.box.write(f"s/{name}", text)
-    os.utime(path, ns=(now := time.time_ns(), now))
+    os.utime(path, ns=(at := time.time_ns() - seconds_ago * 10**9, at))
 
 
 @pytest.mark.parametrize("synced_between", [False, True])
@@ -44,6 +44,31 @@ def test_one_that_was_generated_before_the_edit_does_not(site):
     write(site, "made", "m")
     write(site, "source", "2")
     assert "generated" in site.rvce("run").stdout
+
+
+def test_nor_does_it_in_a_burst_of_many_files(site):
+    for _ in "ab":
+        for number in range(60):
+            write(site, f"g{number}", "")
+        write(site, "made", "m")
+        write(site, "source", _)
+        assert "generated" in site.rvce("run").stdout
+
+
+def test_nor_does_one_whose_bytes_changed_too(site):
+    write(site, "made", "n", seconds_ago=5)
+    write(site, "source", "2")
+    assert "generated" in site.rvce("run").stdout
+
+
+def test_touching_a_shared_file_changes_nothing_under_a_waiting_job(box):
+    box.write("data/big", bytes(200_000))
+    site = Site(box)
+    site.submit("[send]\n.\n[job]\nsnapshot = yes\nshare = data\nhold = yes\n[run]\ntrue")
+    before = (box.workspace / "data/big").stat().st_mtime_ns
+    (box.work / "data/big").touch()
+    site.rvce("sync")
+    assert (box.workspace / "data/big").stat().st_mtime_ns == before
 
 
 def test_touching_everything_builds_nothing(site):

@@ -77,6 +77,24 @@ def test_status_cancel_and_remove_work_on_a_full_disk(box, mount, lacking):
         assert site.json("status") == []
 
 
+def test_a_job_keeps_its_exit_code_and_ends_whatever_its_steps_had_to_say(box, mount):
+    mount(box.home)
+    steps = "".join(f"[step s{number}]\ntrue\n" for number in range(200))
+    fill = f"[run]\ncat /dev/zero > ~/fill || true\n(exit 7)\n{steps}"
+    assert "was not kept in" in Site(box).run(fill, code=7).stderr
+
+
+def test_resume_makes_room_too(box, mount):
+    mount(box.work)
+    site = Site(box)
+    box.write("in", random.Random(1).randbytes(2_000_000))
+    site.run("[send]\nin\n[run]\ntrue")
+    box.write("in", "small")
+    site.rvce("run", "--later")
+    with full(box.work):
+        assert "job 2 success" in site.rvce("resume").stderr
+
+
 def test_the_far_store_is_emptied_before_a_sync_gives_up(box, mount):
     mount(box.workspace)
     box.write("a", "1")

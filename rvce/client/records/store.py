@@ -153,8 +153,9 @@ class JobStore(ContentStore):
     def _remove(self, paths: list[Path]) -> None:
         """Spares the files of runs that are yet to be sent."""
         waiting = (run for run in unfinished(self._project) if run.plan.frozen and not run.job)
-        versions = [run.scanned.version for run in waiting if run.scanned]
-        digests = set(map(manifest.tail_of, Versions(self._project).entries(versions)))
+        versions = {run.scanned.version for run in waiting if run.scanned and paths}
+        trees = filter(None, map(Versions(self._project).get, versions))
+        digests = {manifest.tail_of(row) for rows in trees for row in rows.values()}
         places = self._index.refresh().rows
         spared = {str(PLACE.unpack_from(places[digest])[0]) for digest in digests & places.keys()}
         spared |= {digest.hex() for digest in digests}

@@ -53,14 +53,15 @@ class WriteOrder:
         self._newest = max((at for at in times.values() if at <= now), default=0)
         since = self._before.modified if self._before else now
         rewritten = {path for path, at in times.items() if since < at <= now} - change.puts.keys()
-        if not rewritten:
+        if not rewritten and (len(change.puts) < 2 or not self._before):
             return ()
         written = [
             Written(times[path], place, path in change.puts)
             for place, path in enumerate(sorted(times))
             if path in rewritten or path in change.puts
         ]
-        return spell(groups(written, len(times)))
+        found = groups(written, len(times))
+        return spell(found) if rewritten or len(found) > 1 else ()
 
     def note_sent(self) -> None:
         if self._newest > (self._before.modified if self._before else 0):
@@ -75,7 +76,8 @@ def groups(written: list[Written], files: int) -> list[list[Written]]:
     if len(written) > _FEW:
         cuts = [at for gap, at in sorted(gaps)[-_MOST_PAUSES:] if gap > _PAUSE]
     else:
-        cuts = [at for gap, at in gaps if gap and written[at - 1].changed != written[at].changed]
+        turns = {at for _, at in gaps if written[at - 1].changed != written[at].changed}
+        cuts = [at for gap, at in gaps if gap > (0 if at in turns else _PAUSE)]
     found: list[list[Written]] = []
     for start, end in itertools.pairwise([0, *sorted(cuts), len(written)]):
         if found and not any(it.changed for it in (*found[-1], *written[start:end])):

@@ -120,8 +120,13 @@ class _Attempt:
         if self._metrics:
             self._metrics.finish(outcome.kind)
         self._measure(last=True)
-        if self.steps.news:
-            patiently(lambda: self._job.record(*self.steps.news))
+        news, unkept = self.steps.news, None
+        try:
+            if news:
+                self._job.record(*news)
+        except OSError as error:  # the ending must not wait for room for every step's
+            unkept, news = error, [it for it in news if isinstance(it, (Measured, Warned))]
+            patiently(lambda: self._job.record(*news))
         self._tell_warnings()
         self._publish()
         if self._snapshot:
@@ -129,8 +134,8 @@ class _Attempt:
                 self._snapshot.finish()
             except RvceError as error:
                 outcome = failure(error, self._job) if outcome.kind == "success" else outcome
-        if unwritten := self.steps.log.error:
-            note = f"some output was not kept in {self._folder}: {unwritten.strerror}"
+        if unkept := unkept or self.steps.log.error:
+            note = f"some output was not kept in {self._folder}: {unkept.strerror}"
             return replace(outcome, reason="; ".join(filter(None, [outcome.reason, note])))
         return outcome
 

@@ -24,7 +24,9 @@ from rvce_server.system import login, parts
 UNBUFFERED = {"PYTHONUNBUFFERED": "1", "GFORTRAN_UNBUFFERED_PRECONNECTED": "y"}
 # Notes where the shell is. It is one line, since a trap's further lines would count in LINENO.
 _NOTE_LINE = 'echo "$_rvce/$LINENO ${BASH_LINENO[*]-}/" "${BASH_SOURCE[@]##*/}" >>%s'
-_ON_ERROR = "{ _rvce=${PIPESTATUS[*]}; [[ $- != *e* || $BASH_SUBSHELL != 0 ]] || %s; } 2>&-"
+_ON_ERROR = "{ _rvce=${PIPESTATUS[*]}; [[ $- != *e* || $BASH_SUBSHELL != 0 ]] || %s || :; } 2>&-"
+# Such a script may set an ERR trap of its own, and `-E` would change what that hears of.
+_MAY_TRAP = re.compile(r"(?m)\bERR\b|(^|[;&|({]|then|do|else)\s*(\.|source|eval)\s").search
 # Vendors' scripts are not written for -e, so [setup] has a trap in its place. It passes over what
 # fails in other files, and a `source` that found its file. A function wrapped around `source`
 # would not do, since it would make the file's `declare`s local.
@@ -93,11 +95,8 @@ def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = Tr
             "hint": shlex.quote(_CONDA_HINT) if needs_hook else "",
         }
     options = ["-e", "-o", "pipefail"] if is_bash else ["-e"]
-    # `-E` would change what a script's own ERR trap hears of.
-    trap = f"set -E; trap {shlex.quote(_ON_ERROR % note)} ERR" * (
-        is_bash and "ERR" not in script.split()
-    )
-    start = f"{before}{prelude}\n{trap}\n. {_write(file, script)}\n"
+    trap = "set -E; " * (not _MAY_TRAP(script)) + f"trap {shlex.quote(_ON_ERROR % note)} ERR"
+    start = f"{before}{prelude}\n{trap * is_bash}\n. {_write(file, script)}\n"
     _write(file.with_suffix(".start"), start)
     return [program, *options, str(file.with_suffix(".start"))]
 
@@ -112,7 +111,7 @@ def located(outcome: Outcome, spec: JobSpec, file: Path, script: str) -> Outcome
     except (OSError, ValueError):  # `exit` sets off no trap
         exits = re.compile(rf"\bexit +{outcome.exit_code}\b").search
         found = [n for n, line in enumerate(script.split("\n"), 1) if exits(line)]
-        frames = [(found[0], file.name)] if len(found) == 1 else []
+        frames = [(found[0], file.name)] if len(found) == 1 and not _MAY_TRAP(script) else []
     for number, name in frames:
         lines = ranges.expand(spec.lines.get(name.removesuffix(".sh"), ""))
         if name in (file.name, "setup.sh") and lines and number <= len(lines):

@@ -261,7 +261,9 @@ class Job(JobState):
             with contextlib.suppress(OSError):  # not every shared home has locks
                 fcntl.lockf(file, fcntl.LOCK_EX)
             old = file.read()
-            if (end := file.seek(old.rfind(b"\n") + 1)) + len(data) <= len(old):
+            # Steps may take half of it, and the rest is for the ending.
+            room = len(old) // (2 if any(isinstance(it, events.StepChanged) for it in news) else 1)
+            if (end := file.seek(old.rfind(b"\n") + 1)) + len(data) <= room:
                 return os.pwrite(file.fileno(), data, end) == len(data)
         return False
 

@@ -6,7 +6,7 @@ So nothing can change the workspace between a sync and the submission of the job
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from rvce.core.errors import FileError, RvceError
@@ -137,6 +137,10 @@ class Intake(Gate):
             )
             return os.fsencode(place / "tree")
         return None
+
+    def keeps_time(self) -> Callable[[bytes], bool]:
+        comes_back, shared = self.policy.comes_back, self._leases.shared().covers
+        return lambda path: comes_back(path) or shared(path)
 
     def committed(self, plan: Plan, target: Rows, digest: bytes) -> None:
         request = self._request

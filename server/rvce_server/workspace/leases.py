@@ -57,6 +57,9 @@ class Leases:
         """The jobs that run, or will, in the workspace itself."""
         return [lease for lease in self._active() if self._holds(lease)]
 
+    def shared(self) -> Selection:
+        return Selection(PathRule(path) for lease in self._active() for path in lease.share)
+
     def to_files(self, plan: Plan, description: str) -> list[Objection]:
         paths = [path for path in plan.disturbed if path != os.fsencode(description)]
         in_the_way: dict[tuple[bytes, ...], list[Lease]] = {}

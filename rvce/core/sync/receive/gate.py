@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.plan import Plan
@@ -33,6 +33,10 @@ class Gate:
 
     def set_aside(self, plan: Plan, target: Rows, stage: Stage) -> bytes | None:
         """Take the content of the plan's steps from `stage`, and say where the files are now."""
+
+    def keeps_time(self) -> Callable[[bytes], bool]:
+        """The test for a file that must not be made to look newer."""
+        return lambda path: False
 
     def committed(self, plan: Plan, target: Rows, digest: bytes) -> None:
         """The files of the manifest `target` are in the tree, or have been set aside."""

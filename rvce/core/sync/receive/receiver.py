@@ -288,7 +288,7 @@ class Receiver:
                     state, self._stage, made.steps, work.own, work.offer.target
                 )
             if root and work.offer.order and self._policy.mirror:
-                now, spared = state.stats.clock().st_mtime_ns, self._policy.comes_back
+                now, spared = state.stats.clock().st_mtime_ns, self._gate.keeps_time()
                 times.put_in_order(root, work.offer.order, work.offered, now, spared)
             self._stage.remove()
             self._gate.committed(made, target, work.offer.target)

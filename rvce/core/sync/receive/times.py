@@ -20,6 +20,7 @@ def put_in_order(
     """Make each group of `Offer.order` newer than the one before, and than the other files.
 
     Until a group has a changed file it is made no newer than that takes, so little is rebuilt.
+    Within a group the changed files come last, which errs towards rebuilding.
     """
     files = sorted(path for path, row in change.target.items() if manifest.is_file(row))
     groups = [[files[place] for place in ranges.expand(text)] for text in order]
@@ -36,9 +37,10 @@ def put_in_order(
             elif not at:
                 others = set(files).difference(*groups)
                 at = min(now, max(map(modified, sorted(others)), default=0))
-            at += _APART
+            at += 2 * _APART
             for path in group:
+                due = at - _APART * (path not in change.puts)
                 with suppressed("setting a file's time", OSError):
-                    if modified(path) < at and not spared(path):
+                    if modified(path) < due and not spared(path):
                         name, folder = tree.at(path)
-                        os.utime(name, ns=(at, at), dir_fd=folder, follow_symlinks=False)
+                        os.utime(name, ns=(due, due), dir_fd=folder, follow_symlinks=False)
