@@ -103,15 +103,14 @@ def combined(outcomes: Iterable[Outcome]) -> Outcome:
 
 def failed_line(job: JobStatus) -> str | None:
     """Where a job's shell failed, and why if that may be a surprise."""
-    if not job.failed_at:
-        return None
+    place = f"{job.failed_at}: " if job.failed_at else ""
     if not job._pipefail:
-        return f"{job.failed_at}: this line failed"
+        return f"{place}this line failed" if place else None
     cause = "an earlier one failed"
     if job.exit_code == _SIGPIPE:
         cause = "an earlier one got SIGPIPE, as it does when `head` or `grep -q` stops reading"
     return (
-        f"{job.failed_at}: the last command of this pipeline succeeded, but {cause}. Under "
+        f"{place}the last command of a pipeline succeeded, but {cause}. Under "
         "`pipefail` that fails the line. To allow it, write `{ COMMAND || true; } | ...`, or put "
         "`set +o pipefail` above."
     )

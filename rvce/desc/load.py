@@ -160,6 +160,7 @@ def _describe(
         fetch=paths.read_fetch(entries("fetch"), scope),
     )
     spec = steps.read_steps(outline, scope, job.read_job(entries("job"), scope, spec))
+    measures.warn_of_shared_reports(entries("metrics"), scope, spec)
     mkdir = paths.read_mkdir(entries("mkdir"), scope, tasks)
     send = paths.read_send(entries("send"), scope, tasks, folder, check_paths)
     ignore = paths.read_ignore(entries("ignore"), scope)

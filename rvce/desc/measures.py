@@ -6,7 +6,7 @@ import dataclasses
 import re
 import warnings
 
-from rvce.core.model.spec import Metric, TraceSpec
+from rvce.core.model.spec import JobSpec, Metric, TraceSpec
 from rvce.desc import paths, values
 from rvce.desc.mistakes import BadValue, Word, unknown
 from rvce.desc.outline import Entry
@@ -41,6 +41,17 @@ def read_metrics(entries: list[Entry], scope: Scope) -> tuple[Metric, ...]:
         if regex := scope.mistakes.parse(word, _regex):
             found.append(Metric(name, regex, file))
     return tuple(found)
+
+
+def warn_of_shared_reports(entries: list[Entry], scope: Scope, job: JobSpec) -> None:
+    """Tasks with no snapshots run in one folder, so only a variable keeps their reports apart."""
+    for metric in job.metrics if job.tasks and not job.snapshot else ():
+        if metric.file and "$" not in metric.file.replace("${RVCE_JOB_ID}", ""):
+            scope.mistakes.warn(
+                next((it.head for it in entries if it.head.text == metric.name), entries[0].head),
+                f"the tasks share one folder, so for `{metric.name}` each may read another's "
+                "report. Put `${RVCE_TASK_ID}` in the file's name, or set `snapshot = yes`",
+            )
 
 
 def _names_file(match: re.Match[str]) -> bool:

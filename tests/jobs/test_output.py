@@ -75,6 +75,10 @@ def test_a_notice_starts_on_a_line_of_its_own(local):
         ("[job]\narray = 1-2\n[run]\ntrue\n[ $RVCE_TASK_ID = 1 ] && true # HERE", 1, "HERE", False),
         ("[run]\ntrap 'echo mine' ERR\nf() { false; }\nf\nexit 1", 1, None, False),
         ("[run]\necho trap \\'echo mine\\' E''RR >t; . ./t\nf() { false; }; f", 1, None, False),
+        ("[run]\ntrue\nn=$(false | wc -l) # HERE\ntrue", 1, "HERE", True),
+        ("[run]\nn=$(false | wc -l; :)\nn=$(false) # HERE\ntrue", 1, "HERE", False),
+        ("[run]\ntrue\nif then # HERE\ntrue", 2, "HERE", False),
+        ("[run]\nset -u\necho $never # HERE\nexit 1", 1, "HERE", False),
         ("[run]\n. /dev/null\nfalse # HERE\ntrue", 1, "HERE", False),
     ],
 )
@@ -86,6 +90,20 @@ def test_a_failed_line_is_named(local, text, code, line, pipefail):
     assert (f"rvce: {place}: " in said.stderr) == bool(place)
     assert ("pipefail" in said.stderr) == pipefail
     assert "mine" not in said.stdout
+
+
+def test_pipefail_is_explained_for_a_command_too(local):
+    said = local.rvce("run", "--", "seq 1000000 | head -1", code=141).stderr
+    assert "rvce: the last command of a pipeline succeeded, but" in said
+
+
+def test_a_sweeps_value_is_no_glob_and_tasks_that_share_a_report_are_warned(local):
+    text = "[sweep]\nm = a[1], b*\n[metrics]\nx = x=(.*) in lo*/%s.txt\n[run]\nmkdir -p log\n"
+    text += 'echo "x=$m" > "log/$m.txt"; sleep 0.05; echo x=other > log/bb.txt\n'
+    assert "warning" not in local.run(text % "${m}").stderr
+    assert [task["metrics"]["x"] for task in local.job("1")["tasks"]] == ["a[1]", "b*"]
+    local.describe(text % "*" + "[job]\nsnapshot = no\n")
+    assert "may read another's" in local.rvce("check").stderr
 
 
 def test_a_slow_pattern_stops_neither_the_clock_nor_the_other_metrics(local):

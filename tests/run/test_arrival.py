@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import time
 
 import pytest
@@ -118,3 +120,26 @@ def test_a_fetch_brings_the_rest_and_names_a_large_file_that_keeps_changing(box)
     wait_until(lambda: len({(box.workspace / "out/big").read_bytes()[:9] for _ in "ab"}) == 2)
     assert "out/big keeps changing" in site.rvce("fetch", code=125).stderr
     assert os.listdir(box.work / "out") == ["done"]
+
+
+def test_a_preview_does_not_take_a_changing_file_for_gone(box):
+    path = box.write("big", bytes(30_000_000))
+    site = Site(box)
+    site.describe("[send]\nbig\n")
+    churn = "f = open('big', 'r+b', 0)\nwhile True: f.seek(0); f.write(b'1')"
+    with subprocess.Popen([sys.executable, "-c", churn], cwd=box.work) as writer:
+        wait_until(lambda: path.read_bytes()[0])
+        said = site.rvce("run", "--dry-run", code=None)
+        writer.kill()
+    assert (said.returncode, "big keeps changing" in said.stderr) == (125, True)
+
+
+def test_a_checkout_keeps_the_files_that_git_tracked_in_spite_of_a_pattern(box):
+    for name, text in {".gitignore": "*.dat\n", "in/t.dat": "5\n", "in/u.txt": "1\n"}.items():
+        box.write(name, text)
+    subprocess.run(f"{need('git')} init -q; git add -f .", shell=True, cwd=box.work, env=box.env)
+    site, copy = Site(box), box.root / "copy"
+    assert site.run("[send]\n. gitignore=yes\n[run]\ncat in/*").stdout == "5\n1\n"
+    site.rvce("checkout", "1", copy)
+    (copy / "in/new.dat").write_text("ignored\n")
+    assert site.rvce("run", cwd=copy).stdout == "5\n1\n"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rvce.client.folder import DEFAULT_FILE
 from rvce.client.history.submissions import Submission
+from rvce.client.scan import gitignore
 from rvce.core.errors import FileError, UsageError
 from rvce.core.sync import manifest, rules
 from rvce.core.text import printable, size_text, some
@@ -43,6 +44,8 @@ def write(job: Submission, folder: Path) -> None:
     for target, text in links.items():  # last, so that nothing is written through one
         if not os.path.lexists(target):
             target.symlink_to(text)
+    if any(rule.gitignore for rule in job.plan.send):
+        gitignore.track(folder, _places(job))
     if missing:
         raise _incomplete(job, missing)
 

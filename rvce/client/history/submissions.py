@@ -110,7 +110,7 @@ def of_folder(like: Submission, file: Path | None = None) -> Submission:
     now = plan.to_sync(description)
     if like.plan.spec.script is not None:
         now = plan.with_program(now, program_of(folder, like.plan), folder.name)
-    source = Outgoing.of(tree_state(folder), now).source
+    source = Outgoing.of(tree_state(folder), now).whole_source
 
     def copy_out(path: bytes, target: Path) -> bool:
         return bool(shutil.copyfile(os.fsdecode(source.locate(path)), target))

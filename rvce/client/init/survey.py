@@ -48,8 +48,8 @@ class Survey:
 
 def survey(folder: Path) -> Survey:
     sources = {name: _text(folder / name) for name in _source_names(folder)}
-    found = _cmake(folder) or _make(folder, sources) or _cargo(folder) or _one_source(sources)
-    found = found or _make_below(folder) or Survey()
+    found = _cmake(folder) or _make(folder, sources) or _cargo(folder) or _make_below(folder)
+    found = found or _one_source(sources) or Survey()
     guess = found if found.run else _python(folder, sources, found)
     found = _batch(sources, found) or _tests(folder, guess)
     quoted = " ".join(re.findall(r"""["' ](?:\./)?(\w+)["'/]""", "\n".join(sources.values())))
@@ -73,7 +73,7 @@ def _tests(folder: Path, guess: Survey) -> Survey:
         source = "PYTHONPATH=src " * any(folder.glob("src/*/__init__.py"))
         command = f"{source}python3 -m pytest"
         guess = replace(guess, kind="Python" if guess.kind == "plain" else guess.kind, mpi=False)
-    elif re.search(r'"test"\s*:\s*"(?!echo )', _text(folder / "package.json")):
+    elif _has_npm_tests(_text(folder / "package.json")):
         install = "npm ci" if (folder / "package-lock.json").is_file() else "npm install"
         command = "npm test"
         guess = replace(guess, kind="npm", build=(install,), products=("node_modules/",), mpi=False)
@@ -83,6 +83,12 @@ def _tests(folder: Path, guess: Survey) -> Survey:
 def _has_pytests(folder: Path) -> bool:
     places = ("", "test*/", "test*/*/", "*/test*/", "src/*/test*/")
     return any(any(folder.glob(f"{at}{n}.py")) for at in places for n in ("test_*", "*_test"))
+
+
+def _has_npm_tests(package: str) -> bool:
+    scripts = " ".join(re.findall(r'"(?:pre|post)?test"\s*:\s*"((?:\\.|[^"])*)"', package))
+    risky = _RISKY_TEXT(scripts) or any(map(_RISKY_NAME, re.findall(r"\brun (\S+)", scripts)))
+    return bool(re.search(r'"test"\s*:\s*"(?!echo )', package) and not risky)
 
 
 def _cargo(folder: Path) -> Survey | None:
@@ -190,7 +196,9 @@ def _is_safe(goal: str, rules: dict[str, tuple[list[str], str]]) -> bool:
     """Whether neither a target nor any that it needs looks as if it acted on the world."""
     reached = [goal]
     for name in reached:
-        reached += (n for n in rules[name][0] if n in rules and n not in reached)
+        needed, recipe = rules[name]
+        called = " ".join(re.findall(r"(?i)\bmake\b[)}]?([^\n;&|]*)", recipe)).split()
+        reached += (n for n in (*needed, *called) if n in rules and n not in reached)
     is_action = (name for name in reached if "." not in name and "/" not in name)
     return not any(map(_RISKY_NAME, is_action)) and not any(
         _RISKY_TEXT(rules[n][1]) for n in reached

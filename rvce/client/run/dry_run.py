@@ -41,7 +41,7 @@ class DryRun:
 
 def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
     state = tree_state(folder)
-    source = Outgoing.of(state, plan).source
+    source = Outgoing.of(state, plan).whole_source
     sent = state.manifest(f"out-{SyncPair(folder, plan).name()}").rows if plan.send else {}
     change = Change.between(sent, source.rows)
     state.store.refresh()

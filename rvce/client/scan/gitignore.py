@@ -8,14 +8,29 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rvce.client.scan import git
 from rvce.client.scan.patterns import Patterns, lines_of
+from rvce.core.storage import durable, journal
+from rvce.core.storage.records import Record
 from rvce.core.sync import manifest
 from rvce.core.text import printable
 
 NAME = b".gitignore"
+
+
+class _Tracked(Record, kind="tracked"):
+    blob: bytes = b""  # paths, parted by NULs
+
+
+def track(project: Path, paths: Iterable[bytes]) -> None:
+    """Have these count as tracked, in a job's checkout, which has no index of git's."""
+    journal.rewrite(
+        durable.private_folder(project / ".rvce") / "tracked", _Tracked(b"\0".join(paths))
+    )
 
 
 @dataclass
@@ -44,6 +59,13 @@ class GitIgnore:
         self._folders: dict[bytes, _Folder] = {}
         inside = project if manifest.within(top, project) else top
         self._start = git.checkout_of(top) or inside
+        listed = journal.first(Path(os.fsdecode(project), ".rvce", "tracked"), _Tracked)
+        names = listed.blob.split(b"\0") if listed else ()
+        self._of_a_job = {
+            posixpath.join(project, it)
+            for name in names
+            for it in (name, *manifest.ancestors(name))
+        }
 
     def ignores(self, path: bytes, is_folder: bool) -> bool:
         folder = self._folder(posixpath.dirname(path))
@@ -59,6 +81,8 @@ class GitIgnore:
 
     def _is_tracked(self, folder: _Folder, path: bytes) -> bool:
         checkout = folder.checkout
+        if path in self._of_a_job:
+            return True
         if checkout.tracked is None:
             question = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
             listed = git.ask(checkout.top, *question) if checkout.is_readable else None

@@ -24,7 +24,7 @@ from rvce.core.model.spec import PathRule
 from rvce.core.sync import manifest, rules
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.rules import Selection
-from rvce.core.sync.scan import Skip, Source, Walk, leaves_out, real_path
+from rvce.core.sync.scan import Skip, Source, SourceChangedError, Walk, leaves_out, real_path
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce.desc.model import Description
@@ -75,6 +75,13 @@ class Outgoing:
     def scanned(self) -> bool:
         """False while the last scan failed."""
         return self._scanner is not None
+
+    @property
+    def whole_source(self) -> Source:
+        """For a preview, to which a file that will not hold still would seem to be gone."""
+        if self.source.unsteady:
+            raise SourceChangedError(*self.source.unsteady)
+        return self.source
 
     @property
     def rules_changed(self) -> bool:

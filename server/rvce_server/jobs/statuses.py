@@ -158,6 +158,6 @@ class Statuses:
 
 
 def _with_line(status: JobStatus, task: Task) -> JobStatus:
-    if task.outcome and task.outcome.line and task.state.final:
-        return replace(status, failed_at=task.outcome.line, _pipefail=task.outcome.pipefail)
+    if (outcome := task.outcome) and task.state.final:
+        return replace(status, failed_at=outcome.line or None, _pipefail=outcome.pipefail)
     return status

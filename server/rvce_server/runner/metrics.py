@@ -40,8 +40,11 @@ class Metrics:
         self.warnings: list[str] = []
         self._folder, self._logs = env["PWD"], logs
         self._by_file: dict[str | None, list[Metric]] = {}
+        self._globs: dict[str, str] = {}  # in which no variable's value is a pattern
+        literal = {name: glob.escape(value) for name, value in env.items()}
         for metric in metrics:
             file = metric.file and login.expand(metric.file, env)
+            self._globs[file or ""] = login.expand(metric.file or "", literal)
             self._by_file.setdefault(file, []).append(metric)
         self._matcher = Matcher(_last_match)
         self._strikes = dict.fromkeys(metrics, 0)
@@ -130,7 +133,7 @@ class Metrics:
     def _reports(self, file: str) -> dict[str, tuple[int, int]]:
         """When each was written, and its size. A name that exists as it stands is no glob."""
         named, found = os.path.join(self._folder, file), {}
-        pattern = os.path.join(glob.escape(self._folder), file)
+        pattern = os.path.join(glob.escape(self._folder), self._globs[file])
         for path in [named] if os.path.exists(named) else glob.glob(pattern, recursive=True):
             with contextlib.suppress(OSError):
                 if os.path.isfile(path):

@@ -6,6 +6,7 @@ section's. Params reach it as variables only.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -24,7 +25,12 @@ from rvce_server.system import login, parts
 UNBUFFERED = {"PYTHONUNBUFFERED": "1", "GFORTRAN_UNBUFFERED_PRECONNECTED": "y"}
 # Notes where the shell is. It is one line, since a trap's further lines would count in LINENO.
 _NOTE_LINE = 'echo "$_rvce/$LINENO ${BASH_LINENO[*]-}/" "${BASH_SOURCE[@]##*/}" >>%s'
-_ON_ERROR = "{ _rvce=${PIPESTATUS[*]}; [[ $- != *e* || $BASH_SUBSHELL != 0 ]] || %s || :; } 2>&-"
+# In a subshell, as of `$(a | b)`, it notes only the line of a pipeline whose end succeeded.
+_ON_ERROR = (
+    "{ _rvce=${PIPESTATUS[*]}; if [[ $BASH_SUBSHELL = 0 ]]; then [[ $- != *e* ]] || %s; "
+    "else [[ $_rvce != *' 0' ]] || echo $LINENO >%s; fi || :; } 2>&-"
+)
+_FATAL = r"/%s: line (\d+): (?:syntax error|unexpected EOF|.*unbound variable)"
 # Such a script may set an ERR trap of its own, and `-E` would change what that hears of.
 _MAY_TRAP = re.compile(r"(?m)\bERR\b|(^|[;&|({]|then|do|else)\s*(\.|source|eval)\s").search
 # Vendors' scripts are not written for -e, so [setup] has a trap in its place. It passes over what
@@ -95,7 +101,8 @@ def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = Tr
             "hint": shlex.quote(_CONDA_HINT) if needs_hook else "",
         }
     options = ["-e", "-o", "pipefail"] if is_bash else ["-e"]
-    trap = "set -E; " * (not _MAY_TRAP(script)) + f"trap {shlex.quote(_ON_ERROR % note)} ERR"
+    on_error = _ON_ERROR % (note, shlex.quote(str(file.with_suffix(".piped"))))
+    trap = "set -E; " * (not _MAY_TRAP(script)) + f"trap {shlex.quote(on_error)} ERR"
     start = f"{before}{prelude}\n{trap * is_bash}\n. {_write(file, script)}\n"
     _write(file.with_suffix(".start"), start)
     return [program, *options, str(file.with_suffix(".start"))]
@@ -105,19 +112,30 @@ def located(outcome: Outcome, spec: JobSpec, file: Path, script: str) -> Outcome
     """A shell's failure, with the line of the description at which it failed if that is known."""
     codes, frames = ["1"], [(0, file.name)]
     try:
-        first = file.with_suffix(".failed").read_text("latin-1").partition("\n")[0]
+        first = _end_of(file.with_suffix(".failed")).partition("\n")[0]
         codes, numbers, names = map(str.split, first.split("/"))
         frames[:0] = zip(map(int, numbers), names)  # if none is its own, its last command failed
-    except (OSError, ValueError):  # `exit` sets off no trap
+    except ValueError:  # no trap is set off by `exit`, a syntax error or an unset variable
         exits = re.compile(rf"\bexit +{outcome.exit_code}\b").search
         found = [n for n, line in enumerate(script.split("\n"), 1) if exits(line)]
-        frames = [(found[0], file.name)] if len(found) == 1 and not _MAY_TRAP(script) else []
+        said = re.findall(_FATAL % re.escape(file.name), _end_of(file.with_name("output")))
+        found = said[-1:] or found * (not _MAY_TRAP(script))
+        frames = [(int(found[0]), file.name)] if len(found) == 1 else []
+    piped = codes[-1] == "0" and set(codes) != {"0"}
     for number, name in frames:
+        piped |= _end_of(file.with_suffix(".piped")) == f"{number}\n"
         lines = ranges.expand(spec.lines.get(name.removesuffix(".sh"), ""))
-        if name in (file.name, "setup.sh") and lines and number <= len(lines):
-            place = f"{spec.description}:{lines[number - 1]}"
-            return replace(outcome, line=place, pipefail=codes[-1] == "0" and set(codes) != {"0"})
-    return outcome
+        if name in (file.name, "setup.sh") and lines:
+            place = f"{spec.description}:{lines[min(number, len(lines)) - 1]}"
+            return replace(outcome, line=place, pipefail=piped)
+    return replace(outcome, pipefail=piped)
+
+
+def _end_of(path: Path) -> str:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 4000))
+        return file.read().decode("latin-1")
+    return ""
 
 
 def install_command(job: Job) -> None:

@@ -224,7 +224,8 @@ class Supervisor:
 
 def failure(error: Exception, job: Job) -> Outcome:
     """A runner's own trouble ends the job with its cause, where a crash would only lose it."""
-    return Outcome("failed", str(durable.explained(error, "rvce's runner", job.spec.workspace)))
+    why = str(durable.explained(error, "rvce's runner", job.spec.workspace))
+    return Outcome("failed", why.partition("; `rvce resume`")[0])  # a failed job is not resumed
 
 
 def patiently(write: Callable[[], T]) -> T:

@@ -155,6 +155,7 @@ class Results:
             elif task.start:
                 self._lost.append(
                     f"the snapshot of {self._name(task.id)} has gone from the far end"
+                    + ", or was never made" * (not task.steps)
                 )
         if in_place and not (job.spec.snapshot and job.is_marked("fetched", rounds_ago=1)):
             prefix = self._prefix(id.whole_job) if self._request.apart else b""

@@ -263,7 +263,7 @@ def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
     if not job.final:
         raise _Unsuited(f"job {id} is still {job.state}: `rvce cancel {id}` first")
     ran = any(task.start for task in job.tasks.values())
-    if job.spec.fetch and ran and not (force or job.is_marked("fetched")):
+    if job.spec.fetch and ran and not (force or any(map(job.is_marked, ("fetched", "salvaged")))):
         raise NotAllowedError(
             f"the results of job {id} have not been fetched: `rvce fetch {id}` first, or --force"
         )
