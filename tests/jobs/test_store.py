@@ -19,6 +19,7 @@ from rvce.core.model.spec import JobSpec, Retry, Tasks
 from rvce.core.model.status import CHANGES, State
 from rvce.core.storage import durable, journal
 from rvce.core.storage.process import Process
+from rvce_server.backends.builtin.scheduler import daemon
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import lost
 from rvce_server.store import events
@@ -134,8 +135,11 @@ def test_a_claim_emptied_by_a_power_cut_is_a_lost_attempt(tmp_path):
     assert Store(tmp_path).open(1).tasks[1].outcome.kind == "lost"
 
 
-def test_an_ending_holds_even_if_the_events_cannot_be_written(tmp_path, monkeypatch):
+@pytest.mark.parametrize("has_reserve", [True, False])
+def test_an_ending_holds_even_if_the_events_cannot_be_written(tmp_path, monkeypatch, has_reserve):
     job = create(tmp_path)
+    if not has_reserve:
+        (job.folder / "reserve").unlink()
     job.record(events.Started(runner=REBOOTED))
 
     def full(*_, **__):
@@ -144,7 +148,7 @@ def test_an_ending_holds_even_if_the_events_cannot_be_written(tmp_path, monkeypa
     monkeypatch.setattr(journal, "append", full)
     job.end(job.tasks[None], 1, SUCCESS)
     reader = Store(tmp_path).open(1)
-    assert reader.state is State.RUNNING
+    assert reader.state is (State.SUCCESS if has_reserve else State.RUNNING)
     lost.check(reader)
     assert reader.state is State.SUCCESS
 
@@ -156,6 +160,7 @@ def test_a_build_that_cannot_be_started_ends_the_job(tmp_path, monkeypatch):
     (job.folder / "runner-errors").write_text("Traceback\nMemoryError\n")
     jobs, prepare, clock = Jobs(tmp_path), mock.Mock(), itertools.count(100, 10)
     monkeypatch.setattr(type(jobs.backend("builtin")), "prepare", prepare)
+    monkeypatch.setattr(daemon, "start", mock.Mock())  # a real launcher would build it
     monkeypatch.setattr(time, "time", lambda: next(clock))
     while not job.final:
         jobs.poll([job])

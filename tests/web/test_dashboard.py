@@ -109,7 +109,7 @@ def test_failures_raise_a_banner_until_dismissed_and_are_charted(ui, tab):
     tab.get_by_role("button", name="Run again").click()
     expect(banner).to_contain_text("1 job went wrong")
     tab.get_by_role("link", name="Reports").click()
-    expect(tab.locator(".column[title*='failed 2']")).to_have_count(1)
+    expect(tab.locator(".column[title*='failed 3']")).to_have_count(1)  # with the rerun
 
 
 def test_an_admin_switches_queues_and_a_viewer_only_looks(site, ui, tab):
