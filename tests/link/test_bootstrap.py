@@ -9,7 +9,7 @@ import pytest
 from rvce.core.errors import LinkError
 from rvce.core.model.remote import RemoteSettings
 from rvce.link import connect
-from rvce.link.agent import bootstrap
+from rvce.link.agent import bootstrap, bundle
 from tests.support import need, wait_until
 from tests.support.link import Profile
 
@@ -48,6 +48,8 @@ def test_the_agent_is_small_private_and_sent_once(inside):
     folder = agent_folder(inside)
     assert stat.S_IMODE(folder.parent.parent.stat().st_mode) == 0o700
     assert list(folder.glob("rvce_server/agent/__pycache__/main.*.pyc"))
+    fields = bundle.current().archives()["base"].split(b"\0")
+    assert [(folder / name.decode()).read_bytes() for name in fields[::2]] == fields[1::2]
 
 
 @pytest.mark.parametrize(

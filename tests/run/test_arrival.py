@@ -143,3 +143,13 @@ def test_a_checkout_keeps_the_files_that_git_tracked_in_spite_of_a_pattern(box):
     site.rvce("checkout", "1", copy)
     (copy / "in/new.dat").write_text("ignored\n")
     assert site.rvce("run", cwd=copy).stdout == "5\n1\n"
+
+
+def test_the_first_delta_of_a_large_result_needs_no_second_agent(box):
+    site = Site(box)
+    site.run("[run]\nhead -c 3000000 /dev/urandom > out\n[fetch]\nout")
+    site.describe("[run]\necho more >> out\n[fetch]\nout")
+    assert not list(box.home.glob(".rvce/agent/*/parts/deltas"))
+    assert site.rvce("--verbose", "run").stderr.count(" has started") == 1
+    assert list(box.home.glob(".rvce/agent/*/parts/deltas"))
+    assert (box.work / "out").read_bytes() == (box.workspace / "out").read_bytes()

@@ -33,6 +33,10 @@ _LONGEST_PAUSE = 60.0
 _MOST_AGENTS = 5  # for one request
 
 
+class InStepError(PartMissingError):
+    """A part is missing, but the agent has read all that was sent, and so need not be replaced."""
+
+
 class Session:
     """A link to one remote that connects on first use. For one thread, except for `interrupt`.
 
@@ -147,7 +151,8 @@ class Session:
             try:
                 return conversation(self._connected())
             except PartMissingError as missing:
-                self._hang_up(Channel.close)
+                if not isinstance(missing, InStepError):
+                    self._hang_up(Channel.close)
                 if (part := str(missing)) in installed:
                     raise FileError(
                         f"on {self.settings.host} the agent's `{part}` part could not be stored in "

@@ -18,7 +18,7 @@ from rvce.client.records.last_known import with_results
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.sent import SentToHost
 from rvce.client.remote.following import Follower
-from rvce.client.remote.session import Session
+from rvce.client.remote.session import InStepError, Session
 from rvce.client.run.fetching import Fetching, WrongFolderError
 from rvce.client.run.files import RunFiles
 from rvce.client.run.phases import TRANSITIONS, Event, Phase
@@ -30,6 +30,7 @@ from rvce.core.errors import (
     FileError,
     FilesNeededError,
     LinkError,
+    PartMissingError,
     ProtocolError,
     WorkspaceBusyError,
 )
@@ -292,7 +293,12 @@ class RunProtocol:
     def _fetch(self, channel: Channel) -> None:
         fetching, job, kind = self._fetching, self.job or self._plan.job, self._plan.fetch
         pair, progress = self.pair.name(kind), self._progress("fetch")
-        committed = fetching.receive(channel, job, pair, progress, lambda: self._lock("fetching"))
+        try:
+            committed = fetching.receive(
+                channel, job, pair, progress, lambda: self._lock("fetching")
+            )
+        except PartMissingError as missing:
+            raise InStepError(str(missing)) from None
         self.collected = fetching.is_complete
         if receipt := fetching.receipt(job):
             self.pair.note(collected=receipt)

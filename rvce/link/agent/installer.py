@@ -60,7 +60,12 @@ def install(folder: str, bz2_tag: str, zlib_tag: str) -> None:
         sys.exit(1)
     for entry in table.split(b" "):  # undoes `abbreviate`
         data = data.replace(entry[:1], entry[1:])
-    fields = data.split(b"\0")
+    tabs, lines = b"", []
+    for line in data.split(b"\n"):
+        text = line.lstrip(b"\t\b")
+        tabs = tabs[line.count(8) :] + line[: -len(text) or None].strip(b"\b")
+        lines.append(tabs + text)
+    fields = b"\n".join(lines).split(b"\0")
     fields[-2:-2] = b"parts/base", b" ".join(fields[:-2:2])  # by which a purged file is noticed
     for index in range(0, len(fields), 2):
         write(f"{folder}/{fields[index].decode()}", fields[index + 1])

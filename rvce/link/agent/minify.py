@@ -15,7 +15,7 @@ _SPACING = re.compile(
     r"""(?s)("{3}(?:\\.|[^\\])*?"{3}|'{3}(?:\\.|[^\\])*?'{3}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
     r"|(?m:^((?: {4})+))| (?=[-+*/%&|^<>=!(\[{])|(?<=[-+*/%&|^<>=,:)\]}]) |(?<=\n)\n"
 )
-_WORD = re.compile(rb"\n\t*|[A-Za-z][a-z]+")
+_WORD = re.compile(rb"\n[\t\x08]*|self\._?|[A-Za-z][a-z]+")
 
 
 def minify(source: bytes) -> str:
@@ -32,12 +32,19 @@ def minify(source: bytes) -> str:
 
 
 def abbreviate(archive: bytes) -> bytes:
-    """Its commonest words as the bytes that it does not use, which helps bzip2 by about 2%.
+    """Its commonest words as the bytes that it does not use, which helps bzip2 by about 3%.
 
-    A table comes first, of each such byte with its word, and then a NUL.
+    A table comes first, of each such byte with its word, and then a NUL. A line's tabs are given as
+    the change from the line before, with a backspace for each one fewer.
     """
+    lines, depth = [], 0
+    for line in archive.split(b"\n"):
+        text = line.lstrip(b"\t")
+        before, depth = depth, len(line) - len(text)
+        lines.append(b"\t" * (depth - before) + b"\b" * (before - depth) + text)
+    archive = b"\n".join(lines)
     counts = Counter(_WORD.findall(archive))
-    free = sorted(set(range(256)) - {*archive, *b"\0 "})
+    free = sorted(set(range(256)) - {*archive, *b"\0\b "})
     words = sorted(counts, key=lambda word: counts[word] * (1 - len(word)))[: len(free)]
     codes = {word: bytes([byte]) for word, byte in zip(sorted(words), free, strict=False)}
     table = b" ".join(code + word for word, code in codes.items())
