@@ -1,8 +1,8 @@
 """Patterns in the language of gitignore(5), matched as git matches them. No I/O.
 
 They are compared with bytes, and with one path at a time: leaving out what lies in an ignored
-folder is the walk's business. pathspec, dulwich, py-walk and igittigitt each differ from git on some
-of the patterns that the tests generate.
+folder is the walk's business. pathspec, dulwich, py-walk and igittigitt each differ from git on
+some of the patterns that the tests generate.
 """
 
 from __future__ import annotations
