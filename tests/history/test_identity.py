@@ -159,9 +159,11 @@ def test_a_result_that_has_vanished_is_an_error(local, gone, named):
     id = local.submit("[sweep]\nn = 1,2,3\n[run]\nmkdir -p d; touch d/a d/b\n[fetch]\nd")
     local.rvce("wait", id)
     subprocess.run(["rm", "-r", local.workspace / ".rvce/runs" / gone], check=True)
+    assert "not been fetched" in local.rvce("job", "remove", id, code=125).stderr
     assert named in local.rvce("resume", code=125).stderr
     assert (local.box.work / "results/1_1/d/b").exists()
-    assert "not been fetched" in local.rvce("job", "remove", id, code=125).stderr
+    assert named in local.rvce("fetch", id, code=125).stderr
+    local.rvce("job", "remove", id)  # all that was left has come, so no fetch could do better
 
 
 def test_an_overwritten_result_is_an_error_and_stays_there(site):

@@ -28,6 +28,8 @@ int main(void) {
     }
     if (pvm_gsize("all") != 3 || pvm_getinst("all", pvm_gettid("all", 1)) != 1) return 1;
     pvm_barrier("all", 3);
+    /* The step ends with the parent, and would cut off a worker that is still in the barrier. */
+    while (parent < 0 && pvm_gsize("all") > 1) continue;
     pvm_lvgroup("all");
     return pvm_exit();
 }
