@@ -5,8 +5,8 @@ WINDOWS := $(abspath $(VENV))/share/windows
 
 SYSTEM_PACKAGES := build-essential cmake openssh-server openssh-client rsync libzstd1 tcsh fish \
 	iproute2 procps gfortran openmpi-bin libopenmpi-dev mpich libmpich-dev pvm pvm-dev \
-	slurmctld slurmd slurm-client slurm-wlm-torque munge chromium fonts-dejavu-core \
-	git acl wine wine64
+	slurmctld slurmd slurm-client slurm-wlm-torque munge slurmdbd mariadb-server libpmi2-0 \
+	chromium fonts-dejavu-core git acl wine wine64
 
 # The tests that start no sshd, scheduler, cluster or browser.
 QUICK := tests/core tests/desc tests/sync tests/test_architecture.py tests/jobs/test_store.py \

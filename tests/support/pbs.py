@@ -1,7 +1,7 @@
-"""Stand-ins for TORQUE and OpenPBS, since Debian packages neither.
+"""Stand-ins for TORQUE 6.1.3 and OpenPBS 23.06, since Debian packages neither.
 
-Options, states, messages and formats follow each project's manual pages and its qstat.c. Whatever
-those do not allow is refused. The server is a thread of the test, and its commands reach it over
+States, messages and formats follow what real servers of those versions were seen to do, and
+elsewhere their manual pages. The server is a thread of the test, and its commands reach it over
 a socket. Jobs really run, on this machine, with the bare environment that PBS gives them.
 """
 
@@ -21,7 +21,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support import kill_marked
+from tests.support import kill_marked, marked_processes
 
 _CLIENT = """#!{python} -IS
 import json, os, socket, sys
@@ -33,8 +33,7 @@ with socket.socket(socket.AF_UNIX) as server:
 print(out, end=""), print(err, end="", file=sys.stderr), sys.exit(code)
 """
 _COMMANDS = ("qsub", "qstat", "qdel", "qhold", "qrls", "qalter", "qmove", "pbsnodes")
-_NODES, _CPUS = ("n1", "n2", "n3"), 4
-_QUEUES = ("batch", "short")
+_QUEUES = {"batch": None, "short": "00:10:00"}  # with their limits on walltime
 _SIZE = r"\d+[kmgt]?b"
 
 
@@ -60,6 +59,7 @@ class _Job:
     began: float = 0
     kill_at: float = 0
     slots: list = field(default_factory=list)
+    used: int = 0  # seconds of walltime
 
     @property
     def id(self):
@@ -73,12 +73,15 @@ class _Job:
 class Pbs:
     """`with Pbs("torque") as pbs:` or `Pbs("openpbs")`; put `pbs.folder` first on the PATH.
 
-    With `history`, finished jobs stay listed (TORQUE's keep_completed, OpenPBS's
-    job_history_enable); by default, as in both, they are forgotten at once.
+    With `history`, finished jobs stay listed. As on new servers, TORQUE has it (keep_completed)
+    and OpenPBS does not (job_history_enable). The other attributes may be set at any time.
     """
 
-    def __init__(self, dialect, history=False):
-        self.torque, self.history = dialect == "torque", history
+    def __init__(self, dialect):
+        self.torque = self.history = dialect == "torque"
+        self.version = "6.1.3.h5" if self.torque else "23.06.06"
+        self.nodes = {"n1": 4, "n2": 4, "n3": 4}  # with their CPUs; n1 is `fast`
+        self.max_queued = self.default_walltime = None
         self.jobs, self.down = [], set()
         self._lock, self._closing = threading.Lock(), threading.Event()
 
@@ -107,7 +110,7 @@ class Pbs:
         self._thread.join()
         self._server.server_close()
         for job in self.jobs:
-            self._kill(job)
+            self._crash(job)
         shutil.rmtree(self.folder)
 
     def kill_node(self, name, **_):
@@ -116,9 +119,16 @@ class Pbs:
             self.down.add(name)
             for job in self.jobs:
                 if job.process and name in job.slots:
-                    self._kill(job)
+                    self._crash(job)
                     job.state = "Q" if job.options.get("-r", "y") == "y" else "over"
                     job.exit_status = None if job.state == "Q" else -4 if self.torque else -20
+
+    def restart_mom(self):
+        """TORQUE's comes back after a crash, and reports that its jobs went well."""
+        with self._lock:
+            for job in (job for job in self.jobs if job.process):
+                self._crash(job)
+                job.state, job.exit_status = "over", 0
 
     def start_node(self, name):
         self.down.discard(name)
@@ -132,15 +142,17 @@ class Pbs:
 
     def _serve(self, command, words, folder, env):
         if words == ["--version"]:
-            torque = (0, "", "Version: 6.1.3\nCommit: 0\n")
-            return torque if self.torque else (0, "pbs_version = 23.06.06\n", "")
+            said = "Version: {}\nCommit: \n" if self.torque else "pbs_version = {}\n"
+            return 0, said.format(self.version), ""
         try:
             with self._lock:
                 answer = getattr(self, f"_{command}")(words, Path(folder), env)
         except getopt.GetoptError as error:
             return 2, "", f"{command}: {error}\nusage: {command} ...\n"
         except _Refusal as refusal:
-            return refusal.code, "", f"{command}: {refusal.message}\n"
+            wrapped = self.torque and command == "qsub" and refusal.code > 2
+            said = f"submit error ({refusal.message})" if wrapped else refusal.message
+            return refusal.code, "", f"{command}: {said}\n"
         return answer if isinstance(answer, tuple) else (0, answer or "", "")
 
     # Running jobs
@@ -148,49 +160,54 @@ class Pbs:
     def _consider(self, job):
         if job.over or self._waits(job):
             return
-        running = [other for other in self.jobs if other.process]
-        if job.throttle and sum(other.number == job.number for other in running) >= job.throttle:
-            return
-        free = {n: _CPUS - sum(other.slots.count(n) for other in running) for n in _NODES}
-        count, cpus, ranks = self._shape(job.resources)
-        job.slots, lines = [], []
-        for _ in range(count):
-            node = max((n for n in _NODES if n not in self.down), key=free.get)
-            if free[node] < cpus:
-                return
-            free[node] -= cpus
-            job.slots += [node] * cpus
-            lines += [node] * ranks
-        self._start(job, lines)
+        if not self._is_throttled(job) and (places := self._places(job.resources, busy=True)):
+            job.slots = [node for node, cpus, _ in places for _ in range(cpus)]
+            self._start(job, [node for node, _, ranks in places for _ in range(ranks)])
+
+    def _is_throttled(self, job):
+        ahead = [other for other in self.jobs[: self.jobs.index(job)] if other.number == job.number]
+        return 0 < job.throttle <= sum(not other.over for other in ahead)
+
+    def _places(self, resources, busy):
+        """A node for each chunk, with its CPUs and lines of the node file. TORQUE's all differ."""
+        used = [node for job in self.jobs if job.process for node in job.slots] * busy
+        free = {n: cpus - used.count(n) for n, cpus in self.nodes.items()}
+        free = {n: cpus for n, cpus in free.items() if not (busy and n in self.down)}
+        places = []
+        for kind in resources.get("nodes" if self.torque else "select", "1").split("+"):
+            count, *rest = kind.split(":")
+            chunk = dict(item.split("=") for item in rest if "=" in item)
+            cpus = int(chunk.get("ppn" if self.torque else "ncpus", 1))
+            for _ in range(int(count)):
+                node = max(free, key=free.get)
+                if free[node] < cpus:
+                    return None
+                free[node] = 0 if self.torque else free[node] - cpus
+                places.append((node, cpus, cpus if self.torque else int(chunk.get("mpiprocs", 1))))
+        return places
 
     def _waits(self, job):
         """The state in which the job must wait, if it must."""
-        for kind, others in self._dependencies(job.options):
-            never_ran = any(other.over and other.exit_status is None for other in others)
-            over, ok = all(o.over for o in others), all(o.exit_status == 0 for o in others)
-            if never_ran or (over and kind == ("afternotok" if ok else "afterok")):
-                job.state = "over"
-            if job.over or not over:
-                return "H"
+        if self._unmet(job):
+            return "H"
         begin = job.options.get("-a")
         early = begin and time.mktime(time.strptime(begin, "%Y%m%d%H%M.%S")) > time.time()
         return "H" if job.held else "W" if early else None
 
-    def _dependencies(self, options):
-        for item in filter(None, options.get("-W", "").removeprefix("depend=").split(",")):
-            kind, id = item.split(":")
-            if not re.fullmatch(
-                r"after(ok|notok|any)" + "array" * (self.torque and "[]" in id), kind
-            ):
-                raise _Refusal("illegal -W value")
-            yield kind.removesuffix("array"), self._named(id, finished=True)
-
-    def _shape(self, resources):
-        """Chunks, CPUs in each, and lines of the node file for each."""
-        count, *rest = resources.get("nodes" if self.torque else "select", "1").split(":")
-        chunk = dict(item.split("=") for item in rest if "=" in item)
-        cpus = int(chunk.get("ppn" if self.torque else "ncpus", 1))
-        return int(count), cpus, cpus if self.torque else int(chunk.get("mpiprocs", 1))
+    def _unmet(self, job):
+        """The dependencies that hold a job back. One that cannot be met may also drop it."""
+        unmet = []
+        for kind, id in _dependencies(job.options):
+            others = self._named(id, finished=True)
+            over, ok = all(o.over for o in others), all(o.exit_status == 0 for o in others)
+            if over and all(other.exit_status is None for other in others):  # it never ran
+                over = False
+                job.state = "over" if self.torque else job.state
+            elif over and kind.removesuffix("array") == ("afternotok" if ok else "afterok"):
+                job.state = "over"
+            if job.over or not over:
+                unmet.append(f"{kind}:{id}{'@head.example' * (not self.torque)}")
+        return unmet
 
     def _start(self, job, lines):
         script, nodes = self.folder / f"{job.id}.SC", self.folder / f"{job.id}.nodes"
@@ -199,9 +216,14 @@ class Pbs:
         env = job.env | {"PBS_JOBID": job.id, "PBS_NODEFILE": str(nodes), "PBS_MARK": str(script)}
         if job.index is not None:
             env["PBS_ARRAYID" if self.torque else "PBS_ARRAY_INDEX"] = str(job.index)
+        login = '"$0" "$1"; exit'  # the login shell stays, above the script
+        if self.torque and "walltime" in job.resources:
+            env["PBS_WALLTIME"] = str(_seconds(job.resources["walltime"]))
+        if self.torque and "mem" in job.resources and len(set(lines)) == 1:
+            login = f"ulimit -d {int(job.resources['mem'].removesuffix('mb')) << 10}; {login}"
         job.state, job.began, job.kill_at = "R", time.time(), 0
         job.process = subprocess.Popen(
-            [job.options.get("-S", "/bin/sh"), script],
+            ["/bin/sh", "-c", login, job.options.get("-S", "/bin/sh"), script],
             env=env,
             cwd=env["HOME"],
             stdin=subprocess.DEVNULL,
@@ -210,28 +232,49 @@ class Pbs:
         )
 
     def _watch(self, job):
-        fields = reversed(job.resources.get("walltime", "9999:00:00").split(":"))
-        limit = sum(int(number) * 60**place for place, number in enumerate(fields))
-        if time.time() > job.began + limit + 1:  # the node looks only now and then
+        job.used = int(time.time() - job.began)
+        if job.used > _seconds(job.resources.get("walltime", "9999:00:00")):
             self._terminate(job, -11 if self.torque else -29)
-        if (code := job.process.poll()) is not None or 0 < job.kill_at < time.time():
+        code = job.process.poll()
+        if job.kill_at < time.time() if job.kill_at and self._session(job) else code is not None:
             if job.exit_status is None:
                 job.exit_status = code if code >= 0 else 256 - code
             self._kill(job)
             job.state = "over"
 
     def _terminate(self, job, status):
+        """OpenPBS tells every process and waits. TORQUE tells the login shell, and does not."""
         if not job.kill_at:
             job.state, job.exit_status, job.kill_at = "E", status, time.time() + 10
+            _signal([job.process.pid] if self.torque else self._session(job), signal.SIGTERM)
+            if self.torque:
+                time.sleep(0.004)
+                _signal(self._session(job), signal.SIGKILL)
+
+    def _marked(self, job):
+        return list(marked_processes(f"PBS_MARK={self.folder / job.id}.SC"))
+
+    def _session(self, job):
+        """All that a mom knows of a job's processes."""
+        found = []
+        for pid in self._marked(job):
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(job.process.pid, signal.SIGTERM)
+                found += [pid] * (os.getsid(pid) == job.process.pid)
+        return found
 
     def _kill(self, job):
         if job.process:
+            _signal(self._session(job), signal.SIGKILL)
             job.process.kill()
             job.process.wait()
             job.process = None
+
+    def _crash(self, job):
+        """All its processes go at once, so that none sees another die."""
+        if job.began:
+            _signal(self._marked(job), signal.SIGSTOP)
             kill_marked(f"PBS_MARK={self.folder / job.id}.SC")
+            self._kill(job)
 
     # Commands
 
@@ -256,7 +299,7 @@ class Pbs:
         options, resources = dict(pairs), dict(item.split("=", 1) for item in items)
         rules = {"walltime": r"\d+(:\d+){0,2}", "mem": _SIZE}
         if self.torque:
-            rules["nodes"] = r"\d+(:ppn=\d+)?(:gpus=\d+)?(:fast)?"
+            rules["nodes"] = r"(\d+(:ppn=\d+)?(:gpus=\d+)?(:fast)?\+?)+"
         else:
             rules["select"] = rf"\d+(:(ncpus|mpiprocs|ngpus)=\d+|:mem={_SIZE}|:fast=True)*"
             rules |= {"place": "free|pack|scatter", "tool": r"\d+"}
@@ -277,10 +320,21 @@ class Pbs:
     def _qsub(self, words, folder, env):
         letters = "a:A:e:hj:l:m:M:N:o:p:q:r:S:v:VW:" + ("d:t:" if self.torque else "J:P:")
         options, resources, (script,) = self._options(words, letters)
-        for item in filter(None, options.get("-W", "").removeprefix("depend=").split(",")):
-            self._named(item.split(":")[1], finished=self.history)
-        list(self._dependencies(options))
         array, _, throttle = options.get("-t", options.get("-J", "")).partition("%")
+        if throttle and not self.torque and int(self.version.partition(".")[0]) < 22:
+            raise _Refusal("illegal -J value", 2)
+        if self.default_walltime:
+            resources.setdefault("walltime", self.default_walltime)
+        indices = self._indices(array, options)
+        self._admit(options, resources)
+        if self.max_queued is not None:
+            queued = sum(not job.over for job in self.jobs)
+            if queued + len(indices) > self.max_queued:
+                said = "Maximum number of jobs already in queue for user"
+                raise _Refusal(
+                    said if self.torque else "would exceed complex's per-user limit", 228
+                )
+        dropped = [self._has_gone(kind, id) for kind, id in _dependencies(options)]
         given = {"HOME": env["HOME"], "PATH": "/usr/bin:/bin", "PBS_O_WORKDIR": str(folder)}
         given |= {"PBS_ENVIRONMENT": "PBS_BATCH", "PBS_JOBNAME": options.get("-N", script)}
         text = (folder / script).read_text(errors="surrogateescape")
@@ -290,9 +344,34 @@ class Pbs:
                 *(number, index, dict(options), dict(resources), text, " ".join(words)),
                 *(env | given if "-V" in options else given, int(throttle or 0), "-h" in options),
             )
-            for index in self._indices(array, options)
+            for index in indices
         ]
+        for job in self.jobs[-len(indices) :] * any(dropped):
+            job.state, job.options = "over", job.options | {"-W": ""}
         return f"{number}{'[]' * bool(array)}.head.example\n"
+
+    def _admit(self, options, resources):
+        limit, asked = _QUEUES[options.get("-q", "batch")], resources.get("walltime", "0")
+        too_long = limit and _seconds(asked) > _seconds(limit)
+        if too_long and not self.torque:
+            raise _Refusal("Job violates queue and/or server resource limits", 188)
+        if self.torque and (too_long or not self._places(resources, busy=False)):
+            why = "satisfy queue max walltime requirement" if too_long else "locate feasible nodes"
+            raise _Refusal(f"Job exceeds queue resource limits MSG=cannot {why}", 190)
+
+    def _has_gone(self, kind, id):
+        """Whether OpenPBS will drop a job that it takes with this dependency."""
+        if not re.fullmatch(r"after(ok|notok|any)" + "array" * (self.torque and "[]" in id), kind):
+            raise _Refusal("illegal -W value", 2)
+        if not self.torque and re.search(r"\[\d", id):
+            raise _Refusal("illegal -W value", 2)
+        try:
+            self._named(id, finished=self.history and not self.torque)
+        except _Refusal:
+            if self.torque:
+                raise _Refusal("Invalid Job Dependency", 208) from None
+            return True
+        return False
 
     def _indices(self, array, options):
         if not array:
@@ -317,7 +396,7 @@ class Pbs:
     def _qhold(self, words, *_, held=True):
         for id in getopt.getopt(words, "h:")[1]:
             if not self.torque and re.search(r"\[\d", id):
-                raise _Refusal(f"Request invalid for state of job {id}")
+                raise _Refusal(f"Invalid request {id}", 156)
             for job in self._named(id):
                 job.held = held
 
@@ -327,14 +406,21 @@ class Pbs:
     def _qalter(self, words, *_):
         options, resources, ids = self._options(words, "a:A:l:N:p:" + "P:" * (not self.torque))
         for job in [job for id in ids for job in self._named(id)]:
-            if job.process and resources:
+            if job.process and resources.keys() - {"walltime"}:
                 raise _Refusal("Cannot modify attribute while job running", 169)
+            old = job.resources.get("walltime", "9999:00:00")
+            if job.process and _seconds(resources.get("walltime", old)) > _seconds(old):
+                raise _Refusal(f"Unauthorized Request  {job.id}", 159)
+            self._admit(job.options, job.resources | resources)
             job.options |= options
             job.resources |= resources
 
     def _qmove(self, words, *_):
         options, _, ids = self._options(["-q", *words], "q:")
         for job in [job for id in ids for job in self._named(id)]:
+            if job.process:
+                raise _Refusal(f"Request invalid for state of job {job.id}", 170)
+            self._admit(options, job.resources)
             job.options |= options
 
     def _qstat(self, words, *_):
@@ -347,7 +433,8 @@ class Pbs:
         if "-Q" in flags:
             return "".join(map(self._queue, _QUEUES))
         if "-x" in flags and not self.history:
-            return 0, "", "qstat: PBS is not configured to maintain job history\n"
+            said = "qstat: PBS is not configured to maintain job history"
+            return 0, "", "".join(f"{said} {id}\n" for id in ids)
         finished = self.history and (self.torque or "-x" in flags)
         jobs, errors = [job for job in self.jobs if not ids], ""
         for id in ids:
@@ -360,26 +447,36 @@ class Pbs:
             whole = re.sub(r"\[\d+\]", "[]", job.id)
             if job.index is not None and not (self.torque and "-t" in flags):
                 summary = {"job_state": "R" if self.torque else "B"} if job.process else {}
-                shown.setdefault(whole, self._attributes(job)).update(summary)
+                if whole not in shown or (shown[whole]["job_state"] in "CX" and not job.over):
+                    shown[whole] = self._attributes(job, whole=True)
+                shown[whole].update(summary)
             if job.index is None or "-t" in flags:
                 shown[job.id] = self._attributes(job)
         text = "".join(_block(f"Job Id: {id}", each) for id, each in shown.items())
         return 153 * bool(errors), text, errors
 
-    def _attributes(self, job):
+    def _attributes(self, job, whole=False):
         over = "C" if self.torque else "F" if job.index is None else "X"
         state = (job.state == "Q" and self._waits(job)) or job.state
+        unmet = self._unmet(job) if job.state == "Q" else []
+        holds = "u" * job.held + "s" * bool(unmet)
+        if self.torque and state == "Q" and self._is_throttled(job):
+            state, holds = "H", "l"
+        subjob = not self.torque and job.index is not None and not whole
+        arguments = None if subjob and job.began else job.arguments
         return {
             "Job_Name": job.options.get("-N"),
-            "job_state": over if job.over else state,
+            "resources_used.walltime": f"00:00:{job.used:02}" if job.began else None,
+            "job_state": over if job.over else "Q" if subjob and state == "H" else state,
             "queue": job.options.get("-q", "batch"),
-            "depend": job.options.get("-W", "").removeprefix("depend=") or None,
+            "depend": ",".join(unmet) or None,
             "exec_host": f"{job.slots[0]}/0" if job.began else None,
-            "Hold_Types": "u" if job.held else "s" if state == "H" else "n",
+            "Hold_Types": holds or "n",
             **{f"Resource_List.{name}": value for name, value in job.resources.items()},
+            "Variable_List": f"PBS_O_WORKDIR={job.env['PBS_O_WORKDIR']},PBS_O_HOST=head",
             "comment": "Not Running: Insufficient amount of resource" if state == "Q" else None,
             "exit_status" if self.torque else "Exit_status": job.exit_status,
-            "submit_args" if self.torque else "Submit_arguments": job.arguments,
+            "submit_args" if self.torque else "Submit_arguments": arguments,
         }
 
     def _queue(self, name):
@@ -390,28 +487,42 @@ class Pbs:
         ]
         words = ("Transit", "Queued", "Held", "Waiting", "Running", "Exiting")
         counts = " ".join(f"{word}:{states.count(word[0])}" for word in words)
-        limit = "00:10:00" if name == "short" else None
-        attributes = {"state_count": counts, "resources_max.walltime": limit}
+        attributes = {"state_count": counts, "resources_max.walltime": _QUEUES[name]}
         return _block(f"Queue: {name}", attributes | {"enabled": True, "started": True})
 
     def _pbsnodes(self, words, *_):
         getopt.getopt(words, "a")
         text = ""
-        for node in _NODES:
+        for node, cpus in self.nodes.items():
             held = [job.id for job in self.jobs if job.process for n in job.slots if n == node]
-            state = "job-exclusive" if len(held) == _CPUS else "free"
+            state = "job-exclusive" if len(held) == cpus else "free"
             attributes = {"state": "down" if node in self.down else state}
             if self.torque:
-                attributes |= {"np": _CPUS, "properties": "fast" if node == "n1" else None}
+                attributes |= {"np": cpus, "properties": "fast" if node == "n1" else None}
                 attributes["jobs"] = ",".join(f"{n}/{id}" for n, id in enumerate(held)) or None
                 attributes["status"] = "rectime=1,loadave=0.25,ncpus=4,physmem=4096000kb"
             else:
-                has = {"mem": "4096000kb", "ncpus": _CPUS, "fast": node == "n1" or None}
+                has = {"mem": "4096000kb", "ncpus": cpus, "fast": node == "n1" or None}
                 attributes |= {f"resources_available.{key}": value for key, value in has.items()}
                 attributes["resources_assigned.ncpus"] = len(held)
             lines = [f"     {key} = {v}\n" for key, v in attributes.items() if v is not None]
             text += f"{node}\n{''.join(lines)}\n"
         return text
+
+
+def _dependencies(options):
+    items = options.get("-W", "").removeprefix("depend=").split(",")
+    return [item.split(":") for item in items if item]
+
+
+def _seconds(walltime):
+    return sum(int(number) * 60**place for place, number in enumerate(walltime.split(":")[::-1]))
+
+
+def _signal(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def _block(title, attributes):

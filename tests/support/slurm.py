@@ -16,9 +16,10 @@ class Sandbox:
     """`with Sandbox(nodes=3) as slurm:`, then lay `slurm.env` over the environment of its users.
 
     Nodes are n1, n2...; each has 4 CPUs and 4000 MB. `conf` holds further lines of slurm.conf.
+    With a `database`, the cluster joins it as `name`.
     """
 
-    def __init__(self, nodes=5, conf="", requeue_wait=120):
+    def __init__(self, nodes=5, conf="", requeue_wait=120, gpus="", database=None, name=""):
         need("slurmctld", "slurmd", "sbatch", "munged")
         if not _host_name_is_loopback():
             skip(f"Slurm needs the line `127.0.0.1 {socket.gethostname()}` first in /etc/hosts")
@@ -26,6 +27,9 @@ class Sandbox:
         self._settings = {
             "SLURM_SANDBOX_CONF": conf,
             "SLURM_SANDBOX_REQUEUE_WAIT": str(requeue_wait),
+            "SLURM_SANDBOX_GPUS": str(gpus),
+            "SLURM_SANDBOX_DATABASE": f"{database.port} {database.folder}" if database else "",
+            "SLURM_SANDBOX_NAME": name,
         }
 
     def __enter__(self):
@@ -54,9 +58,10 @@ class Sandbox:
         if tell:
             self.run("scontrol", "update", f"node={name}", "state=down", "reason=crashed")
 
-    def start_node(self, name):
+    def start_node(self, name, within=()):
+        """`within` is a command that runs its arguments, as in a namespace."""
         self._dead.discard(name)
-        self._script("start-node", name.removeprefix("n"))
+        self._script("start-node", name.removeprefix("n"), within=within)
 
     def reset(self):
         """Leave no job, and every node idle."""
@@ -66,11 +71,11 @@ class Sandbox:
         wait_until(lambda: not self.run("squeue", "--noheader"))
         wait_until(lambda: self.run("sinfo", "--noheader", "--format=%t").split() == ["idle"])
 
-    def _script(self, verb, *arguments):
+    def _script(self, verb, *arguments, within=()):
         env = os.environ | self._settings
         # The daemons keep what they inherit, so a pipe here would never close.
         with tempfile.TemporaryFile("w+") as output:
-            command = [SCRIPT, verb, self.folder, *map(str, arguments)]
+            command = [*within, SCRIPT, verb, self.folder, *map(str, arguments)]
             code = subprocess.call(command, env=env, stdout=output, stderr=output)
             output.seek(0)
             assert code == 0, output.read()
