@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from rvce.client.folder import DEFAULT_FILE, state_folder
 from rvce.client.run.plan import Program
 from rvce.client.run.programs import batch_script
 from rvce.core.errors import UsageError
-from rvce.core.model.spec import JOB_KEYS, JobSpec
+from rvce.core.model.spec import JOB_KEYS, OF_THE_HOST, JobSpec
 from rvce.desc import load
 from rvce.desc.load import on_host
 from rvce.desc.model import Description
@@ -28,7 +29,7 @@ def to_run(
     path = file if script is None else Path(DEFAULT_FILE)
     if (words or script) and host and path == Path(DEFAULT_FILE) and not path.exists():
         load.parse_overrides(overrides)  # a malformed one is still an error
-        description = on_host(load.load_text("", Path.cwd()), host)
+        description = on_host(replace(load.load_text("", Path.cwd()), warnings=()), host)
     else:
         description = described(path, overrides, host)
     if script is None and words is None:
@@ -43,7 +44,8 @@ def to_allocate(file: Path | None, **asked: object) -> JobSpec:
     path, spec = file or Path(DEFAULT_FILE), JobSpec()
     if file or path.exists():
         job = load.load(path, check_paths=False).job
-        spec = JobSpec(env=job.env, params=job.params, setup=job.setup, poll=job.poll)
+        spec = JobSpec(env=job.env, params=job.params, setup=job.setup)
+        spec = replace(spec, **{name: getattr(job, name) for name in OF_THE_HOST})
         spec = spec.with_keys_of(job, lambda key: key.alloc)
     for name, value in asked.items():
         # `gpus` is a count and a type, of which the option gives only the first.

@@ -33,6 +33,7 @@ def to_json(description: Description) -> Json:
             "keep_link": remote.keep_link,
             "retry_for": remote.retry_for,
             "poll": job.poll,
+            "node_python": job.node_python,
         },
         "mkdir": description.mkdir,
         "send": [_rule(rule) | {"gitignore": rule.gitignore} for rule in description.send],
@@ -67,6 +68,7 @@ def _rule(rule: PathRule) -> Json:
 
 def _step(step: StepSpec) -> Json:
     limits = {"cpus": step.cpus, "ranks": step.ranks, "memory": step.memory, "time": step.time}
+    limits["gpus"] = step.gpus
     return {"name": step.name, "script": mask_text(step.script), **limits, "after": step.after}
 
 

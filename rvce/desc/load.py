@@ -73,8 +73,12 @@ def load_remote(path: Path) -> RemoteSettings:
 
 
 def remote_for_host(host: str, folder: Path) -> RemoteSettings:
+    return _defaults_for(host, folder).settings
+
+
+def _defaults_for(host: str, folder: Path) -> remote.Remote:
     try:
-        return remote.with_defaults({"host": remote.host(host)}, folder.resolve()).settings
+        return remote.with_defaults({"host": remote.host(host)}, folder.resolve())
     except BadValue as error:
         raise UsageError(printable(f"--host: {error}")) from None
 
@@ -144,11 +148,11 @@ def _describe(
     sweep.read_params(entries("params"), scope, overrides)
     tasks = sweep.read_sweep(entries("sweep"), scope, overrides, folder)
     _check_overrides(overrides, outline, scope)
-    settings, poll = remote.read_remote(entries("remote"), scope, folder)
+    settings, carried = remote.read_remote(entries("remote"), scope, folder)
     spec = JobSpec(
         name=folder.name,
         backend=settings.backend,
-        poll=poll,
+        **carried,
         description=path.name,
         env={name: values.unquote(word.text) for name, word in scope.named(entries("env")).items()},
         params=scope.params,
@@ -197,10 +201,11 @@ def on_host(description: Description, host: str | None) -> Description:
     """The same description for another host, with that host's own defaults."""
     if host is None or host == description.remote.host:
         return description
-    remote = remote_for_host(host, description.folder)
+    remote, carried = _defaults_for(host, description.folder)
     remote = dataclasses.replace(remote, dir=description.remote.dir)
     backend = remote.backend or (description.job.backend if host != "local" else None)
-    job = dataclasses.replace(description.job, backend=backend)
+    job = dataclasses.replace(description.job, backend=backend, node_python=None)
+    job = dataclasses.replace(job, **carried)
     return dataclasses.replace(
         description, remote=remote, job=job, _elsewhere=bool(description.text)
     )

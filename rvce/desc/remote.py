@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rvce.core.errors import DescriptionError
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import OF_THE_HOST
 from rvce.desc import values
 from rvce.desc.mistakes import BadValue, Word, quote, unknown
 from rvce.desc.outline import Entry
@@ -50,6 +52,7 @@ PARSERS: Parsers = {
     "transport": _transport,
     "command": lambda text: values.arguments(values.unquote(text)),
     "python": str,
+    "node-python": str,
     "backend": values.choice("back end", "builtin", *CLUSTERS),
     "bandwidth": values.rate,
     "keep-link": values.duration_or_no,
@@ -60,7 +63,7 @@ PARSERS: Parsers = {
 
 class Remote(NamedTuple):
     settings: RemoteSettings
-    poll: float | None = None  # it is the job that carries this to the far end
+    carried: Mapping[str, Any] = {}  # those of `OF_THE_HOST` that are set
 
 
 def read_remote(entries: list[Entry], scope: Scope, folder: Path) -> Remote:
@@ -89,8 +92,9 @@ def with_defaults(given: dict[str, Any], folder: Path) -> Remote:
     settings |= given
     if settings.get("command"):
         settings.setdefault("transport", "command")
-    poll = settings.pop("poll", None)
-    return Remote(RemoteSettings(**{k.replace("-", "_"): v for k, v in settings.items()}), poll)
+    settings = {key.replace("-", "_"): value for key, value in settings.items()}
+    carried = {key: settings.pop(key) for key in OF_THE_HOST if key in settings}
+    return Remote(RemoteSettings(**settings), carried)
 
 
 def config_path() -> Path:

@@ -15,6 +15,7 @@ from rvce.desc.scope import Parsers, Scope, Settings
 _PARSERS: Parsers = {
     "cpus": values.count,
     "ranks": values.count,
+    "gpus": values.count,
     "memory": values.size,
     "time": values.positive_duration,
     "after": values.words,
@@ -35,7 +36,7 @@ def read_steps(outline: Outline, scope: Scope, job: JobSpec) -> JobSpec:
         if not script:
             scope.mistakes.add(title, f"the step {quote(name)} has no commands")
         after = _after(found, names, scope) if "after" in found.values else previous
-        sizes = found.pick("cpus", "ranks", "memory", "time")
+        sizes = found.pick("cpus", "ranks", "gpus", "memory", "time")
         steps[name] = StepSpec(name, script, **sizes, after=after)
         _check_fit(steps[name], job, found, scope)
         places[name], previous = found.places.get("after", title), (name,)
@@ -88,8 +89,9 @@ def _check_fit(step: StepSpec, job: JobSpec, found: Settings, scope: Scope) -> N
         ("cpus", step.cpus and step.total_cpus, held.cpus and held.total_cpus),
         ("ranks", step.ranks, held.ranks and held.total_cpus),
         ("memory", step.memory, held.memory),
+        ("gpus", step.gpus, held.gpus or 0),
     ):
-        if asked and most and asked > most:
+        if asked and most is not None and asked > most:
             scope.mistakes.add(
                 found.places[key], f"a step cannot have more than its job; raise `{key}` in [job]"
             )

@@ -11,10 +11,12 @@ import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from rvce.client.folder import DEFAULT_FILE
 from rvce.core.errors import DescriptionError, RvceError
 from rvce.core.model.remote import RemoteSettings
+from rvce.core.model.spec import OF_THE_HOST, JobSpec
 from rvce.core.storage import records
 from rvce.core.sync.rules import Selection
 from rvce.core.text import printable
@@ -61,7 +63,7 @@ class DescriptionSandbox:
         self._check_configuration()
         description = load.load_text(text, self.folder, name, overrides=params, confined=True)
         self._check_fetch(description)
-        job = dataclasses.replace(description.job, backend=self.remote.backend, poll=self._poll())
+        job = dataclasses.replace(description.job, backend=self.remote.backend, **self._carried())
         return dataclasses.replace(description, remote=self.remote, job=job)
 
     def _check_configuration(self) -> None:
@@ -100,9 +102,10 @@ class DescriptionSandbox:
         except DescriptionError:
             return False
 
-    def _poll(self) -> float | None:
-        """The one `[remote]` setting that travels with the job."""
+    def _carried(self) -> dict[str, Any]:
+        """The `[remote]` settings that travel with the job."""
         try:
-            return load.load(self.folder / self.file, check_paths=False).job.poll
+            job = load.load(self.folder / self.file, check_paths=False).job
         except DescriptionError:
-            return None
+            job = JobSpec()
+        return {name: getattr(job, name) for name in OF_THE_HOST}

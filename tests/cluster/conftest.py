@@ -1,9 +1,11 @@
 import contextlib
 import textwrap
 import time
+from dataclasses import replace
 
 import pytest
 
+from rvce_server.backends.cluster.poll_cache import PollCache
 from tests.support import cluster, wait_until
 from tests.support.site import Site
 
@@ -28,6 +30,15 @@ class ClusterSite(Site):
             return time.sleep(0.2)
 
         return wait_until(look)
+
+    def let_time_pass(self, seconds):
+        """Age the doubts on record, in place of waiting out their grace."""
+        cache = PollCache(self.box.home / ".rvce", self.backend)
+        with cache.lock():
+            listing = cache.read()
+            assert listing.doubts
+            doubts = {key: at - seconds for key, at in listing.doubts.items()}
+            cache.write(replace(listing, doubts=doubts))
 
     def appears(self, name):
         """Wait for a file in the workspace, with no rvce command running."""

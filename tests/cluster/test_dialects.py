@@ -27,7 +27,17 @@ BIG = Resources(cpus=2, ranks=8, nodes=2, memory=3 << 29, gpus=2, needs=("fast",
 def request(resources=None, *, array=(), throttle=None, begin=None, after=(), **keys):
     spec = JobSpec(resources=resources or Resources(), **keys)
     file = Path(f"/j/rvce-{TOKEN}.sh")
-    return Request(spec, file, Path("/j %j/log"), array, throttle, spec.hold, begin, after)
+    return Request(
+        spec,
+        file,
+        Path("/j %j/log"),
+        array,
+        throttle,
+        spec.hold,
+        begin,
+        after,
+        spec.retry.count > 0,
+    )
 
 
 def line(dialect, *arguments, **keys):
@@ -107,7 +117,7 @@ def test_an_alteration_sends_only_what_changed():
     old, new = request(BIG, name="a"), request(replace(BIG, time=60), name="a", queue="short")
     update = ["scontrol", "update", "JobId=7", "Partition=short", "TimeLimit=00:01:00"]
     assert SLURM.alter(old, new, "7") == [update]
-    move, alter = TORQUE.alter(old, new, "7.head")
+    alter, move = TORQUE.alter(old, new, "7.head")
     assert move == ["qmove", "short", "7.head"]
     assert alter == ["qalter", "-l", "walltime=00:01:00", "7.head"]
     assert SLURM.alter(old, old, "7") == OPENPBS.alter(old, old, "7.head") == []
@@ -122,7 +132,7 @@ def test_openpbs_cannot_hold_one_task():
     ("dialect", "output", "id"),
     [
         (SLURM, "12\n", "12"),
-        (SLURM, "Your balance is 300\n12;east\nsbatch: 2 jobs left today\n", "12"),
+        (SLURM, "Your balance is 300\n12;east\nsbatch: 2 jobs left today\n", "12;east"),
         (SLURM, "Submitted batch job 12\n", "12"),
         (SLURM, "Your balance is 300\n", None),
         (TORQUE, "warning: 90% of quota\n12[].head.example\n", "12[].head.example"),
@@ -141,11 +151,11 @@ def test_the_id_is_found_among_warnings(dialect, output, id):
         ("OUT_OF_MEMORY", State.FAILED, "ran out of memory"),
         ("TIMEOUT", State.TIMEOUT, "ran past Slurm's time limit"),
         ("NODE_FAIL", State.FAILED, "lost: job 7 on n2: its node failed"),
-        ("COMPLETED", State.FAILED, "lost: job 7 on n2: its runner ended without a word"),
+        ("COMPLETED", State.FAILED, "lost: job 7 on n2: its batch job ended as COMPLETED"),
     ],
 )
 def test_slurm_end_states(state, ends_as, reason):
-    outcome = verdicts.judge(slurm_entry(state), True, "job 7").outcome
+    outcome = verdicts.judge(slurm_entry(state), True, "job 7", JobSpec()).outcome
     assert (outcome.state, outcome.reason) == (ends_as, reason)
 
 
@@ -162,7 +172,7 @@ def test_slurm_end_states(state, ends_as, reason):
 )
 def test_slurm_states_that_end_nothing(state, why, shown, reason):
     entry = slurm_entry(state, why, "N/A")
-    assert verdicts.judge(entry, False, "job 7") is None
+    assert verdicts.judge(entry, False, "job 7", JobSpec()) is None
     view = verdicts.view(entry, State.QUEUED)
     assert (view.state, view.reason, entry.token) == (shown, reason, TOKEN)
 
@@ -173,7 +183,8 @@ def test_slurm_states_that_end_nothing(state, why, shown, reason):
         (TORQUE, {"job_state": "C", "exit_status": -11}, "timeout"),
         (TORQUE, {"job_state": "C", "exit_status": -10}, "memory"),
         (TORQUE, {"job_state": "C", "exit_status": 271}, "cancelled"),
-        (TORQUE, {"job_state": "C", "exit_status": 265}, "lost"),
+        (TORQUE, {"job_state": "C", "exit_status": 265}, "cancelled"),
+        (TORQUE, {"job_state": "C", "exit_status": 0}, "lost"),
         (OPENPBS, {"job_state": "F", "Exit_status": -29}, "timeout"),
         (OPENPBS, {"job_state": "X", "Exit_status": -27}, "memory"),
         (OPENPBS, {"job_state": "F", "Exit_status": -11}, "lost"),
@@ -181,7 +192,9 @@ def test_slurm_states_that_end_nothing(state, why, shown, reason):
     ],
 )
 def test_pbs_end_states(dialect, ending, kind):
-    assert verdicts.judge(pbs_entry(dialect, **ending), True, "job 7").outcome.kind == kind
+    assert (
+        verdicts.judge(pbs_entry(dialect, **ending), True, "job 7", JobSpec()).outcome.kind == kind
+    )
 
 
 def test_a_pbs_state_never_seen_is_shown_as_it_is():

@@ -1,17 +1,20 @@
 """What goes wrong on clusters: lost answers, failed polls, forgotten jobs, dead nodes, slow NFS."""
 
 import os
-from dataclasses import replace
+import subprocess
 
 import pytest
 
-from rvce_server.backends.cluster.poll_cache import PollCache
 from tests.support import need, wait_until
 from tests.support.cluster import CLUSTERS, intercept
 
 everywhere = pytest.mark.parametrize("site", CLUSTERS, indirect=True)
 ONCE = "[run]\necho ran >> runs"
-TIMED_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
+TIMED_OUT = """case $real in
+    *qsub) echo 'qsub: cannot connect to server head (errno=15010)' >&2;;
+    *sbatch) echo 'sbatch: error: Batch job submission failed: Socket timed out' >&2;;
+    *) echo 'error: Socket timed out on send/recv operation' >&2;;
+esac; exit 1"""
 
 
 def programs(site):
@@ -20,15 +23,6 @@ def programs(site):
 
 def first_time(site, script):
     return f"if mkdir {site.box.root}/once 2>/dev/null; then {script}; fi"
-
-
-def let_time_pass(site, seconds):
-    """Age the doubts on record, in place of waiting out their grace."""
-    cache = PollCache(site.box.home / ".rvce", site.backend)
-    with cache.lock():
-        listing = cache.read()
-        assert listing.doubts
-        cache.write(replace(listing, doubts={k: at - seconds for k, at in listing.doubts.items()}))
 
 
 @everywhere
@@ -100,7 +94,7 @@ def job_whose_id_is_reused(site):
 def test_a_reused_id_is_not_taken_for_the_job_which_is_lost_after_a_grace(site):
     id = job_whose_id_is_reused(site)
     site.reaches(id, "unknown")
-    let_time_pass(site, 30)
+    site.let_time_pass(30)
     site.reaches(id, "failed", "lost")
 
 
@@ -187,9 +181,9 @@ def test_a_dead_node_goes_unknown_then_retrying_and_spares_other_jobs(site):
 def test_a_dead_node_fails_a_job_that_has_no_retries(site):
     id = site.submit(f"[run]\n{DOOMED}")
     kill_its_node(site, id)
-    if site.backend == "pbs":  # which forgets it at once
+    if site.backend == "pbs" and not site.scheduler.history:  # it forgets it at once
         site.reaches(id, "unknown")
-        let_time_pass(site, 30)
+        site.let_time_pass(30)
     assert "lost" in site.rvce("wait", id, code=125).stderr
     assert site.appears("attempts") == "1\n"
 
@@ -245,24 +239,6 @@ def test_paths_with_spaces_quotes_and_patterns(site):
     assert (site.box.root / odd / "jobs" / "1" / "cluster").is_dir()
 
 
-def test_a_runner_that_cannot_start_says_why(site):
-    intercept(site.box, "sbatch", 'for file; do :; done; sed -i "s|^exec |exec /gone|" "$file"')
-    assert "/gone" in site.run("[run]\ntrue", code=125).stderr
-
-
-@everywhere
-def test_dependencies_are_kept_with_no_client(site):
-    first = site.submit("[run]\nGATE\nexit 1")
-    kinds = ("after", "after-fail", "after-any")
-    ids = [site.submit(f"[job]\n{kind} = {first}\n[run]\necho > {kind}") for kind in kinds]
-    assert not list(site.workspace.glob("after*"))
-    site.open_gate()
-    site.appears("after-fail")
-    site.appears("after-any")
-    site.reaches(ids[0], "cancelled", f"after job {first} succeeded")
-    assert not (site.workspace / "after").exists()
-
-
 def test_any_login_node_will_do(site):
     need("unshare")
     id = site.submit("[job]\nhold = yes\n[run]\necho ran")
@@ -285,3 +261,18 @@ def test_status_says_that_it_waits_for_squeue(site):
         block.unlink()
         assert "held" in status.stdout.read()
     assert said == "rvce: waiting for `squeue` to answer\n"
+
+
+@everywhere
+def test_a_dependent_that_was_deleted_stays_deleted(site):
+    if site.backend == "pbs":
+        site.scheduler.history = True
+    first = site.submit("[job]\nretries = 1\nretry-on = failed\n[run]\nGATE\n[ $RVCE_ATTEMPT = 2 ]")
+    site.reaches(first, "running")
+    second = site.submit(f"[job]\nafter = {first}\n{ONCE}")
+    delete = "scancel" if site.backend == "slurm" else "qdel"
+    subprocess.run([delete, site.job(second)["backend_id"]], env=site.box.env, check=True)
+    site.open_gate()
+    wait_until((site.box.home / ".rvce/jobs/1/attempt-2/exit").exists)
+    site.reaches(second, "cancelled")
+    assert not (site.workspace / "runs").exists()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rvce.client.run import script_output
 from rvce.core.errors import DescriptionError
 from rvce.core.model.spec import JobSpec, Resources, Tasks
 from rvce_server.backends.cluster.scripts.adopt import adopt
@@ -107,3 +108,76 @@ def test_a_script_that_checkpoints_and_requeues_itself(site):
     )
     assert "resumed" in run_script(site, script).stdout
     assert site.job("1")["attempt"] == 2
+
+
+def test_a_script_that_requeues_itself_goes_on_under_its_own_id(site):
+    script = (
+        "#!/bin/sh\necho $SLURM_JOB_ID:$SLURM_RESTART_COUNT\n"
+        '[ "$SLURM_RESTART_COUNT" ] || { trap "" TERM; scontrol requeue $SLURM_JOB_ID; }\n'
+    )
+    said = run_script(site, script).stdout.split()
+    job = site.job("1")
+    assert (said, job["attempt"]) == ([f"{job['backend_id']}:{n}" for n in ("", 1)], 2)
+
+
+@pytest.mark.parametrize("site", CLUSTERS, indirect=True)
+def test_a_script_outlives_its_node_unless_it_says_not_to(site):
+    site.box.write(
+        "job.sh", "#!/bin/sh\necho $RVCE_ATTEMPT >> attempts\n[ -e once ] || sleep 300\n"
+    )
+    id = site.run("", "job.sh", "--detach").stdout.strip()
+    site.appears("attempts")
+    first = site.job(id)
+    (site.workspace / "once").touch()
+    site.scheduler.kill_node(first["host"] if site.backend == "slurm" else "n1", tell=True)
+    site.rvce("wait", id)
+    assert (site.appears("attempts"), site.job(id)["backend_id"]) == ("1\n2\n", first["backend_id"])
+
+    site.box.write("job.sh", "#!/bin/sh\n#SBATCH --no-requeue\ntrue\n")
+    dry = site.run("", "job.sh", "--dry-run")
+    assert (" --no-requeue " if site.backend == "slurm" else " -r n ") in dry.stdout + dry.stderr
+
+
+def test_a_script_needs_no_description_and_its_output_files_come_back(site):
+    config = site.box.home / ".config/rvce/config.yaml"
+    config.parent.mkdir(parents=True)
+    config.write_text("hosts:\n  login: {command: env, poll: 1s}\n")
+    (site.box.work / "job.desc").unlink()
+    script = "#!/bin/sh\n#SBATCH -J a[1] -o logs/%x-%j.out -e err\necho $SLURM_JOB_ID; echo e >&2\n"
+    dry = site.rvce("run", site.box.write("job.sh", script), "--host", "login", "--dry-run")
+    assert "sbatch --parsable" in dry.stdout
+    done = site.rvce("run", "job.sh", "--host", "login")
+    id = done.stdout.strip()
+    assert "warning" not in done.stderr
+    assert (site.box.work / f"logs/a[1]-{id}.out").read_text() == f"{id}\n"
+    assert (site.box.work / "err").read_text() == "e\n"
+
+    site.rvce("run", site.box.write("plain.sh", "#!/bin/sh\n"), "--host", "local")
+    site.rvce("job", "rerun", "2")
+    assert site.job("2")["name"] == "plain.sh"
+
+
+@pytest.mark.parametrize(
+    ("site", "names"),
+    [
+        ("torque", ["old.e101", "old.o101"]),
+        ("openpbs", [f"101.head.example.{n}" for n in ("ER", "OU")]),
+    ],
+    indirect=["site"],
+)
+def test_each_pbs_names_the_files_in_an_output_folder_in_its_own_way(site, names):
+    run_script(site, "#PBS -N old -o logs/ -e head:$PBS_O_WORKDIR/logs/\necho hi\n")
+    assert sorted(path.name for path in (site.box.work / "logs").iterdir()) == names
+
+
+@pytest.mark.parametrize(
+    ("directives", "globs"),
+    [
+        ("#SBATCH -D sub -o %A_%4a.%N -e /dev/null", ["sub/[0-9]*_[0-9]*.?*"]),
+        ("#SBATCH -D /scratch -o out", []),
+        ("#SBATCH -o ../out -e ~/err", []),
+        ("#PBS -o $HOME/out", []),
+    ],
+)
+def test_only_output_files_in_the_workspace_are_fetched(directives, globs):
+    assert [rule.source for rule in script_output.rules(JobSpec(script=directives))] == globs

@@ -66,9 +66,9 @@ def test_status_gives_slurms_id_and_its_reason_for_waiting(site):
 
 def test_the_size_of_the_cluster_counts_each_node_once_and_hidden_ones_too(site):
     calls = intercept(site.box, "sinfo", '$real "$@"')
-    assert commands.nodes(site.box.env) == Nodes(3, 12, 4, 4000 << 20, 0)
+    assert commands.nodes("slurm", site.box.env) == Nodes(3, 12, 4, 4000 << 20, 0)
     assert "--all" in calls()[0].split()
-    assert commands.nodes({"PATH": str(site.box.work)}) is None
+    assert commands.nodes("slurm", {"PATH": str(site.box.work)}) is None
 
 
 def test_steps_run_through_srun_and_spread_over_the_nodes(site):

@@ -27,7 +27,8 @@ def inspect(description: Description, observer: Observer, *, connect: bool = Fal
     facts = None
     if connect:
         with Session(description.remote, observer) as session:
-            facts = probe.probe(session, description.folder, pitfalls.PROGRAMS)
+            backend = description.job.backend or ""
+            facts = probe.probe(session, description.folder, pitfalls.PROGRAMS, backend)
     warnings = pitfalls.warnings(description, files)
     size = sum(path.stat().st_size for _, path in files)
     return Inspection(description, len(files), size, facts, (*description.warnings, *warnings))

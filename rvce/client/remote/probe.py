@@ -30,9 +30,9 @@ class Facts(Record, kind="facts"):
     rate_down: float
 
 
-def probe(session: Session, folder: Path, programs: Iterable[str]) -> Facts:
+def probe(session: Session, folder: Path, programs: Iterable[str], backend: str = "") -> Facts:
     """Ask the far end, time the link, and remember both in the project's folder."""
-    machine = session.call(Probe(session.settings.dir, tuple(programs)), Machine)
+    machine = session.call(Probe(session.settings.dir, tuple(programs), backend), Machine)
     round_trip = min(_timed(session, 0, 0) for _ in range(3))
     up, down = (_rate(session, round_trip, upwards) for upwards in (True, False))
     facts = Facts(time.time(), machine, round_trip, up, down)

@@ -16,6 +16,7 @@ from rvce.client.scan.outgoing import Outgoing
 from rvce.core import secrets
 from rvce.core.messages.control import Preview
 from rvce.core.messages.run import Accepted
+from rvce.core.model import directives
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.sync import content, listing, manifest
 from rvce.core.sync.manifest import Change
@@ -71,7 +72,8 @@ def _scripts(plan: RunPlan) -> dict[str, str]:
 
 
 def _submission(plan: RunPlan, observer: Observer) -> str | None:
-    if not plan.token or plan.spec.backend not in CLUSTERS:
+    backend = plan.spec.backend or directives.read(plan.spec.script or "", None).backend
+    if not plan.token or backend not in CLUSTERS:
         return None
     with Session(plan.remote, observer) as session:
         reply = session.call(Preview(plan.remote.dir, plan.spec), Accepted)

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from rvce.client.records.plan import RunPlan
+from rvce.client.run import script_output
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.remote import RemoteSettings
@@ -83,6 +84,7 @@ def with_program(plan: RunPlan, program: Program | None, default_name: str) -> R
     name = PurePath(program.script_file).name if spec.name == default_name else spec.name
     spec = replace(spec, name=name, run=None, run_after=(), steps=())
     spec = replace(spec, script=program.script, script_args=tuple(program.words))
+    spec = replace(spec, fetch=(*spec.fetch, *script_output.rules(spec)))
     return replace(plan, spec=spec, script_file=program.script_file)
 
 

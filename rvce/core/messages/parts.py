@@ -40,6 +40,7 @@ PARTS = {
     "cluster": (
         "rvce_server.backends.cluster",
         "rvce.core.messages.probe",
+        "rvce.core.model.directives",
         "rvce.core.model.inventory",
         "rvce_server.runner.notify",
     ),

@@ -10,6 +10,7 @@ from rvce.core.storage.records import Message
 class Probe(Message, code=0x0700):
     dir: str
     programs: tuple[str, ...]  # to look for
+    backend: str = ""  # which scheduler to describe, if the host has several
 
 
 @dataclass(frozen=True)

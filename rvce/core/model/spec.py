@@ -12,6 +12,9 @@ from dataclasses import dataclass, field, replace
 
 from rvce.core.model.job_keys import JobKey, declared_in, job_key
 
+#: The keys of `[remote]` that a job carries to the far end, by the names of its fields.
+OF_THE_HOST = ("poll", "node_python")
+
 
 @dataclass(frozen=True)
 class PathRule:
@@ -69,6 +72,7 @@ class StepSpec(_PerRank):
     memory: int | None = None
     time: float | None = None
     after: tuple[str, ...] = ()  # every step it waits for, file order included; `[run]` is "run"
+    gpus: int | None = None  # of its own, on each node that it uses
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,7 @@ class JobSpec:
     notify: str | None = job_key("shell")
     extra: tuple[str, ...] = job_key("arguments", (), alloc=True)
     poll: float | None = None  # the least time between two questions to Slurm or PBS
+    node_python: str | None = None  # for a cluster's compute nodes
 
     metrics: tuple[Metric, ...] = ()
     trace: TraceSpec = field(default_factory=TraceSpec)
@@ -193,7 +198,16 @@ class JobSpec:
 
     def in_setting_of(self, other: JobSpec) -> JobSpec:
         """A copy that runs where `other` does, with its environment, build and metrics."""
-        kept = ("backend", "poll", "description", "env", "params", "setup", "build", "metrics")
+        kept = (
+            "backend",
+            *OF_THE_HOST,
+            "description",
+            "env",
+            "params",
+            "setup",
+            "build",
+            "metrics",
+        )
         return replace(self, **{name: getattr(other, name) for name in kept})
 
     @property

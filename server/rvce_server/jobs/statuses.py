@@ -125,6 +125,7 @@ class Statuses:
                 reason = f"task {task.id}: {reason}"
         elif state.waiting:
             reason = self._shown(next(t for t in job.tasks.values() if t.state is state))[1]
+            state = state if counts[state] or not counts[State.HELD] else State.HELD
         tally = {each.value: counts[each] for each in State if counts[each]}
         status = JobStatus(job.id, state, reason, exit_code, job.round, counts=tally)
         status = _with_line(status, job.decisive()) if state.final else status

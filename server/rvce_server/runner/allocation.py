@@ -16,12 +16,15 @@ class Share:
     ranks: int
     memory: int | None = None
     tty: bool = False
+    node: int | None = None  # which of the job's, if the runner has chosen
+    gpus: tuple[int, ...] = ()  # its own, as places in the list of the job's on a node
 
 
 @dataclass
 class Allocation:
     env: dict[str, str] = field(default_factory=dict)  # laid over the login shell's variables
     host: str = ""  # the scheduler's name for this node
+    nodes: int = 1  # that a step may be put on
 
     def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
         """The command that starts a step. `env` is the step's own, and may be changed."""

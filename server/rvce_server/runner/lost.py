@@ -36,13 +36,13 @@ def check(job: Job, tasks: Sequence[Task] | None = None) -> None:
             continue
         job.catch_up(task)
         if runner.is_here and task.state.started and task.attempt == attempt:
-            _kill_leftovers(job.attempt_folder(task))
+            kill_leftovers(job.attempt_folder(task))
             job.end(task, attempt, _verdict(runner, "runner"))
 
 
 def check_build(job: Job) -> None:
     if job.builder and not job.build and (runner := job.builder.runner) and runner.is_dead():
-        _kill_leftovers(job.build_folder())
+        kill_leftovers(job.build_folder())
         job.end_build(Built(round=job.round, outcome=_verdict(runner, "build")))
 
 
@@ -52,7 +52,7 @@ def _verdict(runner: Process, role: str) -> Outcome:
     return Outcome("lost", f"lost: its {role} on {runner.host} was killed")
 
 
-def _kill_leftovers(folder: Path) -> None:
+def kill_leftovers(folder: Path) -> None:
     """A retry must not run beside what the lost attempt left."""
     for _ in range(10):  # one may fork between being listed and being killed
         table = processes.table()

@@ -7,12 +7,14 @@ import shlex
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Optional
 
 from rvce.core.model.spec import Command, JobSpec, StepSpec
 from rvce.core.text import plural, size_text
 from rvce_server.store.events import Outcome
 
 KEPT = Outcome("success", "kept from an earlier attempt", 0)
+Place = tuple[Optional[int], tuple[int, ...]]  # a `Share`'s node and GPUs
 
 
 @dataclass(eq=False)
@@ -23,6 +25,7 @@ class Step:
     token: str = ""  # and that request's token
     running: bool = False
     outcome: Outcome | None = None
+    place: Place = (None, ())
 
     def __lt__(self, other: Step) -> bool:
         return self.number < other.number
@@ -48,8 +51,8 @@ def excess(spec: JobSpec, step: StepSpec | Command) -> str | None:
 
 
 class Plan:
-    def __init__(self, spec: JobSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: JobSpec, nodes: int = 1) -> None:
+        self._spec, self._nodes = spec, nodes
         self.steps = declared(spec)
         self._named = {step.spec.name: step for step in self.steps}
         self._failed: Step | None = None
@@ -128,7 +131,7 @@ class Plan:
     def size(self, step: Step) -> tuple[int, int]:
         """CPUs for each rank, and ranks. What a step leaves unset is the job's, where it fits."""
         job, own = self._spec.resources, step.spec
-        whole = not (own.cpus or step.command)
+        whole = not (own.cpus or own.gpus or step.command)
         ranks = own.ranks or (job.ranks if whole else None) or 1
         cpus = own.cpus or job.cpus or 1
         if most := job.asked_cpus:  # a rehearsal's job may be smaller than its steps ask
@@ -141,7 +144,13 @@ class Plan:
 
     def _offer(self, step: Step) -> None:
         if not self._awaited.get(step):
-            asks = (step.spec.asked_cpus, step.spec.memory, not step.command)
+            asks = (
+                step.spec.cpus,
+                step.spec.ranks,
+                step.spec.memory,
+                step.spec.gpus,
+                not step.command,
+            )
             heapq.heappush(self._ready.setdefault(asks, []), step)
 
     def _fits(self, step: Step) -> bool:
@@ -149,6 +158,12 @@ class Plan:
 
         An added step does not wait for the declared ones, since one of them may be waiting for it.
         """
+        if self._spec.resources.gpus and self._spec.steps:
+            from rvce_server.runner.parallel import gpus
+
+            if not (place := gpus.place(self._spec, self._nodes, step, self._running, self.size)):
+                return False
+            step.place = place
         if not (self._spec.resources.asked_cpus or self._spec.resources.memory):
             return True
         rivals = [step, *(other for other in self._running if other.command or not step.command)]

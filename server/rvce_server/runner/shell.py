@@ -140,7 +140,7 @@ def _end_of(path: Path) -> str:
 
 def install_command(job: Job) -> None:
     """`rvce exec` must work inside a job on a host that has only the agent."""
-    program = shlex.join(parts.python_command("rvce_server.jobs.exec_in_job"))
+    program = parts.shell_command("rvce_server.jobs.exec_in_job")
     path, text = job.folder / "bin" / "rvce", os.fsencode(f'#!/bin/sh\nexec {program} "$@"\n')
     if not os.access(path, os.X_OK) or path.read_bytes() != text:
         path.parent.mkdir(mode=0o700, exist_ok=True)

@@ -42,7 +42,7 @@ class Steps:
         self._job, self._task, self._attempt = job, task, task.attempt
         self._allocation, self._supervisor = allocation, supervisor
         self._folder = job.attempt_folder(task)
-        self.plan = Plan(job.spec)
+        self.plan = Plan(job.spec, allocation.nodes)
         self.log = LogWriter(self._folder)
         self.logs = [self.log]
         self.live: dict[Step, _Live] = {}
@@ -171,7 +171,12 @@ class Steps:
             log.write(step.number, stream, data)
             job.wakeups.wake(job.id)
 
-        share = Share(step.number, cpus, ranks, step.spec.memory, bool(command and command.tty))
+        tty = bool(command and command.tty)
+        share = Share(step.number, cpus, ranks, step.spec.memory, tty, *step.place)
+        if share.gpus:
+            from rvce_server.runner.parallel import gpus
+
+            env |= gpus.narrowed(env, job.spec.resources.gpus or 0, share.gpus)
         child = self._supervisor.spawn(self._allocation.wrap(share, argv, env), env, sink, console)
         self.plan.start(step)
         self.live[step] = _Live(child, clock, log, console)

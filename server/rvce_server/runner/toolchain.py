@@ -42,7 +42,8 @@ MPICC="${MPICC:-cc}" MPICXX="${MPICXX:-CC}" MPIFC="${MPIFC:-ftn}"
 def parts_needed(spec: JobSpec) -> list[str]:
     """What a submit must `require`, since the runner cannot fetch."""
     ranks = max([spec.resources.ranks or 1, *(step.ranks or 1 for step in spec.steps)])
-    needed: dict[str, object] = {_PARALLEL: spec.parallel or ranks > 1, _TRACING: spec.trace.kinds}
+    parallel = spec.parallel or ranks > 1 or (spec.resources.gpus and spec.steps)
+    needed: dict[str, object] = {_PARALLEL: parallel, _TRACING: spec.trace.kinds}
     needed |= {_SNAPSHOTS: spec.snapshot, _METRICS: bool(spec.metrics or spec.notify)}
     return [part for part, why in needed.items() if why]
 

@@ -44,6 +44,7 @@ class Outcome:
     exit_code: int | None = None
     line: str = ""  # where a shell section failed, as `job.desc:7`
     pipefail: bool = False  # the last command of that pipeline succeeded
+    requeued: bool = False  # a cluster's scheduler starts it again, whatever `retries` says
 
     @property
     def state(self) -> State:

@@ -342,6 +342,8 @@ def _mark(home: Path, kind: str, number: int) -> None:
 
 
 def _retry_delay(retry: Retry, outcome: Outcome, retries_used: int) -> float | None:
+    if outcome.requeued:
+        return 0
     delay = retry.delay * 2.0 ** min(retries_used, 40)
     wanted = outcome.kind in retry.on or (
         outcome.kind == "failed" and str(outcome.exit_code) in retry.on

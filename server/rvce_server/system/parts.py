@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -23,6 +24,7 @@ from rvce.core.storage import durable
 
 ROOT = Path(__file__).parents[2]
 MARKS = ROOT / "parts"
+PYTHON = "_RVCE_PYTHON"  # in a cluster's job, a variable that names the node's own
 _IS_CHECKOUT = ROOT.parent.name != "agent"
 
 _unwritten: dict[str, bytes] = {}  # files for which the disk had no room, by path
@@ -107,3 +109,9 @@ def python_command(module: str) -> list[str]:
     roots = sorted({str(ROOT), str(Path(core.__file__).parents[2])})
     code = f"import sys;sys.path+={roots!a};from {module} import main;sys.exit(main())"
     return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code]
+
+
+def shell_command(module: str) -> str:
+    """`python_command` as shell text, for a node that may have another Python than this host."""
+    python, *words = map(shlex.quote, python_command(module))
+    return f'"${{{PYTHON}:-$(echo {python})}}" {" ".join(words)}'

@@ -31,7 +31,8 @@ def _probe(request: Probe, context: Context) -> Machine:
     def found(program: str) -> bool:
         return shutil.which(program, path=env.get("PATH")) is not None
 
-    scheduler = next((name for name, kind in CLUSTERS.items() if found(kind.submit)), None)
+    names = [request.backend] if request.backend in CLUSTERS else [*CLUSTERS]
+    scheduler = next((name for name in names if found(CLUSTERS[name].submit)), None)
     if scheduler:
         from rvce_server.backends.cluster import commands
     system = os.uname()
@@ -49,7 +50,7 @@ def _probe(request: Probe, context: Context) -> Machine:
         programs={program: found(program) for program in request.programs},
         mpi=_mpi(env) if found("mpiexec") else None,
         scheduler=scheduler,
-        nodes=commands.nodes(env) if scheduler else None,
+        nodes=commands.nodes(scheduler, env) if scheduler else None,
     )
 
 

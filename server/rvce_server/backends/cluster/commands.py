@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import functools
 import logging
+import math
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import BackendError
 from rvce.core.log import suppressed
 from rvce.core.messages.probe import Nodes
 from rvce.core.model.clusters import CLUSTERS
-from rvce.core.model.inventory import HostInfo
+from rvce.core.model.spec import JobSpec
 from rvce.core.text import printable
 from rvce_server.backends.cluster.dialect import (
     Command,
     Dialect,
     Entry,
     Reply,
+    Request,
+    Site,
+    cluster_of,
     dialect_called,
     dialects,
 )
@@ -45,9 +50,10 @@ class SchedulerCommands:
         self, backend: str, env: Mapping[str, str], dialect: str = "", timeout: float = 30
     ) -> None:
         self._backend, self._env, self._dialect, self._timeout = backend, env, dialect, timeout
+        self._sites: dict[str, Site] = {}
 
     @classmethod
-    def of(cls, job: Job, dialect: str, timeout: float = 30) -> SchedulerCommands:
+    def of(cls, job: Job, dialect: str = "", timeout: float = 30) -> SchedulerCommands:
         return cls(job.spec.backend or "", job.login().env, dialect, timeout)
 
     @functools.cached_property
@@ -99,7 +105,7 @@ class SchedulerCommands:
         """What a command prints. Raises BackendError if it fails."""
         reply = self.run(command)
         if reply.code:
-            raise BackendError(f"`{' '.join(command[:2])}` failed: {reply.complaint}")
+            raise reply.error(command)
         return reply.out
 
     def control(self, verb: str, ids: Sequence[str]) -> None:
@@ -113,23 +119,57 @@ class SchedulerCommands:
         with suppressed(f"asking the scheduler to {verb}", BackendError):
             self.control(verb, ids)
 
-    def entries(self, ids: Sequence[str] | None) -> list[Entry]:
-        """These jobs, or all of them. Raises BackendError unless the answer is whole."""
-        for command in self.dialect.list_jobs(ids):
+    def alter(self, old: Request, new: Request, ids: Sequence[str]) -> None:
+        """Change these jobs, or undo what was done and raise BackendError."""
+        for done, id in enumerate(ids):
+            for place, command in enumerate(self.dialect.alter(old, new, id)):
+                reply = self.run(command)
+                if reply.code and not (reply.code < 0 and self._took_time(id, old, new)):
+                    for each in ids[: done + bool(place)]:
+                        for undo in self.dialect.alter(new, old, each):
+                            self.run(undo)
+                    raise reply.error(command)
+
+    def _took_time(self, id: str, old: Request, new: Request) -> bool:
+        """TORQUE may lower the walltime of a running job, and never answer."""
+        if (wanted := new.spec.resources.time) and wanted != old.spec.resources.time:
+            with suppressed("reading the job's time limit", BackendError):
+                return {entry.limit for entry in self.entries([id])} == {math.ceil(wanted)}
+        return False
+
+    def entries(self, ids: Sequence[str] | None, clusters: Iterable[str] = ("",)) -> list[Entry]:
+        """These jobs, or all on these clusters. Raises BackendError unless the answer is whole."""
+        names = set(clusters if ids is None else map(cluster_of, ids))
+        return [entry for name in sorted(names) for entry in self._entries(ids, name)]
+
+    def _entries(self, ids: Sequence[str] | None, cluster: str) -> list[Entry]:
+        for command in self.dialect.list_jobs(ids, cluster):
             reply = self.run(command)
             if (entries := self.dialect.entries(reply)) is not None:
-                return entries
+                return [replace(e, id=f"{e.id};{cluster}") for e in entries] if cluster else entries
         raise BackendError(reply.complaint)
 
-    @functools.cached_property
-    def array_limit(self) -> int:
-        command = self.dialect.limits_command
-        return max(1, self.dialect.array_limit_in(self.run(command).out if command else ""))
+    def clusters(self, spec: JobSpec) -> list[str]:
+        return self.dialect.clusters(spec, self._env)
+
+    def site(self, spec: JobSpec) -> Site:
+        """The scheduler is asked only for a job of several tasks or ranks, and then only once."""
+        command = self.dialect.site_command
+        if not command or not (spec.tasks or (spec.resources.ranks or 1) > 1):
+            return self.dialect.site("")
+        names = self.clusters(spec) or [""]
+        for name in set(names) - self._sites.keys():
+            self._sites[name] = self.dialect.site(self.run(self.dialect.on(name, command)).out)
+        return min(
+            (self._sites[name] for name in names), key=lambda it: it.array_tasks or it.array_limit
+        )
 
 
-def nodes(env: Mapping[str, str]) -> Nodes | None:
+def nodes(backend: str, env: Mapping[str, str]) -> Nodes | None:
     """The size of the cluster that a login shell with `env` reaches, if its scheduler tells."""
-    if not (sizes := [host.has for host in _all_hosts(env)]):
+    dialect = dialects(backend)[0]
+    reply = SchedulerCommands(backend, env, dialect.name, 5).run(dialect.all_hosts_command)
+    if not (sizes := [host.has for host in dialect.hosts(reply.out)]):
         return None
     return Nodes(
         count=len(sizes),
@@ -138,16 +178,6 @@ def nodes(env: Mapping[str, str]) -> Nodes | None:
         memory=max(has.memory or 0 for has in sizes),
         gpus=max(has.gpus or 0 for has in sizes),
     )
-
-
-def _all_hosts(env: Mapping[str, str]) -> list[HostInfo]:
-    """Every node of the first scheduler that will tell."""
-    for backend in CLUSTERS:
-        for dialect in filter(lambda each: each.all_hosts_command, dialects(backend)):
-            reply = SchedulerCommands(backend, env, dialect.name, 5).run(dialect.all_hosts_command)
-            if hosts := dialect.hosts(reply.out):
-                return hosts
-    return []
 
 
 def _text(output: bytes) -> str:

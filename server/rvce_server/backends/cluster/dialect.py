@@ -15,15 +15,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from rvce.core.errors import UsageError
+from rvce.core.errors import BackendError, UsageError
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 
 Command = Sequence[str]
 
-# A submission's batch file is named for its token, and schedulers report that name.
-TOKEN = re.compile(r"rvce-([0-9a-f]{16})\.sh")
+# A submission's batch file and log are named for its token, and schedulers report those names.
+TOKEN = re.compile(r"(?:rvce-|/cluster/log-)([0-9a-f]{16})\b")
+DIALECT = "_RVCE_DIALECT"  # in a job, a variable that has its dialect's name
+SILENT = "its batch job ended"  # starts the reason of one that the scheduler itself did not end
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,22 @@ class Reply:
     def complaint(self) -> str:
         return " ".join(f"{self.err} {self.out[:500]}".split())[:800] or f"exit code {self.code}"
 
+    def says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, f"{self.err}\n{self.out}", re.MULTILINE))
+
+    def error(self, command: Command) -> BackendError:
+        return BackendError(f"`{' '.join(command[:2])}` failed: {self.complaint}")
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a submission must be fitted to."""
+
+    array_limit: int  # every index of an array is below this
+    array_tasks: int | None = None  # and it has at most so many
+    throttles: bool = True  # an array can be told how many of its tasks may run at once
+    hosts: Sequence[HostInfo] = ()
+
 
 @dataclass(frozen=True)
 class Request:
@@ -51,11 +69,8 @@ class Request:
     hold: bool = False
     begin: float | None = None
     after: Sequence[tuple[str, str]] = ()  # afterok, afternotok or afterany; the scheduler's id
-
-    @property
-    def requeue(self) -> bool:
-        """Whether the scheduler is to start it again when its node dies."""
-        return self.spec.retry.count > 0 and "lost" in self.spec.retry.on
+    requeue: bool | None = False  # whether the scheduler may restart it; None leaves it to the site
+    hosts: Sequence[HostInfo] = ()
 
 
 class Phase(enum.Enum):
@@ -83,6 +98,8 @@ class Entry:
     host: str = ""
     failure: str = "lost"  # how it ended, should it have left no exit record
     ended: float | None = None
+    awaits: tuple[int, ...] = ()  # the numbers of the jobs that it is held back for
+    limit: float | None = None  # on its time
 
 
 class Dialect(abc.ABC):
@@ -93,14 +110,22 @@ class Dialect(abc.ABC):
     version_mark = ""  # the first whose mark is in the answer is taken
     job_variables: str  # a pattern for the names of those that it sets in a job
     node_variable = ""  # in a job, its name for the node
+    cluster_variable = ""  # and for the cluster
     index_variable: str
-    array_limit: int  # every index of an array is below this, unless the site says otherwise
+    array_limit: int  # unless the site says otherwise
+    holds_members = True  # else an array is held and released only by its own id
+    loses_dependents = False  # it may drop or strand the dependents of a job that has gone
+    drops_orphans = False  # even the `afterany` ones, if that job never ran
+    # Patterns for the scheduler's own words about a submission that it did not take.
+    no_answer: str  # a trouble that passes; the job may have been queued all the same
+    queue_full: str  # a limit on the number of jobs
+    bad_dependency: str
     submits_from_workspace = False  # else from the folder of the batch file
     trial_flag: str | None = None  # makes a submission only a test
     trial_excuse: str | None = None  # a failed test that says this would only have had to wait
-    limits_command: Command = ()
+    site_command: Command = ()
     host_command: Command
-    all_hosts_command: Command = ()  # hidden ones too, for the size of the cluster
+    all_hosts_command: Command  # hidden ones too, for the size of the cluster
     own_hosts_command: Command = ()  # in a job, prints the names of its nodes
     queue_commands: Sequence[Command]  # only the first must succeed
 
@@ -117,7 +142,7 @@ class Dialect(abc.ABC):
         """The new job's id, wherever it stands among warnings."""
 
     @abc.abstractmethod
-    def list_jobs(self, ids: Sequence[str] | None) -> Sequence[Command]:
+    def list_jobs(self, ids: Sequence[str] | None, cluster: str = "") -> Sequence[Command]:
         """Ways to ask after these jobs, or all: the first with a sound answer counts."""
 
     @abc.abstractmethod
@@ -149,9 +174,21 @@ class Dialect(abc.ABC):
         """Whether these indices can be asked for as they are."""
         return True
 
-    def array_limit_in(self, output: str) -> int:
-        """The site's limit, from what `limits_command` printed."""
-        return self.array_limit
+    def site(self, output: str) -> Site:
+        """From what `site_command` printed."""
+        return Site(self.array_limit)
+
+    def clusters(self, spec: JobSpec, login: Mapping[str, str]) -> list[str]:
+        """Those that the job may be sent to, if it is not simply for the login node's own."""
+        return []
+
+    def on(self, cluster: str, command: Command) -> Command:
+        """The same command, for one of `clusters`."""
+        return command
+
+    def can_await(self, id: str, clusters: Sequence[str]) -> bool:
+        """Whether a job for these `clusters` can be made to depend on `id`."""
+        return list(clusters or [""]) == [cluster_of(id)]
 
     def refusal(self, what: str, why: str) -> UsageError:
         return UsageError(f"{self.name} cannot be given {what}: {why}")
@@ -169,6 +206,11 @@ def dialects(backend: str) -> list[Dialect]:
 @functools.cache
 def dialect_called(name: str) -> Dialect:
     return {each.name: each for backend in CLUSTERS for each in dialects(backend)}[name]
+
+
+def cluster_of(id: str) -> str:
+    """The id of a job on another cluster ends in `;CLUSTER`, as sbatch prints it."""
+    return id.partition(";")[2]
 
 
 def number_of(id: str) -> int:

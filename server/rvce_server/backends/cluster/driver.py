@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rvce.core.errors import UsageError
+from rvce.core.errors import BackendError, UsageError
 from rvce.core.model.ids import Id
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
@@ -17,12 +17,20 @@ from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.text import duration_text
 from rvce_server.backends.base import Backend, View
-from rvce_server.backends.cluster import dependencies, outputs, submitting, verdicts
+from rvce_server.backends.cluster import (
+    backlog,
+    dependencies,
+    outputs,
+    requests,
+    submitting,
+    verdicts,
+)
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.dialect import Command, Request
 from rvce_server.backends.cluster.poll_cache import Listing
-from rvce_server.backends.cluster.poller import Poller, attempt_key
+from rvce_server.backends.cluster.poller import Poller
 from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions, last_line
+from rvce_server.backends.cluster.update import attempt_key
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
@@ -62,7 +70,7 @@ class Cluster(Backend):
         file = drafts[0][1].file
         folder = spec.workspace if dialect.submits_from_workspace else str(file.parent)
         lines = [f"cd {shlex.quote(folder)}", *map(shlex.join, commands), f"# {file.name}:"]
-        lines += [f"#   {line}" for line in submitting.batch_file(*drafts[0]).splitlines()]
+        lines += [f"#   {line}" for line in requests.batch_file(*drafts[0]).splitlines()]
         return "\n".join(lines)
 
     def _drafts(self, spec: JobSpec) -> list[tuple[SubmissionRecord, Request]]:
@@ -71,10 +79,19 @@ class Cluster(Backend):
         begin = spec.start_at or (spec.start_in and time.time() + spec.start_in)
         waits = dependencies.look_up(self.store, spec)
         folder = self.store.home / "jobs" / "ID" / "cluster"
-        drafts = []
-        for n, draft in enumerate(submitting.plan(self._scheduler, spec, indices, 1, waits)):
-            record, behind = replace(draft, number=n + 1, token="TOKEN"), "PREVIOUS" * bool(n)
-            request = submitting.request_for(record, spec, folder, spec.hold, begin, behind)
+        scheduler, site = self._scheduler, self._scheduler.site(spec)
+        drafts: list[tuple[SubmissionRecord, Request]] = []
+        if not waits.can_be_told(scheduler, spec):
+            waits.after = []  # it is submitted once they are met
+        while indices or not drafts:
+            size = requests.piece(site, spec, indices)
+            draft, indices = (
+                requests.draft(scheduler, spec, indices[:size], 1, waits),
+                indices[size:],
+            )
+            record = replace(draft, number=len(drafts) + 1, token="TOKEN")
+            behind = ["PREVIOUS"] if drafts and requests.chains(scheduler, spec) else []
+            request = requests.request_for(record, spec, site, folder, spec.hold, begin, behind)
             drafts.append((record, request))
         return drafts
 
@@ -85,12 +102,17 @@ class Cluster(Backend):
             trial = [*command[:-1], dialect.trial_flag]
             reply = self._scheduler.run(trial, given="#!/bin/sh\n", extra=spec.extra)
             excused = dialect.trial_excuse and dialect.trial_excuse in reply.complaint
-            if not excused and (error := submitting.refusal(self._scheduler, reply)):
+            excused = excused or (bool(spec.dependencies) and reply.says(dialect.bad_dependency))
+            if not excused and (error := submitting.refusal(dialect, reply)):
                 raise error
 
     def submit(self, job: Job) -> None:
         records = self._records(job)
-        submitting.Submitter(self._scheduler_of(records), records).submit([*job.tasks.values()])
+        submitter = submitting.Submitter(self._scheduler_of(records), records)
+        try:
+            submitter.top_up()
+        except BackendError as error:
+            submitter.fail([*job.tasks.values()], error)
         deadline = time.time() + _SUBMIT_PATIENCE
         while not all(map(records.id, records.live())):
             due = max(self._poller.cache.read().next_ask, time.time() + 0.2)
@@ -107,25 +129,27 @@ class Cluster(Backend):
     def views(self, job: Job) -> dict[int | None, View]:
         records, listing = self._records(job), self._poller.cache.read()
         views = {index: _view(records, listing, task) for index, task in job.tasks.items()}
+        if (unsent := records.unsent()) and backlog.has(job):
+            outside = View(reason=_why_outside(records, unsent))
+            views |= {task.index: outside for task in unsent if task.state is not State.HELD}
         if None not in views and records.all:
             waiting = (views[i].reason for i, task in job.tasks.items() if task.state.waiting)
-            latest = next(iter(records.live()), records.all[-1])
-            views[None] = View(reason=next(waiting, ""), backend_id=records.id(latest))
+            ids = map(records.id, records.live() or reversed(records.all))
+            id = _shown(next(filter(None, ids), None))
+            views[None] = View(reason=next(waiting, ""), backend_id=id)
         return views
 
     def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
         records = self._records(job)
         scheduler = self._scheduler_of(records)
         if request.alteration:
-            old = Request(job.spec, Path(), Path())
+            old = Request(job.spec, Path(), Path(), hosts=scheduler.site(job.spec).hosts)
             new = replace(old, spec=request.alteration.applied_to(job.spec))
             scheduler.dialect.submit(new)
-            for id in self._ids(records, [t for t in job.tasks.values() if not t.state.final]):
-                for command in scheduler.dialect.alter(old, new, id):
-                    scheduler.output(command)
+            unfinished = [task for task in job.tasks.values() if not task.state.final]
+            scheduler.alter(old, new, self._ids(records, unfinished))
         elif request.verb in _QUEUE_VERBS:
-            waiting = [task for task in tasks if task.state.waiting]
-            scheduler.dialect.control(request.verb, self._ids(records, waiting))  # it may refuse
+            scheduler.dialect.control(request.verb, self._to_hold(records, tasks))  # it may refuse
 
     def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
         """Tell the scheduler. If it misses a cancel or a hold, the batch job obeys on starting."""
@@ -133,11 +157,13 @@ class Cluster(Backend):
         if verb == JobVerb.CANCEL and not request.step:
             unstarted = [t for t in tasks if t.state is State.CANCELLED and not t.start]
             self._scheduler_of(records).try_control(verb, self._ids(records, unstarted))
+            if unstarted:
+                self._poller.see_to_waiting()
         elif request.alteration:  # a new nice value lifts a hold in Slurm
             held = [task for task in job.tasks.values() if task.state is State.HELD]
-            self._scheduler_of(records).try_control(JobVerb.HOLD, self._ids(records, held))
+            self._scheduler_of(records).try_control(JobVerb.HOLD, self._to_hold(records, held))
         elif verb in _QUEUE_VERBS:
-            ids = self._ids(records, [task for task in tasks if task.state.waiting])
+            ids = self._to_hold(records, tasks)
             self._poller.cache.forget(ids)
             scheduler = self._scheduler_of(records)
             scheduler.control(verb, ids)
@@ -146,8 +172,16 @@ class Cluster(Backend):
                 lifted = job.spec.start_at or job.spec.hold
                 (scheduler.try_control if lifted else scheduler.control)("top", ids)
 
-    def _ids(self, records: Submissions, tasks: Sequence[Task]) -> list[str]:
-        """The fewest ids that name these tasks and no other unfinished one."""
+    def _to_hold(self, records: Submissions, tasks: Sequence[Task]) -> list[str]:
+        """The ids by which those of `tasks` that wait are held or released."""
+        whole = not self._scheduler_of(records).dialect.holds_members
+        return self._ids(records, [task for task in tasks if task.state.waiting], whole)
+
+    def _ids(self, records: Submissions, tasks: Sequence[Task], whole: bool = False) -> list[str]:
+        """The fewest ids that name these tasks and no other unfinished one.
+
+        With `whole`, they may also name tasks that have started.
+        """
         listing, ids, chosen = self._poller.cache.read(), [], set(tasks)
         for record in (record for record in records.all if record.only is None):
             held = [records.job.tasks[index] for index in record.members]
@@ -155,7 +189,8 @@ class Cluster(Backend):
             id = records.id(record)
             if not id or chosen.isdisjoint(held) or listing.is_reused(record, id):
                 continue
-            if all(task in chosen or task.state.final for task in held):
+            others = [task.state for task in held if task not in chosen]
+            if all(state.final or (whole and state.started) for state in others):
                 ids.append(id)
             else:
                 ids += [records.id_of(task) or id for task in held if task in chosen]
@@ -189,7 +224,7 @@ class Cluster(Backend):
 def _view(records: Submissions, listing: Listing, task: Task) -> View:
     record, view = records.of(task), View()
     if not record or task.state.final:
-        return View(backend_id=records.id_of(task))
+        return View(backend_id=_shown(records.id_of(task)))
     if not (id := records.id(record)):
         trouble = last_line(records.path("unanswered", record))
         return View(reason=trouble and f"not yet accepted by {record.dialect}: {trouble}")
@@ -204,7 +239,19 @@ def _view(records: Submissions, listing: Listing, task: Task) -> View:
         heard = duration_text(time.time() - max(listing.answered, records.job.submission.at))
         silence = f"no answer from {record.dialect} for {heard}: {listing.error}"
         reason = "; ".join(filter(None, [reason, silence]))
-    return replace(view, reason=reason, backend_id=records.id_of(task))
+    return replace(view, reason=reason, backend_id=_shown(records.id_of(task)))
+
+
+def _why_outside(records: Submissions, tasks: Sequence[Task]) -> str:
+    if unmet := dependencies.of(records.job, tasks).unmet:
+        return unmet
+    said = [f"waits for room in the queue: {each.complaint}" for each in records.refusals()]
+    return next(iter(said), "waits for its turn to be submitted")
+
+
+def _shown(id: str | None) -> str | None:
+    """As the scheduler's own commands take it, without the cluster's name."""
+    return id and id.partition(";")[0]
 
 
 backend = Cluster

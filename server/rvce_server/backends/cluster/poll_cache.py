@@ -12,7 +12,7 @@ from rvce.core.model import ranges
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
 from rvce.core.storage.records import Record
-from rvce_server.backends.cluster.dialect import Entry, number_of
+from rvce_server.backends.cluster.dialect import Entry, Phase, cluster_of, number_of
 from rvce_server.backends.cluster.submissions import SubmissionRecord
 
 
@@ -32,21 +32,29 @@ class Listing(Record, kind="listing"):
 
     def find(self, record: SubmissionRecord, id: str, task: int | None) -> Entry | None:
         """A task's entry, but never that of another job which has since been given its id."""
-        number = number_of(id)
-        entry = self._index.get((number, record.members[task])) or self._index.get((number, None))
+        job = _job(id)
+        entry = self._index.get((job, record.members[task])) or self._index.get((job, None))
         return entry if entry and entry.token in (None, record.token) else None
 
     def is_reused(self, record: SubmissionRecord, id: str) -> bool:
-        entries = [entry for entry in self.entries if entry.number == number_of(id)]
+        entries = [entry for entry in self.entries if _job(entry.id) == _job(id)]
         return any(entry.token not in (None, record.token) for entry in entries)
 
+    def is_alive(self, id: str) -> bool:
+        """Whether the job, or any member of the array, has yet to end."""
+        return any(_job(e.id) == _job(id) and e.phase is not Phase.ENDED for e in self.entries)
+
     @functools.cached_property
-    def _index(self) -> dict[tuple[int, int | None], Entry]:
+    def _index(self) -> dict[tuple[tuple[int, str], int | None], Entry]:
         return {
-            (entry.number, member): entry
+            (_job(entry.id), member): entry
             for entry in self.entries
             for member in (ranges.expand(entry.members) if entry.members else [None])
         }
+
+
+def _job(id: str) -> tuple[int, str]:
+    return number_of(id), cluster_of(id)
 
 
 class PollCache:

@@ -13,33 +13,30 @@ from dataclasses import replace
 from rvce.core.errors import BackendError, NotFoundError, RvceError
 from rvce.core.log import suppressed
 from rvce.core.model.status import State
-from rvce.core.model.verbs import JobVerb
-from rvce_server.backends.cluster import dependencies, verdicts
+from rvce_server.backends.cluster import backlog
 from rvce_server.backends.cluster.commands import SchedulerCommands
-from rvce_server.backends.cluster.dialect import Entry, Phase, number_of
+from rvce_server.backends.cluster.dialect import cluster_of, number_of
 from rvce_server.backends.cluster.poll_cache import Listing, PollCache
-from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions, last_line
+from rvce_server.backends.cluster.submissions import (
+    Submissions,
+)
 from rvce_server.backends.cluster.submitting import Submitter
-from rvce_server.store.events import Noticed, Outcome
-from rvce_server.store.state import Task
+from rvce_server.backends.cluster.update import Update
 from rvce_server.store.store import Store
 
 _log = logging.getLogger(__name__)
 
 _INTERVAL = 3.0
-_TIMEOUT = 10.0  # sbatch blocks while the queue is full, and a client is waiting
-_CANCEL_PATIENCE = 20.0  # then a runner that has not obeyed is ended by the scheduler
-
-
-def attempt_key(task: Task) -> str:
-    return f"{task.id}/{task.attempt}"
 
 
 class Poller:
-    """Asks the scheduler after all of one back end's jobs, and acts on the answer."""
+    """Asks the scheduler after all of one back end's jobs, and acts on the answer.
 
-    def __init__(self, backend: str, store: Store) -> None:
-        self._backend, self._store = backend, store
+    `on_node`: a refusal fails nothing, since it may only be that compute nodes cannot submit.
+    """
+
+    def __init__(self, backend: str, store: Store, *, on_node: bool = False) -> None:
+        self._backend, self._store, self._on_node = backend, store, on_node
         self.cache = PollCache(store.home, backend)
         self._known: dict[int, Submissions] = {}
 
@@ -52,6 +49,36 @@ class Poller:
             finally:
                 lock.release()
 
+    def see_to_waiting(self) -> None:
+        """After a job has ended: poll now if others may wait for it. No client need look again."""
+        with self.cache.lock():
+            jobs = self._unfinished()
+            waiting = [t for t in jobs if any(state.waiting for state in +t.job.counts)]
+            if any(t.job.spec.dependencies or len(t.all) > 1 or t.unsent() for t in waiting):
+                self._poll(jobs, hopeful=True)
+
+    def top_up(self) -> None:
+        """Offer the scheduler what is in the backlog, without asking it anything else."""
+        marked, full = backlog.numbers(self._store.home), set()  # before the jobs are listed
+        jobs = {records.job.number: records for records in self._unfinished()}
+        for number in marked:
+            if records := jobs.get(number):
+                spec = records.job.spec
+                if (spec.queue, spec.account) not in full:
+                    with suppressed(f"submitting job {number}", RvceError):
+                        Submitter(SchedulerCommands.of(records.job), records).top_up(hopeful=True)
+                    full |= {(spec.queue, spec.account)} if records.refusals() else set()
+            elif number not in self._known:
+                backlog.remove(self._store.home, number)
+
+    def is_stranded(self) -> bool:
+        """Whether tasks wait for room, and no batch job is left that would offer them later."""
+        jobs = self._unfinished()
+        held = (tasks for records in jobs for tasks in records.live().values())
+        if any(task.state is not State.HELD for tasks in held for task in tasks):
+            return False
+        return any(records.refusals() and records.unsent() for records in jobs)
+
     def _unfinished(self) -> list[Submissions]:
         known, self._known = self._known, {}
         for number in self._store.active():
@@ -63,7 +90,7 @@ class Poller:
         mine = [t for t in self._known.values() if t.job.spec.backend == self._backend]
         return [t for t in mine if any(s.waiting or s.started for s in +t.job.counts)]
 
-    def _poll(self, jobs: list[Submissions]) -> None:
+    def _poll(self, jobs: list[Submissions], hopeful: bool = False) -> None:
         live = [(records, record) for records in jobs for record in records.live()]
         ids = [records.id(record) for records, record in live]
         wanted = None if None in ids else [*filter(None, ids)]  # with no id, look at everything
@@ -71,8 +98,12 @@ class Poller:
         scheduler = SchedulerCommands.of(jobs[-1].job, dialect)
         interval = max(records.job.spec.poll or _INTERVAL for records in jobs)
         last, asked = self.cache.read(), time.time()
+        clusters = {cluster_of(id) for id in ids if id}
+        for records, record in live:
+            if not records.id(record):
+                clusters.update(scheduler.clusters(records.job.spec) or [""])
         try:
-            entries = scheduler.entries(wanted) if ids else []
+            entries = scheduler.entries(wanted, clusters - {"all"}) if ids else []
         except BackendError as error:
             _log.debug("the poll failed: %s", error)
             listing = replace(last, error=str(error))
@@ -85,101 +116,10 @@ class Poller:
         try:
             for records in jobs if not listing.error else ():
                 with suppressed(f"updating job {records.job.id}", NotFoundError):
-                    _Update(records, listing, last, scheduler.dialect.name).run()
+                    name = scheduler.dialect.name
+                    Update(records, listing, last, name, self._on_node).run(hopeful)
         finally:
             # A scheduler that is slow to answer is asked less often, so that it holds up few.
             took = time.time() - asked
             pause = max(interval, 4 * took if took > _INTERVAL else 0)
             self.cache.write(replace(listing, next_ask=asked + pause))
-
-
-class _Update:
-    """Brings one job into line with a fresh listing: ends, submits and cancels what is due."""
-
-    def __init__(self, records: Submissions, listing: Listing, last: Listing, dialect: str) -> None:
-        self._records, self._job = records, records.job
-        self._listing, self._last = listing, last
-        self._scheduler = SchedulerCommands.of(self._job, dialect, _TIMEOUT)
-        self._submitter = Submitter(self._scheduler, records)
-        self._to_cancel: list[str] = []
-        self._requeued: list[tuple[Task, SubmissionRecord]] = []
-
-    def run(self) -> None:
-        job, records = self._job, self._records
-        live = records.live()
-        ids = {record: records.id(record) for record in live}
-        seen = {task: (task.attempt, task.state.started) for held in live.values() for task in held}
-        waits = dependencies.of(job, [*seen])
-        if waits.never:
-            dependencies.give_up(job, waits)
-            self._to_cancel += filter(None, (ids[t] for t in live if t not in records.live()))
-        for record, tasks in live.items():
-            if not (id := ids[record]):
-                self._finish_sending(record, tasks)
-                continue
-            entries = {task: self._listing.find(record, id, task.index) for task in tasks}
-            gone = all(not e or e.phase is Phase.ENDED for e in entries.values())
-            outdated = waits.changed and record.after not in ((), tuple(waits.after))
-            if gone and outdated and all(task.state.waiting for task in tasks):
-                self._submit(tasks, again=True)
-                continue
-            for task, entry in entries.items():
-                self._follow(record, task, entry, *seen[task])
-        self._submit([t for t in job.tasks.values() if t.state.waiting and not records.of(t)])
-        # A fresh submission starts sooner than a requeued one, unless that has started already.
-        for task, old in self._requeued:
-            if not (new := records.of(task)) or new.token != old.token:
-                self._to_cancel.append(records.id_of(task, old) or "")
-        self._scheduler.try_control(JobVerb.CANCEL, self._to_cancel)
-
-    def _finish_sending(self, record: SubmissionRecord, tasks: list[Task]) -> None:
-        found = [entry for entry in self._listing.entries if entry.token == record.token]
-        if found:
-            self._records.accept(record, min(found, key=lambda entry: entry.number).id)
-        elif any(task.state.waiting for task in tasks):
-            try:
-                self._submitter.send(record)
-            except RvceError as error:
-                self._fail(tasks, error)
-
-    def _submit(self, tasks: list[Task], *, again: bool = False) -> None:
-        try:
-            (self._submitter.issue if again else self._submitter.submit)(tasks)
-        except RvceError as error:
-            self._fail([t for t in tasks if not self._records.id_of(t)], error)
-
-    def _fail(self, tasks: list[Task], error: RvceError) -> None:
-        for task in tasks:
-            if task.state.waiting:
-                self._job.end(task, task.attempt, Outcome("refused", str(error)))
-
-    def _follow(
-        self, record: SubmissionRecord, task: Task, entry: Entry | None, attempt: int, started: bool
-    ) -> None:
-        job, id = self._job, self._records.id_of(task, record) or ""
-        verdict = verdicts.judge(entry, started, f"{record.dialect} job {id}")
-        if verdict:
-            job.refresh()
-            job.catch_up(task)
-            self._records.refresh()
-        if task.state.final or task.attempt != attempt or self._records.of(task) != record:
-            return
-        if not verdict:
-            if task.state is State.UNKNOWN:
-                job.record(Noticed(task=task.index, attempt=attempt, state=State.RUNNING))
-            if task.stopping and time.time() - task.stopping.at > _CANCEL_PATIENCE:
-                self._to_cancel.append(id)
-            return
-
-        key, outcome = attempt_key(task), verdict.outcome
-        since = self._last.doubts.get(key) or (entry and entry.ended) or self._listing.asked
-        if outcome.kind == "lost" and task.state.started and task.state is not State.UNKNOWN:
-            doubt = outcome.reason.removeprefix("lost: ")
-            job.record(Noticed(task=task.index, attempt=attempt, state=State.UNKNOWN, reason=doubt))
-        if verdict.grace and self._listing.asked - since < verdict.grace:
-            self._listing.doubts[key] = since
-            return
-        if outcome.kind == "lost" and (said := last_line(self._records.log(record, task))):
-            outcome = replace(outcome, reason=f"{outcome.reason} ({said})")
-        if job.end(task, attempt, outcome) and entry and entry.phase is not Phase.ENDED:
-            self._requeued.append((task, record))

@@ -3,13 +3,15 @@
 A record, `ticket-N`, is written before the scheduler is asked, under the next free number, so of
 two rivals only one gets to ask. A later record for the same attempt replaces an earlier one. The
 scheduler's id is then claimed by whoever learns it first, the submitter or the batch job itself:
-should a record be submitted twice, only that one runs.
+should a record be submitted twice, only that one runs. A record is withdrawn by claiming it for no
+id, and its tasks then have none.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -45,8 +47,13 @@ class SubmissionRecord(Record, kind="ticket"):
         return {t: n if self.renumbered else t for n, t in found if self.only in (None, t)}
 
 
-class _Accepted(Record, kind="accepted"):
+class Claim(Record, kind="accepted"):
+    """The scheduler's job that has a record. The other fields are for one that found no room."""
+
     id: str
+    complaint: str = ""
+    at: float = 0
+    queued: int = 0  # how many of the job's tasks the scheduler then had
 
 
 def read(path: Path) -> SubmissionRecord:
@@ -66,7 +73,7 @@ class Submissions:
         self.job = job
         self.folder = job.folder / "cluster"
         self.all: list[SubmissionRecord] = []
-        self._ids: dict[str, str] = {}
+        self._claims: dict[str, Claim] = {}
         self._current: dict[tuple[int | None, int], SubmissionRecord] = {}
         self.refresh()
 
@@ -80,13 +87,29 @@ class Submissions:
             self.all.append(record)
             self._current |= {(task, record.attempt): record for task in record.members}
         for record in self.all:
-            if record.token not in self._ids and f"id-{record.token}" in names:
-                (accepted,) = journal.read(self.path("id", record), [_Accepted])
-                self._ids[record.token] = accepted.id
+            if record.token not in self._claims and f"id-{record.token}" in names:
+                (self._claims[record.token],) = journal.read(self.path("id", record), [Claim])
 
-    def of(self, task: Task) -> SubmissionRecord | None:
-        """The record for the task's latest attempt."""
-        return self._current.get((task.index, task.attempt))
+    def of(self, task: Task, attempt: int = 0) -> SubmissionRecord | None:
+        """The record for an attempt of the task, by default its latest."""
+        record = self._current.get((task.index, attempt or task.attempt))
+        return None if record and self.is_withdrawn(record) else record
+
+    def unsent(self) -> list[Task]:
+        """The tasks that wait with no record."""
+        return [t for t in self.job.tasks.values() if t.state.waiting and not self.of(t)]
+
+    def queued(self) -> int:
+        """How many unfinished tasks have a record."""
+        return sum(map(len, self.live().values()))
+
+    def refusals(self) -> list[Claim]:
+        """The latest submissions, newest first, as far as they found no room."""
+        claims = (self._claims.get(record.token, Claim("")) for record in reversed(self.all))
+        return list(itertools.takewhile(lambda claim: claim.complaint, claims))
+
+    def is_withdrawn(self, record: SubmissionRecord) -> bool:
+        return record.token in self._claims and not self.id(record)
 
     def live(self) -> dict[SubmissionRecord, list[Task]]:
         """The records that unfinished tasks depend on, oldest first."""
@@ -97,7 +120,8 @@ class Submissions:
         return {self.all[number - 1]: found[number] for number in sorted(found)}
 
     def id(self, record: SubmissionRecord) -> str | None:
-        return self._ids.get(record.token)
+        claim = self._claims.get(record.token)
+        return claim.id if claim and claim.id else None
 
     def id_of(self, task: Task, record: SubmissionRecord | None = None) -> str | None:
         """The scheduler's id for this one task."""
@@ -116,12 +140,23 @@ class Submissions:
         self.refresh()
         return record if won else None
 
-    def accept(self, record: SubmissionRecord, id: str) -> str:
-        """Claim the record for the scheduler's job `id`. Returns the id that has it."""
-        if not self.id(record):
-            journal.create(self.path("id", record), _Accepted(id))
+    def claim(self, record: SubmissionRecord, claim: Claim) -> str:
+        """Give the record to a job of the scheduler's, or to none. Returns the id that has it."""
+        if record.token not in self._claims:
+            journal.create(self.path("id", record), claim)
             self.refresh()
-        return self._ids[record.token]
+        return self._claims[record.token].id
+
+    def follow_requeue(self, task: Task) -> None:
+        """Hand on the last attempt's record, if it ended with the scheduler starting it again."""
+        requeued = task.state.waiting and task.outcome and task.outcome.requeued
+        if requeued and (record := self.of(task, task.attempt - 1)):
+            self.hand_on(record, task)
+
+    def hand_on(self, record: SubmissionRecord, task: Task) -> None:
+        """Let the scheduler's job for an earlier attempt, which it has requeued, serve this one."""
+        while not self.of(task):
+            self.add(replace(record, attempt=task.attempt, only=task.index, after=()))
 
     def path(self, kind: str, record: SubmissionRecord) -> Path:
         return self.folder / f"{kind}-{record.token}"

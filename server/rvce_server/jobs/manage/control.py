@@ -98,6 +98,10 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
         return done
     state = jobs.statuses(job).brief(parsed).state
     tasks = _targets(job, parsed, order, state)
+    if order.verb == JobVerb.RELEASE:  # and those that were held with the scheduler's own command
+        views = jobs.backend(job.spec.backend).views(job)
+        named = job.named(() if parsed.task is None else (parsed.task,))
+        tasks += [t for t in named if t.index in views and views[t.index].state is State.HELD]
     if not tasks and order.verb == JobVerb.CANCEL and not state.final:
         return Effect(id, _STOPPING)
     if not tasks and order.verb != JobVerb.NOTE:

@@ -70,7 +70,7 @@ def _of_attempt(job: Job, event: events.AttemptEvent) -> Iterator[HistoryEntry]:
         yield HistoryEntry(at, id, event.outcome.state.value, "", attempt, event.outcome.reason)
         if event.retry_at is not None:
             yield HistoryEntry(
-                at, id, "retrying", detail=f"in {duration_text(event.retry_at - at)}"
+                at, id, "retrying", detail=f"in {duration_text(max(0, event.retry_at - at))}"
             )
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -14,6 +16,7 @@ from rvce_server.runner.shell import UNBUFFERED
 from rvce_server.system.mpi import identify_mpi
 
 _PMI = {"openmpi": "pmix", "mpich": "pmi2"}
+_INTEL_PMI = "I_MPI_PMI_LIBRARY"
 _EXPORTED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", *UNBUFFERED)
 
 
@@ -21,6 +24,7 @@ _EXPORTED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", *UNBUFFERED)
 class Library:
     flavour: str  # openmpi, mpich, or just mpi if it is neither
     mpiexec: str | None
+    name: str = ""
 
 
 def find_library(environment: Mapping[str, str]) -> Library:
@@ -30,21 +34,56 @@ def find_library(environment: Mapping[str, str]) -> Library:
     suffix = name.partition(".")[1] + name.partition(".")[2]
     names = [os.path.join(folder, launcher + suffix) for launcher in ("mpiexec", "mpirun")]
     mpiexec = next(filter(shutil.which, [*names, "mpiexec", "mpirun"]), None)
-    said = ""
-    if mpiexec:
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            asked = subprocess.run([mpiexec, "--version"], capture_output=True, timeout=60)
-            said = asked.stdout.decode(errors="replace")
-    return Library(identify_mpi(said)[1], mpiexec)
+    name, flavour = identify_mpi(_output(mpiexec, "--version") if mpiexec else "")
+    return Library(flavour, mpiexec, name)
 
 
-def launch_command(
+def launch_settings(
+    library: Library, ranks: int, cpus: int, environment: Mapping[str, str]
+) -> dict[str, str]:
+    """`RVCE_LAUNCH`, and any variable that it needs."""
+    given = environment.get("RVCE_LAUNCH", "")
+    if given.startswith("srun ") and (settings := _under_srun(library, given, environment)):
+        return settings
+    return {"RVCE_LAUNCH": " ".join(_mpiexec_command(library, ranks, cpus, environment))}
+
+
+def _under_srun(library: Library, srun: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Nothing, if srun would start each rank as a world of its own."""
+    settings, plugin = {"RVCE_LAUNCH": srun}, _PMI.get(library.flavour)
+    if library.name == "Intel MPI":
+        if not (client := environment.get(_INTEL_PMI) or _pmi2_library()):
+            return {}
+        settings[_INTEL_PMI] = client
+        plugin = next((name for name in _PMI.values() if name in os.path.basename(client)), None)
+    if not plugin or "SLURM_MPI_TYPE" in environment:
+        return settings
+    if re.search(rf"(?m)^(srun:)?\s*{plugin}$", _output("srun", "--mpi=list")):
+        return settings | {"RVCE_LAUNCH": f"{srun} --mpi={plugin}"}
+    none = re.search(r"MpiDefault *= *(none|\(null\))", _output("scontrol", "show", "config"))
+    return {} if none else settings
+
+
+def _pmi2_library() -> str | None:
+    """Slurm's own, from where srun is installed."""
+    prefix = glob.escape(
+        os.path.dirname(os.path.dirname(os.path.realpath(shutil.which("srun") or "")))
+    )
+    folders = ("lib*", "lib*/slurm*", "lib*/*-linux-gnu", "lib*/*-linux-gnu/slurm*")
+    found = (path for folder in folders for path in glob.glob(f"{prefix}/{folder}/libpmi2.so*"))
+    return next(found, None)
+
+
+def _output(*command: str) -> str:
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(command, capture_output=True, timeout=60)
+        return (done.stdout + done.stderr).decode(errors="replace")
+    return ""
+
+
+def _mpiexec_command(
     library: Library, ranks: int, cpus: int, environment: Mapping[str, str]
 ) -> list[str]:
-    given = environment.get("RVCE_LAUNCH", "").split()
-    if given[:1] == ["srun"]:
-        chosen = "SLURM_MPI_TYPE" in environment or library.flavour not in _PMI
-        return given if chosen else [*given, f"--mpi={_PMI[library.flavour]}"]
     if library.mpiexec is None:
         raise UsageError(
             "parallel = mpi, but there is no mpiexec on this machine's PATH. "

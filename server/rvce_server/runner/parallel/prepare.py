@@ -50,8 +50,7 @@ def _write_header(parallel: str, workspace: str) -> None:
 def _step(parallel: str, ranks: int, cpus: int, shell: int) -> str:
     settings = {"RVCE_RANKS": str(ranks)}
     if parallel == "mpi":
-        command = mpi.launch_command(mpi.find_library(os.environ), ranks, cpus, os.environ)
-        settings["RVCE_LAUNCH"] = " ".join(command)
+        settings |= mpi.launch_settings(mpi.find_library(os.environ), ranks, cpus, os.environ)
     elif parallel == "pvm":
         settings |= pvm.start(shell) | {"RVCE_LAUNCH": ""}  # a PVM program spawns its own tasks
     elif not os.environ.get("RVCE_LAUNCH", "").startswith("srun "):

@@ -5,15 +5,18 @@ from __future__ import annotations
 import abc
 import os
 import re
+import sys
 import time
 from pathlib import Path
 
 from rvce.core.storage import durable
 from rvce_server.backends.cluster.commands import SchedulerCommands
+from rvce_server.backends.cluster.dialect import DIALECT
 from rvce_server.runner.allocation import Allocation
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
+from rvce_server.system import parts
 
 # With the scheduler's own, these describe the allocation, so they outrank the login shell's.
 _GRANTED = r"CUDA_VIS|ROCR_VIS|GPU_DEVICE|(TMPDIR|HOSTNAME)$"
@@ -25,6 +28,7 @@ class ClusterAllocation(Allocation, abc.ABC):
     def __init__(self, scheduler: SchedulerCommands, job: Job, task: Task, log: Path) -> None:
         login, granted = job.login().env, f"{_GRANTED}|{scheduler.dialect.job_variables}"
         env = {k: v for k, v in os.environ.items() if k not in login or re.match(granted, k)}
+        env |= {parts.PYTHON: sys.executable, DIALECT: scheduler.dialect.name}
         super().__init__(env, os.environ.get(scheduler.dialect.node_variable, ""))
         self._scheduler, self._job, self._task, self._log = scheduler, job, task, log
         self._folder = durable.private_folder(job.attempt_folder(task))
@@ -32,10 +36,8 @@ class ClusterAllocation(Allocation, abc.ABC):
         self.requeued = False  # the scheduler means to start this batch job again
 
     def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
-        if outcome.kind in ("success", "timeout", "memory") or self._task.stopping:
-            return outcome
-        return self._explain(outcome, terminated)
+        return outcome if self._task.stopping else self._explain(outcome, terminated)
 
     @abc.abstractmethod
     def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
-        """The true outcome of an attempt that failed, since the scheduler may have ended it."""
+        """The true outcome of an attempt, since the scheduler may have ended it."""

@@ -18,8 +18,8 @@ from pathlib import Path
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.storage import durable
 from rvce_server.backends.cluster.dialect import dialects
-from rvce_server.backends.cluster.scripts import directives
-from rvce_server.backends.cluster.scripts.directives import Directives
+from rvce_server.backends.cluster.scripts import meaning
+from rvce_server.backends.cluster.scripts.meaning import Meaning
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 
@@ -32,7 +32,7 @@ def main() -> int:
     env = dict(os.environ)
     job = Store(Path(env["RVCE_HOME"])).open(env["RVCE_JOB_ID"], only=-1)
     spec, folder = job.spec, Path(env["RVCE_RUNNER"])
-    script = directives.read(spec.script or "", spec.backend)
+    script = meaning.read(spec.script or "", spec.backend)
     file = folder / "script"
     durable.write_file(file, os.fsencode(spec.script or ""), flush=False)
     if script.backend:
@@ -47,7 +47,7 @@ def main() -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
-def _interpreter(text: str, script: Directives) -> list[str]:
+def _interpreter(text: str, script: Meaning) -> list[str]:
     """What runs the script. Its `#!` line is read here, since a home may be mounted `noexec`."""
     if shell := script.get("shell"):
         return [re.split("[@,]", shell)[0]]
@@ -57,7 +57,7 @@ def _interpreter(text: str, script: Directives) -> list[str]:
     return [os.environ.get("SHELL") or "/bin/sh"]
 
 
-def _variables(job: Job, script: Directives, env: dict[str, str], folder: Path) -> dict[str, str]:
+def _variables(job: Job, script: Meaning, env: dict[str, str], folder: Path) -> dict[str, str]:
     found = {CLUSTERS[script.backend].submit_dir: env["PWD"]}
     if script.backend != job.spec.backend:
         found |= script.stand_in(job, _hosts(job.spec.backend or ""), folder)
@@ -72,7 +72,7 @@ def _hosts(backend: str) -> list[str]:
     return listed.split() or [socket.gethostname()]
 
 
-def _run(argv: list[str], env: dict[str, str], script: Directives, name: str) -> int:
+def _run(argv: list[str], env: dict[str, str], script: Meaning, name: str) -> int:
     if source := script.file_name("input", env, name):
         os.dup2(os.open(source, os.O_RDONLY), 0)
     out, err = (script.file_name(stream, env, name) for stream in ("output", "error"))
@@ -88,16 +88,18 @@ def _run(argv: list[str], env: dict[str, str], script: Directives, name: str) ->
     for path in filter(None, (out, err)):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         open(path, "ab" if script.get("open-mode") == "append" else "wb").close()
-    copiers = [
-        subprocess.Popen(["tee", "-a", "--", path or os.devnull], stdin=subprocess.PIPE, stdout=n)
-        for n, path in ((1, out), (2, err))
-    ]
-    streams = [copier.stdin for copier in copiers]
-    code = subprocess.call(
-        argv, env=env, stdout=streams[0], stderr=streams[1], preexec_fn=_become_the_script
+    # The script comes first, as Slurm may signal siblings in that order, after their children.
+    pipe = subprocess.PIPE
+    started = subprocess.Popen(
+        argv, env=env, stdout=pipe, stderr=pipe, preexec_fn=_become_the_script
     )
-    for stream in filter(None, streams):
+    copiers = [
+        subprocess.Popen(["tee", "-a", "--", path or os.devnull], stdin=stream, stdout=number)
+        for number, path, stream in ((1, out, started.stdout), (2, err, started.stderr))
+    ]
+    for stream in filter(None, (started.stdout, started.stderr)):
         stream.close()
+    code = started.wait()
     for copier in copiers:
         with contextlib.suppress(subprocess.TimeoutExpired):  # something was left running
             copier.wait(2)

@@ -3,17 +3,37 @@
 from __future__ import annotations
 
 import os
+import re
+import resource
 import time
+from dataclasses import replace
 from pathlib import Path
 
+from rvce.core.errors import BackendError, RvceError
 from rvce.core.log import suppressed
 from rvce.core.storage import durable
+from rvce.core.text import size_text
+from rvce_server.backends.cluster import witness
+from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.node.allocation import ClusterAllocation
+from rvce_server.backends.cluster.pbs.dialect import TIMEOUT
 from rvce_server.runner.allocation import Share
 from rvce_server.store.events import Outcome
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
+
+# How runtimes and the C library word a failed allocation.
+_NO_MEMORY = re.compile(
+    rb"(?i)MemoryError|bad_alloc|(cannot|could not|unable to|failed to) allocate|out of memory"
+    rb"|memory allocation.* failed|memory exhausted|insufficient virtual memory"
+)
 
 
 class Allocation(ClusterAllocation):
+    def __init__(self, scheduler: SchedulerCommands, job: Job, task: Task, log: Path) -> None:
+        super().__init__(scheduler, job, task, log)
+        witness.start(self._folder, self._as_witnessed)
+
     def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
         """Steps run on the first node. TORQUE lists a node for each CPU, but MPI wants ranks."""
         env["PBS_O_WORKDIR"] = str(self._job.run_folder(self._task))
@@ -32,10 +52,41 @@ class Allocation(ClusterAllocation):
         return len(set(Path(listed).read_text().split())), ["pbsdsh", "--"]  # once for each slot
 
     def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
-        if not terminated:
+        if outcome.kind in ("timeout", "memory"):
             return outcome
-        limit = self._job.spec.resources.time
+        if not terminated:
+            return self._for_want_of_memory(outcome) if outcome.kind == "failed" else outcome
+        limit = self._known_limit()
+        # The queue may have set the limit, or an operator changed it.
+        with suppressed("asking for the job's walltime", BackendError):
+            for entry in self._scheduler.entries([os.environ.get("PBS_JOBID", "")]):
+                limit = -1 if entry.failure == "timeout" else entry.limit or limit
+        return self._stopped(limit)
+
+    def _as_witnessed(self) -> Outcome:
+        with suppressed("reading the job's events", RvceError, OSError):
+            self._job.refresh()
+        return self._stopped(self._known_limit())
+
+    def _known_limit(self) -> float:
+        return self._job.spec.resources.time or float(os.environ.get("PBS_WALLTIME") or 0)
+
+    def _stopped(self, limit: float) -> Outcome:
         # PBS's clock started before this one, with the prologue.
         if limit and time.monotonic() - self._began > limit - min(60, limit / 4):
-            return Outcome("timeout", "ran past PBS's time limit")
+            return Outcome(*TIMEOUT)
         return Outcome("cancelled", "stopped by PBS: by qdel, or for passing one of its limits")
+
+    def _for_want_of_memory(self, failure: Outcome) -> Outcome:
+        """TORQUE enforces `mem` as `ulimit -d`, so it is the program that fails, and says why."""
+        limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
+        if limit != resource.RLIM_INFINITY:
+            with (
+                suppressed("reading the output", OSError),
+                open(self._folder / "output", "rb") as log,
+            ):
+                log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
+                if _NO_MEMORY.search(log.read()):
+                    reason = f"ran out of memory, at PBS's limit of {size_text(limit)}"
+                    return replace(failure, kind="memory", reason=reason)
+        return failure

@@ -11,6 +11,7 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from rvce.core.errors import NotAllowedError
@@ -19,6 +20,7 @@ from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import Resources
 from rvce.core.model.verbs import JobVerb
 from rvce_server.backends.cluster.dialect import (
+    SILENT,
     TOKEN,
     Command,
     Dialect,
@@ -26,9 +28,10 @@ from rvce_server.backends.cluster.dialect import (
     Phase,
     Reply,
     Request,
+    Site,
     number_of,
 )
-from rvce_server.backends.cluster.pbs import inventory
+from rvce_server.backends.cluster.pbs import chunks, inventory
 from rvce_server.backends.cluster.slurm.dialect import Slurm, iso_time
 from rvce_server.backends.cluster.units import megabytes
 
@@ -41,8 +44,9 @@ _PHASES = {
     Phase.ENDED: "CFX",
 }
 _MEMBER = re.compile(r"\[(\d+)\]")
+_BEFORE = r"before[^,]*"  # in `depend`, the jobs that wait for this one
 _FORGOTTEN = re.compile(r"Unknown Job Id|Job has finished")
-_TIMEOUT = ("timeout", "ran past PBS's time limit")
+TIMEOUT = ("timeout", "ran past PBS's time limit")
 _MEMORY = ("memory", "ran out of memory")
 _DELETED = ("cancelled", "deleted in PBS")
 
@@ -53,13 +57,20 @@ class Pbs(Dialect):
     version_command = ("qstat", "--version")
     job_variables = "PBS_|NCPUS$"
     array_limit = 10_000
-    host_command = ("pbsnodes", "-a")
+    loses_dependents = True
+    no_answer = (
+        r"^qsub: (submit error \()?(cannot connect to server|End of File|Premature end of message"
+        r"|Communication failure|Pbs Server is currently too busy)"
+    )
+    queue_full = r"^qsub: (submit error \()?(Maximum number of jobs|would exceed .*limit)"
+    bad_dependency = "Invalid Job Dependency"
+    host_command = all_hosts_command = ("pbsnodes", "-a")
     queue_commands = (("qstat", "-f", "-Q"), ("qstat", "-f", "-B"))
     name_length: int
     endings: ClassVar[dict[int, tuple[str, str]]]  # by exit status
 
     @abc.abstractmethod
-    def _resources(self, asked: Resources) -> list[str]: ...
+    def _resources(self, asked: Resources, hosts: Sequence[HostInfo]) -> list[str]: ...
 
     @abc.abstractmethod
     def _array(self, indices: Sequence[int], throttle: str) -> Command: ...
@@ -70,7 +81,7 @@ class Pbs(Dialect):
     def _begin(self, moment: float) -> str:
         return time.strftime("%Y%m%d%H%M.%S", time.localtime(math.ceil(moment)))
 
-    def _rerunnable(self, request: Request) -> bool:
+    def _rerunnable(self, request: Request) -> bool | None:
         return request.requeue
 
     def environment(self, login: Mapping[str, str], command: Command) -> dict[str, str]:
@@ -87,7 +98,8 @@ class Pbs(Dialect):
         if request.after:
             waits = ",".join(self._dependency(kind, id) for kind, id in request.after)
             command += ["-W", f"depend={waits}"]
-        command += ["-h"] * request.hold + ["-r", "y" if self._rerunnable(request) else "n"]
+        command += ["-h"] * request.hold
+        command += {True: ["-r", "y"], False: ["-r", "n"], None: []}[self._rerunnable(request)]
         # With a real path PBS would copy an empty file back, by scp, after every job.
         command += ["-S", "/bin/sh", "-j", "oe", "-o", "/dev/null"]
         return [*command, *request.spec.extra, request.file.name]
@@ -98,7 +110,7 @@ class Pbs(Dialect):
             raise self.refusal(f"priority = {spec.priority}", "its range is -1024 to 1023")
         if asked.disk:
             raise self.refusal("disk", "each site has its own name for it; use `extra = -l ...`")
-        resources = self._resources(asked)
+        resources = self._resources(asked, request.hosts)
         if asked.time:
             minutes, seconds = divmod(math.ceil(asked.time), 60)
             resources.append(f"walltime={minutes // 60:02}:{minutes % 60:02}:{seconds:02}")
@@ -117,7 +129,7 @@ class Pbs(Dialect):
         ids = re.findall(r"(?m)^\d+(?:\[\])?(?:\.[A-Za-z0-9][\w.@-]*)?$", reply.out)
         return ids[-1] if ids else None
 
-    def list_jobs(self, ids: Sequence[str] | None) -> Sequence[Command]:
+    def list_jobs(self, ids: Sequence[str] | None, cluster: str = "") -> Sequence[Command]:
         members = ["-t"] * any("[" in id for id in ids or ())
         return [["qstat", "-f", *members, *(ids or ())]]
 
@@ -134,31 +146,42 @@ class Pbs(Dialect):
     def _entry(self, id: str, job: Mapping[str, str]) -> Entry:
         state, member = job["job_state"], _MEMBER.search(id)
         phase = next((p for p, known in _PHASES.items() if state in tuple(known)), Phase.STRANGE)
-        failure, reason = "lost", job.get("comment", "")
+        failure, reason, holds = "lost", job.get("comment", ""), job.get("Hold_Types", "n")
+        limit = inventory.seconds(job.get("Resource_List.walltime", ""))
+        used = inventory.seconds(job.get("resources_used.walltime", "")) or 0
+        awaits = tuple(map(int, re.findall(r":(\d+)", re.sub(_BEFORE, "", job.get("depend", "")))))
+        if limit and used >= limit:  # Maui and Moab end such a job as qdel does
+            failure = "timeout"
         if phase is Phase.ENDED:
-            failure, reason = self._ending(job.get("exit_status") or job.get("Exit_status"))
+            ending = self._ending(job.get("exit_status") or job.get("Exit_status"))
+            failure, reason = TIMEOUT if failure == "timeout" and ending == _DELETED else ending
         elif phase is Phase.STRANGE:
             reason = state
-        elif phase is Phase.HELD and "depend" in job and job.get("Hold_Types") == "s":
+        elif phase is Phase.WAITING and {"u", "o"} & set(holds):  # a member of OpenPBS's held array
+            phase, reason = Phase.HELD, ""
+        elif state in "HQ" and "s" in holds and awaits and set(holds) <= set("sl"):
             phase, reason = Phase.WAITING, "Dependency"
-        arguments = job.get("submit_args") or job.get("Submit_arguments")
-        token = TOKEN.search(arguments or "")
+        elif phase is Phase.HELD and holds == "l":
+            phase, reason = Phase.WAITING, "its array's limit on running tasks"
         return Entry(
             number=number_of(id),
             id=_MEMBER.sub("[]", id),
             phase=phase,
-            token=token[1] if token else "" if arguments else None,
+            token=_token(job),
             members=member[1] if member else "",
             reason=reason,
             host=job.get("exec_host", "").partition("/")[0],
             failure=failure,
+            awaits=awaits if "s" in holds else (),
+            limit=limit,
         )
 
     def _ending(self, status: str | None) -> tuple[str, str]:
         if status is None or status == "271":  # it never ran, or had qdel's SIGTERM
             return _DELETED
         code = int(status) if re.fullmatch(r"-?\d+", status) else 0
-        return self.endings.get(code, ("lost", f"ended in PBS with exit status {status}"))
+        words = SILENT if code > 0 else "PBS ended it, as when a node fails,"
+        return self.endings.get(code, ("lost", f"{words} with exit status {status}"))
 
     def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
         if verb == JobVerb.START:
@@ -173,8 +196,20 @@ class Pbs(Dialect):
         if "-l" in changes:  # a running job refuses any resource but its time, even unchanged
             had = before.get("-l", "").split(",")
             changes["-l"] = ",".join(each for each in changes["-l"].split(",") if each not in had)
-        moves = [["qmove", changes.pop("-q"), id]] if "-q" in changes else []
-        return moves + [["qalter", *_words(changes), id]] * bool(changes)
+        if "-q" not in changes:
+            return [["qalter", *_words(changes), id]] * bool(changes)
+        # Each queue has its own limits: what shrinks does so before the move, and the rest after.
+        was, now = old.spec.resources, new.spec.resources
+        shrunk = replace(
+            was,
+            time=min(filter(None, (was.time, now.time)), default=None),
+            memory=min(was.memory, now.memory) if was.memory and now.memory else was.memory,
+            cpus=min(was.cpus, now.cpus) if was.cpus and now.cpus else was.cpus,
+        )
+        smaller = replace(old, spec=replace(old.spec, resources=shrunk))
+        moved = replace(smaller, spec=replace(smaller.spec, queue=new.spec.queue))
+        move = ["qmove", changes["-q"], id]
+        return [*self.alter(old, smaller, id), move, *self.alter(moved, new, id)]
 
     def member(self, id: str, index: int) -> str:
         return id.replace("[]", f"[{index}]")
@@ -194,17 +229,26 @@ class Torque(Pbs):
     name = "TORQUE"
     index_variable = "PBS_ARRAYID"
     name_length = 15
-    endings: ClassVar = {-10: _MEMORY, -11: _TIMEOUT, -12: _TIMEOUT}
+    drops_orphans = True
+    site_command: Command = Pbs.host_command
+    # 265 is qdel's SIGKILL. 0 means nothing: a restarted mom reports it for the jobs that it lost.
+    endings: ClassVar = {-10: _MEMORY, -11: TIMEOUT, -12: TIMEOUT, 265: _DELETED}
 
-    def _resources(self, asked: Resources) -> list[str]:
+    def site(self, output: str) -> Site:
+        return Site(self.array_limit, hosts=self.hosts(output))
+
+    def _resources(self, asked: Resources, hosts: Sequence[HostInfo]) -> list[str]:
         if asked.licenses:
             raise self.refusal("licenses", "it does not count them; with Moab, use `extra`")
-        count, ranks = _chunks(asked)
+        count, ranks = chunks.equal(asked)
         chunk = [f"nodes={count}", f"ppn={ranks * (asked.cpus or 1)}"]
         chunk += [f"gpus={asked.gpus}"] * bool(asked.gpus)
         chunk += filter(None, [asked.gpu_type, *asked.needs])
         wanted = asked.nodes or asked.ranks or asked.cpus or len(chunk) > 2
         memory = [f"mem={megabytes(asked.memory) * count}mb"] if asked.memory else []
+        if count > 1 and not asked.nodes and (packed := chunks.packed(asked, hosts)):
+            kinds = (":".join([str(n), f"ppn={ppn}", *chunk[2:]]) for ppn, n in packed.items())
+            return [f"nodes={'+'.join(kinds)}"]
         return [":".join(chunk)] * bool(wanted) + memory
 
     def _array(self, indices: Sequence[int], throttle: str) -> Command:
@@ -222,12 +266,23 @@ class OpenPbs(Pbs):
     version_mark = "pbs_version"
     index_variable = "PBS_ARRAY_INDEX"
     name_length = 230
-    endings: ClassVar = {-26: _MEMORY, -27: _MEMORY, -28: _TIMEOUT, -29: _TIMEOUT}
+    holds_members = False
+    site_command = Pbs.version_command
+    endings: ClassVar = {-26: _MEMORY, -27: _MEMORY, -28: TIMEOUT, -29: TIMEOUT}
 
-    def _resources(self, asked: Resources) -> list[str]:
+    def site(self, output: str) -> Site:
+        """`%` came with OpenPBS 22.05, and with PBS Professional 2021."""
+        found = re.search(r"pbs_version = \D*(\d+)", output)
+        major = int(found[1]) if found else 22
+        return Site(self.array_limit, throttles=22 <= major < 100 or major >= 2021)
+
+    def can_await(self, id: str, clusters: Sequence[str]) -> bool:
+        return not _MEMBER.search(id)
+
+    def _resources(self, asked: Resources, hosts: Sequence[HostInfo]) -> list[str]:
         if asked.gpu_type:
             raise self.refusal("a type of GPU", "each site has its own name for it; use `extra`")
-        count, ranks = _chunks(asked)
+        count, ranks = chunks.equal(asked)
         values = {
             "ncpus": (asked.cpus or asked.ranks) and ranks * (asked.cpus or 1),
             "mpiprocs": asked.ranks and ranks,
@@ -247,13 +302,13 @@ class OpenPbs(Pbs):
     def _array(self, indices: Sequence[int], throttle: str) -> Command:
         return ["-J", ranges.spell(indices) + throttle]
 
-    def _rerunnable(self, request: Request) -> bool:
-        return request.requeue or bool(request.array)  # it takes no other kind of array
+    def _rerunnable(self, request: Request) -> bool | None:
+        return True if request.array else request.requeue  # it takes no other kind of array
 
     def takes_array(self, indices: Sequence[int]) -> bool:
         return "," not in ranges.spell(indices)
 
-    def list_jobs(self, ids: Sequence[str] | None) -> Sequence[Command]:
+    def list_jobs(self, ids: Sequence[str] | None, cluster: str = "") -> Sequence[Command]:
         (plain,) = super().list_jobs(ids)
         return [["qstat", "-x", *plain[1:]], plain] if ids else [plain]
 
@@ -271,6 +326,9 @@ class SlurmWrappers(Torque):
     job_variables = f"{Slurm.job_variables}|{Pbs.job_variables}"
     node_variable = Slurm.node_variable
     array_limit = 1
+    loses_dependents = drops_orphans = False
+    no_answer, queue_full, bad_dependency = Slurm.no_answer, Slurm.queue_full, Slurm.bad_dependency
+    site_command = ()  # its `nodes` are Slurm's tasks, which may share a node
 
     def environment(self, login: Mapping[str, str], command: Command) -> dict[str, str]:
         return Slurm().environment(login, command)
@@ -285,14 +343,13 @@ class SlurmWrappers(Torque):
 DIALECTS = (OpenPbs, SlurmWrappers, Torque)
 
 
-def _chunks(asked: Resources) -> tuple[int, int]:
-    """How many equal chunks to ask for, and the ranks in each.
-
-    Without `nodes` each rank may go anywhere, unless something is wanted by the node.
-    """
-    ranks = asked.ranks or 1
-    count = asked.nodes or (1 if asked.memory or asked.gpus else ranks)
-    return count, math.ceil(ranks / count)
+def _token(job: Mapping[str, str]) -> str | None:
+    arguments = job.get("submit_args") or job.get("Submit_arguments")
+    if found := TOKEN.search(arguments or ""):
+        return found[1]
+    # A site's wrapper may have submitted a copy of the batch file.
+    ours = re.search(r"PBS_O_WORKDIR=.*/jobs/\d+/cluster(,|$)", job.get("Variable_List", ""))
+    return None if ours or not arguments else ""
 
 
 def _words(options: Mapping[str, str]) -> list[str]:

@@ -5,35 +5,17 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.model.spec import Resources
 from rvce_server.backends.cluster import units
+from rvce_server.backends.cluster.dialect import DIALECT
+from rvce_server.backends.cluster.pbs.dialect import OpenPbs
 from rvce_server.backends.cluster.pbs.inventory import seconds
-from rvce_server.backends.cluster.scripts.directives import Directives
+from rvce_server.backends.cluster.scripts.meaning import Meaning
 from rvce_server.store.job import Job
 
 
-class Script(Directives):
-    LOOSE = True
-    NAMES: ClassVar = {
-        "-N": "job-name",
-        "-q": "partition",
-        "-A": "account",
-        "-t": "array",
-        "-J": "array",
-        "-o": "output",
-        "-e": "error",
-        "-j": "join",
-        "-d": "chdir",
-        "-h": "hold",
-        "-S": "shell",
-        "-v": "export",
-        "-r": "rerun",
-        "-l": "resources",
-        "-z": "wait",
-    }
-
+class Script(Meaning):
     def time(self) -> float | None:
         return seconds(self.pairs("resources").get("walltime", "")) or None
 
@@ -87,6 +69,8 @@ class Script(Directives):
         index = env.get("RVCE_TASK_ID", "")
         if os.path.isdir(path) or path.endswith("/"):
             number = re.split(r"\D", env.get("PBS_JOBID") or env["RVCE_JOB_ID"])[0]
+            if env.get(DIALECT) == OpenPbs.name:
+                return os.path.join(path, f"{env['PBS_JOBID']}.{stream[:2].upper()}")
             path = os.path.join(path, f"{name}.{stream[0]}{number}")
         if "^array_index^" in path or "PBS_" in pattern or not (path and index):
             return path.replace("^array_index^", index)

@@ -8,16 +8,17 @@ What they leave unset is as `[job]` has it.
 from __future__ import annotations
 
 import re
-import shlex
+import shutil
 import signal
 from dataclasses import replace
 
-from rvce.core.model import ranges
+from rvce.core.model import directives, ranges
 from rvce.core.model.clusters import CLUSTERS
+from rvce.core.model.directives import Directive
 from rvce.core.model.spec import JobSpec, Retry, Tasks
-from rvce_server.backends.cluster.scripts import directives
-from rvce_server.backends.cluster.scripts.directives import Directive, Directives
-from rvce_server.system import parts
+from rvce_server.backends.cluster.scripts import meaning
+from rvce_server.backends.cluster.scripts.meaning import Meaning
+from rvce_server.system import login, parts
 
 _MARK = "# a batch script\n"
 _REQUEUES = 100  # for a script that asks to be requeued, which sets no limit of its own
@@ -30,16 +31,19 @@ _BATCH_SIGNAL = re.compile(r"R?BR?:(?:SIG)?([A-Z][A-Z0-9]*|\d+)(?:@(\d+))?", re.
 
 def adopt(spec: JobSpec) -> JobSpec:
     """The job that runs `spec.script` as its only step."""
-    step = shlex.join(parts.python_command("rvce_server.backends.cluster.node.script_step"))
+    step = parts.shell_command("rvce_server.backends.cluster.node.script_step")
     run = f"{_MARK}exec {step}\n"
     if spec.run and spec.run.startswith(_MARK):  # a rerun, which keeps what was altered since
         return replace(spec, run=run)
-    text = (spec.script or "").removeprefix("\ufeff").replace("\r\n", "\n")
+    text = directives.normal(spec.script or "")
     spec = replace(spec, script=text, run=run, steps=())
-    script = directives.read(text, spec.backend)
+    script = meaning.read(text, spec.backend)
     if not script.backend:
         return spec
-    requeue = script.has("requeue") or script.get("rerun") == "y"
+    submit = CLUSTERS[script.backend].submit
+    if not spec.backend and shutil.which(submit, path=login.capture().env["PATH"]):
+        spec = replace(spec, backend=script.backend)
+    requeue = script.requeue and spec.backend not in CLUSTERS  # a cluster does it by itself
     spec = replace(
         spec,
         name=script.get("job-name") or spec.name,
@@ -59,7 +63,7 @@ def adopt(spec: JobSpec) -> JobSpec:
     return replace(spec, resources=resources, extra=(*spec.extra, *passed_on))
 
 
-def _tasks(script: Directives) -> Tasks | None:
+def _tasks(script: Meaning) -> Tasks | None:
     if not script.has("array"):
         return None
     indices, _, throttle = script.get("array").partition("%")
@@ -69,7 +73,7 @@ def _tasks(script: Directives) -> Tasks | None:
         raise script.mistake("array", "an array is like 1-100, 0,3,7-9 or 1-100:2%8") from None
 
 
-def _with_signal(spec: JobSpec, script: Directives) -> JobSpec:
+def _with_signal(spec: JobSpec, script: Meaning) -> JobSpec:
     """Make a checkpoint of `--signal=B:`, which would go to rvce's runner, not to the script."""
     found = _BATCH_SIGNAL.fullmatch(script.get("signal"))
     if not found:
@@ -80,7 +84,7 @@ def _with_signal(spec: JobSpec, script: Directives) -> JobSpec:
     raise script.mistake("signal", "there is no such signal")
 
 
-def _is_passed_on(script: Directives, directive: Directive) -> bool:
+def _is_passed_on(script: Meaning, directive: Directive) -> bool:
     if directive.name == "signal":
         return not _BATCH_SIGNAL.fullmatch(directive.value)
     if directive.name == "time":

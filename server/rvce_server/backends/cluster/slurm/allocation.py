@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
+import shlex
 import signal
 import time
 from dataclasses import replace
@@ -15,6 +17,7 @@ from rvce.core.errors import FormatError
 from rvce.core.storage import records
 from rvce.core.text import size_text
 from rvce_server.backends.cluster.commands import SchedulerCommands
+from rvce_server.backends.cluster.dialect import Command
 from rvce_server.backends.cluster.node.allocation import ClusterAllocation
 from rvce_server.backends.cluster.node.script_step import SCRIPT_PID
 from rvce_server.backends.cluster.slurm.step import RESTORE, StepUsage, is_restored, signals_file
@@ -25,8 +28,13 @@ from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 from rvce_server.system import parts, processes
 
-# What srun would take from the environment, and apply to the single task of a step's shell.
-_SHAPE = re.compile(r"SLURM_(NTASKS_PER|MEM_PER|DISTRIBUTION|GPUS(_PER_TASK)?$|TRES_PER_TASK)")
+# srun takes options from variables, more with each release, and would apply them to the single task
+# of a step's shell. So it is left only those that lead it to the job; the shell gets all back.
+_HIDDEN = re.compile(
+    r"SRUN_|SLURM_(?!JOB|NODELIST|NNODES|NODE_ALIASES|CONF|CLUSTER_NAME|WORKING_CLUSTER|STEPMGR"
+    r"|JWT|SPANK|NETWORK|PRIO_PROCESS|RLIMIT|UMASK)"
+)
+_EXPORT = ("SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV")
 
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|oom.kill|exceeded (\w+ )?memory limit")
 _STOPPED = re.compile(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (?:DUE TO ([A-Z ]+\w))?")
@@ -39,7 +47,10 @@ _APART = 'log=$1; shift; exec srun --error=/dev/fd/3 --open-mode=append "$@" 3>&
 class Allocation(ClusterAllocation):
     def __init__(self, scheduler: SchedulerCommands, job: Job, task: Task, log: Path) -> None:
         super().__init__(scheduler, job, task, log)
-        self._nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+        self.nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+        self._has_gpus = bool(job.spec.resources.gpus or os.environ.get("SLURM_JOB_GPUS"))
+        # `--export=NONE` is meant for the login's variables, and would also stop the job's own.
+        self.env |= {name: "ALL" for name in _EXPORT if name in {*self.env, *job.login().env}}
         self._log_start = log.stat().st_size if log.exists() else 0
         self._steps: dict[int, int] = {}  # those under srun, with their limits on memory
         self._paused = False
@@ -55,17 +66,19 @@ class Allocation(ClusterAllocation):
         named = 1 < share.step <= 1 + len(spec.steps)
         options = ["--ntasks=1", "--nodes=1", f"--job-name={self._task.id}.{share.step}"]
         options += ["--export=ALL", "--mpi=none"]
-        anywhere = named and share.ranks == 1 and self._nodes > 1
-        if anywhere:
+        single = named and share.ranks == 1 and self.nodes > 1
+        if named and self._has_gpus:
+            options += self._beside_others(share, single, env)
+        elif single:
             options += ["--exact", f"--cpus-per-task={share.cpus}", "--mem=0"]
+            self._set_launch(share, env, ["--overlap"], overlap=True)
         else:
             options += ["--overlap", "--whole", f"--nodelist={self.host}"]
-        if anywhere or not self._overlap_is_free:
-            env["SLURM_OVERLAP"] = "1"
-        env["RVCE_LAUNCH"] = self._launch_command(share, named and "SLURM_OVERLAP" not in env)
+            apart = named and self._overlap_is_free and "SLURM_OVERLAP" not in env
+            self._set_launch(share, env, ["--exact", "--mem=0"] if apart else ["--overlap"])
         env[RESTORE] = json.dumps({k: v for k, v in env.items() if is_restored(k)})
-        for name in [*filter(_SHAPE.match, env), "SLURM_OVERLAP"]:
-            env.pop(name, None)
+        for name in [*filter(_HIDDEN.match, env)]:
+            del env[name]
 
         limit = self._steps[share.step] = share.memory or spec.resources.memory or 0
         signals_file(self._file(share.step)).touch(0o600)
@@ -76,26 +89,57 @@ class Allocation(ClusterAllocation):
         log = f"{self._file(share.step)}.log"
         return ["/bin/sh", "-c", _APART, "sh", log, "--cpu-bind=none", *command]
 
-    def _launch_command(self, share: Share, apart: bool) -> str:
-        """`$RVCE_LAUNCH`. With `apart`, its ranks get CPUs that no other step's ranks have."""
+    def _beside_others(self, share: Share, single: bool, env: dict[str, str]) -> list[str]:
+        """The options for a step of a GPU job. Unless it overlaps, it takes all the GPUs."""
+        node = share.step % self.nodes if share.node is None else share.node
+        place = [f"--nodelist={self._hosts[node] if single else self.host}"]
+        # Overlapping ranks of a set size would all be bound to the same first CPUs.
+        unbound = ["--overlap", "--whole", "--overcommit", "--cpu-bind=none"]
+        self._set_launch(share, env, unbound + place * single)
+        if share.gpus:
+            env["SLURM_TASK_PROLOG"] = prolog = self._gpu_prolog(share)
+            place.append(f"--task-prolog={prolog}")
+        return ["--overlap", "--whole", *place]
+
+    @functools.cached_property
+    def _hosts(self) -> list[str]:
+        command = [*self._scheduler.dialect.own_hosts_command, os.environ["SLURM_JOB_NODELIST"]]
+        return self._scheduler.output(command).split()
+
+    def _set_launch(
+        self, share: Share, env: dict[str, str], manner: list[str], overlap: bool = False
+    ) -> None:
+        """Set `$RVCE_LAUNCH`. With `overlap`, any other srun in the step is to overlap too."""
         asked, ranks = self._job.spec.resources, share.ranks
         if share.step == 1 and not asked.ranks:
-            ranks = int(self.env.get("SLURM_NTASKS", self._nodes))
+            ranks = int(self.env.get("SLURM_NTASKS", self.nodes))
         words = ["srun", f"--ntasks={ranks}", f"--cpus-per-task={share.cpus}"]
-        if share.step != 1 or ranks < self._nodes:
-            words.append(f"--nodes=1-{min(ranks, self._nodes)}")
-        return " ".join(words + (["--exact", "--mem=0"] if apart else ["--overlap"]))
+        if share.step != 1 or ranks < self.nodes:
+            words.append(f"--nodes=1-{min(ranks, self.nodes)}")
+        env["RVCE_LAUNCH"] = " ".join([*words, *manner])
+        if overlap or not self._overlap_is_free:
+            env["SLURM_OVERLAP"] = "1"
+
+    def _gpu_prolog(self, share: Share) -> str:
+        """Slurm names the GPUs afresh for each task, and only a task prolog runs after that."""
+        path = self._file(share.step).with_suffix(".gpus")
+        command = parts.python_command("rvce_server.runner.parallel.gpus")
+        command += map(str, (self._job.spec.resources.gpus, *share.gpus))
+        path.write_bytes(os.fsencode(f"#!/bin/sh\nexec {shlex.join(command)}\n"))
+        path.chmod(0o700)
+        return str(path)
 
     def on_each_node(self) -> tuple[int, list[str]]:
-        shape = [f"--nodes={self._nodes}", f"--ntasks={self._nodes}", "--ntasks-per-node=1"]
-        return self._nodes, ["srun", "--overlap", "--mpi=none", "--job-name=rvce-trace", *shape]
+        shape = [f"--nodes={self.nodes}", f"--ntasks={self.nodes}", "--ntasks-per-node=1"]
+        options = ["--overlap", "--export=ALL", "--mpi=none", "--job-name=rvce-trace"]
+        return self.nodes, ["srun", *options, *shape]
 
     def signal(self, step: int, number: int) -> bool:
         wrapped = step in self._steps
         if number in (signal.SIGSTOP, signal.SIGCONT):
             # Ranks are steps of their own to Slurm, and no srun can pass a pause on to them.
             if number == signal.SIGSTOP or self._paused:
-                self._scheduler.run(["scancel", f"--signal={int(number)}", self._own_id()])
+                self._ask(["scancel", f"--signal={int(number)}", self._own_id()])
             self._paused = number == signal.SIGSTOP
             return wrapped
         name = signal.Signals(number).name
@@ -117,6 +161,21 @@ class Allocation(ClusterAllocation):
         id, member = self._scheduler.dialect.own_id(os.environ)
         return id if member is None else self._scheduler.dialect.member(id, member)
 
+    def _ask(self, command: Command) -> str:
+        """Of this job's own cluster, whichever the login's variables name."""
+        scheduler = self._scheduler
+        cluster = os.environ["SLURM_CLUSTER_NAME"] if scheduler.clusters(self._job.spec) else ""
+        return scheduler.run(scheduler.dialect.on(cluster, command)).out
+
+    def _is_requeued(self) -> bool:
+        """A script that requeues itself may well exit before Slurm's signal reaches it."""
+        for _ in range(3):  # that signal may also end scontrol
+            shown = self._ask(["scontrol", "show", "job", self._own_id()])
+            if restarts := re.search(r"\bRestarts=(\d+)", shown):
+                return int(restarts[1]) > int(os.environ.get("SLURM_RESTART_COUNT", 0))
+            time.sleep(0.3)
+        return "DUE TO JOB REQUEUE" in self._said()
+
     def _file(self, number: int) -> Path:
         return self._folder / f"srun-{number}"
 
@@ -129,6 +188,13 @@ class Allocation(ClusterAllocation):
 
     def _explain(self, outcome: Outcome, terminated: bool) -> Outcome:
         """Slurm says in the batch job's output why it is ending it."""
+        if self._job.spec.script is not None and self._is_requeued():
+            self.requeued = True
+            return Outcome("lost", f"Slurm requeued job {self._own_id()}", requeued=True)
+        if outcome.kind in ("timeout", "memory"):
+            return outcome
+        if outcome.kind == "success" and not _STOPPED.search(self._said()):
+            return outcome
         for number, limit in self._steps.items():
             declared = number <= 1 + len(self._job.spec.steps)
             if declared and (report := self._report(number)) and report.over_memory:

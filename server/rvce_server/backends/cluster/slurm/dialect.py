@@ -6,15 +6,17 @@ import math
 import os
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from rvce.core.model import ranges
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.queues import Capacity, Queue
+from rvce.core.model.spec import JobSpec
 from rvce.core.model.verbs import JobVerb
 from rvce_server.backends.cluster import units
 from rvce_server.backends.cluster.dialect import (
+    SILENT,
     TOKEN,
     Command,
     Dialect,
@@ -22,6 +24,7 @@ from rvce_server.backends.cluster.dialect import (
     Phase,
     Reply,
     Request,
+    Site,
 )
 
 _TOP_PRIORITY = 100  # users can only lower a job's standing, so P0 is --nice=0
@@ -45,7 +48,7 @@ _PHASES = {
     Phase.ENDING: "COMPLETING CG STAGE_OUT SO",
 }
 _ENDINGS = {
-    "COMPLETED CD FAILED F": ("lost", "its runner ended without a word"),
+    "COMPLETED CD FAILED F": ("lost", SILENT),
     "NODE_FAIL NF BOOT_FAIL BF": ("lost", "its node failed"),
     "PREEMPTED PR": ("lost", "preempted by Slurm"),
     "CANCELLED CA": ("cancelled", "cancelled in Slurm"),
@@ -53,8 +56,19 @@ _ENDINGS = {
     "DEADLINE DL": ("timeout", "missed its deadline in Slurm"),
     "OUT_OF_MEMORY OOM": ("memory", "ran out of memory"),
 }
-_FORMAT = "--format=%F|%K|%T|%e|%N|%r|%o"
+# A site's wrapper may submit a copy of the batch file, so the log's name is read as well.
+_FORMAT = (
+    "--Format=ArrayJobID:|,ArrayTaskID:|,State:|,EndTime:|,NodeList:|,Reason:|,Command:|,StdOut:"
+)
 _LINE = re.compile(r"(\d+)\|([\d,:-]*)(?:%\d+|N/A)?\|([^|]+)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)")
+
+_PASSING = (
+    "Socket timed out|Unable to contact slurm controller|Zero Bytes were|Message (send|receive)"
+    "|Communication (connection|shutdown)|Unexpected (message|missing socket)|.* in standby mode"
+    "|Connection (refused|reset|timed out)|Transport endpoint|Rate limit exceeded"
+    "|Resource temporarily unavailable|Unable to create job record|Requested (nodes|ports) are busy"
+)
+_NO_DATABASE = "There is a problem talking to the database"
 
 _COLUMNS = "NodeList StateLong CPUsState Memory AllocMem CPUsLoad Features Gres GresUsed Reason"
 _HOST_FORMAT = ",".join(f"{name}:|" for name in _COLUMNS.split())
@@ -65,12 +79,17 @@ class Slurm(Dialect):
     name = "Slurm"
     job_variables = "SLURM"
     node_variable = "SLURMD_NODENAME"
+    cluster_variable = "SLURM_CLUSTER_NAME"
     index_variable = "SLURM_ARRAY_TASK_ID"
+    # A site's plugin may say anything, on lines of its own. Slurm's verdict comes after them.
+    no_answer = rf"(?:job submission failed|allocation failure): (?:{_PASSING})|{_NO_DATABASE}"
+    queue_full = r"error: \w*(?:Grp|Max)SubmitJob\w*$"
+    bad_dependency = "Job dependency problem"
     array_limit = 1001
     submits_from_workspace = True
     trial_flag = "--test-only"
     trial_excuse = "not available"  # its nodes are only down
-    limits_command = ("scontrol", "show", "config")
+    site_command = ("scontrol", "show", "config")
     host_command = ("sinfo", "--noheader", "--Node", f"--Format={_HOST_FORMAT}")
     all_hosts_command = (*host_command, "--all")
     own_hosts_command = ("scontrol", "show", "hostnames")
@@ -81,7 +100,9 @@ class Slurm(Dialect):
 
     def environment(self, login: Mapping[str, str], command: Command) -> dict[str, str]:
         # If rvce itself runs in a job, that job's settings must not pass on.
-        dropped = "SQUEUE_|SCANCEL_|SINFO_" + "|SLURM_(?!CONF)" * ("SLURM_JOB_ID" in login)
+        dropped = "|SLURM_(?!CONF)" * ("SLURM_JOB_ID" in login)
+        dropped = f"SQUEUE_|SCANCEL_|SINFO_|SBATCH_(WAIT|ARRAY_INX|ERROR|INPUT)${dropped}"
+        dropped += "|SLURM_CLUSTERS$" * (command[0] == "srun" or "--clusters" in command)
         env = {name: value for name, value in login.items() if not re.match(dropped, name)}
         formats = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
         return env | formats if command[0] == "squeue" else env
@@ -89,20 +110,21 @@ class Slurm(Dialect):
     def submit(self, request: Request) -> Command:
         spec = request.spec
         for word in spec.extra:
-            if re.match(r"-a|--array\b|--wrap\b|-W$|--wait$|-M|--clusters?(=|$)", word):
+            if re.match(r"-a|--array\b|--wrap\b|-W$|--wait$|--test-only", word):
                 raise self.refusal(word, "rvce could no longer follow the job")
         options = self._options(request)
         if request.array:
             throttle = f"%{request.throttle}" if request.throttle else ""
             options["array"] = ranges.spell(request.array) + throttle
         if request.after:
-            options["dependency"] = ",".join(f"{kind}:{id}" for kind, id in request.after)
+            waits = (f"{kind}:{id.partition(';')[0]}" for kind, id in request.after)
+            options["dependency"] = ",".join(waits)
             options["kill-on-invalid-dep"] = "yes"
         return [
             *["sbatch", "--parsable"],
             *[f"--{name}={value}" for name, value in options.items()],
             *["--hold"] * request.hold,
-            "--requeue" if request.requeue else "--no-requeue",
+            *{True: ["--requeue"], False: ["--no-requeue"], None: []}[request.requeue],
             f"--output={_pattern(request)}",
             "--open-mode=append",
             *spec.extra,
@@ -135,27 +157,40 @@ class Slurm(Dialect):
         return {name: str(value) for name, value in values.items() if value is not None}
 
     def submitted(self, reply: Reply) -> str | None:
-        ids = re.findall(r"(?m)^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster .*)?$", reply.out)
+        line = r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?$"
+        ids = [";".join(filter(None, found)) for found in re.findall(line, reply.out)]
         return ids[-1] if ids else None
 
-    def list_jobs(self, ids: Sequence[str] | None) -> Sequence[Command]:
-        return [["squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", _FORMAT]]
+    def clusters(self, spec: JobSpec, login: Mapping[str, str]) -> list[str]:
+        names = login.get("SLURM_CLUSTERS") or login.get("SBATCH_CLUSTERS", "")
+        for word, following in zip(spec.extra, [*spec.extra[1:], ""]):
+            if found := re.fullmatch(r"(?:-M|--clusters?(?:=|$))(.*)", word):
+                names = found[1] or following
+        return [name for name in names.split(",") if name]
+
+    def on(self, cluster: str, command: Command) -> Command:
+        return [command[0], "--clusters", cluster, *command[1:]] if cluster else command
+
+    def list_jobs(self, ids: Sequence[str] | None, cluster: str = "") -> Sequence[Command]:
+        mine = ["squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", _FORMAT]
+        return [self.on(cluster, mine)]
 
     def entries(self, reply: Reply) -> list[Entry] | None:
-        if reply.code or "error:" in reply.err:
+        # Other errors, as about a line of slurm.conf, come with a whole answer.
+        if reply.code or re.search(f"slurm_load_|{_PASSING}|{_NO_DATABASE}", reply.err):
             return None
-        lines = filter(None, map(_LINE.fullmatch, reply.out.split("\n")))
+        text = re.sub(r"(?m)^(CLUSTER|squeue): .*", "", reply.out)
+        lines = filter(None, map(_LINE.fullmatch, text.split("\n")))
         entries = [_entry(*line.groups()) for line in lines]
-        return entries if entries or not reply.out.strip() else None
+        return entries if entries or not text.strip() else None
 
     def control(self, verb: str, ids: Sequence[str]) -> Sequence[Command]:
-        if verb == JobVerb.CANCEL:
-            return [["scancel", *ids]]
-        if verb == JobVerb.START:
-            now = [["scontrol", "update", f"JobId={id}", "StartTime=now"] for id in ids]
-            return [*self.control(JobVerb.RELEASE, ids), *now]
-        # A plain hold by root is one that only root can lift.
-        return [["scontrol", "uhold" if verb == JobVerb.HOLD else str(verb), ",".join(ids)]]
+        by_cluster = defaultdict(list)
+        for id, _, cluster in (id.partition(";") for id in ids):
+            by_cluster[cluster].append(id)
+        return [
+            self.on(name, each) for name in by_cluster for each in _control(verb, by_cluster[name])
+        ]
 
     def alter(self, old: Request, new: Request, id: str) -> Sequence[Command]:
         before, after = self._options(old), self._options(new)
@@ -164,10 +199,12 @@ class Slurm(Dialect):
             for name, value in after.items()
             if value != before.get(name)
         ]
-        return [["scontrol", "update", f"JobId={id}", *changes]] if changes else []
+        id, _, cluster = id.partition(";")
+        return [self.on(cluster, ["scontrol", "update", f"JobId={id}", *changes])] * bool(changes)
 
     def member(self, id: str, index: int) -> str:
-        return f"{id}_{index}"
+        number, mark, cluster = id.partition(";")
+        return f"{number}_{index}{mark}{cluster}"
 
     def own_id(self, env: Mapping[str, str]) -> tuple[str, int | None]:
         if "SLURM_ARRAY_JOB_ID" in env:
@@ -197,12 +234,24 @@ class Slurm(Dialect):
             found.append(QueueInfo(name, settings, counts[name, "R"], counts[name, "PD"]))
         return found
 
-    def array_limit_in(self, output: str) -> int:
-        found = re.search(r"(?m)^MaxArraySize\s*=\s*(\d+)", output)
-        return int(found[1]) if found else self.array_limit
+    def site(self, output: str) -> Site:
+        size = re.search(r"(?m)^MaxArraySize\s*=\s*(\d+)", output)
+        tasks = re.search(r"(?mi)^SchedulerParameters.*\bmax_array_tasks=(\d+)", output)
+        limit = max(1, int(size[1])) if size else self.array_limit
+        return Site(limit, max(1, int(tasks[1])) if tasks else None)
 
 
 DIALECTS = (Slurm,)
+
+
+def _control(verb: str, ids: Sequence[str]) -> list[Command]:
+    if verb == JobVerb.CANCEL:
+        return [["scancel", *ids]]
+    if verb == JobVerb.START:
+        now = [["scontrol", "update", f"JobId={id}", "StartTime=now"] for id in ids]
+        return [*_control(JobVerb.RELEASE, ids), *now]
+    # A plain hold by root is one that only root can lift.
+    return [["scontrol", "uhold" if verb == JobVerb.HOLD else str(verb), ",".join(ids)]]
 
 
 def _entry(id: str, members: str, state: str, end: str, host: str, why: str, file: str) -> Entry:
@@ -213,7 +262,8 @@ def _entry(id: str, members: str, state: str, end: str, host: str, why: str, fil
     why = "" if why == "None" else why
     for words, (failure, reason) in _ENDINGS.items():
         if word in words.split():
-            reason += f" ({why})" if why.startswith("Dependency") else f" {detail}".rstrip()
+            reason += f" as {word}" if reason == SILENT else f" {detail}".rstrip()
+            reason += f" ({why})" * bool(why and (failure == "lost" or "Dependency" in why))
             ended = float(end) if end.isdigit() else None
             return Entry(int(id), id, Phase.ENDED, token, members, reason, host, failure, ended)
     phase = next((p for p, words in _PHASES.items() if word in words.split()), Phase.STRANGE)

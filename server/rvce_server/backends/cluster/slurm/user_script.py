@@ -8,38 +8,19 @@ import shlex
 import socket
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
 
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.spec import Resources
 from rvce.core.storage import durable
 from rvce_server.backends.cluster import units
-from rvce_server.backends.cluster.scripts.directives import Directives
+from rvce_server.backends.cluster.scripts.meaning import Meaning
 from rvce_server.backends.cluster.slurm.dialect import seconds
 from rvce_server.store import audit
 from rvce_server.store.job import Job
 from rvce_server.system import parts
 
 
-class Script(Directives):
-    NAMES: ClassVar = {
-        "-J": "job-name",
-        "-p": "partition",
-        "-A": "account",
-        "-t": "time",
-        "-a": "array",
-        "-o": "output",
-        "-e": "error",
-        "-i": "input",
-        "-D": "chdir",
-        "-H": "hold",
-        "-N": "nodes",
-        "-n": "ntasks",
-        "-c": "cpus-per-task",
-        "-G": "gpus",
-        "-W": "wait",
-    }
-
+class Script(Meaning):
     def time(self) -> float | None:
         return -(-(seconds(self.get("time")) or 0) // 60) * 60 or None
 

@@ -5,16 +5,50 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import ClassVar
+from dataclasses import dataclass
 
 from rvce.core.errors import DescriptionError
 from rvce.core.model.clusters import CLUSTERS
-from rvce.core.model.spec import Resources
 from rvce.core.text import printable
-from rvce_server.backends.cluster.dialect import load
-from rvce_server.store.job import Job
+
+# The long names of each back end's short options.
+_NAMES = {
+    "slurm": {
+        "-J": "job-name",
+        "-p": "partition",
+        "-A": "account",
+        "-t": "time",
+        "-a": "array",
+        "-o": "output",
+        "-e": "error",
+        "-i": "input",
+        "-D": "chdir",
+        "-H": "hold",
+        "-N": "nodes",
+        "-n": "ntasks",
+        "-c": "cpus-per-task",
+        "-G": "gpus",
+        "-W": "wait",
+    },
+    "pbs": {
+        "-N": "job-name",
+        "-q": "partition",
+        "-A": "account",
+        "-t": "array",
+        "-J": "array",
+        "-o": "output",
+        "-e": "error",
+        "-j": "join",
+        "-d": "chdir",
+        "-h": "hold",
+        "-S": "shell",
+        "-v": "export",
+        "-r": "rerun",
+        "-l": "resources",
+        "-z": "wait",
+    },
+}
+_LOOSE = "pbs"  # whose directives may be indented, and go on after a backslash
 
 
 @dataclass(frozen=True)
@@ -29,10 +63,8 @@ class Directive:
 
 @dataclass(frozen=True)
 class Directives:
-    """A script's directives. Each back end's `Script` says what they mean; this class has none."""
+    """A script's directives."""
 
-    NAMES: ClassVar[dict[str, str]] = {}  # of the short options
-    LOOSE: ClassVar[bool] = False  # a directive may be indented, and go on after a backslash
     backend: str = ""  # which they were written for
     all: tuple[Directive, ...] = ()
 
@@ -51,52 +83,30 @@ class Directives:
         found = next(each for each in reversed(self.all) if each.name == name)
         return _mistake(found.line, " ".join(found.words), why)
 
-    def time(self) -> float | None:
-        return None
+    @property
+    def requeue(self) -> bool | None:
+        """Whether the scheduler may start the script again, if it says."""
+        said = [each for each in self.all if each.name in ("requeue", "no-requeue", "rerun")]
+        return (said[-1].name == "requeue" or said[-1].value == "y") if said else None
 
-    def resources(self) -> Resources:
-        """What the script asks for, as far as another scheduler can understand it."""
-        return Resources()
 
-    def left_open(self, described: Resources) -> Resources:
-        """Those of `[job]`'s resources about which the script says nothing."""
-        asked = self.resources()
-        if asked.nodes or asked.ranks:  # neither makes sense with the other from elsewhere
-            described = replace(described, nodes=None, ranks=None)
-        if asked.gpus:
-            described = replace(described, gpus=None, gpu_type=None)
-        cpus, memory = (None if asked.cpus else described.cpus), described.memory
-        return replace(described, cpus=cpus, memory=None if asked.memory else memory)
-
-    def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
-        """The variables that its scheduler would set, where another back end runs the script."""
-        return {}
-
-    def array_variables(self, env: dict[str, str], indices: list[int]) -> dict[str, str]:
-        """The variables that tell the script of its task, `RVCE_TASK_ID`."""
-        return {}
-
-    def file_name(self, stream: str, env: dict[str, str], name: str) -> str:
-        """The file for `input`, `output` or `error`, if it names one. `name` is the job's."""
-        return ""
+def normal(script: str) -> str:
+    """Without what an editor on Windows adds."""
+    return script.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def read(script: str, backend: str | None) -> Directives:
     """A script's directives. If it has several kinds, those of `backend` count."""
-    kinds: dict[str, type[Directives]] = {
-        name: load(name, "user_script").Script for name in CLUSTERS
-    }
-    for name in (name for name in kinds if kinds[name].LOOSE):
-        script = re.sub(rf"(?m)^(#{CLUSTERS[name].directive}.*)\\\n", r"\1", script)
-    for name in sorted(kinds, key=lambda name: name != backend):
-        if found := tuple(_read(script, f"#{CLUSTERS[name].directive}", kinds[name])):
-            return kinds[name](name, found)
+    script = re.sub(rf"(?m)^(#{CLUSTERS[_LOOSE].directive}.*)\\\n", r"\1", normal(script))
+    for name in sorted(CLUSTERS, key=lambda name: name != backend):
+        if found := tuple(_read(script, f"#{CLUSTERS[name].directive}", name)):
+            return Directives(name, found)
     return Directives()
 
 
-def _read(script: str, prefix: str, kind: type[Directives]) -> Iterator[Directive]:
+def _read(script: str, prefix: str, backend: str) -> Iterator[Directive]:
     for number, line in enumerate(script.split("\n"), 1):
-        line = line.strip() if kind.LOOSE or not line.strip() else line
+        line = line.strip() if backend == _LOOSE or not line.strip() else line
         if line and not line.lstrip().startswith("#") and (number, line) != (1, ":"):
             break  # the first command
         if not re.match(rf"{prefix}\s", line):
@@ -105,7 +115,7 @@ def _read(script: str, prefix: str, kind: type[Directives]) -> Iterator[Directiv
             words = shlex.split(line.removeprefix(prefix), comments=True)
         except ValueError as error:
             raise _mistake(number, line, str(error).lower()) from None
-        yield from _options(words, kind.NAMES, number)
+        yield from _options(words, _NAMES[backend], number)
 
 
 def _options(words: list[str], names: dict[str, str], line: int) -> Iterator[Directive]:
