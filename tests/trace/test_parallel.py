@@ -11,7 +11,7 @@ import pytest
 
 from rvce.core.model.spec import JobSpec
 from rvce_server.runner import toolchain
-from rvce_server.runner.parallel.mpi import Library, launch_command
+from rvce_server.runner.parallel.mpi import Library, launch_settings
 from tests.support import need
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -79,8 +79,14 @@ def test_a_missing_mpi_says_what_to_do(box):
         ("mpi", {}, "mpiexec -n 4"),
     ],
 )
-def test_the_launcher_suits_the_library_and_the_scheduler(flavour, environment, expected):
-    words = launch_command(Library(flavour, "mpiexec"), 4, 1, environment)
+def test_the_launcher_suits_the_library_and_the_scheduler(
+    flavour, environment, expected, tmp_path, monkeypatch
+):
+    srun = tmp_path / "srun"
+    srun.write_text("#!/bin/sh\nprintf '\\t%s\\n' none pmi2 pmix\n")
+    srun.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    words = launch_settings(Library(flavour, "mpiexec"), 4, 1, environment)["RVCE_LAUNCH"].split()
     assert [word for word in words if word != "--allow-run-as-root"] == expected.split()
 
 

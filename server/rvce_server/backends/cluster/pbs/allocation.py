@@ -6,7 +6,6 @@ import os
 import re
 import resource
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import BackendError, RvceError
@@ -88,5 +87,5 @@ class Allocation(ClusterAllocation):
                 log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
                 if _NO_MEMORY.search(log.read()):
                     reason = f"ran out of memory, at PBS's limit of {size_text(limit)}"
-                    return replace(failure, kind="memory", reason=reason)
+                    return Outcome("memory", reason)
         return failure
