@@ -1,7 +1,8 @@
 """Race rvce against rsync + ssh: the same work, the same sshd, the same slow link.
 
 Each lap is one whole send, run, fetch cycle, and counts only if both ends then hold the right
-files. Needs rsync, OpenSSH's client and server, and pip (for the source tree).
+files. Needs rsync, git, OpenSSH's client and server, pip (for the source tree) and root (for
+`lossy`, which runs over real TCP between two network namespaces).
 
     python -m benchmarks.race                                    everything
     python -m benchmarks.race source --peers rvce tuned          one course, two peers
@@ -25,7 +26,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks import workloads
 from tests.support.link import PROFILES
+from tests.support.packets import PATHS, PacketRig
 from tests.support.rig import HOST, Rig
 
 JOB = "mkdir -p out && cp -r ~/made/. out/ && cat ~/lap > out/lap"
@@ -37,17 +40,27 @@ SHARED_SSH = "ssh -o ControlMaster=auto -o ControlPath=$RIG/master -o ControlPer
 TARGETS = {
     "first send": (1 / 1.06, 1.25),  # 5% for an agent of 80 kB, and 1% as it may be 90 kB
     "nothing changed": (15, 8),
-    "one line": (15, 8),
+    "one line": (15, 13),
     "one line, cold": (4, 2.5),
     "folder renamed": (100, 10),
     "all files touched": (50, 8),
     "next release": (3.5, 3),
-    "back to the earlier branch": (25, None),
+    "back to the earlier branch": (25, 8),
+    "5 files renamed and edited": (10, 6),
+    "float32 field": (1.25, 1.9),
+    "its next frame, a new file": (1.35, 2),
+    "float32 weights, next epoch": (1.4, 1.8),
+    "bfloat16 weights, next epoch": (2.6, 3.5),
+    "gzipped table, 1% of rows": (30, 8),
+    "a new table of numbers": (1.45, 1.9),
+    "6 MB up, 2% loss, 600 ms": (1 / 1.1, 3),
+    "10 MB down, 2% loss, 600 ms": (1 / 1.1, 3),
+    "5 MB down, 5% loss, 150 ms": (1 / 1.1, 3),
     "64 MiB input, 10 inserts": (30, 4),
     "8 MB result, 1% of rows": (30, 10),
     "2+2 MB, cut every 200 kB": (1.2, 1.5),
     "512 MiB, open link": (1, 1 / 2.5),
-    "100k files, open link": (1, 1 / 2),
+    "100k files, open link": (1, 1 / 1.5),
     "100k files, unchanged": (500, 4),
 }
 
@@ -76,6 +89,16 @@ PEERS = {
     ),
     # What most people type.
     "plain": rsync_peer("ssh", "--delete", "true"),
+    # The strongest peer for source trees. It cannot resume, and fetches results whole.
+    "git": Peer(
+        "[ -d .git ] || { git init -q -b main . && git init -q -b main $RIG/far/w"
+        " && git -C $RIG/far/w config receive.denyCurrentBranch updateInstead; }; git add -A src"
+        " && git -c user.name=race -c user.email=race@example.org commit -q --allow-empty -m lap"
+        f' && GIT_SSH_VARIANT=ssh GIT_SSH_COMMAND="{SHARED_SSH}"'
+        f" git -c pack.compression=9 push -q {HOST}:w main"
+        f" && {SHARED_SSH} {HOST} 'cd w && {JOB} && tar cz out' | tar xz",
+        f"{SHARED_SSH} -O exit {HOST}",
+    ),
 }
 
 
@@ -123,6 +146,11 @@ def history(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
         time.sleep(1.1)  # or rsync misses a file of the same size, written in the same second
     lay_out(rig.work / "src", old)
     yield Lap("back to the earlier branch")
+    modules = (rig.work / "src").rglob("*.py")
+    for path in sorted(modules, key=lambda path: (path.stat().st_size, path))[-5:]:
+        path.with_stem(path.stem + "_v2").write_bytes(path.read_bytes() + b"# second version\n")
+        path.unlink()
+    yield Lap("5 files renamed and edited")
 
 
 def data(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
@@ -171,11 +199,47 @@ def fast(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
     yield Lap("100k files, unchanged")
 
 
-COURSES = {course.__name__: course for course in (source, history, data, flaky, fast)}
+def results(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
+    def make(name: str, content: bytes) -> None:
+        (rig.far_home / "made" / name).write_bytes(content)
+
+    yield Lap(None, "open")
+    first, second = workloads.fields(options.seed)
+    make("field-0001.npy", first)
+    yield Lap("float32 field")
+    make("field-0002.npy", second)
+    yield Lap("its next frame, a new file")
+    weights, tables = workloads.checkpoints(options.seed), workloads.tables(options.seed)
+    for name, lap, versions in (
+        ("model.bin", "float32 weights, next epoch", [w.tobytes() for w in weights]),
+        ("half.bin", "bfloat16 weights, next epoch", [workloads.as_bfloat16(w) for w in weights]),
+        ("rows.csv.gz", "gzipped table, 1% of rows", [workloads.gzipped(t) for t in tables]),
+    ):
+        make(name, versions[0])
+        yield Lap(None, "open")
+        make(name, versions[1])
+        yield Lap(lap)
+    make("other.csv", workloads.tables(options.seed + 1)[0])
+    yield Lap("a new table of numbers")
+
+
+def lossy(rig: Rig, options: argparse.Namespace) -> Iterator[Lap]:
+    rng = random.Random(options.seed)
+    yield Lap(None, "open")
+    (rig.work / "src" / "input.bin").write_bytes(rng.randbytes(6_000_000))
+    yield Lap("6 MB up, 2% loss, 600 ms", "lossy satellite", cold=True)
+    (rig.far_home / "made" / "a.bin").write_bytes(rng.randbytes(10_000_000))
+    yield Lap("10 MB down, 2% loss, 600 ms", "lossy satellite", cold=True)
+    (rig.far_home / "made" / "b.bin").write_bytes(rng.randbytes(5_000_000))
+    yield Lap("5 MB down, 5% loss, 150 ms", "bad mobile", cold=True)
+
+
+COURSES = {c.__name__: c for c in (source, history, data, results, flaky, fast, lossy)}
 
 
 def race(course: str, peer: Peer, options: argparse.Namespace) -> Iterator[tuple[str, dict]]:
-    with Rig() as rig:
+    links = PATHS if course == "lossy" else PROFILES
+    with PacketRig(seed=options.seed) if course == "lossy" else Rig() as rig:
         (rig.work / "job.desc").write_text(DESCRIPTION)
         (rig.work / "src").mkdir()
         (rig.far_home / "made").mkdir()
@@ -183,7 +247,7 @@ def race(course: str, peer: Peer, options: argparse.Namespace) -> Iterator[tuple
             (rig.far_home / "lap").write_text("x" * (number + 1))
             if lap.cold:
                 rig.measure(peer.hang_up)
-            rig.link.profile, rig.link.cut_every = PROFILES[lap.link], lap.cut_every
+            rig.link.profile, rig.link.cut_every = links[lap.link], lap.cut_every
             rig.env["LEVEL"] = "19" if lap.link == "satellite" else "3"
             cost = rig.measure(peer.cycle, options.timeout)
             made = digests(rig.far_home / "made") | {"lap": digest(rig.far_home / "lap")}
@@ -253,7 +317,7 @@ def main() -> int:
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["rvce", "tuned"])
     parser.add_argument("--tree", nargs=2, default=["networkx==3.2.1", "networkx==3.4.2"])
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for one lap")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for one lap")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
     if unknown := set(options.courses) - COURSES.keys():
