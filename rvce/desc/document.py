@@ -31,6 +31,7 @@ def to_json(description: Description) -> Json:
             "backend": remote.backend,
             "bandwidth": remote.bandwidth,
             "keep_link": remote.keep_link,
+            "connections": remote.connections,
             "retry_for": remote.retry_for,
             "poll": job.poll,
             "node_python": job.node_python,

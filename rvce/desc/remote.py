@@ -18,6 +18,7 @@ from rvce.desc.outline import Entry
 from rvce.desc.scope import Parsers, Scope, Settings, unquoted
 
 _TRANSPORTS = ("auto", "paramiko", "openssh", "command")
+_MOST_CONNECTIONS = 32
 
 
 def host(text: str) -> str:
@@ -46,6 +47,16 @@ def _poll(text: str) -> float:
     return seconds
 
 
+def _connections(text: str) -> int | None:
+    if text.lower() == "auto":
+        return None
+    if not re.fullmatch("[0-9]{1,2}", text) or not 1 <= int(text) <= _MOST_CONNECTIONS:
+        raise BadValue(
+            f"{quote(text)} is neither `auto` nor a number from 1 to {_MOST_CONNECTIONS}"
+        )
+    return int(text)
+
+
 PARSERS: Parsers = {
     "host": host,
     "dir": str,
@@ -57,6 +68,7 @@ PARSERS: Parsers = {
     "bandwidth": values.rate,
     "keep-link": values.duration_or_no,
     "retry-for": values.duration_or_no,
+    "connections": _connections,
     "poll": _poll,
 }
 

@@ -55,6 +55,7 @@ class _OwnConnection:
 
     def __init__(self, connection: Connection, pipe: Pipe) -> None:
         self._connection, self._pipe = connection, pipe
+        self._repeatable_by = transports.repeatable_by(connection)
 
     def read(self) -> bytes:
         return self._pipe.read()

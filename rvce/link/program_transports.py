@@ -74,6 +74,11 @@ class ProgramPipe:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def stderr(self) -> bytes:
+        """The end of it, so far."""
+        return self._stderr
+
     def ending(self) -> Ending:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)

@@ -29,12 +29,16 @@ class NeedsConsoleError(RvceError):
 
 
 def connect(
-    settings: RemoteSettings, user: User, host: Host | None = None, has_console: bool = True
+    settings: RemoteSettings,
+    user: User,
+    host: Host | None = None,
+    has_console: bool = True,
+    further: bool = False,
 ) -> Connection:
-    """`host` saves resolving an alias again."""
+    """`host` saves resolving an alias again. A `further` login shares nothing, and never asks."""
     _log.debug("connecting to %s, by transport %s", settings.host, settings.transport)
     if is_ssh(settings):
-        return _connect_ssh(settings, user, host, has_console)
+        return _connect_ssh(settings, user, host, has_console, further)
     if settings.transport in BUILT_IN:
         return program_transports.Local()
     if settings.transport == "command":
@@ -42,8 +46,13 @@ def connect(
     return _connect_plug_in(settings, user)
 
 
+def repeatable_by(connection_or_stream: object) -> str:
+    """The transport that can log in again without troubling anybody, if there is one."""
+    return getattr(connection_or_stream, "_repeatable_by", "")
+
+
 def _connect_ssh(
-    settings: RemoteSettings, user: User, host: Host | None, has_console: bool
+    settings: RemoteSettings, user: User, host: Host | None, has_console: bool, further: bool
 ) -> Connection:
     from rvce.link.ssh import config, paramiko_transport
 
@@ -62,7 +71,7 @@ def _connect_ssh(
         raise NeedsConsoleError("on Windows, a login by the system's ssh is not kept")
     from rvce.link.ssh.openssh import OpenSSH
 
-    return OpenSSH(host, user)
+    return OpenSSH(host, user, further)
 
 
 def _connect_plug_in(settings: RemoteSettings, user: User) -> Connection:

@@ -19,7 +19,7 @@ from rvce.desc import document
 from rvce.desc.model import Description
 
 _LARGEST = 4 << 20  # a larger file is only said to differ
-_OF_THE_LINK = ("transport", "bandwidth", "keep_link", "retry_for", "poll")
+_OF_THE_LINK = ("transport", "bandwidth", "keep_link", "retry_for", "connections", "poll")
 
 Changes = dict[str, tuple[object, object]]
 

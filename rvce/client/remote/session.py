@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from rvce.client.observer import Observer, Reconnecting
 from rvce.client.records.jobs import JobRecords
@@ -23,13 +23,17 @@ from rvce.core.storage.records import Message
 from rvce.core.text import duration_text
 from rvce.core.wire.channel import Channel, Done
 from rvce.core.wire.frames import M
-from rvce.link import connect, log_files
+from rvce.link import connect, log_files, transports
 from rvce.link.agent import bundle
+
+if TYPE_CHECKING:
+    from rvce.link.bonding.watch import Bonding
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60.0
+_WORTH_BONDING = 256 << 10
 _MOST_AGENTS = 5  # for one request
 
 
@@ -64,6 +68,8 @@ class Session:
         self._unsent: dict[str, list[InstallPart]] = {}  # of parts whose sending was cut
         self._interrupted = threading.Event()
         self._heard: set[str] = set()
+        self._repeatable_by = ""
+        self._bonding: Bonding | None = None
 
     def call(self, request: Message, reply: type[M], about: Sequence[str] = ()) -> M:
         """One request, `about` these jobs, and its reply. The request must be safe to repeat."""
@@ -121,6 +127,16 @@ class Session:
 
     def progressed(self) -> None:
         self._progressed = True
+
+    def transferring(self, upward: bool, done: int, total: int) -> None:
+        """A transfer has come so far. If it is long, further connections may join in."""
+        may_bond = self._repeatable_by and self.settings.connections != 1
+        if not self._bonding and self._channel and may_bond and total - done > _WORTH_BONDING:
+            from rvce.link.bonding.watch import Bonding
+
+            self._bonding = Bonding(self._channel, self.settings, self._repeatable_by)
+        if self._bonding:
+            self._bonding.note(upward, done, total)
 
     def interrupt(self) -> None:
         """From another thread: make the conversation, and every later one, raise LinkError."""
@@ -184,6 +200,7 @@ class Session:
     def _connected(self) -> Channel:
         if self._channel is None and not self._interrupted.is_set():
             stream = connect.open_agent(self.settings, self.observer.on_notice, self.progressed)
+            self._repeatable_by = transports.repeatable_by(stream)
             self._channel = Channel(stream, watchful=True, bandwidth=self.settings.bandwidth)
             self._channel.on_notice = self._hear
         if self._channel is None or self._interrupted.is_set():
@@ -199,6 +216,9 @@ class Session:
     def _hang_up(self, how: Callable[[Channel], None]) -> None:
         if self._channel:
             how(self._channel)
+            if self._bonding:
+                self._bonding.close()
+                self._bonding = None
             trip = self._channel.round_trip
             timed = f"{trip * 1000:.0f} ms" if trip else "not timed"
             _log.debug("so far %d B up and %d B down; round trip: %s", *self.link_bytes, timed)

@@ -334,6 +334,7 @@ class RunProtocol:
                 self._best[direction, total] = done
                 self._session.progressed()
             self._largest[direction] = max(self._largest[direction], total)
+            self._session.transferring(direction == "send", done, total)
             kept = max(0, whole - total)
             self._session.observer.on_transfer(direction, kept + done, kept + total)
 

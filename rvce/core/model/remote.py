@@ -16,3 +16,4 @@ class RemoteSettings:
     bandwidth: float | None = None  # bytes a second
     keep_link: float = 600  # 0 for never
     retry_for: float = 600
+    connections: int | None = None  # the most for one transfer; None for `auto`

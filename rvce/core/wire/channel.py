@@ -46,6 +46,14 @@ class Stream(Protocol):
         """The link went silent: drop the connection under it too."""
 
 
+class Carrier(Protocol):
+    """What carries a channel's frames in its stream's place, with flow control of its own."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def finish(self) -> None: ...
+
+
 class Failed(Message, code=0x0100):
     """Ends a request. `receive` raises it as the error that it was."""
 
@@ -67,7 +75,8 @@ class Channel:
         self._bandwidth = bandwidth
         self._changed = threading.Condition()
         self._flow = Flow(time.monotonic())
-        self._encoder = frames.Encoder()
+        self._encoder, self._decoder = frames.Encoder(), frames.Decoder()
+        self._one_writer = threading.Lock()
         self._urgent: deque[Frame] = deque()
         self._outbox: deque[Frame] = deque()
         self._inbox: deque[Frame] = deque()
@@ -77,6 +86,10 @@ class Channel:
         self._ended: RvceError | None = None
         self.bytes_up = self.bytes_down = 0
         self.on_notice: Callable[[str], None] = _log.debug  # called by a thread that waits
+        self.on_bond: Callable[[bytes], None] = lambda payload: None  # called by the reader
+        self.bond: Carrier | None = None
+        self._promised = False  # the last frame that came said that more is waiting
+        self.lulls = 0  # how often either end has had nothing more to send
         if bandwidth:
             self._put(Frame(frames.PACE, b"%d" % max(1, bandwidth)), hold=True)
         if watchful and _far_log.isEnabledFor(logging.DEBUG):
@@ -203,6 +216,10 @@ class Channel:
 
     def say_goodbye(self) -> None:
         """End a finished conversation, so that the agent can serve another."""
+        if self.bond:  # its agent cannot go back to one connection
+            self.drain()
+            self.bond.finish()
+            return self.close()
         with self._changed:
             self._put(Frame(frames.BYE), hold=False)
             self.drain()
@@ -295,18 +312,28 @@ class Channel:
             self._end(LinkError(f"the link broke: {error.strerror or error}"))
 
     def _read(self) -> None:
-        decoder = frames.Decoder()
         while data := self._stream.read():
-            decoder.feed(data)
             with self._changed:
-                self.bytes_down += len(data)
-                self._flow.on_receive(len(data), time.monotonic())
-                while not self._ended and (frame := decoder.next()):
-                    self._take(frame)
-                self._changed.notify_all()
+                self._hear(len(data))
+                self._decode(self._decoder, data)
         raise LinkError("the link closed")
 
+    def _hear(self, size: int) -> None:
+        self.bytes_down += size
+        self._flow.on_receive(size, time.monotonic(), self._promised)
+
+    def _decode(self, decoder: frames.Decoder, data: bytes) -> None:
+        decoder.feed(data)
+        while not self._ended and (frame := decoder.next()):
+            self._take(frame)
+        self._changed.notify_all()
+
     def _take(self, frame: Frame) -> None:
+        if frame.command == frames.BOND:
+            return self.on_bond(frame.payload)
+        if frame.command >= frames.DATA:
+            self._promised = bool(frame.options & frames.MORE)
+            self.lulls += frame.command == frames.DATA and not self._promised
         if frame.options & frames.ACK_WANTED:
             self._urgent.append(Frame(frames.ACK))
         if frame.command == frames.ACK:
@@ -333,6 +360,8 @@ class Channel:
             if not self._changed.wait(2) and not self._watchful:
                 self._urgent.append(Frame(frames.ACK, _BUSY))
             self._flow.heard_at = time.monotonic()
+            self.lulls += 1
+        return None
 
     def _write(self) -> None:
         while True:
@@ -344,22 +373,29 @@ class Channel:
                 if self._link_gone:
                     return
                 self._writing = True
-                self.bytes_up += len(data)
                 self._changed.notify_all()
-            self._stream.write(data)
+            (self.bond.write if self.bond else self._emit)(data)
             if self._bandwidth:
                 time.sleep(len(data) / self._bandwidth)
+
+    def _emit(self, data: bytes) -> None:
+        with self._one_writer:
+            self.bytes_up += len(data)
+            self._stream.write(data)
 
     def _next_bytes(self) -> bytes:
         batch = list(self._urgent)
         self._urgent.clear()
         flow, now = self._flow, time.monotonic()
         budget = self._bandwidth / 4 if self._bandwidth else 1 << 20
-        while self._outbox and not self._held and flow.room > 0 and budget > 0:
+        while self._outbox and not self._held and (flow.room > 0 or self.bond) and budget > 0:
             frame = self._outbox.popleft()
             self._outbox_bytes -= frame.size
             budget -= frame.size
             if frame.command != frames.BYE and flow.on_send(frame.size, now):
                 frame = frame._replace(options=frame.options | frames.ACK_WANTED)
+            if frame.command == frames.DATA:
+                self.lulls += not self._outbox
+                frame = frame._replace(options=frame.options | frames.MORE * bool(self._outbox))
             batch.append(frame)
         return b"".join(frame.to_bytes() for frame in batch)

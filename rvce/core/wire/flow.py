@@ -1,7 +1,8 @@
 """How much to keep in flight, and how long silence may last. Pure: times are passed in.
 
 The sender marks a frame now and then, and the other end acknowledges it. Those round trips give
-the link's delay and rate, and so a window of a little over one bandwidth-delay product.
+the link's delay and rate, and so a window of a little over one bandwidth-delay product. A lost
+packet holds up all that follows it while TCP goes on sending, so stalls widen the window.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 _FIRST_WINDOW, _LEAST_WINDOW, _MOST_WINDOW = 64 << 10, 8 << 10, 8 << 20
 _SLACK = 0.25  # seconds of data to queue beyond the link's own delay
-_LEAST_PATIENCE = 10.0
+_LEAST_PATIENCE, _MOST_PATIENCE = 10.0, 90.0
 _PROMPT = 2.0  # most requests are answered by now, which spares them a ping and its two packets
 # SSH hands over whole packets only, so a live link can be silent for as long as one takes.
 _SSH_PACKET = 32 << 10
@@ -39,6 +40,8 @@ class Flow:
         self._sent_at = now
         self._arrivals = (0, now)
         self._arrival_rate = 0.0
+        self._stall = 0.0  # how late acknowledgements have been of late
+        self._silence = 0.0  # the longest that the link has come back from
 
     @property
     def room(self) -> int:
@@ -74,22 +77,31 @@ class Flow:
         if not self._probes:
             return
         probe = self._probes.popleft()
+        delay = now - probe.sent_at
+        self.round_trip = trip = min(delay, self.round_trip or delay)
+        if self.rate:
+            due = max(self._last_ack[1], probe.sent_at + trip)
+            late = now - due - (probe.position - self.acknowledged) / self.rate
+            self._stall = min(max(late, 0.95 * self._stall), 2 * trip + 1)
         self.acknowledged = probe.position
         self._last_ack = (probe.position, now)
-        delay = now - probe.sent_at
-        self.round_trip = min(delay, self.round_trip or delay)
         delivered = probe.position - probe.since_position
         if delivered < _LEAST_WINDOW // 2:
             return
         rate = delivered / max(now - probe.since, 1e-4)
-        window = min(max(rate * (1.5 * self.round_trip + _SLACK), _LEAST_WINDOW), _MOST_WINDOW)
+        window = rate * (1.5 * trip + _SLACK + 3 * self._stall)
+        window = min(max(window, _LEAST_WINDOW), _MOST_WINDOW)
         # A low figure means a slow link only if data was queueing; else the sender was idle.
-        if delay > 2 * (self.round_trip + _SLACK):
+        if delay > 2 * (trip + _SLACK):
             self.rate, self.window = rate, window
         else:
             self.rate, self.window = max(rate, self.rate or 0), max(window, self.window)
 
-    def on_receive(self, size: int, now: float) -> None:
+    def on_receive(self, size: int, now: float, promised: bool = False) -> None:
+        """These bytes were `promised` if the other end had said that more was to come."""
+        if promised or self._probes:
+            owed = self.heard_at if promised else max(self._probes[0].sent_at, self.heard_at)
+            self._silence = max(self._silence, now - owed - (self.round_trip or 0))
         self.received += size
         self.heard_at, self._asked_at = now, None
         before, since = self._arrivals
@@ -106,5 +118,7 @@ class Flow:
         if self._asked_at is not None:
             packet = min(self.sent - self._asked_at, packet)
         rate = max(_SLOWEST_RATE, (self.rate or 0) / 2, self._arrival_rate / 2)
-        patience = max(_LEAST_PATIENCE, 4 * (self.round_trip or 0)) + packet / rate
+        # TCP doubles its wait with each loss in a row, so one silence foretells longer ones.
+        learned = min(8 * self._silence, _MOST_PATIENCE)
+        patience = max(_LEAST_PATIENCE, 4 * (self.round_trip or 0), learned) + packet / rate
         return max(asked, self.heard_at) + patience

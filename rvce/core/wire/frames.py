@@ -22,8 +22,8 @@ from rvce.core.storage.records import Message
 _HEAD = struct.Struct(">HBB")
 
 # Commands below 0x0100 carry plain bytes; the rest are messages.
-PING, ACK, BYE, PACE, DATA, LOG, NOTICE = range(7)
-DEFLATED, ACK_WANTED = 1, 2
+PING, ACK, BYE, PACE, DATA, LOG, NOTICE, BOND = range(8)
+DEFLATED, ACK_WANTED, MORE = 1, 2, 4
 _FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, so it need not travel
 
 # How the JSON of a value begins, by the start of its field's annotation.
@@ -92,7 +92,7 @@ class Frame(NamedTuple):
 
 def payload_bounds(data: bytes | bytearray) -> tuple[int, int] | None:
     """Where the first frame's payload starts and ends, once its header has all come."""
-    if len(data) >= _HEAD.size and (data[3] or data[2] > DEFLATED | ACK_WANTED):
+    if len(data) >= _HEAD.size and (data[3] or data[2] >= 2 * MORE):
         raise ProtocolError("the other end sent something that is not an rvce frame")
     length = 0
     for count, byte in enumerate(data[_HEAD.size : _HEAD.size + 4]):
@@ -125,6 +125,12 @@ class Decoder:
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._inflate = zlib.decompressobj(-15, zdict=SEED)
+
+    def fork(self) -> Decoder:
+        """A decoder for frames that come by another way, and go on with the same deflate stream."""
+        other = Decoder()
+        other._inflate = self._inflate
+        return other
 
     def feed(self, data: bytes) -> None:
         self._buffer += data

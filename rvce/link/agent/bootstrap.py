@@ -61,6 +61,15 @@ def start_agent(
     return attempt(reinstall=True)  # sites purge old files, and may have taken some of the agent's
 
 
+def join_agent(connection: Connection, settings: RemoteSettings, folder: str) -> tuple[Pipe, bytes]:
+    """A pipe to the agent that listens in `folder`, and what it has said on it so far."""
+    with _Dialogue(connection, settings) as dialogue:
+        dialogue.patience += _ONE_SLOW_PACKET
+        dialogue.say(scripts.joining(settings.python, folder))
+        dialogue.hear("ready")
+        return dialogue.pipe, dialogue.unread
+
+
 def _install(
     dialogue: _Dialogue, bundle: Bundle, python: str | None, progressed: Callable[[], None]
 ) -> None:
@@ -106,7 +115,7 @@ class _Dialogue:
         self.host = settings.host
         self.patience = _patience.get(settings.host, _FIRST_PATIENCE)
         self._connection, self._settings = connection, settings
-        self._unread = self._noise = b""
+        self.unread = self._noise = b""
         self._waiting_since: float | None = time.monotonic()
         self._over = threading.Event()
         self._silent = False
@@ -132,16 +141,16 @@ class _Dialogue:
 
     def hear(self, *expected: str) -> list[str]:
         """The words of the next answer, which must begin with one of `expected`."""
-        while not (answer := _ANSWER.search(self._unread)):
+        while not (answer := _ANSWER.search(self.unread)):
             self._waiting_since = time.monotonic()
             data = self.pipe.read()
             self._waiting_since = None
             if not data:
                 self._raise_if_silent()
                 raise self._ending()
-            self._unread = self._unread[-_NOISE_KEPT:] + data
-        self._noise += self._unread[: answer.start()]
-        self._unread = self._unread[answer.end() :]
+            self.unread = self.unread[-_NOISE_KEPT:] + data
+        self._noise += self.unread[: answer.start()]
+        self.unread = self.unread[answer.end() :]
         words = answer[1].decode().split()
         if not words or words[0] not in expected:
             raise _refusal(words, self._settings)
@@ -168,7 +177,7 @@ class _Dialogue:
         if status is None:
             why = last_words(stderr)
             return LinkError(f"the link closed ({why})" if why else "the link closed")
-        said = "\n".join(filter(None, (shown(self._noise + self._unread), shown(stderr))))
+        said = "\n".join(filter(None, (shown(self._noise + self.unread), shown(stderr))))
         return _NoStartError(
             f"{self.host}: the shell there ended with status {status} before rvce's "
             "agent had started. The account must be able to run `sh` without a terminal."

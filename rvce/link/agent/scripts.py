@@ -34,6 +34,21 @@ _RUN = f'exec "$_p" -ISXutf8 -c \'{_MAIN}\' "$_a"\n'
 # The last file of the base archive, `start` in the agent's folder.
 START = _FIND_PYTHON + _RUN
 
+# The agent may not yet have heard that it is to listen. On another node it never will.
+_JOIN = """\
+import os,socket,sys,time
+d=sys.argv[1];s=socket.socket(socket.AF_UNIX)
+for _ in range(150):
+ if os.path.exists(d+"/s") and os.lstat(d).st_uid==os.getuid() and not s.connect_ex(d+"/s"):
+  os.write(1,b"<rvce ready>\\n");socket.send_fds(s,[b"j"],[0,1]);s.recv(1);break
+ time.sleep(.1)"""
+
+
+def joining(python: str | None, folder: str) -> bytes:
+    """Hands this shell's input and output to the agent that listens in `folder`."""
+    join = f'exec "$_p" -ISc {shlex.quote(_JOIN)} {shlex.quote(folder)}'
+    return f"{{ _p={_path(python)}\n{_FIND_PYTHON}{join};}}\n".encode()
+
 
 def greeting(agent: str, python: str | None, *, reinstall: bool = False) -> bytes:
     """Starts the agent if it is there. This is all that an ordinary connection sends."""

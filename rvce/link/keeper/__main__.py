@@ -16,7 +16,7 @@ import time
 from rvce.core.errors import LinkError
 from rvce.core.storage import durable
 from rvce.core.wire.local import RecordSocket
-from rvce.link import log_files
+from rvce.link import log_files, transports
 from rvce.link.agent.bundle import Bundle
 from rvce.link.keeper import messages
 from rvce.link.keeper.pool import Agent, Pool
@@ -131,7 +131,7 @@ class Keeper:
             if self._pool.is_connected:
                 return stay
             return min(stay, _BETWEEN_TRIES) if isinstance(failure, LinkError) else 0
-        control.send(messages.Ready())
+        control.send(messages.Ready(transports.repeatable_by(agent.login.connection)))
         self._relay(agent, request, control, data)
         return stay
 

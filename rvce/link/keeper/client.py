@@ -47,9 +47,9 @@ def borrow(settings: RemoteSettings, user: User, progressed: Callable[[], None])
                 data.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
                 meeting.hand_over(path, control.socket, theirs)
             control.send(request)
-            if _await_agent(control, user, progressed):
+            if ready := _await_agent(control, user, progressed):
                 on_failure.pop_all()
-                return _Loan(control, data, relay)
+                return _Loan(control, data, relay, ready.repeatable_by)
     raise ChildProcessError("its process keeps ending")
 
 
@@ -74,7 +74,9 @@ def disconnect(host: str | None) -> list[str]:
     return sorted(set(hosts))
 
 
-def _await_agent(control: RecordSocket, user: User, progressed: Callable[[], None]) -> bool:
+def _await_agent(
+    control: RecordSocket, user: User, progressed: Callable[[], None]
+) -> messages.Ready | None:
     expected = (messages.Notice, messages.Question, messages.Progress, messages.Refused)
     while True:
         match control.next(messages.Ready, messages.WhichAgent, *expected):
@@ -89,14 +91,17 @@ def _await_agent(control: RecordSocket, user: User, progressed: Callable[[], Non
             case messages.Refused(kind, message):
                 raise error_of_kind(kind, message)
             case ready:
-                return ready is not None
+                return ready if isinstance(ready, messages.Ready) else None
 
 
 class _Loan:
     """The stream to a borrowed agent."""
 
-    def __init__(self, control: RecordSocket, data: socket.socket, relay: _LogRelay) -> None:
+    def __init__(
+        self, control: RecordSocket, data: socket.socket, relay: _LogRelay, repeatable_by: str
+    ) -> None:
         self._control, self._data, self._relay = control, data, relay
+        self._repeatable_by = repeatable_by
 
     def read(self) -> bytes:
         return self._data.recv(_BUFFER)

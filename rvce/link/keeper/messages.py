@@ -46,6 +46,8 @@ class Progress(Record, kind="progress"):
 class Ready(Record, kind="ready"):
     """The agent is at the other end of the data socket."""
 
+    repeatable_by: str = ""
+
 
 class Refused(Record, kind="refused"):
     kind: str

@@ -70,4 +70,7 @@ def _tuned(end: socket.socket, host: Host) -> socket.socket:
         for name, value in _TCP_OPTIONS.items():
             if hasattr(socket, name):
                 end.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    if hasattr(socket, "TCP_CONGESTION"):
+        with contextlib.suppress(OSError):  # BBR keeps its pace under loss, where it is allowed
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"bbr")
     return end

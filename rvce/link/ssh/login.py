@@ -11,7 +11,9 @@ import hashlib
 import logging
 import os
 import subprocess
+import time
 from pathlib import Path
+from typing import Any
 
 import paramiko
 
@@ -29,6 +31,7 @@ _METHODS = {
     "keyboard-interactive": "kbdinteractiveauthentication",
     "password": "passwordauthentication",
 }
+_UNAIDED = 0.25  # seconds in which an agent signs, if no person has a part in it
 _last_words: dict[str, str] = {}  # the banner before which each host last hung up
 
 
@@ -39,6 +42,7 @@ class Authenticator:
         self._engine, self._host, self._user = transport, host, user
         self._gives_way = gives_way  # to the system's ssh, sooner than ask for a password
         self._refused_rsa = False
+        self.needed_only_a_key = True
         self._who = f"{host.user}@{host.name}"
         self._last_key = hints.recall(host, "key")
         self._keys: list[keys.Identity] = []
@@ -77,6 +81,7 @@ class Authenticator:
             raise NeedsOpenSSHError(self._host.address.alias, "Kerberos")
         elif usable:
             self._tries[usable[0]] -= 1
+            self.needed_only_a_key = False  # even if nothing is asked, as with a push
             (self._try_password if usable[0] == "password" else self._try_questions)()
         else:
             raise self._obstacle or self._refusal(f"it takes {', '.join(wanted)}")
@@ -89,9 +94,24 @@ class Authenticator:
             return
         public = key.public or signer.asbytes()
         _log.debug("offering an %s key", keys.kind_of(public))
+        if not isinstance(key.source, Path):
+            self._watch_agent(key.source, public)
         self._engine.try_key(signer, public)
         if self._engine.done:
             hints.note(self._host, "key", _digest(public))
+
+    def _watch_agent(self, signer: paramiko.AgentKey, public: bytes) -> None:
+        """An agent does not say that it waited for a touch or a click, but that takes a while."""
+        sign = signer.sign_ssh_data
+
+        def timed(data: bytes, algorithm: str | None = None) -> Any:
+            began = time.monotonic()
+            signature = sign(data, algorithm)
+            if time.monotonic() - began > _UNAIDED or keys.kind_of(public).startswith("sk-"):
+                self.needed_only_a_key = False
+            return signature
+
+        signer.sign_ssh_data = timed  # type: ignore[method-assign]
 
     def _signer(self, key: keys.Identity) -> paramiko.PKey | None:
         """Where signing would trouble the user, the server is first asked if the key will do."""
@@ -145,6 +165,7 @@ class Authenticator:
             self._tries["keyboard-interactive"] = 0
 
     def _ask(self, prompt: str, secret: bool = True) -> str:
+        self.needed_only_a_key = False
         answer = None if self._host.get("batchmode") else self._user.ask(prompt, secret=secret)
         if answer is None:
             raise no_terminal(self._host.address.alias, prompt)

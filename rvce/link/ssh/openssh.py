@@ -7,6 +7,7 @@ terminal here, so its prompts come back through askpass.py.
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -35,6 +36,9 @@ _REFUSAL = re.compile(
     rb"|Unable to negotiate|open failed: administratively prohibited|REVOKED HOST KEY"
 )
 _OPTIONS = ("RemoteCommand=none", "ClearAllForwardings=yes", "Compression=no", "ForwardX11=no")
+_FURTHER = ("ControlPath=none", "BatchMode=yes", "PreferredAuthentications=publickey")
+_BY_KEY = re.compile(rb'Authenticated to .* using "publickey"')
+_ON_A_TOKEN = re.compile(rb"(?m)^sk-|cardno:")
 # Runs a program that is killed, with all that it started, once its input is closed.
 _TIED_TO_INPUT = ("/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill -9 0) >&- 2>&- & exec "$@"', "sh")
 _LOGIN_STEPS = 3  # a whole login is given this many times the patience for one step
@@ -43,8 +47,9 @@ _dropped_masters: set[str] = set()  # users' own, which are not rvce's to end wh
 
 
 class OpenSSH:
-    def __init__(self, host: Host, user: User) -> None:
-        self._host, self._user = host, user
+    def __init__(self, host: Host, user: User, further: bool = False) -> None:
+        self._host, self._user, self._further = host, user, further
+        self._was_asked = False
         self._pipes: list[ProgramPipe] = []
         self._unanswered: LoginError | None = None
         self._busy_at: float | None = time.monotonic()  # None while the user is being asked
@@ -54,12 +59,13 @@ class OpenSSH:
         self._stem = sockets.private_folder() / os.urandom(6).hex()
         if _SHARES:
             self._listen_for_prompts()
-            self._control = None if self._user_has_master() else self._stem
+            self._control = None if further or self._user_has_master() else self._stem
         self._first: ProgramPipe | None = None
+        self._master: ProgramPipe | None = None
         try:
             if self._control:
                 self._start_master(self._control)
-            else:
+            elif not further:  # whose one shell is its login
                 self._first = self._start_and_greet()
         except BaseException:
             self.close()
@@ -76,7 +82,7 @@ class OpenSSH:
             pipe.kill()
         if self._control:
             self._control.unlink(missing_ok=True)
-        elif path := self._host.get("controlpath"):
+        elif not self._further and (path := self._host.get("controlpath")):
             _dropped_masters.add(path)
         if self._asks:
             hang_up(self._asks)
@@ -84,8 +90,28 @@ class OpenSSH:
 
     def _start_master(self, control: Path) -> None:
         # Not ControlPersist, which would hide a jump host's refusal and outlive a killed rvce.
-        master = self._start([*_TIED_TO_INPUT, "ssh", "-NM", "-oControlPersist=no"])
-        self._await_login(master, control.exists)
+        ssh = ["ssh", "-NM", "-oControlPersist=no", "-oLogLevel=VERBOSE"]
+        self._master = self._start([*_TIED_TO_INPUT, *ssh])
+        self._await_login(self._master, control.exists)
+
+    @functools.cached_property
+    def _repeatable_by(self) -> str:
+        """Only ssh's log tells of a push, and nothing tells of a touch on an agent's token."""
+        said = self._master.stderr if self._master else b""
+        if self._was_asked or not _BY_KEY.search(said) or b"partial success" in said:
+            return ""
+        return "" if self._host.get("pkcs11provider") or self._agent_has_token() else "openssh"
+
+    def _agent_has_token(self) -> bool:
+        env = dict(os.environ)
+        if self._host.get("identityagent") not in (None, "SSH_AUTH_SOCK"):
+            env["SSH_AUTH_SOCK"] = str(self._host.paths("identityagent")[0])
+        if not env.get("SSH_AUTH_SOCK"):
+            return False
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            listed = subprocess.run(["ssh-add", "-L"], env=env, capture_output=True, timeout=2)
+            return bool(_ON_A_TOKEN.search(listed.stdout))
+        return True
 
     def _start_and_greet(self) -> ProgramPipe:
         pipe = self._start(["ssh"], "sh")
@@ -98,6 +124,8 @@ class OpenSSH:
         options = [*_OPTIONS, f"ConnectTimeout={dial.patience(self._host):.0f}"]
         if not self._host.get("stricthostkeychecking"):  # `no` would let a changed key through
             options.append("StrictHostKeyChecking=accept-new")
+        if self._further:
+            options += _FURTHER
         if self._control:
             options.append(f'ControlPath="{self._control}"')
         argv = [*program, "-T", *(f"-o{option}" for option in options)]
@@ -155,6 +183,7 @@ class OpenSSH:
                 asker.sendall(self._answer(style, printable(prompt, keep="\n")))
 
     def _answer(self, style: bytes, prompt: str) -> bytes:
+        self._was_asked = True
         if style == b"none":  # such as "touch your token"
             self._user.tell(prompt)
             return b""

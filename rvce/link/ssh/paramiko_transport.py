@@ -47,6 +47,7 @@ class Paramiko:
         self._proxy: ProgramPipe | None = None
         self._jump: Paramiko | None = None
         self._patience = dial.patience(host)
+        self._repeatable_by = ""
         try:
             self._log_in(host, user, jumps)
         except BaseException:
@@ -88,7 +89,10 @@ class Paramiko:
         assert key
         _log.debug("%s runs %s; %s", host.name, self._engine.remote_version, key.get_name())
         known.check(key.get_name(), key.asbytes(), user)
-        Authenticator(self._engine, host, user, self._gives_way).run()
+        login = Authenticator(self._engine, host, user, self._gives_way)
+        login.run()
+        if login.needed_only_a_key and (not self._jump or self._jump._repeatable_by):
+            self._repeatable_by = "paramiko"
 
     def _reach(self, host: Host, user: User, jumps: int) -> socket.socket | Channel:
         if route := host.get("proxyjump"):

@@ -12,6 +12,7 @@ import logging
 import os
 import sys
 import traceback
+import zlib
 
 from rvce.core import log
 from rvce.core.errors import AskAgainError, LinkError, PartMissingError, ProtocolError, RvceError
@@ -83,11 +84,20 @@ def main() -> None:
         failure = durable.explained(error)
         return pipes.write(Encoder().frame(Failed(failure.kind, str(failure))).to_bytes())
     log.add_handler(_LinkLog(channel))
+    channel.on_bond = lambda opening: _bond(channel, opening)
     login.note_profiles()
     with contextlib.suppress(LinkError):
         if not channel.poll(0.005):  # the first request is in flight, and is likely a run
             importlib.import_module(_AREAS[0x03])
     return serve(channel)
+
+
+def _bond(channel: Channel, opening: bytes) -> None:
+    folder, part = zlib.decompress(opening).split(b"\0", 1)
+    parts.install(InstallPart("bonding", part))
+    from rvce_server.agent import bonding
+
+    bonding.start(channel, folder.decode())
 
 
 def serve(channel: Channel) -> None:

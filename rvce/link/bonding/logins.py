@@ -1,0 +1,113 @@
+"""A further login, from dialling to its place in a running agent's bond."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import threading
+import zlib
+from concurrent.futures import Future
+
+from rvce.core.errors import RvceError
+from rvce.core.wire.bond import Bond
+from rvce.core.wire.channel import Channel
+from rvce.link import transports
+from rvce.link.agent import bootstrap, bundle
+from rvce.link.ssh import config, hints
+from rvce.link.transport import Connection, Pipe, RemoteSettings
+
+_log = logging.getLogger(__name__)
+# Whatever the host has come to ask for since, nothing but a key is offered.
+_KEY_ONLY = {"batchmode": ["yes"], "preferredauthentications": ["publickey"]}
+
+
+class Logins:
+    """Those of one channel. `transport` is the one by which its own login succeeded."""
+
+    def __init__(self, channel: Channel, settings: RemoteSettings, transport: str) -> None:
+        self._channel = channel
+        self._settings = dataclasses.replace(settings, transport=transport)
+        self._host = config.resolve(settings.host)
+        self._folder = f"/tmp/rvce-bond-{os.urandom(8).hex()}"
+        self._connections: list[Connection] = []  # a new list once these are no longer wanted
+        self._lock = threading.Lock()
+        self.bond: Bond | None = None
+
+    @property
+    def were_refused(self) -> bool:
+        """Under this setting, so that changing it is the way to try again."""
+        return hints.recall(self._host, "refused") == str(self._settings.connections)
+
+    def note_refusal(self) -> None:
+        hints.note(self._host, "refused", str(self._settings.connections))
+
+    def start(self) -> Future[None]:
+        """One more. It fails if the host will not have it, or if it lands on another node."""
+        outcome: Future[None] = Future()
+        wanted = self._connections
+
+        def run() -> None:
+            try:
+                self._add(wanted)
+                outcome.set_result(None)
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return outcome
+
+    def shrink(self) -> None:
+        """Close them all, with any that is still logging in."""
+        with self._lock:
+            connections, self._connections = self._connections, []
+        if self.bond:
+            self.bond.shrink()
+        for connection in connections:
+            connection.close()
+
+    def _add(self, wanted: list[Connection]) -> None:
+        host = dataclasses.replace(self._host, options={**self._host.options, **_KEY_ONLY})
+        connection = transports.connect(self._settings, _Nobody(), host, further=True)
+        try:
+            with self._lock:
+                if wanted is not self._connections:
+                    return connection.close()
+                wanted.append(connection)
+            bond = self.bond = self.bond or self._open()
+            pipe, heard = bootstrap.join_agent(connection, self._settings, self._folder)
+        except (RvceError, OSError):
+            connection.close()
+            if wanted is self._connections:
+                raise
+            return None
+        _log.debug("connection %d has joined", bond.size + 1)
+        return bond.add(_Line(connection, pipe), heard)
+
+    def _open(self) -> Bond:
+        """The agent is in mid-request, so its part goes with the word to start."""
+        part = b"\0".join(piece.blob for piece in bundle.part_messages("bonding"))
+        payload = zlib.compress(b"%s\0%s" % (self._folder.encode(), part), 9)
+        return Bond(self._channel, opening=payload)
+
+
+class _Nobody:
+    def tell(self, text: str) -> None:
+        """Nobody hears it."""
+
+    def ask(self, prompt: str, *, secret: bool) -> str | None:
+        return None
+
+
+class _Line:
+    def __init__(self, connection: Connection, pipe: Pipe) -> None:
+        self._connection, self._pipe = connection, pipe
+
+    def read(self) -> bytes:
+        return self._pipe.read()
+
+    def write(self, data: bytes) -> None:
+        self._pipe.write(data)
+
+    def close(self) -> None:
+        self._connection.close()
