@@ -114,7 +114,9 @@ class Pair:
         self.notes = source.notes
         with joined(self.receiver(pair, **policy), up, down, on_write) as (channel, streams):
             try:
-                sender = Sender(channel, outgoing.state, pair, add_similar=add_similar)
+                sender = Sender(
+                    channel, outgoing.state, pair, has_parts=True, add_similar=add_similar
+                )
                 return sender.send(source, lambda: outgoing.scan(outgoing.source.restless))
             finally:
                 self.cost = sum(stream.written for stream in streams)

@@ -230,6 +230,7 @@ class RunProtocol:
             self._progress("send"),
             quick=self._quick,
             skip_chunk_lists=self._session.stalls > 1,
+            has_parts=True,
             add_similar=add_similar,
             recall=host.recall,
             order=order.of,

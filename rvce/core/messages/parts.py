@@ -25,6 +25,7 @@ PARTS = {
         "rvce_server.system.mpi",
     ),
     "deltas": ("rvce.core.sync.chunks", "rvce.core.sync.send.delta"),
+    "transforms": ("rvce.core.sync.chunks", "rvce.core.sync.transforms"),
     "bonding": ("rvce.core.wire.bond", "rvce_server.agent.bonding"),
     "snapshots": ("rvce_server.runner.snapshots",),
     "tracing": (

@@ -1,8 +1,8 @@
 """A sync, in either direction, is rounds. Each runs from the sender's first message to its `End`,
 and gets one answer: `Held`, `Need` or `Committed`.
 
-Files are named by reference number (see `manifest.Change`), never by path, so that content and
-delta bases can only be files of the manifest.
+Files are named by reference number (see `manifest.Change`). Content and delta bases can only be
+files of the manifest.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rvce.core.storage.records import Message
+
+TRANSFORMED, INFLATED = "blocks", "members"  # in a codec's place; see `sync.transforms`
 
 
 class Offer(Message, code=0x0110):
@@ -57,6 +59,13 @@ class Copy(Message, code=0x0112):
     start: int
     size: int
     source: int | None = None
+
+
+class Like(Message, code=0x0118):
+    """The old version of a new file is this one: as this sync brings it, or else as it is held."""
+
+    ref: int
+    path: bytes
 
 
 class End(Message, code=0x0113):

@@ -87,6 +87,7 @@ class Channel:
         self.bytes_up = self.bytes_down = 0
         self.on_notice: Callable[[str], None] = _log.debug  # called by a thread that waits
         self.on_bond: Callable[[bytes], None] = lambda payload: None  # called by the reader
+        self.refused: deque[int] = deque(maxlen=10)
         self.bond: Carrier | None = None
         self._promised = False  # the last frame that came said that more is waiting
         self.lulls = 0  # how often either end has had nothing more to send
@@ -121,6 +122,11 @@ class Channel:
         """From the far end, at any point in a request: something that the user should hear now."""
         with self._changed:
             self._put(Frame(frames.NOTICE, text.encode(errors="replace")), hold=False)
+
+    def refuse(self, number: int) -> None:
+        """Say that what is coming under this number is of no use. It shows in `refused` there."""
+        with self._changed:
+            self._put(Frame(frames.REFUSE, number.to_bytes(8, "big")), hold=False)
 
     def send_data(self, data: bytes) -> None:
         """Bulk bytes, in as many frames as suits the link."""
@@ -349,6 +355,8 @@ class Channel:
                 _far_log.debug("%s", frame.payload.decode(errors="replace"))
         elif frame.command == frames.NOTICE:
             self._notices.append(printable(frame.payload[:1000]))
+        elif frame.command == frames.REFUSE:
+            self.refused.append(int.from_bytes(frame.payload[:8], "big"))
         elif frame.command == frames.BYE:
             self._encoder, self._flow = frames.Encoder(), Flow(time.monotonic())
             self._bandwidth, self._log_wanted = None, False

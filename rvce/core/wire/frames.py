@@ -22,7 +22,7 @@ from rvce.core.storage.records import Message
 _HEAD = struct.Struct(">HBB")
 
 # Commands below 0x0100 carry plain bytes; the rest are messages.
-PING, ACK, BYE, PACE, DATA, LOG, NOTICE, BOND = range(8)
+PING, ACK, BYE, PACE, DATA, LOG, NOTICE, BOND, REFUSE = range(9)
 DEFLATED, ACK_WANTED, MORE = 1, 2, 4
 _FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, so it need not travel
 

@@ -111,7 +111,7 @@ class Authenticator:
                 self.needed_only_a_key = False
             return signature
 
-        signer.sign_ssh_data = timed  # type: ignore[method-assign]
+        signer.sign_ssh_data = timed  # type: ignore[method-assign, assignment]
 
     def _signer(self, key: keys.Identity) -> paramiko.PKey | None:
         """Where signing would trouble the user, the server is first asked if the key will do."""

@@ -6,12 +6,15 @@ has changed here yields wrong bytes or none; the digest finds that out, and it i
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import os
 from collections import deque
+from collections.abc import Callable
 
 from rvce.core.errors import ProtocolError
-from rvce.core.messages.sync import Copy, Pack, Span
+from rvce.core.messages.sync import INFLATED, TRANSFORMED, Copy, Like, Pack, Span
 from rvce.core.sync import content, manifest
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.packs import DELTAS
@@ -23,8 +26,12 @@ _MOST_PREFIX = 2 * DELTAS
 
 
 class Download:
-    def __init__(self, change: Change, tree: Tree, stage: Stage) -> None:
-        self._change, self._tree, self._stage = change, tree, stage
+    def __init__(
+        self, change: Change, tree: Tree, stage: Stage, refuse: Callable[[int], None]
+    ) -> None:
+        self._change, self._tree, self._stage, self._refuse = change, tree, stage, refuse
+        self._likes: dict[bytes, bytes] = {}
+        self._ref: int | None = None  # of the pack's file, if it has only one
         self._decompress: compression.Decompress | None = None
         self._is_delta = False
         self._files: deque[bytes] = deque()  # the entries that the pack still has to fill
@@ -41,9 +48,24 @@ class Download:
             raise ProtocolError("the other end sent bytes outside a file")
         self._is_delta = pack.old is not None
         prefix = self._read_old(pack.old) if pack.old else b""
-        self._decompress = None
-        if prefix is not None and pack.codec in ("none", *compression.available()):
+        self._decompress, self._ref = None, pack.new.refs[0] if len(paths) == 1 else None
+        if pack.codec in (TRANSFORMED, INFLATED):
+            from rvce.core.sync.transforms.blocks import Decoder
+
+            read = functools.partial(self._read, self.path)
+            self._decompress = Decoder(read, pack.codec == INFLATED, self._take).feed
+            self._is_delta = True
+        elif prefix is None:
+            self._give_up()
+        elif pack.codec in ("none", *compression.available()):
             self._decompress = compression.decompressor(pack.codec, prefix, self._take)
+
+    def note(self, like: Like) -> None:
+        if not manifest.is_file(
+            self._change.puts.get(like.path) or self._change.base.get(like.path)
+        ):
+            raise ProtocolError("the other end referred to a file that is not in the manifest")
+        self._likes[self._change.file_at(like.ref)] = like.path
 
     def feed(self, data: bytes) -> None:
         decompress, self._decompress = self._decompress, None  # any failure ends the pack
@@ -54,6 +76,7 @@ class Download:
         except ValueError as error:
             if not self._is_delta:
                 raise ProtocolError(f"the other end sent damaged data: {error}") from None
+            self._give_up()
 
     def copy(self, copy: Copy) -> None:
         self._decompress = None
@@ -66,7 +89,7 @@ class Download:
         self.staged += copy.size
         if copy.source is None:
             return self._stage.write(name_of(row), position, copy.size)
-        old = self._tree.open_file(self._change.origin(self.path))
+        old = self._open_old(self.path)
         if old is None:
             return None
         try:
@@ -87,15 +110,32 @@ class Download:
             raise ProtocolError("the other end asked for an oversized delta base")
         pieces, start, left = [], span.start, span.size
         for path in self._paths(span):
-            old = self._tree.open_file(self._change.origin(path))
-            if old is None:
+            pieces.append(self._read(path, start, left))
+            if left and not pieces[-1]:
                 return None
-            try:
-                pieces.append(content.read_at(old, start, left))
-            finally:
-                os.close(old)
             start, left = 0, left - len(pieces[-1])
         return None if left else b"".join(pieces)
+
+    def _read(self, path: bytes, start: int, size: int) -> bytes:
+        """From the old version of `path`. Nothing, if there is none."""
+        if (old := self._open_old(path)) is None:
+            return b""
+        try:
+            return content.read_at(old, start, size)
+        finally:
+            os.close(old)
+
+    def _open_old(self, path: bytes) -> int | None:
+        like = self._likes.get(path)
+        if like and (row := self._change.puts.get(like)):
+            with contextlib.suppress(OSError):
+                return os.open(self._stage.path(name_of(row)), content.READ)
+        return self._tree.open_file(like or self._change.origin(path))
+
+    def _give_up(self) -> None:
+        """The rest of this file would be wasted, and its sender can pass on to the next."""
+        if self._ref is not None:
+            self._refuse(self._ref)
 
     def _take(self, data: bytes) -> None:
         if len(data) > self._left:

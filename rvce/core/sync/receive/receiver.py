@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rvce.core.errors import ConflictError, DiskFullError, FileError, LinkError, ProtocolError
-from rvce.core.messages.sync import Chunks, Committed, Copy, End, Held, Need, Offer, Pack
+from rvce.core.messages.sync import Chunks, Committed, Copy, End, Held, Like, Need, Offer, Pack
 from rvce.core.storage import durable
 from rvce.core.sync import content, listing, manifest, plan
 from rvce.core.sync.manifest import Change
@@ -142,7 +142,7 @@ class Receiver:
         newcomers = {n: s for n, s in wanted.items() if manifest.parent(s.path) in new}
         stage.expect({name, *wanted}, newcomers)
         lacking = sum(manifest.size_of(s.row) - stage.size(n) for n, s in wanted.items())
-        download = Download(offered, self._tree, stage)
+        download = Download(offered, self._tree, stage, self._channel.refuse)
         return _Work(
             offer, offered, own, target, held.tag, others, steps, wanted, download, lacking
         )
@@ -217,6 +217,8 @@ class Receiver:
                 download.feed(frame.payload)
             elif frame.command == Copy.CODE:
                 download.copy(frame.parse(Copy))
+            elif frame.command == Like.CODE:
+                download.note(frame.parse(Like))
             else:
                 download.open(frame.parse(Pack))
         except OSError as error:

@@ -38,6 +38,7 @@ class Sender:
     `quick` skips the receiver's check of unchanged files. `skip_chunk_lists` never asks for chunks.
     `add_similar` may name files that the receiver has and that new ones are likely to resemble.
     What `recall` knows of is sent only if the receiver asks for it. `order` fills `Offer.order`.
+    The near end `has_parts`: it need not wait for code to cross the link.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Sender:
         *,
         quick: bool = False,
         skip_chunk_lists: bool = False,
+        has_parts: bool = False,
         add_similar: Callable[[Change, list[Want]], list[Want]] = lambda change, wants: wants,
         recall: Recall = lambda digests: (set(), ()),
         order: Callable[[Source, Change], tuple[str, ...]] = lambda source, change: (),
@@ -62,7 +64,7 @@ class Sender:
             skip_chunk_lists,
             add_similar,
         )
-        self._recall, self._order = recall, order
+        self._recall, self._order, self._has_parts = recall, order, has_parts
         self._old_chunks: dict[int, Chunks] = {}
         self._kept: Change | None = None
 
@@ -148,7 +150,9 @@ class Sender:
         changed = None
         try:
             codecs = tuple(c for c in compression.available() if c in self.memory.codecs)
-            upload = Upload(self._channel, source, change, self._store, codecs, meter)
+            upload = Upload(
+                self._channel, source, change, self._store, codecs, meter, self._has_parts
+            )
             with contextlib.suppress(AnsweredEarlyError):
                 upload.send(self._add_similar(change, wants))
         except SourceChangedError as error:
@@ -214,7 +218,9 @@ class Sender:
                 raise SourceChangedError(source.key(path))
             # A file that did not change has gone from the receiver, so it has no old version.
             delta = not tries[ref] and path in change.puts
-            wants.append(Want(ref, path, start, delta, self._old_chunks.get(ref)))
+            # A transformed block is lost whole in a cut, so they stop when cuts allow no progress.
+            transform = tries[ref] < 2 and not self._skip_chunk_lists
+            wants.append(Want(ref, path, start, delta, self._old_chunks.get(ref), (), transform))
         return wants
 
     def _keep(self, source: Source, change: Change) -> None:

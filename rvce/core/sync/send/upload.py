@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rvce.core.messages.sync import Chunks, Copy
+from rvce.core.messages.sync import Chunks, Copy, Like
 from rvce.core.sync import content, manifest
 from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Change
-from rvce.core.sync.packs import Meter, Packer, Piece
+from rvce.core.sync.packs import Meter, Piece
 from rvce.core.sync.scan import Source, SourceChangedError, is_steady
+from rvce.core.sync.send.shaping import FASTEST, SHORTEST, WORTH_A_PART, ShapingPacker
 from rvce.core.sync.store import ContentStore
 from rvce.core.wire.channel import Channel
+
+if TYPE_CHECKING:
+    from rvce.core.sync.transforms.likeness import Likeness
 
 
 class Want(NamedTuple):
@@ -24,10 +27,14 @@ class Want(NamedTuple):
     delta: bool = True  # False once a delta has failed
     old_chunks: Chunks | None = None
     similar: tuple[bytes, ...] = ()  # unchanged files to compress a new one against
+    transform: bool = True  # False on the last try
 
 
 class Upload:
-    """One round's content. If a file differs from its entry, it raises SourceChangedError."""
+    """One round's content. If a file differs from its entry, it raises SourceChangedError.
+
+    `has_parts` says that no code has to cross the link first, so even small gains are sought.
+    """
 
     def __init__(
         self,
@@ -37,26 +44,33 @@ class Upload:
         store: ContentStore,
         codecs: tuple[str, ...],
         meter: Meter,
+        has_parts: bool,
     ) -> None:
-        self._source, self._change, self._store = source, change, store
-        self._prefixes = "zstd" in codecs
-        self._packer = Packer(channel, codecs, meter, self._check)
+        self._channel, self._source, self._change, self._store = channel, source, change, store
+        self._codecs, self._prefixes, self._has_parts = codecs, "zstd" in codecs, has_parts
+        self._packer = ShapingPacker(channel, codecs, meter, self._check)
         self._watched: bytes | None = None
+        self._likeness: Likeness | None = None
+        self._coming: set[bytes] = set()
+        self._new_bytes = 0
 
-    def send(self, wants: Iterable[Want]) -> None:
+    def send(self, wants: list[Want]) -> None:
         changed = []
+        self._coming.update(want.path for want in wants)
         for want in wants:
             if want.path in self._source.gone:
                 raise SourceChangedError(want.path)
-            row = self._source.rows[want.path]
+            size = manifest.size_of(self._source.rows[want.path])
             old = self._change.base.get(self._change.origin(want.path)) if want.delta else None
             old = old if manifest.is_file(old) else None
-            if manifest.size_of(row) > PIECE:
-                self._large(want, manifest.size_of(row), old)
+            like = self._like(want, size) if want.delta and not old and size >= 1000 else None
+            if size > PIECE:
+                self._large(want, size, old, like)
             elif data := self._source.read_small(want.path):
-                self._small(want, data, old)
+                self._small(want, data, old, like)
             else:
                 changed.append(self._source.key(want.path))
+            self._coming.discard(want.path)
         self._packer.flush()
         if changed:
             raise SourceChangedError(*changed)
@@ -64,20 +78,66 @@ class Upload:
     def _compresses(self, want: Want) -> bool:
         return want.path not in self._source.plain
 
-    def _small(self, want: Want, data: bytes, old: bytes | None) -> None:
-        compress = self._compresses(want)
-        bases = self._bases(want, old) if compress and self._prefixes else []
-        self._packer.add(Piece(want.ref, want.start, data[want.start :]), bases, compress)
+    def _like(self, want: Want, size: int) -> bytes | None:
+        """Name a base for a new file, if there is one."""
+        self._new_bytes += size * (size >= SHORTEST)
+        if not (self._likeness or self._has_parts or self._may_have_like(want, size)):
+            return None
+        if self._channel.rate(ask=self._new_bytes > WORTH_A_PART) > FASTEST:
+            return None
+        if not self._likeness:
+            from rvce.core.sync.transforms.likeness import Likeness
 
-    def _bases(self, want: Want, old: bytes | None) -> list[Piece]:
-        found = {want.ref: self._store.small(old)} if old else {}
-        for ref, path in (
-            zip(self._change.refs_of(want.similar), want.similar) if want.similar else ()
-        ):
-            found[ref] = self._source.read_small(path)
-        return [Piece(ref, 0, data) for ref, data in found.items() if data]
+            self._likeness = Likeness(self._change, self._coming, self._codecs, self._read)
+        if like := self._likeness.find(want.path):
+            if like in self._change.puts:
+                self._packer.flush()
+            self._channel.send(Like(want.ref, like), more=True)
+        return like
 
-    def _large(self, want: Want, size: int, old: bytes | None) -> None:
+    def _may_have_like(self, want: Want, size: int) -> bool:
+        return (
+            self._new_bytes > WORTH_A_PART
+            and size >= SHORTEST
+            and any(
+                0.7 < manifest.size_of(row) / size < 1.4 and path not in self._coming
+                for rows in (self._change.base, self._change.puts)
+                for path, row in rows.items()
+            )
+        )
+
+    def _open(self, path: bytes) -> int | None:
+        """A file of the source, or a large one that has left it."""
+        if path not in self._source.rows:
+            return self._store.open_large(self._change.base[path])
+        with contextlib.suppress(OSError):
+            return os.open(self._source.locate(path), content.READ)
+        return None
+
+    def _read(self, path: bytes, start: int, size: int) -> bytes:
+        if (descriptor := self._open(path)) is None:
+            row = self._change.puts.get(path) or self._change.base[path]
+            return (self._store.small(row) or b"")[start : start + size]
+        try:
+            return content.read_at(descriptor, start, size)
+        finally:
+            os.close(descriptor)
+
+    def _small(self, want: Want, data: bytes, old: bytes | None, like: bytes | None) -> None:
+        compress, start = self._compresses(want), want.start
+        base = self._read(like, 0, 2 * PIECE) if like else self._store.small(old) if old else None
+        if self._packer.turn_to(want.ref, data, base, compress and want.transform):
+            start = self._packer.inflate(start) if want.delta else start
+        found = {want.ref: base}
+        if want.similar and not like:
+            refs = self._change.refs_of(want.similar)
+            found.update(zip(refs, map(self._source.read_small, want.similar)))
+        bases = [Piece(ref, 0, each) for ref, each in found.items() if each]
+        if start < len(data):
+            piece = Piece(want.ref, start, data[start:])
+            self._packer.add(piece, bases if compress and self._prefixes else (), compress)
+
+    def _large(self, want: Want, size: int, old: bytes | None, like: bytes | None) -> None:
         with contextlib.ExitStack() as stack:
             try:
                 new = os.open(self._source.locate(want.path), content.READ)
@@ -86,17 +146,20 @@ class Upload:
             stack.callback(os.close, new)
             self._watched = want.path
             self._check()
-            base = self._store.open_large(old) if old else None
+            base = self._open(like) if like else self._store.open_large(old) if old else None
             if base is not None:
                 stack.callback(os.close, base)
-            if base is None and not (want.delta and want.old_chunks):
-                self._whole(want, new, want.start, size, size)
+            first, transform = want.start, self._compresses(want) and want.transform
+            if self._packer.turn_to(want.ref, new, base, transform, size) and want.delta:
+                first = first if base is None and want.old_chunks else self._packer.inflate(first)
+            if first == size or (base is None and not (want.delta and want.old_chunks)):
+                self._whole(want, new, first, size, size)
             else:
                 from rvce.core.sync.send.delta import Delta
 
                 prefixes = self._prefixes and self._compresses(want)
                 delta = Delta(self._packer, want.ref, new, base, prefixes)
-                for start, end in delta.send(want.start, size, want.old_chunks):
+                for start, end in delta.send(first, size, want.old_chunks):
                     self._whole(want, new, start, end, size)
             self._packer.flush()  # while it is still watched
         self._watched = None

@@ -1,0 +1,83 @@
+"""The quick look that decides whether the transforms, which travel on first use, get a try."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from rvce.core.sync import content
+from rvce.core.sync.packs import Meter, Packer, Piece
+from rvce.core.wire import compression
+from rvce.core.wire.channel import Channel
+
+if TYPE_CHECKING:
+    from rvce.core.sync.transforms.sending import Content, File, Transformer
+
+SHORTEST, WORTH_A_PART = 16 << 10, 128 << 10  # a file, and all such files of a round
+FASTEST = 4e6  # bytes a second, past which the link is faster than any transform
+_LETTERS = bytes(range(65, 123))
+
+
+class ShapingPacker(Packer):
+    def __init__(
+        self, channel: Channel, codecs: tuple[str, ...], meter: Meter, check: Callable[[], None]
+    ) -> None:
+        super().__init__(channel, codecs, meter, check)
+        channel.refused.clear()
+        self._current: tuple[int, Content, Content | None, int] | None = None
+        self._transformer: Transformer | None = None
+        self._file: File | None = None
+        self._seen = 0
+
+    def turn_to(
+        self, ref: int, new: Content, old: Content | None, transform: bool, size: int = 0
+    ) -> bool:
+        """Say whose pieces come next. True if it is a gzip or zip file that is worth inflating."""
+        size = size if isinstance(new, int) else len(new)
+        self._current, self._file = None, None
+        if not transform or size < SHORTEST:
+            return False
+        self._current = (ref, new, old, size)
+        start = content.read_at(new, 0, 4) if isinstance(new, int) else new
+        return start.startswith((b"\x1f\x8b\x08", b"PK\3\4")) and self._pays(size)
+
+    def inflate(self, start: int) -> int:
+        transformer, file = self._load()
+        return transformer.inflate(file, start)
+
+    def add(self, piece: Piece, old: Sequence[Piece] = (), compress: bool = True) -> None:
+        if piece.ref in self._channel.refused:
+            return
+        if self._current and self._is_numeric(piece.data, old):
+            transformer, file = self._load()
+            if transformer.offer(file, piece, old):
+                return
+        super().add(piece, old, compress)
+
+    def _is_numeric(self, data: bytes, old: Sequence[Piece]) -> bool:
+        """Not words, not noise, and not much like its old version already."""
+        if len(data) < SHORTEST or self._channel.rate(ask=False) > FASTEST:
+            return False
+        sample = data[len(data) // 4 :][: 32 << 10].replace(b"  ", b"")
+        if len(sample.translate(None, _LETTERS)) < 0.65 * len(sample):
+            return False
+        planes = b"".join(sample[place::8] for place in range(8))
+        return (
+            compression.ratio(self._codecs, planes, b"") < 0.99
+            and compression.ratio(self._codecs, data, old[0].data if old else b"") > 0.05
+            and self._pays(len(data))
+        )
+
+    def _pays(self, size: int) -> bool:
+        self._seen += size
+        return self._seen > WORTH_A_PART and self._channel.rate() < FASTEST
+
+    def _load(self) -> tuple[Transformer, File]:
+        from rvce.core.sync.transforms.sending import File, Transformer
+
+        assert self._current
+        self._file = self._file or File(*self._current)
+        self._transformer = self._transformer or Transformer(
+            self._channel, self._codecs, self, self._sent
+        )
+        return self._transformer, self._file

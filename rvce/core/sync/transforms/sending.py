@@ -1,0 +1,185 @@
+"""Sending a piece of a file transformed, where a trial shows that to be smaller and no slower."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Union
+
+from rvce.core.messages.sync import INFLATED, TRANSFORMED, Pack, Span
+from rvce.core.sync import chunks, content
+from rvce.core.sync.chunks import MARGIN
+from rvce.core.sync.packs import Packer, Piece
+from rvce.core.sync.transforms import blocks, members
+from rvce.core.sync.transforms.arrays import HISTORY, Read
+from rvce.core.sync.transforms.encoder import Encoder
+from rvce.core.sync.transforms.members import Mark
+from rvce.core.wire import compression
+from rvce.core.wire.channel import Channel
+
+Content = Union[bytes, int]  # or a descriptor
+
+_log = logging.getLogger(__name__)
+_SAMPLE, _LEAST_BLOCK, _USUAL_BLOCK = 48 << 10, 32 << 10, 256 << 10
+_RECENT = 3 << 20  # about as far back as the codec would find a repeat
+_WORTH_IT = 0.97
+
+
+class File:
+    def __init__(self, ref: int, new: Content, old: Content | None, size: int) -> None:
+        self.ref, self.size, self.read = ref, size, _reader(new)
+        self.read_old = None if old is None else _reader(old)
+        self.old_size = os.fstat(old).st_size if isinstance(old, int) else len(old or b"")
+
+
+class Transformer:
+    """Works beside one round's packer. `sent` counts so much content as on its way."""
+
+    def __init__(
+        self, channel: Channel, codecs: tuple[str, ...], packer: Packer, sent: Callable[[int], None]
+    ) -> None:
+        self._channel, self._codecs, self._packer, self._sent = channel, codecs, packer, sent
+        self._file: File | None = None
+        self._recent = b""
+        self._rest = self._misses = 0
+        self._spent = self._plain = 0.0  # seconds of work, and the bytes that it stood in for
+
+    def offer(self, file: File, piece: Piece, old: Sequence[Piece]) -> bool:
+        """Whether it has been sent."""
+        if file is not self._file:
+            self._file, self._encoder = file, Encoder(self._codecs, file.read_old)
+            self._rest = self._misses = 0
+        recent, self._recent = self._recent, (self._recent + piece.data)[-_RECENT:]
+        rate, began, data = self._channel.rate(), time.thread_time(), piece.data
+        self._rest -= 1
+        if self._rest >= 0 or self._spent > 1 + self._plain / rate:
+            return False
+        guess = [base.start + MARGIN - piece.start for base in old[:1] if base.start]
+        shifts = list(dict.fromkeys([*guess, 0, file.old_size - file.size]))
+        plain = self._plain_size(data, b"".join(base.data for base in old) or recent, rate)
+        at = max(0, len(data) - _SAMPLE) // 2
+        trial = self._encoder.transformed(
+            data[at : at + _SAMPLE], data[:at], piece.start + at, shifts, rate
+        )
+        self._plain += plain
+        self._spent += time.thread_time() - began
+        if not trial or len(trial.packed) / trial.size > _WORTH_IT * plain / len(data):
+            self._rest, self._misses = min(self._misses, 8), self._misses + 1
+            return False
+        _log.debug("transform %s for %d B", trial.kind, len(data))
+        self._misses = 0
+        self._begin(TRANSFORMED, Span((file.ref,), len(data), piece.start))
+        at = 0
+        while at < len(data) and file.ref not in self._channel.refused:
+            began, part = time.thread_time(), data[at : at + self._block_size(len(data) - at)]
+            history = data[max(0, at - HISTORY) : at]
+            block = self._encoder.best(part, history, piece.start + at, shifts, rate)
+            self._spent += time.thread_time() - began
+            self._send(block.to_bytes(part), len(part))
+            at += len(part)
+        return True
+
+    def inflate(self, file: File, start: int) -> int:
+        """Send a gzip or zip file by its members. Says where the plain way must take over.
+
+        A deflate stream cannot be joined midway, so what the receiver has is made again.
+        """
+        if (start and not file.read_old) or _shares_bytes(file):
+            return start
+        read_old = members.Expanded(file.read_old).read if file.read_old else None
+        encoder, rebuilder = Encoder(self._codecs, read_old), members.Rebuilder()
+        made = position = shift = 0
+        history, before, began = b"", self._channel.position, time.thread_time()
+        for marks, data in self._expanded(file):
+            gives, rate = rebuilder.run(marks, data), self._channel.rate()
+            spent = self._channel.position - before
+            # It must stay ahead of sending the file as it is, in both bytes and time.
+            behind = spent > made + MARGIN or time.thread_time() - began > 2 + made / rate
+            is_lost = made < start and spent > (file.size - start) / 2
+            if behind or is_lost or gives != file.read(made, len(gives)):
+                break
+            if not position:
+                _log.debug("transform members for %d B", file.size)
+                self._begin(INFLATED, Span((file.ref,), file.size))
+            if read_old:
+                shift = chunks.align(data, read_old, position + shift) - position
+            block = encoder.best(data, history, position, [*dict.fromkeys((shift, 0))], rate)
+            made, position = made + len(gives), position + len(data)
+            history = (history + data)[-HISTORY:]
+            self._send(block.to_bytes(gives, marks), min(len(gives), max(0, made - start)))
+            if file.ref in self._channel.refused:
+                return file.size
+        return max(made, start)
+
+    def _expanded(self, file: File) -> Iterator[tuple[list[Mark], bytes]]:
+        """Blocks, up to the first member that cannot be made again. None if no member can."""
+        marks: list[Mark] = []
+        data, member, setting, begun = bytearray(), None, 0, self._channel.position
+        size, total = self._block_size(blocks.MOST), 0
+        for part in members.expand(file.read):
+            if part.member not in (None, member):
+                assert part.member is not None
+                member = part.member
+                if not (setting := members.setting_of(file.read, member, setting)):
+                    break
+            if len(data) + len(part.data) > size or len(marks) == blocks.MOST_MARKS:
+                if member is None and len(data) > HISTORY:
+                    return  # a zip of stored files, which the other transforms can see into
+                if member is not None:
+                    yield marks, bytes(data)
+                    total += len(data)
+                    ratio = max(0.02, (self._channel.position - begun) / max(total, 1))
+                    size = min(int(self._block_size(blocks.MOST) / ratio), blocks.MOST // 2)
+                    marks, data = [], bytearray()
+            mark = Mark(len(part.data), 0 if part.member is None else setting, part.last)
+            if marks and marks[-1][1:] == (mark.setting, False):
+                mark = mark._replace(size=mark.size + marks.pop().size)
+            marks.append(mark)
+            data += part.data
+        if any(mark.setting for mark in marks) or (total and marks):
+            yield marks, bytes(data)
+
+    def _plain_size(self, data: bytes, prefix: bytes, rate: float) -> float:
+        """From a quick pass over it all, and what the real level gains on a sample."""
+        quick = "zstd" if "zstd" in self._codecs else "zlib"
+        size = len(compression.compressor(quick, 3, len(data), prefix)(data, True))
+        real, sample = (
+            compression.choose(self._codecs, size / len(data), rate, True),
+            data[:_SAMPLE],
+        )
+        slow, fast = (
+            len(compression.compressor(*each, len(sample))(sample, True))
+            for each in (real, (quick, 3))
+        )
+        return size * slow / fast
+
+    def _block_size(self, left: int) -> int:
+        """A cut loses the block in flight, so they are small until much has got through."""
+        size = min(max(_LEAST_BLOCK, self._channel.position // 2), _USUAL_BLOCK) // 8 * 8
+        return left if left < size + _LEAST_BLOCK // 2 else size
+
+    def _begin(self, codec: str, span: Span) -> None:
+        self._packer.flush()
+        self._channel.send(Pack(codec, span), more=True)
+
+    def _send(self, packed: bytes, size: int) -> None:
+        self._channel.send_data(packed)
+        self._sent(size)
+
+
+def _reader(source: Content) -> Read:
+    if isinstance(source, int):
+        return functools.partial(content.read_at, source)
+    return lambda start, size: source[start : start + size]
+
+
+def _shares_bytes(file: File) -> bool:
+    """Whether most of it is in its base as it stands, so that inflating would only cost time."""
+    if not file.read_old:
+        return False
+    places = [file.size * eighth // 16 for eighth in range(1, 16, 2)]
+    found = [file.read(at, 64) in file.read_old(max(0, at - (1 << 19)), 1 << 20) for at in places]
+    return all(found)
