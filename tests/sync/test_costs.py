@@ -130,7 +130,7 @@ def test_each_codec_carries_files_and_deltas(pair, rng, codecs, monkeypatch):
         monkeypatch.setattr(compression, "_package", lambda: None)
     else:
         monkeypatch.setattr(compression, "available", lambda: codecs)
-    monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda self, ask: 1000)
+    monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda self, ask=True: 1000)
     pair.write("small", prose(rng, 50_000))
     path = pair.write("large", prose(rng, 1_500_000))
     pair.sync()

@@ -21,12 +21,12 @@ from typing import Protocol
 from rvce.core.errors import ProtocolError
 from rvce.core.wire import frames
 from rvce.core.wire.channel import Channel
-from rvce.core.wire.flow import Flow
 from rvce.core.wire.frames import Frame
 
 _HEAD = struct.Struct(">cQ")  # a kind, and a piece's offset or a number of pieces
 _PIECE, _CONFIRM, _LEAVE = b"P", b"C", b"L"
 _SPAN = 4 << 20  # from the oldest piece that is not confirmed to the newest
+_LEAST_WINDOW, _RECENT = 32 << 10, 4.0
 
 
 class Line(Protocol):
@@ -42,7 +42,6 @@ class Line(Protocol):
 @dataclass
 class _Piece:
     data: bytes
-    sent_at: float
     carriers: list[_Member]
 
 
@@ -50,10 +49,10 @@ class _Piece:
 class _Member:
     write: Callable[[bytes], None]
     close: Callable[[], None]
-    flow: Flow = field(default_factory=lambda: Flow(time.monotonic()))
-    sent: deque[tuple[int, float]] = field(default_factory=deque)  # offsets, and when
+    sent: deque[tuple[int, int, float]] = field(default_factory=deque)  # offset, size and when
+    in_flight: int = 0
     owed: int = 0  # pieces that came, and are not yet confirmed
-    delay: float = 2.0  # how long a confirmation usually takes
+    moved_at: float = 0  # its last confirmation, or when it began to wait for one
 
 
 class Bond:
@@ -71,6 +70,8 @@ class Bond:
         self._pieces: dict[int, _Piece] = {}  # by offset, oldest first
         self._early: dict[int, bytes] = {}
         self._cut = self._delivered = self._early_size = 0
+        self._window, self._round_trip = 2 * _LEAST_WINDOW, 0.0
+        self._recent: deque[tuple[float, int]] = deque()
         self._delivering = False
         self._news = Frame(frames.BOND, opening).to_bytes() if opening else b""
         self.confirmed = channel.delivered  # bytes that have arrived, in order or not
@@ -144,12 +145,15 @@ class Bond:
             data, member.owed = _frame(_CONFIRM, member.owed), 0
         if member is self._first:
             data, self._news = self._news + data, b""
-        if member.flow.room > 0 and (offset := self._next_piece(member, now)) is not None:
+        if (
+            member.in_flight < self._window
+            and (offset := self._next_piece(member, now)) is not None
+        ):
             piece = self._pieces[offset]
-            piece.sent_at = now
+            member.moved_at = member.moved_at if member.sent else now
             piece.carriers.append(member)
-            member.sent.append((offset, now))
-            member.flow.on_send(len(piece.data), now, probe=True)
+            member.sent.append((offset, len(piece.data), now))
+            member.in_flight += len(piece.data)
             data += _frame(_PIECE, offset, piece.data)
         return data
 
@@ -158,15 +162,17 @@ class Bond:
         if not self._cut and member is not self._first:
             return None
         is_idle = not self._unsent or self._cut - next(iter(self._pieces), self._cut) > _SPAN
-        overdue = now - 1 - member.delay * (1.5 if is_idle else 4)
+        patience = 1 + (3 if is_idle else 10) * (self._round_trip or 1)
         for offset, piece in self._pieces.items():
-            is_lost = not any(carrier in self._members for carrier in piece.carriers)
-            if offset and member not in piece.carriers and (is_lost or piece.sent_at < overdue):
+            moving = (
+                c for c in piece.carriers if c in self._members and c.moved_at > now - patience
+            )
+            if offset and member not in piece.carriers and not any(moving):
                 return offset
         if is_idle:
             return None
-        offset, size = self._cut, min(max(int(member.flow.window) // 8, 4096), 1 << 16)
-        piece = self._pieces[offset] = _Piece(bytes(self._unsent[:size]), now, [])
+        offset, size = self._cut, min(self._window // 8, 1 << 16)
+        piece = self._pieces[offset] = _Piece(bytes(self._unsent[:size]), [])
         del self._unsent[:size]
         self._cut += len(piece.data)
         self._changed.notify_all()
@@ -188,18 +194,27 @@ class Bond:
             self._put_in_order(number, payload[_HEAD.size :])
             member.owed += 1
         elif kind == _CONFIRM and number <= len(member.sent):
-            now = time.monotonic()
-            for _ in range(number):
-                offset, sent_at = member.sent.popleft()
-                member.flow.on_ack(now)
-                member.delay += (now - sent_at - member.delay) / 8
-                if piece := self._pieces.pop(offset, None):
-                    self.confirmed += len(piece.data)
+            self._confirm(member, number)
         elif kind == _LEAVE:
             self._drop(*self._members[1:])
         else:
             raise ProtocolError("the other end sent a damaged piece")
         self._changed.notify_all()
+
+    def _confirm(self, member: _Member, count: int) -> None:
+        now = member.moved_at = time.monotonic()
+        for _ in range(count):
+            offset, size, sent_at = member.sent.popleft()
+            member.in_flight -= size
+            self._round_trip = min(now - sent_at, self._round_trip or now - sent_at)
+            self.confirmed += size * bool(self._pieces.pop(offset, None))
+        self._recent.append((now, self.confirmed))
+        while self._recent[0][0] < now - _RECENT:
+            self._recent.popleft()
+        # All have one window. A connection that is lucky for a moment would take much, and then
+        # hold up the rest while it crawled through that.
+        rate = (self.confirmed - self._recent[0][1]) / _RECENT / self.size
+        self._window = _LEAST_WINDOW + int(rate * (3 * self._round_trip + 0.3))
 
     def _put_in_order(self, offset: int, data: bytes) -> None:
         # A full inbox holds up every member, or pieces would pile up here.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rvce.link.bonding.tcp import Counters
 
 MOST = 8  # what `connections = auto` means
-LONG = 10.0  # seconds still to go, for which a login pays
+_LONG = 8.0  # seconds still to go, for which a login pays
 _LONG_UNSEEN = 60.0  # the same, where loss cannot be seen and a second connection is a trial
 _RECENT, _TRIAL, _FORGOTTEN = 3.0, 15.0, 30.0
 _GAIN = 1.1
@@ -101,7 +101,7 @@ class Growth:
         if count >= self._most or now.time - since.time < _RECENT or rate >= self._enough:
             return False
         to_move = (total - now.done) * (now.moved - self._first.moved) / max(done, 1)
-        if not (rate and done) or to_move / rate < (LONG if loss else _LONG_UNSEEN):
+        if not (rate and done) or to_move / rate < (_LONG if loss else _LONG_UNSEEN):
             return False
         if count == 1:  # a sender that has had nothing to send is not held back by the link
             return now.lulls == since.lulls and (not loss or loss.limits_rate)

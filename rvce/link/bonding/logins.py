@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import os
 import threading
 import zlib
-from concurrent.futures import Future
 
 from rvce.core.errors import RvceError
 from rvce.core.wire.bond import Bond
@@ -32,6 +32,7 @@ class Logins:
         self._folder = f"/tmp/rvce-bond-{os.urandom(8).hex()}"
         self._connections: list[Connection] = []  # a new list once these are no longer wanted
         self._lock = threading.Lock()
+        self.is_busy = self.has_failed = False
         self.bond: Bond | None = None
 
     @property
@@ -40,22 +41,14 @@ class Logins:
         return hints.recall(self._host, "refused") == str(self._settings.connections)
 
     def note_refusal(self) -> None:
+        if not self.were_refused:
+            _log.debug("this host will not be asked again for further connections")
         hints.note(self._host, "refused", str(self._settings.connections))
 
-    def start(self) -> Future[None]:
+    def start(self) -> None:
         """One more. It fails if the host will not have it, or if it lands on another node."""
-        outcome: Future[None] = Future()
-        wanted = self._connections
-
-        def run() -> None:
-            try:
-                self._add(wanted)
-                outcome.set_result(None)
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
-        return outcome
+        self.is_busy = True
+        threading.Thread(target=self._add, args=[self._connections], daemon=True).start()
 
     def shrink(self) -> None:
         """Close them all, with any that is still logging in."""
@@ -68,21 +61,30 @@ class Logins:
 
     def _add(self, wanted: list[Connection]) -> None:
         host = dataclasses.replace(self._host, options={**self._host.options, **_KEY_ONLY})
-        connection = transports.connect(self._settings, _Nobody(), host, further=True)
+        has_turn = True
         try:
-            with self._lock:
-                if wanted is not self._connections:
-                    return connection.close()
-                wanted.append(connection)
-            bond = self.bond = self.bond or self._open()
-            pipe, heard = bootstrap.join_agent(connection, self._settings, self._folder)
-        except (RvceError, OSError):
-            connection.close()
+            with contextlib.ExitStack() as unless_joined:
+                connection = transports.connect(self._settings, _Nobody(), host, further=True)
+                unless_joined.callback(connection.close)
+                with self._lock:
+                    if wanted is not self._connections:
+                        return
+                    wanted.append(connection)
+                bond = self.bond = self.bond or self._open()
+                # paramiko has logged in by now, and only the first to join shows that they can.
+                if bond.size > 1 and self._settings.transport == "paramiko":
+                    self.is_busy = has_turn = False
+                pipe, heard = bootstrap.join_agent(connection, self._settings, self._folder)
+                unless_joined.pop_all()
+            bond.add(_Line(connection, pipe), heard)
+            _log.debug("connection %d has joined", bond.size)
+        except (RvceError, OSError) as error:
             if wanted is self._connections:
-                raise
-            return None
-        _log.debug("connection %d has joined", bond.size + 1)
-        return bond.add(_Line(connection, pipe), heard)
+                _log.debug("no further connection: %s", error)
+                self.has_failed = True
+        finally:
+            if has_turn:
+                self.is_busy = False
 
     def _open(self) -> Bond:
         """The agent is in mid-request, so its part goes with the word to start."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
+import logging, os
 import threading
 import time
-from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
 from rvce.core.errors import RvceError
+from rvce.core.log import suppressed
 from rvce.core.wire.channel import Channel
 from rvce.link.bonding import tcp
 from rvce.link.bonding.growth import MOST, Growth, Loss, Sample
@@ -32,7 +32,6 @@ class Bonding:
         self._channel, self._settings, self._transport = channel, settings, transport
         self._progress = _Progress(False, 0, 0)
         self._logins: Logins | None = None
-        self._login: Future[None] | None = None
         self._closed = threading.Event()
         self._stopped = False  # for good: no more logins
         self._watching = threading.Lock()
@@ -66,28 +65,34 @@ class Bonding:
         # With a number, the user has said that the delay is no sign of a full link.
         loss = None if start is None else Loss(upward, start, minds_queues=most is None)
         growth = Growth(first, most or MOST, self._settings.bandwidth, loss)
-        failed_at = None
+        failed: Sample | None = None
+        is_adding = False
         while self._goes_on(upward):
             growth.observe(sample := self._sample(upward))
+            if os.environ.get("BD"):
+                _log.debug("BD %s %s %s", sample, loss.has_queue, loss.limits_rate)
             if loss:
                 loss.observe(sample.time, tcp.connections() or {}, sample.moved - first.moved)
-            if self._login and self._login.done():
-                if error := self._login.exception():
-                    _log.debug("no further connection: %s", error)
-                    self._stopped, failed_at = True, sample
-                else:
-                    growth.joined()
-                self._login = None
-            elif failed_at and self._logins and sample.time > failed_at.time + 1:
-                # Unless the link carried on meanwhile, the host may not be to blame.
-                if sample.moved > failed_at.moved:
-                    self._logins.note_refusal()
-                failed_at = sample if sample.moved == failed_at.moved else None
-            elif growth.trial_failed:
+            logins = self._logins
+            if logins and logins.has_failed:
+                self._stopped = True
+                failed = failed or sample
+                # Unless the link carries on, the host may not be to blame.
+                if sample.time < failed.time + 1:
+                    failed = failed._replace(moved=sample.moved)
+                elif sample.moved > failed.moved:
+                    logins.note_refusal()
+            elif logins and logins.is_busy:
+                continue
+            elif is_adding:
+                growth.joined()
+                is_adding = False
+            if growth.trial_failed:
                 self._stopped = True
                 return
-            elif not (self._login or self._stopped) and growth.wants_more(self._progress.total):
-                self._log_in()
+            if not self._stopped and growth.wants_more(self._progress.total):
+                is_adding = self._log_in()
+                self._stopped = not is_adding
 
     def _sample(self, upward: bool) -> Sample:
         channel, bond = self._channel, self._logins and self._logins.bond
@@ -95,18 +100,13 @@ class Bonding:
         moved = sent if upward else channel.bytes_down
         return Sample(time.monotonic(), moved, self._progress.done, channel.lulls)
 
-    def _log_in(self) -> None:
+    def _log_in(self) -> bool:
         from rvce.link.bonding.logins import Logins
 
-        try:
-            logins = self._logins = self._logins or Logins(
-                self._channel, self._settings, self._transport
-            )
-        except (RvceError, OSError):
-            self._stopped = True
-            return
-        if logins.were_refused:
+        with suppressed("preparing a further login", RvceError, OSError):
+            self._logins = self._logins or Logins(self._channel, self._settings, self._transport)
+            if not self._logins.were_refused:
+                self._logins.start()
+                return True
             _log.debug("this host has refused further connections before")
-            self._stopped = True
-            return
-        self._login = logins.start()
+        return False

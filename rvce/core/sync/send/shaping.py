@@ -59,7 +59,7 @@ class ShapingPacker(Packer):
         if len(data) < SHORTEST or self._channel.rate(ask=False) > FASTEST:
             return False
         sample = data[len(data) // 4 :][: 32 << 10].replace(b"  ", b"")
-        if len(sample.translate(None, _LETTERS)) < 0.65 * len(sample):
+        if b"\0" not in sample and len(sample.translate(None, _LETTERS)) < 0.65 * len(sample):
             return False
         planes = b"".join(sample[place::8] for place in range(8))
         return (

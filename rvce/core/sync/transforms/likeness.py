@@ -22,6 +22,7 @@ T = TypeVar("T", int, "list[int]")
 ReadFile = Callable[[bytes, int, int], bytes]  # a path, from where, and how much
 _NUMBER = re.compile(rb"\d+")
 _SAMPLE, _BULKY = 32 << 10, 16 << 10
+_REACH = 200
 
 
 class Likeness:
@@ -68,23 +69,24 @@ class Likeness:
         return best if best and scores[best] > 0.02 else None
 
     def _nominees(self, path: bytes, size: int) -> Iterator[bytes]:
-        found = _around(self._removed, (size, path), 3)
+        found = self._around(self._removed, (size, path), 3)
         if size >= _BULKY:
-            found += _around(self._series[_NUMBER.sub(b"0", path)], _place(path), 1)
-            found += _around(self._by_size, (size, path), 2)
-        for other in found:
-            fits = size / 2 <= self._sizes[other] <= 2 * size
-            if fits and other != path and other not in self._coming:
-                yield other
+            found += self._around(self._series[_NUMBER.sub(b"0", path)], _place(path), 1)
+            found += self._around(self._by_size, (size, path), 2)
+        return (other for other in found if size / 2 <= self._sizes[other] <= 2 * size)
+
+    def _around(
+        self, ordered: list[tuple[T, bytes]], key: tuple[T, bytes], count: int
+    ) -> list[bytes]:
+        """So many on each side of `key`, of those that the receiver will have."""
+        at, found = bisect.bisect_left(ordered, key), []
+        for side in (ordered[max(0, at - _REACH) : at][::-1], ordered[at : at + _REACH]):
+            found += [path for _, path in side if path not in self._coming][:count]
+        return found
 
 
 def _place(path: bytes) -> tuple[list[int], bytes]:
     return [int(digits) for digits in _NUMBER.findall(path)], path
-
-
-def _around(ordered: list[tuple[T, bytes]], key: tuple[T, bytes], reach: int) -> list[bytes]:
-    at = bisect.bisect_left(ordered, key)
-    return [path for _, path in ordered[max(0, at - reach) : at + reach + 1]]
 
 
 def _nearness(sample: bytes, old: bytes) -> float:

@@ -17,7 +17,7 @@ from rvce.core.sync.transforms.arrays import Read
 
 _STEP, _KEPT = 32 << 10, 6 << 20
 _GZIP = re.compile(rb"\x1f\x8b\x08([\0-\x1f]).{6}", re.DOTALL)
-_ZIP = re.compile(rb"PK\3\4.{4}\x08\0.{16}(.{4})", re.DOTALL)
+_ZIP = re.compile(rb"PK\x03\x04.{4}\x08\0.{16}(.{4})", re.DOTALL)
 # A setting is a level, plus 16 times zlib's memory level. The likeliest come first.
 SETTINGS = tuple(16 * memory + level for memory in (8, 9) for level in (6, 9, 1, 4, 5, 2, 3, 7, 8))
 
