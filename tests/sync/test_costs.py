@@ -158,6 +158,52 @@ def test_what_arrived_before_a_cut_is_not_sent_again(pair, rng, shape):
     pair.assert_same()
 
 
+@pytest.fixture
+def release(pair, rng, monkeypatch):
+    """3 MB of text is agreed, and then edited all through. Gives the work of each strong level."""
+    monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda self, ask=True: 64_000)
+    files = [[rng.randbytes(25).hex() + "\n" for _ in range(1000)] for _ in range(60)]
+    for number, lines in enumerate(files):
+        pair.write(f"{number}.txt", "".join(lines), pair.far)
+        pair.write(f"{number}.txt", "".join(lines))
+    pair.sync()
+    for number, lines in enumerate(files):
+        for at in range(0, 1000, 200):
+            lines[at + rng.randrange(100)] = rng.randbytes(400).hex() + "\n"
+        pair.write(f"{number}.txt", "".join(lines))
+    work, compressor = [], compression.compressor
+
+    def watched(codec, level, size, prefix=b""):
+        if level > 12:
+            work.append(size + len(prefix))
+        return compressor(codec, level, size, prefix)
+
+    monkeypatch.setattr(compression, "compressor", watched)
+    return work
+
+
+@pytest.mark.parametrize("library", ["package", "libzstd"])
+def test_a_strong_level_sees_only_what_is_near_the_edits(pair, release, monkeypatch, library):
+    if library == "libzstd":
+        monkeypatch.setattr(compression, "_package", lambda: None)
+    pair.sync()
+    pair.assert_same()
+    assert 0 < sum(release) < 700_000  # of 6 MB, old and new
+    assert pair.cost < 135_000  # of which 120,000 are random
+
+
+def test_a_cut_loses_little_of_a_release(pair, release):
+    assert pair.sync_through_cuts(40_000) < 135_000 * 1.3
+    pair.assert_same()
+
+
+def test_edits_to_a_wrong_base_cost_only_bytes(pair, release, rng):
+    path = pair.far / "7.txt"
+    path.write_bytes(rng.randbytes(path.stat().st_size))
+    pair.sync(mirror=False)
+    pair.assert_same()
+
+
 def test_a_lost_acknowledgement_costs_nothing(pair, rng):
     pair.write("a", rng.randbytes(100_000))
     pair.sync()

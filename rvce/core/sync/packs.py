@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rvce.core.messages.sync import Copy, Pack, Span
 from rvce.core.sync.content import PIECE
-from rvce.core.wire import compression
+from rvce.core.wire import compression, edits
 from rvce.core.wire.channel import Channel
 
 Progress = Callable[[int, int], None]  # bytes done, of how many
@@ -21,6 +21,8 @@ _log = logging.getLogger(__name__)
 SOLID = 8 << 20  # new content is compressed this much at a time,
 DELTAS = 2 << 20  # and small files that have old versions, this much
 _BULK = 64 << 10
+_LEAST_EDITS = 1000  # in a delta that packs smaller, a list of copies costs more than it saves
+_EDITS_SPEED = 15e6  # the new bytes in which copies are found in a second
 _MOST_FILES = 5000  # so that the receiver writes tiny files while the next ones are read
 
 
@@ -90,6 +92,8 @@ class Packer:
         self._new, self._old, self._size, self._old_size = [], [], 0, 0
         data, prefix = (b"".join(piece.data for piece in pieces) for pieces in (new, old))
         ratio = compression.ratio(self._codecs, data, prefix) if data and self._compress else 1.0
+        if prefix and self._send_edits(new, old, data, prefix, ratio):
+            return
         choose = functools.partial(self._choose, ratio, len(data), len(prefix))
         position = 0
         while position < len(data):
@@ -99,6 +103,39 @@ class Packer:
             pack = Pack(choice[0], _span(new, position), _span(old, 0) if old else None)
             self._channel.send(pack, more=True)
             position = self._stream(data, position, prefix, ratio, choice, choose)
+
+    def _send_edits(
+        self, new: list[Piece], old: list[Piece], data: bytes, prefix: bytes, ratio: float
+    ) -> bool:
+        """Send a delta as copies and fresh bytes, unless plain zstd suits it or the link better."""
+        size, old_size = len(data), len(prefix)
+        if ratio > 0.98 or ratio * size < _LEAST_EDITS or size + old_size >= edits.LIMIT:
+            return False
+        rate = self._rate(size + old_size)
+        if size + old_size < _BULK or _EDITS_SPEED * ratio < rate:
+            return False
+        found = edits.Edits(prefix, data)
+        fresh = found.fresh()
+        trial = compression.compressor("zstd", 3, len(fresh), found.context)(fresh, True)
+        packed = len(found.head) + len(trial)
+        # Nothing can be decoded until the whole list has come, and a cut would lose it.
+        if packed >= ratio * size or len(found.head) > 2 * self._goal():
+            return False
+        # Indexing a byte of context takes about as long as compressing one.
+        level = compression.level_for(packed / (len(fresh) + len(found.context) + 1), rate)
+        _log.debug("edits level %d for %d B, against %d B of old", level, size, old_size)
+        self._channel.send(Pack("edits", _span(new, 0), _span(old, 0)), more=True)
+        self._channel.send_data(found.head)  # which crosses while the context is indexed
+        compress = compression.compressor("zstd", level, len(fresh), found.context)
+        position = counted = 0
+        while position < size:
+            goal = self._goal()
+            end = min(position + goal * size // packed + 1, size)
+            if some := compress(found.fresh(position, end), end == size):
+                self._send(some, end - counted, 2 * goal)
+                counted = end
+            position = end
+        return True
 
     def _fits(self, piece: Piece, old: Sequence[Piece], compress: bool) -> bool:
         before = self._new[-1]
@@ -111,9 +148,16 @@ class Packer:
         room = self._size + len(piece.data) <= most and self._old_size <= DELTAS
         return follows and room and len(self._new) < _MOST_FILES and compress == self._compress
 
-    def _choose(self, ratio: float, size: int, old_size: int) -> _Choice:
+    def _rate(self, work: int) -> float:
         # For a little data any level is quick, so it is not worth a ping to choose well.
-        rate = max(self._channel.rate(ask=size + old_size > PIECE // 2), self._least_rate)
+        return max(self._channel.rate(ask=work > PIECE // 2), self._least_rate)
+
+    def _goal(self) -> int:
+        """A cut loses what cannot be decoded yet, so flush often until much has got through."""
+        return max(8192, self._channel.position >> 4)
+
+    def _choose(self, ratio: float, size: int, old_size: int) -> _Choice:
+        rate = self._rate(size + old_size)
         return compression.choose(self._codecs, ratio, rate, bulk=size > _BULK and not old_size)
 
     def _stream(
@@ -130,8 +174,7 @@ class Packer:
         busy_at, busy_position = time.monotonic(), self._channel.position
         last, counted = False, position
         while not last:
-            # A cut loses what cannot be decoded yet, so flush often until much has got through.
-            goal = max(8192, self._channel.position >> 4)
+            goal = self._goal()
             end = min(position + int(min(goal / max(ratio, 0.01), 1 << 20)), len(data))
             now = time.monotonic()
             if self._channel.backlog or prefix:

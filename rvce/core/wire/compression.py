@@ -2,7 +2,7 @@
 
 zstd comes from the `zstandard` package or else the system's library, and alone can compress against
 a prefix of old bytes. lzma packs much new data tighter, and zlib is always there. Levels are on
-zstd's scale.
+zstd's scale. The codec `edits` is zstd over what `edits.py` leaves of a delta.
 A decompressor hands its output to a sink in bounded pieces, so the sink can stop a bomb.
 """
 
@@ -13,7 +13,10 @@ import functools
 import importlib
 import zlib
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
+
+from rvce.core.wire.edits import Patcher
 
 Compress = Callable[[bytes, bool], bytes]  # some data, and whether it is the last
 Decompress = Callable[[bytes], object]  # raises ValueError on bad data
@@ -28,7 +31,7 @@ _SPEEDS = ((19, 2.5e6), (12, 20e6), (7, 60e6), (3, 200e6))
 @functools.cache
 def available() -> tuple[str, ...]:
     """The codecs that this machine has, best first."""
-    found = ["zstd"] if _package() or _libzstd() else []
+    found = ["zstd", "edits"] if _package() or _libzstd() else []
     with contextlib.suppress(ImportError):
         importlib.import_module("_lzma")
         found.append("lzma")
@@ -47,12 +50,16 @@ def choose(codecs: tuple[str, ...], ratio: float, rate: float, bulk: bool) -> tu
     """The codec and strongest level that keep a link of `rate` busy. `bulk` data has no prefix."""
     if ratio > 0.98:
         return "none", 0
-    # Bytes count as well as seconds, so a link that is half busy is accepted.
-    level = next((level for level, speed in _SPEEDS if speed * ratio >= rate / 2), 1)
+    level = level_for(ratio, rate)
     # On source trees lzma is about 3% smaller than zstd at its strongest, and no slower.
     if level > 12 and "lzma" in codecs and (bulk or "zstd" not in codecs):
         return "lzma", level
     return ("zstd" if "zstd" in codecs else "zlib"), level
+
+
+def level_for(ratio: float, rate: float) -> int:
+    """Bytes count as well as seconds, so a link that is half busy is accepted."""
+    return next((level for level, speed in _SPEEDS if speed * ratio >= rate / 2), 1)
 
 
 def compressor(codec: str, level: int, size: int, prefix: bytes = b"") -> Compress:
@@ -77,6 +84,8 @@ def decompressor(codec: str, prefix: bytes, sink: Sink) -> Decompress:
         raise ValueError(f"no {codec!r} codec here")
     if codec == "zstd":
         return _zstd_decompressor(prefix, sink)
+    if codec == "edits":
+        return Patcher(prefix, sink, _zstd_decompressor)
     if codec == "lzma":
         import lzma
 
@@ -145,12 +154,8 @@ def _zstd_decompressor(prefix: bytes, sink: Sink) -> Decompress:
     if zstd is None:
         system: Decompress = _libzstd().Decompressor(_WINDOW_LOG, prefix, sink)
         return system
-
-    class Output:
-        write = staticmethod(sink)
-
     engine = zstd.ZstdDecompressor(_dictionary(prefix), max_window_size=1 << _WINDOW_LOG)
-    stream = engine.stream_writer(Output(), write_size=_PIECE)
+    stream = engine.stream_writer(SimpleNamespace(write=sink), write_size=_PIECE)
 
     def decompress(data: bytes) -> None:
         try:
