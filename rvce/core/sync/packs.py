@@ -116,13 +116,16 @@ class Packer:
             return False
         found = edits.Edits(prefix, data)
         fresh = found.fresh()
+        # Indexing a byte of context takes about as long as compressing one.
+        work = len(fresh) + len(found.context)
+        if work > 0.8 * (size + old_size):
+            return False
         trial = compression.compressor("zstd", 3, len(fresh), found.context)(fresh, True)
         packed = len(found.head) + len(trial)
         # Nothing can be decoded until the whole list has come, and a cut would lose it.
         if packed >= ratio * size or len(found.head) > 2 * self._goal():
             return False
-        # Indexing a byte of context takes about as long as compressing one.
-        level = compression.level_for(packed / (len(fresh) + len(found.context) + 1), rate)
+        level = compression.level_for(packed / (work + 1), rate)
         _log.debug("edits level %d for %d B, against %d B of old", level, size, old_size)
         self._channel.send(Pack("edits", _span(new, 0), _span(old, 0)), more=True)
         self._channel.send_data(found.head)  # which crosses while the context is indexed
