@@ -4,7 +4,6 @@ import ast
 import os
 import shutil
 import subprocess
-from types import CodeType
 
 import pytest
 
@@ -16,7 +15,7 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire import frames
 from rvce.core.wire.channel import Done
 from rvce.link.agent import bundle
-from rvce.link.agent.minify import minify, shorten_variables, squeeze
+from rvce.link.agent.minify import minify, squeeze
 from tests.support import skip
 
 TRICKY = b'''
@@ -46,20 +45,7 @@ def outer(first, through_dict):
     shadowing = [len for len in (1, 2)]
     return total, caught, a, len(shadowing), through_dict, (
         f"{{{first!r:>{total}}}} {'it' + str(first)}\\n")
-def count():
-    global counted
-    counted = 1
-def inner_names(b):
-    import os.path
-    captured = [os for os in (counted, b)] + [counted for counted in (3,)]
-    return (lambda c: captured + [c, os.sep])(4)
-def inner_class():
-    class Local:
-        field = 5
-    return Local.field
-count()
 result = outer(2, **{"through_dict": 3}), Point().moved(by_name=5).across
-result += inner_names(b=2), inner_class()
 '''
 
 IMPORT_ALL = """
@@ -105,24 +91,7 @@ def test_minified_code_does_the_same():
         results.append(scope["result"])
     assert results[0] == results[1]
     assert not any(word in small for word in ("docstring", "Only this", "nowhere"))
-    assert "shadowing" not in small
-
-
-def outline(code):
-    """All of some code that other code or a traceback can see, and how many variables it has."""
-    parameters = code.co_argcount + code.co_kwonlyargcount
-    variables = (code.co_varnames, code.co_cellvars, code.co_freevars)
-    inner = [outline(it) if isinstance(it, CodeType) else it for it in code.co_consts]
-    return code.co_name, code.co_names, code.co_varnames[:parameters], *map(len, variables), inner
-
-
-def test_shorter_variables_change_nothing_else_in_any_module():
-    for path, source in {**bundle.current().sources, "tricky.py": TRICKY}.items():
-        if path.endswith(".py"):
-            module = ast.parse(source)
-            before = outline(compile(module, path, "exec"))
-            shorten_variables(module)
-            assert outline(compile(module, path, "exec")) == before, path
+    assert "shadowing" in small
 
 
 def test_squeezing_changes_no_module():

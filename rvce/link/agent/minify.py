@@ -1,18 +1,14 @@
 """Python source without what only people and type checkers read. What it does is unchanged.
 
 Docstrings and annotations go, except those in class bodies, from which dataclasses and records are
-built. So do spaces, assertions, and imports that nothing then uses. A function's own
-variables become single letters. Every name that other code or a traceback shows stays as it is.
+built. So do spaces, assertions, and imports that nothing then uses. Every name stays as it is.
 """
 
 from __future__ import annotations
 
 import ast
-import builtins
 import re
-import string
 from collections import Counter
-from collections.abc import Iterator
 
 # In what `ast.unparse` writes: a string, an indent, or a space or line that means nothing.
 _SPACING = re.compile(
@@ -32,53 +28,7 @@ def minify(source: bytes) -> str:
             statement.names = [it for it in statement.names if (it.asname or it.name) in used]
             if not statement.names:
                 module.body.remove(statement)
-    shorten_variables(module)
     return squeeze(ast.unparse(module))
-
-
-def shorten_variables(module: ast.Module) -> None:
-    """Call each function's variables a, b, c..., so that functions look alike. It saves 5%.
-
-    A name changes throughout an outermost function or not at all, so scopes need no analysis. It
-    stays if it could mean a global, or if anything but an assignment or a loop binds it.
-    """
-    outside = list(_walk(module, into_functions=False))
-    shared = {*dir(builtins), *_assigned(outside), *_declared(outside)}
-    shared.update(*(node.names for node in ast.walk(module) if isinstance(node, ast.Global)))
-    for function in (node for node in outside if isinstance(node, ast.FunctionDef)):
-        nodes = [node for statement in function.body for node in _walk(statement)]
-        if any(isinstance(node, ast.ClassDef) for node in nodes):  # whose variables are fields
-            continue
-        names = [node for node in nodes if isinstance(node, ast.Name)]
-        kept = shared | _declared([*_walk(function.args), *nodes])
-        taken = kept | {name.id for name in names}
-        letters = (letter for letter in string.ascii_letters if letter not in taken)
-        short = dict(zip((it for it in _assigned(nodes) if it not in kept), letters, strict=False))
-        for name in names:
-            name.id = short.get(name.id, name.id)
-
-
-def _walk(node: ast.AST, into_functions: bool = True) -> Iterator[ast.AST]:
-    """Depth first, which is about the order of the text."""
-    yield node
-    if into_functions or not isinstance(node, ast.FunctionDef):
-        for child in ast.iter_child_nodes(node):
-            yield from _walk(child, into_functions)
-
-
-def _assigned(nodes: list[ast.AST]) -> list[str]:
-    names = (node for node in nodes if isinstance(node, ast.Name))
-    return list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
-
-
-def _declared(nodes: list[ast.AST]) -> set[str]:
-    """The names in `def`, `class`, `import`, `except`, `nonlocal` and lists of parameters."""
-    found: list[object] = []
-    for node in nodes:
-        if not isinstance(node, ast.keyword):
-            found += (getattr(node, field, None) for field in ("name", "asname", "arg"))
-            found += getattr(node, "names", ())
-    return {name.partition(".")[0] for name in found if isinstance(name, str)}
 
 
 def abbreviate(archive: bytes) -> bytes:
