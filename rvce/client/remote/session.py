@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -186,16 +187,17 @@ class Session:
                 raise
 
     def _install(self, channel: Channel, part: str) -> None:
-        """All at once, or after a cut one piece at a time, so that what arrives is known."""
+        """Ahead of the request, or after a cut one piece at a time, so that what arrives is known."""
+        if not self.reconnects:
+            for piece in bundle.part_messages(part):
+                channel.send(replace(piece, quiet=True), more=True)
+            return
         pieces = self._unsent[part] = self._unsent.get(part) or bundle.part_messages(part)
         while pieces:
-            batch = pieces[: 1 if self.reconnects else None]
-            for piece in batch:
-                channel.send(piece, more=piece is not batch[-1])
-            for _ in batch:
-                channel.receive(Done)
-                del pieces[0]
-                self.progressed()
+            channel.send(pieces[0])
+            channel.receive(Done)
+            del pieces[0]
+            self.progressed()
 
     def _connected(self) -> Channel:
         if self._channel is None and not self._interrupted.is_set():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from rvce.core.storage.records import Message
 
 _OF_COMMANDS = ("changes", "control", "probe", "queues", "reports", "traces")
+_DELTAS = ("rvce.core.sync.chunks", "rvce.core.sync.send.delta")
 
 #: The packages and modules in each part. All other code is the base, which every far end gets, and
 #: which may import a part only inside a function. A missing part costs a new agent and a repeated
@@ -24,8 +25,8 @@ PARTS = {
         "rvce_server.system.matcher",
         "rvce_server.system.mpi",
     ),
-    "deltas": ("rvce.core.sync.chunks", "rvce.core.sync.send.delta"),
-    "transforms": ("rvce.core.sync.chunks", "rvce.core.sync.transforms"),
+    "deltas": _DELTAS,
+    "transforms": (*_DELTAS, "rvce.core.sync.transforms"),
     "bonding": ("rvce.core.wire.bond", "rvce_server.agent.bonding"),
     "snapshots": ("rvce_server.runner.snapshots",),
     "tracing": (
@@ -63,9 +64,10 @@ def parts_with(module: str) -> list[str]:
 class InstallPart(Message, code=0x0200):
     """Asks the agent to install a part. `blob` is name, content, name, content..., parted by NULs.
 
-    Answered by `Done`. A part comes in pieces, so that a cut does not lose it all. Its
+    Answered by `Done`, unless `quiet`. A part comes in pieces, so that a cut does not lose it all. Its
     last file is its mark, `parts/NAME`, which lists the others.
     """
 
     name: str
     blob: bytes = b""
+    quiet: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging, os
+import logging
 import threading
 import time
 from typing import TYPE_CHECKING, NamedTuple
@@ -69,8 +69,6 @@ class Bonding:
         is_adding = False
         while self._goes_on(upward):
             growth.observe(sample := self._sample(upward))
-            if os.environ.get("BD"):
-                _log.debug("BD %s %s %s", sample, loss.has_queue, loss.limits_rate)
             if loss:
                 loss.observe(sample.time, tcp.connections() or {}, sample.moved - first.moved)
             logins = self._logins

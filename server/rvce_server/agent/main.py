@@ -119,8 +119,9 @@ def _answer(frame: Frame, channel: Channel) -> None:
     if frame.command == Expect.CODE:
         expected, frame = frame.parse(Expect), channel.receive_frame()
     if frame.command == InstallPart.CODE:
-        parts.install(frame.parse(InstallPart))
-        channel.send(Done())
+        parts.install(piece := frame.parse(InstallPart))
+        if not piece.quiet:
+            channel.send(Done())
     elif module := _AREAS.get(frame.command >> 8):  # else it is the rest of a failed transfer
         if not parts.is_whole() or login.is_outdated():
             raise AskAgainError("the agent's files, or the login's profile, keep changing")

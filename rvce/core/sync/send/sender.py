@@ -67,6 +67,7 @@ class Sender:
         self._recall, self._order, self._has_parts = recall, order, has_parts
         self._old_chunks: dict[int, Chunks] = {}
         self._kept: Change | None = None
+        self._was_in_doubt = False
 
     def send(self, source: Source, scan_again: Callable[[], Source]) -> Committed:
         """Make the receiver hold `source`, or a later scan if files change on the way.
@@ -107,6 +108,7 @@ class Sender:
             or self._worth_asking(_size(source, unknown))
         ):
             wants = []
+        self._was_in_doubt = self.memory.in_doubt
         repeated = before != after and self.memory.note_offer(change, before, after)
         text = listing.write(change)
         if listed is None:
@@ -147,7 +149,7 @@ class Sender:
 
     def _round(self, source: Source, change: Change, wants: list[Want]) -> Committed | Held | Need:
         meter = Meter(self._channel, _size(source, wants), self._progress)
-        changed = None
+        changed, begun = None, self._channel.position
         try:
             codecs = tuple(c for c in compression.available() if c in self.memory.codecs)
             upload = Upload(
@@ -157,6 +159,10 @@ class Sender:
                 upload.send(self._add_similar(change, wants))
         except SourceChangedError as error:
             changed = error
+        except ImportError:  # a part is missing, and the next try need not ask what has arrived
+            if self._channel.position < begun + _SHORT and not self._was_in_doubt:
+                self.memory.forget_offers()
+            raise
         self._channel.send(End())
         if wants or change.base:  # else the receiver may have had it all before
             self.delivered = change
