@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
+from rvce.cli import plain_values
 from rvce.core import VERSION
 from rvce.core.errors import UsageError
 from rvce.link import log_files
@@ -42,7 +43,13 @@ def build_app(command: str | None = None) -> typer.Typer:
     wanted = [module for module, names in _COMMANDS.items() if command in names]
     for module in wanted or _COMMANDS:
         importlib.import_module(f"rvce.cli.{module}").register(app)
+    if wanted:  # typer would work out the options of its module's other commands too
+        app.registered_commands = [it for it in app.registered_commands if _name(it) == command]
     return app
+
+
+def _name(command: typer.models.CommandInfo) -> str | None:
+    return command.name or getattr(command.callback, "__name__", None)
 
 
 class _Root(TyperGroup):
@@ -50,6 +57,7 @@ class _Root(TyperGroup):
         bare_group = not args or isinstance(self.commands.get(args[-1]), TyperGroup)
         if bare_group or not set(args).isdisjoint(_HELP):
             _tidy_help(self)
+        plain_values.let_pass(self, ctx)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
