@@ -6,7 +6,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,7 @@ from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import Id, is_foreign, job_of
 from rvce.core.storage import records
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
 from rvce.core.sync.manifest import Rows, mode_of
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Source
@@ -40,8 +40,7 @@ if TYPE_CHECKING:
     from rvce.client.run.dry_run import DryRun
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Frozen):
     """A folder at the near end, as one command sees it.
 
     Each `Run` that it gives is in the journal already, and waits for its `carry_on`.

@@ -6,10 +6,10 @@ Each report gives file, line and column, shows the line, and names the nearest v
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from rvce.core.errors import DescriptionError
+from rvce.core.storage.records import Frozen
 from rvce.core.text import printable
 
 T = TypeVar("T")
@@ -29,8 +29,7 @@ class Place(Protocol):
     def column(self) -> int: ...
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(Frozen):
     """Some text, and where it starts. Lines and columns count from 1."""
 
     text: str

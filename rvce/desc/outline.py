@@ -7,16 +7,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from rvce.core.model import ranges
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
 from rvce.desc.mistakes import Word
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Frozen):
     """One line: `head = value`, `head -> value option=x`, or `head` alone."""
 
     head: Word
@@ -24,8 +22,7 @@ class Entry:
     options: tuple[Entry, ...] = ()
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Frozen):
     kind: str  # "send", "step", ...
     title: Word  # a step's name; otherwise the kind
     entries: tuple[Entry, ...] = ()  # a step's are its options

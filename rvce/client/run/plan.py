@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -16,13 +16,13 @@ from rvce.core.messages.run import Rerun
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.verbs import Aside, FetchKind
+from rvce.core.storage.records import Frozen
 from rvce.core.sync import manifest, rules
 from rvce.core.text import printable
 from rvce.desc.model import Description
 
 
-@dataclass(frozen=True)
-class RunOptions:
+class RunOptions(Frozen):
     """How a command wants its runs made and carried on. The flags are those of `rvce run`."""
 
     local: bool = False

@@ -7,14 +7,14 @@ only its changed fields are. After a cut, the near end names the rows that it ha
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import PathRule
 from rvce.core.model.status import JobStatus
 from rvce.core.storage import records
-from rvce.core.storage.records import Message
+from rvce.core.storage.records import Frozen, Message
 
 _BLANK = vars(JobStatus())
 
@@ -34,8 +34,7 @@ class Focus(Message, code=0x0901):
     ids: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Patch:
+class Patch(Frozen):
     """A row's id and changed fields. `reset` names those now back at their default."""
 
     job: JobStatus

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from rvce.core.model.filter import Filter
 from rvce.core.model.origin import Origin
 from rvce.core.model.spec import Alteration, Command, JobSpec
 from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.model.verbs import JobVerb
-from rvce.core.storage.records import Message
+from rvce.core.storage.records import Frozen, Message
 
 
 class Await(Message, code=0x0410):
@@ -75,8 +75,7 @@ class Control(Message, code=0x0415):
     force: bool = False
 
 
-@dataclass(frozen=True)
-class Effect:
+class Effect(Frozen):
     """What a verb did to one job. `error` is the kind of a refusal, which `text` explains."""
 
     id: str
@@ -93,8 +92,7 @@ class ReadHistory(Message, code=0x0417):
     ids: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class HistoryEntry:
+class HistoryEntry(Frozen):
     at: float
     id: str
     action: str

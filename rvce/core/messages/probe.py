@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from rvce.core.storage.records import Message
+from rvce.core.storage.records import Frozen, Message
 
 
 class Probe(Message, code=0x0700):
@@ -13,8 +13,7 @@ class Probe(Message, code=0x0700):
     backend: str = ""  # which scheduler to describe, if the host has several
 
 
-@dataclass(frozen=True)
-class Nodes:
+class Nodes(Frozen):
     """A cluster's nodes. Each size is that of the largest node."""
 
     count: int

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.queues import QueueConfig
 from rvce.core.model.verbs import QueueVerb, ServerVerb
-from rvce.core.storage.records import Message
+from rvce.core.storage.records import Frozen, Message
 
 
 class ListQueues(Message, code=0x0500):
@@ -63,16 +61,14 @@ class Clean(Message, code=0x0507):
     force: bool = False  # even snapshots with large output that was never fetched
 
 
-@dataclass(frozen=True)
-class Removed:
+class Removed(Frozen):
     kind: str  # "agent", "cache", "displaced", "half-made" or "job"
     name: str
     size: int
     near: bool = False
 
 
-@dataclass(frozen=True)
-class StoreUse:
+class StoreUse(Frozen):
     """A content store, before it is trimmed."""
 
     path: str

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from rvce.core.model.audit import AuditEntry
-from rvce.core.storage.records import Message
+from rvce.core.storage.records import Frozen, Message
 
 
 class ReadAudit(Message, code=0x0600):
@@ -44,8 +42,7 @@ class MakeReport(Message, code=0x0604):
     name: str | None = None
 
 
-@dataclass(frozen=True)
-class Period:
+class Period(Frozen):
     """The jobs that ended in it, and the CPU time that any job held during it."""
 
     start: str  # a date; for a week, its Monday

@@ -8,7 +8,7 @@ Each part is left out if the `RunRequest` does not ask for it.
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from rvce.core.messages.following import Finished
 from rvce.core.model.origin import Git
@@ -16,7 +16,7 @@ from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.status import Cursor
 from rvce.core.model.verbs import Aside, FetchKind
 from rvce.core.storage import records
-from rvce.core.storage.records import Message, Record
+from rvce.core.storage.records import Frozen, Message, Record
 
 
 class RunConfig(Record, Message, kind="order", code=0x0120):
@@ -42,8 +42,7 @@ class RunConfig(Record, Message, kind="order", code=0x0120):
         ).hexdigest()[:16]
 
 
-@dataclass(frozen=True)
-class Rerun:
+class Rerun(Frozen):
     same: bool = False
     from_step: str | None = None
     failed: bool = False

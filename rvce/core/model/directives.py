@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from rvce.core.errors import DescriptionError
 from rvce.core.model.clusters import CLUSTERS
+from rvce.core.storage.records import Frozen
 from rvce.core.text import printable
 
 # The long names of each back end's short options.
@@ -51,8 +51,7 @@ _NAMES = {
 _LOOSE = "pbs"  # whose directives may be indented, and go on after a backslash
 
 
-@dataclass(frozen=True)
-class Directive:
+class Directive(Frozen):
     """One option. All schedulers' options are known here by sbatch's long names."""
 
     name: str
@@ -61,8 +60,7 @@ class Directive:
     line: int
 
 
-@dataclass(frozen=True)
-class Directives:
+class Directives(Frozen):
     """A script's directives."""
 
     backend: str = ""  # which they were written for

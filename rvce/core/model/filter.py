@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import fnmatch
-from dataclasses import dataclass
 
 from rvce.core.model.status import JobStatus, State
+from rvce.core.storage.records import Frozen
 
 
-@dataclass(frozen=True)
-class Filter:
+class Filter(Frozen):
     """Which jobs. Each field that is given must match; `name` may be a glob."""
 
     states: tuple[State, ...] = ()

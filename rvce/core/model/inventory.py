@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from rvce.core.model.queues import Capacity, Queue
+from rvce.core.storage.records import Frozen
 
 
-@dataclass(frozen=True)
-class QueueInfo:
+class QueueInfo(Frozen):
     """A row of `rvce queue list`: a builtin queue, or a cluster's queue or partition."""
 
     name: str
@@ -17,8 +17,7 @@ class QueueInfo:
     waiting: int = 0
 
 
-@dataclass(frozen=True)
-class HostInfo:
+class HostInfo(Frozen):
     """A row of `rvce hosts`. None means that the back end does not say."""
 
     name: str

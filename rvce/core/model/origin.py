@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from rvce.core.storage.records import Frozen
 
 MARK_LENGTH = 8  # this much of a token tells apart the jobs that have had one number
 
 
-@dataclass(frozen=True)
-class Git:
+class Git(Frozen):
     """The checkout that a job was submitted from. `dirty` is about tracked files, as in git."""
 
     commit: str
@@ -24,8 +25,7 @@ class Git:
         return f"{self.commit[:12]}{on}{', with changes' * self.dirty}"
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Frozen):
     """Stored with each round of a job. A job of release 1.0 has none."""
 
     version: bytes = b""  # the digest of the manifest that was sent

@@ -5,13 +5,12 @@ Sizes are bytes and durations seconds. None means no limit, or for a resource, w
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
 
 
-@dataclass(frozen=True)
-class Capacity:
+class Capacity(Frozen):
     cpus: int | None = None
     memory: int | None = None
     disk: int | None = None
@@ -22,8 +21,7 @@ class Capacity:
     labels: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Queue:
+class Queue(Frozen):
     default: bool = False
     priority: int = 0  # added to each job's own
     max_time: float | None = None

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from rvce.core.model.job_keys import JobKey, declared_in, job_key
+from rvce.core.storage.records import Frozen
 
 #: The keys of `[remote]` that a job carries to the far end, by the names of its fields.
 OF_THE_HOST = ("poll", "node_python")
 
 
-@dataclass(frozen=True)
-class PathRule:
+class PathRule(Frozen):
     """One entry of `[send]` or `[fetch]`: a file, a folder or a glob, with `/` between names."""
 
     source: str
@@ -45,8 +45,7 @@ class _PerRank:
         return self.total_cpus if self.cpus or self.ranks else None
 
 
-@dataclass(frozen=True)
-class Resources(_PerRank):
+class Resources(_PerRank, Frozen):
     """What a job holds while it runs. `cpus` is for each rank; `memory` and `gpus` each node."""
 
     cpus: int | None = job_key("count", alloc=True)
@@ -61,8 +60,7 @@ class Resources(_PerRank):
     time: float | None = job_key("time limit", alloc=True)
 
 
-@dataclass(frozen=True)
-class StepSpec(_PerRank):
+class StepSpec(_PerRank, Frozen):
     """A `[step NAME]` section."""
 
     name: str
@@ -75,8 +73,7 @@ class StepSpec(_PerRank):
     gpus: int | None = None  # of its own, on each node that it uses
 
 
-@dataclass(frozen=True)
-class Tasks:
+class Tasks(Frozen):
     """An array or a sweep, unexpanded so that its size on the link does not follow its count.
 
     A sweep's tasks count from 1 through each row crossed with every combination of the axes, the
@@ -110,8 +107,7 @@ class Tasks:
         return row | dict(reversed(values.items()))
 
 
-@dataclass(frozen=True)
-class Retry:
+class Retry(Frozen):
     """When a failed attempt is run again. `on` has lost, timeout, memory, failed or exit codes."""
 
     count: int = job_key("count or zero", 0, name="retries")
@@ -119,8 +115,7 @@ class Retry:
     on: tuple[str, ...] = job_key("failures", ("lost",), name="retry-on")
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(Frozen):
     """An entry of `[metrics]`: a pattern to find in the output, or in `file`."""
 
     name: str
@@ -128,8 +123,7 @@ class Metric:
     file: str | None = None
 
 
-@dataclass(frozen=True)
-class TraceSpec:
+class TraceSpec(Frozen):
     """The `[trace]` section."""
 
     kinds: tuple[str, ...] = ()  # processes, mpi, pvm
@@ -137,8 +131,7 @@ class TraceSpec:
     max_size: int = 64 << 20
 
 
-@dataclass(frozen=True)
-class JobSpec:
+class JobSpec(Frozen):
     """All that the far end needs to build and run one job."""
 
     name: str = job_key("label", "")
@@ -219,8 +212,7 @@ class JobSpec:
 JOB_KEYS = {key.name: key for key in declared_in(JobSpec)}
 
 
-@dataclass(frozen=True)
-class Alteration:
+class Alteration(Frozen):
     """The `[job]` keys that `rvce job alter` can change. None leaves one as it is."""
 
     name: str | None = None
@@ -240,8 +232,7 @@ class Alteration:
         return spec
 
 
-@dataclass(frozen=True)
-class Command(_PerRank):
+class Command(_PerRank, Frozen):
     """A step that `rvce exec` adds to a running job."""
 
     argv: tuple[str, ...]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from rvce.core.model.ids import Id
 from rvce.core.model.origin import Git
 from rvce.core.model.spec import Resources
+from rvce.core.storage.records import Frozen
 from rvce.core.text import plural
 
 
@@ -151,8 +152,7 @@ class JobStatus:
         return documents.of_job(self)
 
 
-@dataclass(frozen=True)
-class Cursor:
+class Cursor(Frozen):
     """How much of a job's output has been seen. The default is the start of its latest run."""
 
     log: str = ""

@@ -12,12 +12,11 @@ import sys
 import zlib
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Union
 
 from rvce.core.errors import FormatError
 from rvce.core.storage import journal
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
 
 TICKS = 10_000_000  # in a second
 LARGEST = 4 << 30  # unpacked
@@ -46,8 +45,7 @@ class Role(enum.IntEnum):
     PLAIN, SENT, RECEIVED, JOINED, POLLED, SPAWNED = range(6)
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Frozen):
     """A phase or a step. Times are seconds since the epoch."""
 
     name: str
@@ -74,8 +72,7 @@ class Overview(Record, kind="overview"):
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class CallTotal:
+class CallTotal(Frozen):
     name: str
     kind: Kind
     count: int
@@ -120,8 +117,7 @@ class ProcessRecord(Record, kind="process"):
     blob: bytes = b""
 
 
-@dataclass(frozen=True)
-class Trace:
+class Trace(Frozen):
     overview: Overview
     lanes: Sequence[LaneRecord] = ()
     processes: Sequence[ProcessRecord] = ()

@@ -7,13 +7,13 @@ import os
 import socket
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from rvce.core.storage.records import Frozen
 
-@dataclass(frozen=True)
-class Process:
+
+class Process(Frozen):
     host: str
     boot: str
     pid: int

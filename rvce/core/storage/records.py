@@ -31,14 +31,52 @@ else:  # Python 3.9 lacks it, and only type checkers need it
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-class _Frozen:
-    """Makes each subclass a frozen dataclass."""
+class Frozen:
+    """Makes each subclass a frozen dataclass.
+
+    They all share these methods, since compiling six for each took a quarter of a command's start.
+    """
+
+    _FIELDS: ClassVar[tuple[dataclasses.Field[Any], ...]]
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` works out a signature for it
+        dataclass: Any = dataclasses.dataclass(cls, init=False, repr=False, eq=False)
+        cls._FIELDS = dataclasses.fields(dataclass)
+
+    def __init__(self, *args: object, **named: object) -> None:
+        values = vars(self)
+        for field, value in zip(self._FIELDS, args):
+            values[field.name] = value
+        for field in self._FIELDS[len(args) :]:
+            value = named.pop(field.name, field.default)
+            if value is dataclasses.MISSING:
+                if field.default_factory is dataclasses.MISSING:
+                    raise TypeError(f"{field.name} is missing")
+                value = field.default_factory()
+            values[field.name] = value
+        if named or len(args) > len(values):
+            raise TypeError("too many values")
+        if hasattr(self, "__post_init__"):
+            self.__post_init__()
+
+    def _values(self) -> tuple[object, ...]:
+        return tuple([getattr(self, field.name) for field in self._FIELDS])
+
+    def __eq__(self, other: Any) -> bool:
+        return type(self) is type(other) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash(self._values())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self._values()}"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(name)
 
 
-class Record(_Frozen):
+class Record(Frozen):
     """What a journal holds: `class Note(Record, kind="note")`. The kind is its name on disk."""
 
     KIND: ClassVar[str]
@@ -48,7 +86,7 @@ class Record(_Frozen):
         super().__init_subclass__(**rest)
 
 
-class Message(_Frozen):
+class Message(Frozen):
     """What crosses the link: `class Ask(Message, code=0x0401)`. The high byte is its area."""
 
     CODE: ClassVar[int]

@@ -14,10 +14,10 @@ import struct
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from rvce.core import limits
 from rvce.core.errors import ProtocolError
+from rvce.core.storage.records import Frozen
 
 Rows = dict[bytes, bytes]
 Moves = tuple[tuple[bytes, bytes], ...]
@@ -118,8 +118,7 @@ def path_fault(path: bytes) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Frozen):
     """What turns `base` into another manifest. `moves` are folders that seem to have been renamed.
 
     A file's reference number is its place among the sorted `puts`. Higher numbers count on

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rvce.core.storage.records import Frozen
 from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Rows, same_content
 
@@ -29,8 +30,7 @@ class Step(NamedTuple):
         return manifest.is_file(self.row or None) and not self.mode_only
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Frozen):
     """A workspace is a `mirror`: files leave it, and a changed one stops the sync."""
 
     mirror: bool

@@ -12,6 +12,7 @@ from rvce.core import limits
 from rvce.core.errors import FileError, LimitError, UsageError
 from rvce.core.model.spec import PathRule
 from rvce.core.storage import durable
+from rvce.core.storage.records import Frozen
 from rvce.core.sync import content, manifest, rules
 from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Rows, join
@@ -73,8 +74,7 @@ class Source:
         )
 
 
-@dataclass(frozen=True)
-class Walk:
+class Walk(Frozen):
     """One match of one rule."""
 
     key: bytes

@@ -9,7 +9,6 @@ import abc
 import importlib
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from rvce.core.errors import PartMissingError, RvceError, UsageError
@@ -17,6 +16,7 @@ from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
+from rvce.core.storage.records import Frozen
 from rvce_server.runner import shell
 from rvce_server.store.events import Controlled, Outcome
 from rvce_server.store.job import Job
@@ -26,8 +26,7 @@ from rvce_server.store.store import Store
 _MODULES = {"builtin": "builtin.backend", **dict.fromkeys(CLUSTERS, "cluster.driver")}
 
 
-@dataclass(frozen=True)
-class View:
+class View(Frozen):
     """What only the back end knows of a task. It is shown, and not stored."""
 
     state: State | None = None

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from rvce.core.messages.following import Output
 from rvce.core.model.status import Cursor, State
+from rvce.core.storage.records import Frozen
 from rvce.core.wire import resumable
 from rvce_server.store.job import Job
 from rvce_server.store.output import STDERR, LogReader, Piece
@@ -19,8 +19,7 @@ _NFS_PATIENCE = 60.0
 _KEPT_AFTER_SKIP = 2048
 
 
-@dataclass(frozen=True)
-class Log:
+class Log(Frozen):
     folder: Path
     #: None while it may grow; then the least length that it is known to have.
     length: Callable[[], int | None]

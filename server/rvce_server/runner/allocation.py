@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from rvce.core.storage.records import Frozen
 from rvce_server.store.events import Outcome
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(Frozen):
     """A step's part of the allocation."""
 
     step: int

@@ -7,13 +7,13 @@ that is read late or twice changes nothing.
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from rvce.core.model.origin import Origin
 from rvce.core.model.spec import Alteration, Command, JobSpec
 from rvce.core.model.status import State
 from rvce.core.storage.process import Process
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
 
 
 class Submission(Record, kind="submission"):
@@ -35,8 +35,7 @@ class Description(Record, kind="description"):
     text: str
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Frozen):
     """How an attempt ended: success, failed, timeout, memory, lost, cancelled or refused."""
 
     kind: str

@@ -9,9 +9,9 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from rvce.core.errors import UsageError
+from rvce.core.storage.records import Frozen
 from rvce_server.runner.shell import UNBUFFERED
 from rvce_server.system.mpi import identify_mpi
 
@@ -20,8 +20,7 @@ _INTEL_PMI = "I_MPI_PMI_LIBRARY"
 _EXPORTED = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", *UNBUFFERED)
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(Frozen):
     flavour: str  # openmpi, mpich, or just mpi if it is neither
     mpiexec: str | None
     name: str = ""
