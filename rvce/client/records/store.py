@@ -23,6 +23,7 @@ from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.sync import content, manifest
 from rvce.core.sync.content import PIECE
+from rvce.core.sync.manifest import Rows
 from rvce.core.sync.scan import Source
 from rvce.core.sync.state import TreeState
 from rvce.core.sync.store import PLACE, ContentStore
@@ -49,6 +50,7 @@ class JobStore(ContentStore):
         locate: Callable[[bytes], bytes],
         *,
         leaving: bool = False,
+        read: Callable[[bytes, bytes], bytes | None] = content.read_small,
     ) -> None:
         """Smallest first, up to half the budget, so that one large tree cannot evict the rest."""
         chosen = list(files)
@@ -56,11 +58,21 @@ class JobStore(ContentStore):
             chosen.sort(key=lambda file: manifest.size_of(file[1]))
             room = self.limit // 2
             chosen = [file for file in chosen if (room := room - manifest.size_of(file[1])) >= 0]
-        super().keep(chosen, locate, leaving=leaving)
+        super().keep(chosen, locate, leaving=leaving, read=read)
 
-    def keep_for_a_job(self, source: Source, *, large: bool) -> None:
-        files = ((path, row) for path, row in source.rows.items() if manifest.is_file(row))
-        self.keep((file for file in files if large or file[0] not in source.large), source.locate)
+    def keep_for_a_job(self, source: Source, *, large: bool, at_hand: Rows | None = None) -> None:
+        """`at_hand` has contents by their digest, which spares reading those files again."""
+        contents = at_hand or {}
+
+        def read(place: bytes, row: bytes) -> bytes | None:
+            return contents.get(manifest.tail_of(row)) or content.read_small(place, row)
+
+        files = [
+            (path, row)
+            for path, row in source.rows.items()
+            if manifest.is_file(row) and (large or path not in source.large)
+        ]
+        self.keep(files, source.locate, read=read)
         for row in (source.rows[p] for p in source.large if large and p in source.rows):
             if self.has(row) and not self._twin(row).exists():
                 with suppressed("keeping a job's file", OSError):
@@ -198,7 +210,7 @@ class JobStore(ContentStore):
         return self._twin(row).exists() and self._twin(row).stat().st_size > 0
 
 
-def _stored_sizes(places: manifest.Rows, pack_sizes: dict[int, int]) -> dict[bytes, int]:
+def _stored_sizes(places: Rows, pack_sizes: dict[int, int]) -> dict[bytes, int]:
     """The room that each small file takes, which runs to the next file in its pack."""
     sizes, ends = {}, dict(pack_sizes)
     for digest, place in sorted(places.items(), key=lambda item: item[1], reverse=True):

@@ -118,7 +118,7 @@ class RunFiles:
             return source
         store, frozen = store_of(self.state), self._plan.frozen
         for _ in range(_TRIES):
-            store.keep_for_a_job(source, large=frozen)
+            store.keep_for_a_job(source, large=frozen, at_hand=self.outgoing.take_contents())
             rows, self._source = source.rows, source
             if not frozen or not self.unkept():
                 break

@@ -7,6 +7,7 @@ out the same would look older there than the source that it was generated from.
 from __future__ import annotations
 
 import itertools
+import operator
 import time
 from typing import NamedTuple
 
@@ -55,6 +56,8 @@ class WriteOrder:
         rewritten = {path for path, at in times.items() if since < at <= now} - change.puts.keys()
         if not rewritten and (len(change.puts) < 2 or not self._before):
             return ()
+        if not rewritten and _in_one_go(times, change):
+            return ()
         written = [
             Written(times[path], place, path in change.puts)
             for place, path in enumerate(sorted(times))
@@ -67,6 +70,12 @@ class WriteOrder:
         if self._newest > (self._before.modified if self._before else 0):
             with suppressed("noting the time of a sync", OSError):
                 journal.rewrite(self._path, _Newest(self._newest), flush=False)
+
+
+def _in_one_go(times: dict[bytes, int], change: Change) -> bool:
+    """Whether no pause parts the changed files, which is quick to see."""
+    moments = sorted(times[path] for path in change.puts.keys() & times.keys())
+    return max(map(operator.sub, moments[1:], moments), default=0) <= _PAUSE
 
 
 def groups(written: list[Written], files: int) -> list[list[Written]]:

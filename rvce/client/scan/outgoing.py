@@ -32,12 +32,14 @@ from rvce.link import log_files
 
 _JOB_RESULTS = re.compile(rb"results/\d+(_\d+)?").fullmatch
 _ARCHIVES = re.compile(rb"results/[^/]+/" + ARCHIVE.encode()).fullmatch
+_HELD_FOR_A_JOB = 64 << 20
 
 
 class Outgoing:
     """Scans a project for one description. `source` is the latest scan.
 
-    `place` names the workspace, to which what came from it is no news.
+    `place` names the workspace, to which what came from it is no news. Up to `room` bytes of
+    what a scan reads are held for `take_contents`.
     """
 
     def __init__(
@@ -48,8 +50,9 @@ class Outgoing:
         results: tuple[PathRule, ...],
         snapshot: bool,
         place: bytes = b"",
+        room: int = 0,
     ) -> None:
-        self.state, self._send = state, send
+        self.state, self._send, self._room = state, send, room
         self._ignore = Patterns(map(os.fsencode, ignore)) if ignore else None
         self._results = Selection(results, arriving=True) if results else None
         # Release 1.0 left this mark where it had fetched a snapshot's results, and no list of them.
@@ -65,7 +68,8 @@ class Outgoing:
     @classmethod
     def of(cls, state: TreeState, plan: RunPlan) -> Outgoing:
         place = place_of(plan.remote, plan.spec.rehearsal)
-        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot, place)
+        room = _HELD_FOR_A_JOB if plan.token else 0
+        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot, place, room)
 
     @property
     def source(self) -> Source:
@@ -93,7 +97,7 @@ class Outgoing:
         source, self._scanner = Source(self.state.root, restless=restless or Counter()), None
         self._git, self._notes = {}, []
         with self.state.stats as stats:
-            scanner = ProjectScanner(source, stats, self.skip_under)
+            scanner = ProjectScanner(source, stats, self.skip_under, self._room)
             scanner.add(self._send)
         self._walks = scanner.walks
         if source.missing:
@@ -102,6 +106,13 @@ class Outgoing:
         source.notes += dict.fromkeys(self._notes)
         self._complete(source)
         return source
+
+    def take_contents(self) -> manifest.Rows:
+        """Small files that the last scan read, by digest. They are given only once."""
+        if not self._scanner:
+            return {}
+        contents, self._scanner.contents = self._scanner.contents, {}
+        return contents
 
     def refresh(self, paths: set[bytes]) -> Source:
         """Take in changes to `paths`, without a whole scan where that is safe."""
@@ -159,7 +170,9 @@ class Outgoing:
         start = len(top) + 1 if is_ignored else 0
         by_git = self._git_test(top) if rule.gitignore else None
         logs = {file.removeprefix(self.state.root + b"/") for file in log_files.files}
-        results = None if top and self._results and self._results.covers(top) else self._results
+        results = self._results
+        if top and results and (results.covers(top) or not results.leads_to(top)):
+            results = None
 
         def skip(path: bytes, is_folder: bool) -> bool:
             return bool(

@@ -231,13 +231,18 @@ class Scanner:
             self.source.notes.append(f"skipped {printable(key)}: it is a FIFO, socket or device")
 
     def _add_file(self, key: bytes, path: bytes, status: os.stat_result, compress: bool) -> None:
-        source = self.source
         self._files += 1
-        digest = None if key in source.restless else self._stats.lookup(key, status)
+        digest = None if key in self.source.restless else self._stats.lookup(key, status)
         if digest is None:
             if not (found := self._read(key)):
-                return source.unsteady.append(path)
+                return self.source.unsteady.append(path)
             status, digest = found
+        return self._put_file(key, path, status, compress, digest)
+
+    def _put_file(
+        self, key: bytes, path: bytes, status: os.stat_result, compress: bool, digest: bytes
+    ) -> None:
+        source = self.source
         row = manifest.entry(status.st_mode, status.st_size, digest)
         if source.rows.get(path, row) != row and source.key(path) != key:
             self._clash(path, key, source.elsewhere.pop(path, path))
@@ -248,7 +253,6 @@ class Scanner:
             source.large[path] = status
         if not compress:
             source.plain.add(path)
-        return None
 
     def _clash(self, path: bytes, winner: bytes, loser: bytes) -> None:
         self._clashes.append(os.fsdecode(b"%s is %s and not %s" % (path, winner, loser)))

@@ -58,17 +58,24 @@ class StatCache:
 
     def read(self, key: bytes, descriptor: int) -> tuple[os.stat_result, bytes]:
         """Hash an open file, at the length that it has now."""
+        self.before_reading()
+        status = os.fstat(descriptor)
+        digest = content.file_digest(descriptor, status.st_size)
+        self.note(key, status, digest)
+        return status, digest
+
+    def before_reading(self) -> None:
         if self._stamp is None:
             with contextlib.suppress(OSError):
                 self._stamp = self.clock()
+
+    def note(self, key: bytes, status: os.stat_result, digest: bytes) -> None:
+        """What a file held when it was read, which must be since `before_reading`."""
         now = self._stamp
-        status = os.fstat(descriptor)
-        digest = content.file_digest(descriptor, status.st_size)
         # A second write in the same tick of the clock would leave the signature as it is.
         margin = 0 if now and status.st_dev == now.st_dev else _COARSEST_TICK
         trusted = now is not None and _changed(status) < now.st_mtime_ns - margin
         self._record(key, status, digest, trusted, self.was_placed(key, digest))
-        return status, digest
 
     def placed(self, key: bytes, status: os.stat_result, digest: bytes) -> None:
         """rvce has just put this file there. A later write would move its mtime to now."""

@@ -67,6 +67,7 @@ class ContentStore:
         locate: Callable[[bytes], bytes],
         *,
         leaving: bool = False,
+        read: Callable[[bytes, bytes], bytes | None] = content.read_small,
     ) -> None:
         """Copy each file, given by its path and entry, if it still has that content.
 
@@ -84,7 +85,7 @@ class ContentStore:
             with Lock(durable.private_folder(self.folder) / "claim"):
                 self._evict(room)
                 small = (file for file in wanted.values() if manifest.size_of(file[1]) <= PIECE)
-                self._pack((row, content.read_small(path, row)) for path, row in small)
+                self._pack((row, read(path, row)) for path, row in small)
                 for path, row in wanted.values():
                     if manifest.size_of(row) > PIECE:
                         self._keep_large(path, row, leaving)
