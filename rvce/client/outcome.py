@@ -8,13 +8,13 @@ from dataclasses import astuple, dataclass, field, replace
 
 from rvce.core.errors import MissingResultError, RvceError
 from rvce.core.model.status import JobStatus
+from rvce.core.storage.records import Frozen
 from rvce.core.text import plural, size_text
 
 _SIGPIPE = 128 + 13
 
 
-@dataclass(frozen=True)
-class Moved:
+class Moved(Frozen):
     """Files that were written at the receiver, and their whole size."""
 
     files: int = 0
@@ -31,8 +31,7 @@ class Moved:
         return text + (f", removed {plural(self.removed, 'file')}" if self.removed else "")
 
 
-@dataclass(frozen=True)
-class LinkUse:
+class LinkUse(Frozen):
     """What rvce put on the link. SSH adds a little of its own."""
 
     bytes_up: int = 0

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
+from rvce.core.storage.records import Frozen
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(Frozen):
     """A checked description, which `rvce.load` or `rvce.describe` makes."""
 
     path: Path  # absolute; there need be no such file

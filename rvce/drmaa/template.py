@@ -15,6 +15,7 @@ from datetime import datetime, timedelta
 from typing import ClassVar, Self
 
 from rvce.client import api
+from rvce.client.run.plan import in_setting_of
 from rvce.core.errors import DescriptionError
 from rvce.core.text import printable
 from rvce.desc.model import Description
@@ -87,7 +88,7 @@ def described(template: JobTemplate, base: Description, array: str | None = None
     except (DescriptionError, ValueError) as error:
         raise errors.InvalidAttributeValueException(str(error)) from None
     name = printable(template.jobName or str(template.remoteCommand).rpartition("/")[2])[:200]
-    job = dataclasses.replace(own, name=name, run=_script(template)).in_setting_of(base.job)
+    job = in_setting_of(dataclasses.replace(own, name=name, run=_script(template)), base.job)
     return dataclasses.replace(base, job=job)
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -9,8 +12,8 @@ from dataclasses import replace
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
-from rvce.client.run.landing import Landing
 from rvce.core.errors import MissingResultError
+from rvce.core.log import suppressed
 from rvce.core.messages.run import FetchNotes
 from rvce.core.messages.sync import Committed, Offer
 from rvce.core.model.ids import is_own_job, job_of
@@ -18,10 +21,27 @@ from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.model.status import JobStatus, State
 from rvce.core.model.verbs import FetchKind
 from rvce.core.sync.packs import Progress
-from rvce.core.sync.receive.receiver import Receiver
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce.core.wire.channel import Channel
+
+_RECEIVING = ("rvce.core.sync.receive.receiver", "rvce.client.run.landing")
+_REQUEST_LEAVES_IN = 0.05
+
+
+def load_ahead() -> None:
+    """Import what receives results while a request is in flight, so that neither waits for it."""
+    if _RECEIVING[-1] not in sys.modules:
+        timer = threading.Timer(_REQUEST_LEAVES_IN, _load)
+        timer.daemon = True
+        with suppressed("starting a thread", RuntimeError):
+            timer.start()
+
+
+def _load() -> None:
+    with suppressed("importing ahead", Exception):  # `receive` will meet it again
+        for name in _RECEIVING:
+            importlib.import_module(name)
 
 
 class WrongFolderError(Exception):
@@ -56,6 +76,9 @@ class Fetching:
         progress: Progress,
         lock: Callable[[], AbstractContextManager[object]],
     ) -> Committed:
+        from rvce.client.run.landing import Landing
+        from rvce.core.sync.receive.receiver import Receiver
+
         frame, self.notes = channel.receive_frame(), FetchNotes()
         if frame.command == FetchNotes.CODE:
             self.notes, frame = frame.parse(FetchNotes), channel.receive_frame()

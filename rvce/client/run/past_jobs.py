@@ -93,7 +93,7 @@ def rerun(
         file = None if not old.text and not file.exists() else file  # it needed none before
         known = _described(folder, file, old.remote, old.overrides | overrides, check_paths=True)
         if not file:
-            known = replace(known, spec=JobSpec(name=old.spec.name).in_setting_of(old.spec))
+            known = replace(known, spec=plan.in_setting_of(JobSpec(name=old.spec.name), old.spec))
         known = plan.with_program(known, program_of(folder, old), folder.name)
         known = plan.with_choices(known, old.name, old.aside is Aside.IF_HELD)
     known = replace(known, identity=record.token, elsewhere=old.elsewhere)

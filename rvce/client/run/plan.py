@@ -10,11 +10,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from rvce.client.records.plan import RunPlan
-from rvce.client.run import script_output
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.model.spec import JobSpec, PathRule
+from rvce.core.model.spec import OF_THE_HOST, JobSpec, PathRule
 from rvce.core.model.verbs import Aside, FetchKind
 from rvce.core.storage.records import Frozen
 from rvce.core.sync import manifest, rules
@@ -78,6 +77,8 @@ def with_program(plan: RunPlan, program: Program | None, default_name: str) -> R
         command = program.words[0] if len(program.words) == 1 else shlex.join(program.words)
         spec = replace(spec, run=command, steps=(), fetch=(), tasks=None)
         return replace(plan, spec=replace(spec, snapshot=False, linked=False), command=command)
+    from rvce.client.run import script_output
+
     # `[job]` stands where the directives say nothing. A sweep is of the description's own steps.
     if spec.tasks and not spec.tasks.ranges:
         spec = replace(spec, tasks=None, snapshot=spec.linked)
@@ -92,6 +93,12 @@ def with_choices(plan: RunPlan, name: str, snapshot: bool) -> RunPlan:
     """As `--name` and `--snapshot` have it."""
     spec = replace(plan.spec, name=name or plan.spec.name, snapshot=snapshot or plan.spec.snapshot)
     return replace(plan, spec=spec, name=name, aside=Aside.IF_HELD if snapshot else plan.aside)
+
+
+def in_setting_of(spec: JobSpec, other: JobSpec) -> JobSpec:
+    """A copy that runs where `other` does, with its environment, build and metrics."""
+    kept = ("backend", *OF_THE_HOST, "description", "env", "params", "setup", "build", "metrics")
+    return replace(spec, **{name: getattr(other, name) for name in kept})
 
 
 def to_take_over(known: RunPlan) -> RunPlan:

@@ -19,7 +19,7 @@ from rvce.client.records.plan import RunPlan
 from rvce.client.records.sent import SentToHost
 from rvce.client.remote.following import Follower
 from rvce.client.remote.session import InStepError, Session
-from rvce.client.run.fetching import Fetching, WrongFolderError
+from rvce.client.run.fetching import Fetching, WrongFolderError, load_ahead
 from rvce.client.run.files import RunFiles
 from rvce.client.run.phases import TRANSITIONS, Event, Phase
 from rvce.client.run.plan import RunOptions
@@ -163,6 +163,8 @@ class RunProtocol:
                 self._files.catch_up(waited or self._session.reconnects > self._connections)
                 self._connections = self._session.reconnects
             config, request = self._request(sending)
+            if request.fetch:
+                load_ahead()
             try:
                 self._session.expect(channel, self._jobs_meant())
                 channel.send(request, more=True)

@@ -8,14 +8,12 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rvce.client.records.fetched import FetchedFiles, place_of
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
 from rvce.client.records.store import tree_state
-from rvce.client.scan import gitignore
-from rvce.client.scan.gitignore import GitIgnore
-from rvce.client.scan.modes import Modes
 from rvce.client.scan.patterns import Patterns
 from rvce.client.scan.scanner import ProjectScanner, meets
 from rvce.core.errors import DescriptionError
@@ -29,6 +27,9 @@ from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce.desc.model import Description
 from rvce.link import log_files
+
+if TYPE_CHECKING:
+    from rvce.client.scan.gitignore import GitIgnore
 
 _JOB_RESULTS = re.compile(rb"results/\d+(_\d+)?").fullmatch
 _ARCHIVES = re.compile(rb"results/[^/]+/" + ARCHIVE.encode()).fullmatch
@@ -186,6 +187,8 @@ class Outgoing:
         return skip
 
     def _git_test(self, top: bytes) -> Skip:
+        from rvce.client.scan.gitignore import GitIgnore
+
         place = real_path(os.path.join(self.state.root, top))
         if place not in self._git:
             self._git[place] = GitIgnore(self.state.root, place, self._notes)
@@ -193,10 +196,14 @@ class Outgoing:
         return lambda path, is_folder: ignores(above + path[len(top) :].lstrip(b"/"), is_folder)
 
     def _is_ignore_file(self, key: bytes) -> bool:
+        from rvce.client.scan import gitignore
+
         return bool(self._git) and posixpath.basename(key) == gitignore.NAME
 
     def _complete(self, source: Source) -> None:
         if sys.platform == "win32":
+            from rvce.client.scan.modes import Modes
+
             Modes(self.state.sync).supply(source)
         self._fetched.mark(source, self._place)
 

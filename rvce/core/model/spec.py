@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import field, replace
+from dataclasses import field
 
 from rvce.core.model.job_keys import JobKey, declared_in, job_key
 from rvce.core.storage.records import Frozen
@@ -188,20 +188,6 @@ class JobSpec(Frozen):
         for key in filter(chosen, JOB_KEYS.values()):
             spec = key.put(spec, key.get(other))
         return spec
-
-    def in_setting_of(self, other: JobSpec) -> JobSpec:
-        """A copy that runs where `other` does, with its environment, build and metrics."""
-        kept = (
-            "backend",
-            *OF_THE_HOST,
-            "description",
-            "env",
-            "params",
-            "setup",
-            "build",
-            "metrics",
-        )
-        return replace(self, **{name: getattr(other, name) for name in kept})
 
     @property
     def dependencies(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ Times are seconds since the epoch, on the far end's clock.
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from rvce.core.model.ids import Id
 from rvce.core.model.origin import Git
@@ -63,8 +63,7 @@ CHANGES = {
 }
 
 
-@dataclass(frozen=True)
-class StepStatus:
+class StepStatus(Frozen):
     """A step, or the build."""
 
     id: str
@@ -83,8 +82,7 @@ class StepStatus:
         return documents.of_step(self)
 
 
-@dataclass(frozen=True)
-class JobStatus:
+class JobStatus(Frozen):
     """A job or a task. For an array, `counts` has the number of tasks in each state."""
 
     id: str = ""

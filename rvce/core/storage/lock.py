@@ -7,6 +7,7 @@ holder's lock removes that holder's file by name, so it can never break a newer 
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import os
 import threading
@@ -42,7 +43,8 @@ class Lock:
         if taken:
             self._released = threading.Event()
             try:
-                threading.Thread(target=self._show_life, args=[self._released], daemon=True).start()
+                # Unlike `Thread.start`, this does not wait for the thread to get a turn.
+                _thread.start_new_thread(self._show_life, (self._released,))
             except RuntimeError:
                 self.release()
                 raise

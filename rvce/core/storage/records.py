@@ -61,7 +61,7 @@ class Frozen:
             self.__post_init__()
 
     def _values(self) -> tuple[object, ...]:
-        return tuple([getattr(self, field.name) for field in self._FIELDS])
+        return tuple([getattr(self, field.name) for field in self._FIELDS if field.compare])
 
     def __eq__(self, other: Any) -> bool:
         return type(self) is type(other) and self._values() == other._values()
@@ -70,7 +70,9 @@ class Frozen:
         return hash(self._values())
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}{self._values()}"
+        names = (field.name for field in self._FIELDS if field.repr)
+        fields = (f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{type(self).__name__}({', '.join(fields)})"
 
     def __setattr__(self, name: str, value: object) -> None:
         raise dataclasses.FrozenInstanceError(name)

@@ -17,7 +17,6 @@ from rvce.core.sync.manifest import DIGEST_SIZE, size_of, tail_of
 BLOCK = 1 << 20
 PIECE = 512 << 10  # the most that is compressed against old bytes at once; a larger file is large
 ZEROS = bytes(BLOCK)
-_ZEROS_HASH = hashlib.sha256(ZEROS).digest()
 # Non-blocking, in case a FIFO has taken the file's place.
 READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | durable.BINARY
 
@@ -56,9 +55,11 @@ def digest(pieces: Iterable[bytes], size: int) -> bytes:
     """`pieces` are as `blocks` gives them."""
     if size <= BLOCK:
         return small_digest(b"".join(pieces))
-    whole = hashlib.sha256(b"B")
+    whole, of_zeros = hashlib.sha256(b"B"), b""
     for block in pieces:
-        whole.update(_ZEROS_HASH if block is ZEROS else hashlib.sha256(block).digest())
+        if block is ZEROS:
+            of_zeros = of_zeros or hashlib.sha256(block).digest()
+        whole.update(of_zeros if block is ZEROS else hashlib.sha256(block).digest())
     return whole.digest()[:DIGEST_SIZE]
 
 
