@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rvce.client.outcome import Outcome, combined
-from rvce.core.text import iso_time
+from rvce.core.model.documents import iso_time
 
 if TYPE_CHECKING:
     from rvce.client.history.compare import Row

@@ -1,9 +1,8 @@
-"""Words for people: names made safe to print, counts, sizes, durations and times."""
+"""Words for people: names made safe to print, counts, sizes and durations."""
 
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Sequence
 
 
@@ -47,10 +46,3 @@ def duration_text(seconds: float) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2])
-
-
-def iso_time(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
-    return f"{whole}.{int(seconds % 1 * 1000):03}+00:00"

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from rvce.client.folder import state_folder
 from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.model.documents import iso_time
 from rvce.core.storage import durable, journal
 from rvce.core.storage.records import Record
-from rvce.core.text import iso_time
 
 ACTOR_PREFIX = "token/"  # not a colon, after which the name would be masked as a secret
 _OWNER = "dashboard"

@@ -273,6 +273,18 @@ def test_resume_takes_runs_oldest_first_or_by_id(box):
     assert box.rvce("resume").stdout == "1\n3\n"
 
 
+def test_a_plain_command_imports_nothing_that_it_can_do_without(box):
+    check = (
+        "import sys, rvce.cli.main as m\ntry: m.main()\nfinally: "
+        "print('heavy:', *{'pydantic', 'rich', 'rvce.client.run.landing'} & set(sys.modules))"
+    )
+    box.describe("[params]\nn = 0\n[run]\necho $n")
+    for arguments in (["run"], ["run", "job.desc", "--set", "n=1", "--name", "a"], ["status", "1"]):
+        command = [sys.executable, "-c", check, *arguments]
+        done = subprocess.run(command, cwd=box.work, env=box.env, capture_output=True, text=True)
+        assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "heavy:"), done.stderr
+
+
 def test_help_and_completion_need_no_heavy_imports(box):
     check = (
         "import sys, rvce.cli.main as m\ntry: m.main()\nfinally: "

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
-
-from rvce.core.text import iso_time
 
 if TYPE_CHECKING:
     from rvce.core.model.status import JobStatus, StepStatus
@@ -62,3 +61,10 @@ def of_job(job: JobStatus) -> dict[str, object]:
     if not job.counts:
         del document["tasks"], document["counts"]
     return document
+
+
+def iso_time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    return f"{whole}.{int(seconds % 1 * 1000):03}+00:00"

@@ -41,13 +41,6 @@ class Store:
     def has(self, number: int) -> bool:
         return os.path.exists(f"{self.home}/jobs/{number}/round-1")
 
-    def events_length(self, number: int) -> int:
-        """The size of a job's events, which grows with every change and is cheap to learn."""
-        try:
-            return sum(it.stat().st_size for it in os.scandir(f"{self.home}/jobs/{number}/events"))
-        except FileNotFoundError:
-            return -1
-
     def each(self, numbers: list[int]) -> Iterator[Job]:
         """Those of the jobs that exist."""
         for number in numbers:

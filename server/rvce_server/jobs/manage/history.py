@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rvce.core.messages.control import HistoryEntry
+from rvce.core.model.documents import iso_time
 from rvce.core.model.ids import Id
 from rvce.core.model.verbs import JobVerb
 from rvce.core.secrets import mask_text
 from rvce.core.storage import durable
-from rvce.core.text import duration_text, iso_time
+from rvce.core.text import duration_text
 from rvce_server.jobs.manage.packed_trace import pack
 from rvce_server.jobs.service import Jobs
 from rvce_server.store import events

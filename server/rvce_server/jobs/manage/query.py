@@ -37,7 +37,7 @@ class _Summary(Record, kind="summary"):
 
 def _summary(store: Store, number: int) -> JobStatus | None:
     kept = journal.first(store.home / "jobs" / str(number) / "summary", _Summary)
-    return kept.status if kept and kept.events == store.events_length(number) else None
+    return kept.status if kept and kept.events == search.events_length(store, number) else None
 
 
 class Lister:

@@ -6,6 +6,7 @@ The marks and the index only suggest candidates; each one's folder has the last 
 from __future__ import annotations
 
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
@@ -94,7 +95,7 @@ def _may_be_held(store: Store, files: dict[int, list[Path]], numbers: list[int])
     for thousand, some in _thousands(numbers):
         lengths = _postings(store, thousand, files.get(thousand, [])).jobs.get("unheld at", {})
         free = {(n, int(length)) for length, jobs in lengths.items() for n in ranges.expand(jobs)}
-        doubtful += [n for n in some if (n, store.events_length(n)) not in free]
+        doubtful += [n for n in some if (n, events_length(store, n)) not in free]
     held = set()
     for job in store.each(doubtful):
         if (row := index.row_of(job)).unheld_at is None:
@@ -125,3 +126,11 @@ def _postings(store: Store, thousand: int, paths: list[Path]) -> _Postings:
 def _thousands(numbers: list[int]) -> Iterator[tuple[int, list[int]]]:
     for thousand, some in itertools.groupby(reversed(numbers), lambda n: n // index.JOBS_A_FILE):
         yield thousand, list(some)
+
+
+def events_length(store: Store, number: int) -> int:
+    """The size of a job's events, which grows with every change and is cheap to learn."""
+    try:
+        return sum(it.stat().st_size for it in os.scandir(f"{store.home}/jobs/{number}/events"))
+    except FileNotFoundError:
+        return -1
