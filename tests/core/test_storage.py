@@ -29,6 +29,28 @@ NOTES = [Note(1), Note(2, b"raw\n\0bytes"), Note(3)]
 STORED = journal.HEADER + b"".join(map(journal.encode, NOTES))
 
 
+def test_a_frozen_class_behaves_as_a_frozen_dataclass():
+    class Point(records.Frozen):
+        across: int
+        down: int = 0
+        names: tuple = dataclasses.field(default_factory=tuple)
+        hidden: int = dataclasses.field(default=0, repr=False, compare=False)
+
+    class Twin(Point):
+        pass
+
+    point = Point(1, hidden=5)
+    assert vars(point) == {"across": 1, "down": 0, "names": (), "hidden": 5}
+    assert repr(point) == "Point(across=1, down=0, names=())"
+    assert len({point, Point(down=0, across=1), Point(1, 2), Twin(1)}) == 3
+    assert dataclasses.replace(point, down=2) == Point(1, 2) != point
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        point.down = 1
+    for args, named in (((), {}), ((1,), {"across": 1}), ((1,), {"up": 1}), ((1,) * 5, {})):
+        with pytest.raises(TypeError):
+            Point(*args, **named)
+
+
 def test_a_record_leaves_out_defaults_and_ignores_unknown_fields():
     spec = JobSpec(
         run="x\udcff",
