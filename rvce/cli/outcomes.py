@@ -10,7 +10,6 @@ import typer
 
 from rvce.cli.common import print_json
 from rvce.cli.terminal import Terminal
-from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.project import Project
@@ -60,6 +59,8 @@ class Reporter:
 
     def show_dry_run(self, plan: DryRun) -> None:
         if self._as_json:
+            from rvce.client import views
+
             self._extras = {"plan": views.dry_run(plan)}
         else:
             _print_dry_run(plan)
@@ -105,6 +106,8 @@ class Reporter:
         elif error and not isinstance(error, _StopError):
             return
         if self._as_json:
+            from rvce.client import views
+
             print_json(views.outcomes(self._outcomes) | self._extras)
         codes = [outcome.exit_code for outcome in self._outcomes]
         raise typer.Exit(codes[-1] if error else next(filter(None, codes), 0))

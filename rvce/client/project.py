@@ -20,7 +20,7 @@ from rvce.client.records.plan import RunPlan
 from rvce.client.records.room import with_room
 from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
-from rvce.client.run import past_jobs, plan
+from rvce.client.run import plan
 from rvce.client.run.files import RunFiles
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import Program, RunOptions
@@ -85,6 +85,8 @@ class Project(Frozen):
         file: Path | None = None,
     ) -> Iterator[Run]:
         """A run for the results or paths, and one for the archive, each begun as it is taken."""
+        from rvce.client.run import past_jobs
+
         job = "".join(target.ids)
         record = self._record(target, job) if job else None
         plans = past_jobs.fetches(self.folder, target.remote, job, record, paths, archive, file)
@@ -98,6 +100,8 @@ class Project(Frozen):
         overrides: dict[str, str] | None = None,
         file: Path | None = None,
     ) -> Run:
+        from rvce.client.run import past_jobs
+
         record = self._record(target, job)
         planned = past_jobs.rerun(self.folder, record, job, how, overrides or {}, file)
         scanned = record.rounds[-1].scanned
@@ -174,6 +178,8 @@ class Project(Frozen):
 
     def _record(self, target: Target, job: str) -> JobRecord:
         """This folder's record of a job. If it has none, the far end is asked."""
+        from rvce.client.run import past_jobs
+
         number = str(Id.parse(job).job)
         if record := JobRecords(self.folder).find(target.remote, job, target.marks.get(number, "")):
             return record

@@ -22,7 +22,7 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import JobStatus
 from rvce.core.secrets import mask_values
 from rvce.core.storage import durable, journal
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
 
 KEPT = 10_000
 
@@ -48,8 +48,7 @@ class Round:
         return version_text(self.scanned.version) if self.scanned else None
 
 
-@dataclass
-class JobRecord:
+class JobRecord(Frozen):
     path: Path
     id: str
     rounds: list[Round]

@@ -39,9 +39,12 @@ class Versions:
         """Store a manifest under its digest. `known` is likely to be much like it."""
         if not version or self._chain(version):
             return
-        parent = known.tag if self._chain(known.tag) else self._newest()
+        parent = known.tag
+        if not (depth := len(self._chain(parent))):
+            parent = self._newest()
+            depth = len(self._chain(parent))
         base = known.rows if parent == known.tag else self.get(parent)
-        if base is None or not 0 < len(self._chain(parent)) < _LONGEST_CHAIN:
+        if base is None or not 0 < depth < _LONGEST_CHAIN:
             parent, base = manifest.EMPTY, {}
         change = Change.between(base, rows)
         edit = Edit.of(change.puts, change.removes)

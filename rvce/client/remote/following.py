@@ -24,7 +24,7 @@ _ALIVE_FOR = 30  # a connection that stayed up this long was progress, even for 
 _KEEP_EVERY = 2.0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Follower:
     """Receives one job's output and status. The same one serves each reconnection."""
 

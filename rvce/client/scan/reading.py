@@ -96,7 +96,8 @@ def serve() -> None:
 
 def _write(pipe: IO[bytes] | None, value: Any) -> None:
     assert pipe
-    marshal.dump(marshal.dumps(value), pipe)  # as one item, since `load` reads item by item
+    # As one item, since `load` reads item by item. Version 2 spends no time on finding repeats.
+    marshal.dump(marshal.dumps(value, 2), pipe)
     pipe.flush()
 
 
