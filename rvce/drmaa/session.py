@@ -13,12 +13,12 @@ from rvce.client import api
 from rvce.client.folder import DEFAULT_FILE
 from rvce.client.handles import WaitTimeoutError, time_limit
 from rvce.client.project import Project
+from rvce.client.records.names import is_id
 from rvce.client.remote import session
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.core import VERSION
 from rvce.core import errors as causes
 from rvce.core.messages.control import ListJobs
-from rvce.core.model.ids import is_id
 from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.desc.model import Description

@@ -9,10 +9,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from rvce.client import views
+from rvce.client.records.names import is_id
 from rvce.core.errors import LinkError, LoginError, NotFoundError, RvceError
 from rvce.core.messages.control import Effect
 from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import is_id
 from rvce.web import streams
 from rvce.web.replies import Json
 from rvce.web.schemas import Actor, ControlRequest, Service

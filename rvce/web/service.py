@@ -18,7 +18,7 @@ from rvce.client.outcome import Outcome
 from rvce.client.project import Project
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import Mark, RunJournal, unfinished
-from rvce.client.records.names import Target
+from rvce.client.records.names import Target, is_id
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
 from rvce.client.run.lifecycle import Run
@@ -34,7 +34,7 @@ from rvce.core.errors import (
 from rvce.core.log import suppressed
 from rvce.core.messages.control import Effect
 from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import is_id, job_of
+from rvce.core.model.ids import job_of
 from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import records

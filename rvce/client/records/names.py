@@ -119,3 +119,8 @@ class Names:
             return False
         tokens = (run.plan.job_token for run in unfinished(self._folder))
         return record.plan.spec.alloc or record.token in tokens
+
+
+def is_id(text: str, *, any_owner: bool = True) -> bool:
+    id = Id.read(text)
+    return id is not None and (any_owner or id.owner is None)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from rvce.client.records.last_known import with_results
+from rvce.client.records.names import is_id
 from rvce.client.records.plan import RunPlan
 from rvce.client.remote.following import QUIET, Follower
 from rvce.client.remote.session import Session
@@ -14,7 +15,7 @@ from rvce.core.errors import UsageError, error_of_kind
 from rvce.core.messages import control as messages
 from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
 from rvce.core.model.filter import Filter
-from rvce.core.model.ids import Id, is_id, is_own_job
+from rvce.core.model.ids import Id, is_own_job
 from rvce.core.model.spec import Alteration, JobSpec
 from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb

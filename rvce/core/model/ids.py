@@ -62,11 +62,6 @@ def job_of(text: str) -> str:
     return str(id.whole_job) if id else text
 
 
-def is_id(text: str, *, any_owner: bool = True) -> bool:
-    id = Id.read(text)
-    return id is not None and (any_owner or id.owner is None)
-
-
 def is_own_job(text: str) -> bool:
     """Whether this is one of the account's whole jobs: no task, no step, and nobody else's."""
     return (id := Id.read(text)) is not None and id == Id(id.job)

@@ -70,8 +70,7 @@ class Frozen:
         return hash(self._values())
 
     def __repr__(self) -> str:
-        names = (field.name for field in self._FIELDS if field.repr)
-        fields = (f"{name}={getattr(self, name)!r}" for name in names)
+        fields = (f"{it.name}={getattr(self, it.name)!r}" for it in self._FIELDS if it.repr)
         return f"{type(self).__name__}({', '.join(fields)})"
 
     def __setattr__(self, name: str, value: object) -> None:
