@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rvce.core.errors import NotAllowedError, UsageError
-from rvce.core.model import ranges
+from rvce.core.model import ranges, spelling
 from rvce.core.model.spec import JobSpec, Resources, Retry
 from rvce.core.model.status import State
 from rvce_server.backends.cluster import units, verdicts
@@ -246,7 +246,7 @@ def test_nodes_with_gpus_and_troubles():
 
 @given(st.sets(st.integers(0, 60)), st.booleans())
 def test_indices_survive_their_spelling(indices, strides):
-    text = ranges.spell(indices, strides=strides)
+    text = spelling.spell(indices, strides=strides)
     assert ranges.expand(text) == sorted(indices)
     assert strides or ":" not in text
 

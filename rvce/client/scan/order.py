@@ -12,7 +12,7 @@ import time
 from typing import NamedTuple
 
 from rvce.core.log import suppressed
-from rvce.core.model import ranges
+from rvce.core.model import spelling
 from rvce.core.storage import journal
 from rvce.core.storage.records import Record
 from rvce.core.sync import manifest
@@ -99,6 +99,6 @@ def groups(written: list[Written], files: int) -> list[list[Written]]:
 def spell(found: list[list[Written]]) -> tuple[str, ...]:
     """A first group of changed files alone is left empty: their arrival gives them their time."""
     return tuple(
-        ranges.spell(it.place for it in group) * bool(at or not all(it.changed for it in group))
+        spelling.spell(it.place for it in group) * bool(at or not all(it.changed for it in group))
         for at, group in enumerate(found)
     )

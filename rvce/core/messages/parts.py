@@ -18,6 +18,7 @@ PARTS = {
         "rvce.core.storage.usage",
         *(f"rvce.core.messages.{area}" for area in _OF_COMMANDS),
         *(f"rvce.core.model.{name}" for name in ("documents", "filter", "inventory", "trace")),
+        "rvce.core.model.spelling",
         "rvce_server.backends.builtin.admin",
         "rvce_server.backends.builtin.sharing",
         "rvce_server.runner.notify",  # `cancel` may end a job that another version submitted
@@ -42,6 +43,7 @@ PARTS = {
         "rvce.core.messages.probe",
         "rvce.core.model.directives",
         "rvce.core.model.inventory",
+        "rvce.core.model.spelling",
         "rvce_server.runner.notify",
     ),
     "near": ("rvce.core.model.remote", "rvce.core.storage.windows"),  # no agent asks for these

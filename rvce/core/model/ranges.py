@@ -31,20 +31,6 @@ def expand(text: str) -> list[int]:
     return [index for first, last, by in parse(text) for index in range(first, last + 1, by)]
 
 
-def spell(indices: Iterable[int], *, strides: bool = True) -> str:
-    """These indices as few ranges."""
-    runs: list[range] = []
-    for index in sorted(indices):
-        run = runs[-1] if runs else None
-        if run is not None and index == run[-1] + run.step:
-            runs[-1] = range(run[0], index + 1, run.step)
-        elif run is not None and len(run) == 1 and strides:
-            runs[-1] = range(run[0], index + 1, index - run[0])
-        else:
-            runs.append(range(index, index + 1))
-    return to_text((run[0], run[-1], run.step) for run in runs)
-
-
 def to_text(ranges: Iterable[Range]) -> str:
     return ",".join(
         f"{first}" + f"-{last}" * (last > first) + f":{stride}" * (stride > 1)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from time import time
 
-from rvce.core.model import directives, ranges
+from rvce.core.model import directives, spelling
 from rvce.core.model.spec import JobSpec
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.dependencies import Dependencies
@@ -52,7 +52,7 @@ def draft(
         token=os.urandom(8).hex(),
         dialect=dialect.name,
         attempt=attempt,
-        tasks=ranges.spell(indices),
+        tasks=spelling.spell(indices),
         renumbered=renumbered,
         after=tuple(waits.after),
         last_word=waits.exact and not spec.retry.count,

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from rvce.core.log import suppressed
 from rvce.core.messages.control import ListJobs
-from rvce.core.model import ranges
+from rvce.core.model import ranges, spelling
 from rvce.core.model.filter import Filter
 from rvce.core.model.status import State
 from rvce.core.storage import journal
@@ -117,7 +117,9 @@ def _postings(store: Store, thousand: int, paths: list[Path]) -> _Postings:
         for field, value in (*labels.items(), *facts.items(), *(("tag", t) for t in row.tags)):
             if value is not None:
                 found[field][str(value)].add(row.job)
-    jobs = {field: {v: ranges.spell(ns) for v, ns in each.items()} for field, each in found.items()}
+    jobs = {
+        field: {v: spelling.spell(ns) for v, ns in each.items()} for field, each in found.items()
+    }
     with suppressed("keeping the inverted index", OSError):
         journal.rewrite(cache, _Postings(size, jobs), flush=False)
     return _Postings(size, jobs)

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from rvce.core.errors import NotAllowedError
-from rvce.core.model import ranges
+from rvce.core.model import spelling
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import Resources
 from rvce.core.model.verbs import JobVerb
@@ -252,13 +252,13 @@ class Torque(Pbs):
         return [":".join(chunk)] * bool(wanted) + memory
 
     def _array(self, indices: Sequence[int], throttle: str) -> Command:
-        return ["-t", ranges.spell(indices, strides=False) + throttle]
+        return ["-t", spelling.spell(indices, strides=False) + throttle]
 
     def _dependency(self, kind: str, id: str) -> str:
         return f"{kind}array:{id}" if "[]" in id else f"{kind}:{id}"
 
     def takes_array(self, indices: Sequence[int]) -> bool:
-        return len(ranges.spell(indices, strides=False)) < 200
+        return len(spelling.spell(indices, strides=False)) < 200
 
 
 class OpenPbs(Pbs):
@@ -300,13 +300,13 @@ class OpenPbs(Pbs):
         return super()._options(request) | ({"-P": project} if project else {})
 
     def _array(self, indices: Sequence[int], throttle: str) -> Command:
-        return ["-J", ranges.spell(indices) + throttle]
+        return ["-J", spelling.spell(indices) + throttle]
 
     def _rerunnable(self, request: Request) -> bool | None:
         return True if request.array else request.requeue  # it takes no other kind of array
 
     def takes_array(self, indices: Sequence[int]) -> bool:
-        return "," not in ranges.spell(indices)
+        return "," not in spelling.spell(indices)
 
     def list_jobs(self, ids: Sequence[str] | None, cluster: str = "") -> Sequence[Command]:
         (plain,) = super().list_jobs(ids)

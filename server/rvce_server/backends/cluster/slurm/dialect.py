@@ -9,7 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from rvce.core.model import ranges
+from rvce.core.model import spelling
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.queues import Capacity, Queue
 from rvce.core.model.spec import JobSpec
@@ -115,7 +115,7 @@ class Slurm(Dialect):
         options = self._options(request)
         if request.array:
             throttle = f"%{request.throttle}" if request.throttle else ""
-            options["array"] = ranges.spell(request.array) + throttle
+            options["array"] = spelling.spell(request.array) + throttle
         if request.after:
             waits = (f"{kind}:{id.partition(';')[0]}" for kind, id in request.after)
             options["dependency"] = ",".join(waits)
