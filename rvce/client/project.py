@@ -6,7 +6,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from rvce.client.records.plan import RunPlan
 from rvce.client.records.room import with_room
 from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
-from rvce.client.run import past_jobs, plan
+from rvce.client.run import plan
 from rvce.client.run.files import RunFiles
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import Program, RunOptions
@@ -30,7 +30,7 @@ from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import Id, is_foreign, job_of
 from rvce.core.storage import records
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
 from rvce.core.sync.manifest import Rows, mode_of
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Source
@@ -40,8 +40,7 @@ if TYPE_CHECKING:
     from rvce.client.run.dry_run import DryRun
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Frozen):
     """A folder at the near end, as one command sees it.
 
     Each `Run` that it gives is in the journal already, and waits for its `carry_on`.
@@ -86,6 +85,8 @@ class Project:
         file: Path | None = None,
     ) -> Iterator[Run]:
         """A run for the results or paths, and one for the archive, each begun as it is taken."""
+        from rvce.client.run import past_jobs
+
         job = "".join(target.ids)
         record = self._record(target, job) if job else None
         plans = past_jobs.fetches(self.folder, target.remote, job, record, paths, archive, file)
@@ -99,6 +100,8 @@ class Project:
         overrides: dict[str, str] | None = None,
         file: Path | None = None,
     ) -> Run:
+        from rvce.client.run import past_jobs
+
         record = self._record(target, job)
         planned = past_jobs.rerun(self.folder, record, job, how, overrides or {}, file)
         scanned = record.rounds[-1].scanned
@@ -175,6 +178,8 @@ class Project:
 
     def _record(self, target: Target, job: str) -> JobRecord:
         """This folder's record of a job. If it has none, the far end is asked."""
+        from rvce.client.run import past_jobs
+
         number = str(Id.parse(job).job)
         if record := JobRecords(self.folder).find(target.remote, job, target.marks.get(number, "")):
             return record

@@ -8,14 +8,12 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rvce.client.records.fetched import FetchedFiles, place_of
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
 from rvce.client.records.store import tree_state
-from rvce.client.scan import gitignore
-from rvce.client.scan.gitignore import GitIgnore
-from rvce.client.scan.modes import Modes
 from rvce.client.scan.patterns import Patterns
 from rvce.client.scan.scanner import ProjectScanner, meets
 from rvce.core.errors import DescriptionError
@@ -30,14 +28,19 @@ from rvce.core.text import some
 from rvce.desc.model import Description
 from rvce.link import log_files
 
+if TYPE_CHECKING:
+    from rvce.client.scan.gitignore import GitIgnore
+
 _JOB_RESULTS = re.compile(rb"results/\d+(_\d+)?").fullmatch
 _ARCHIVES = re.compile(rb"results/[^/]+/" + ARCHIVE.encode()).fullmatch
+_HELD_FOR_A_JOB = 64 << 20
 
 
 class Outgoing:
     """Scans a project for one description. `source` is the latest scan.
 
-    `place` names the workspace, to which what came from it is no news.
+    `place` names the workspace, to which what came from it is no news. Up to `room` bytes of
+    what a scan reads are held for `take_contents`.
     """
 
     def __init__(
@@ -48,8 +51,9 @@ class Outgoing:
         results: tuple[PathRule, ...],
         snapshot: bool,
         place: bytes = b"",
+        room: int = 0,
     ) -> None:
-        self.state, self._send = state, send
+        self.state, self._send, self._room = state, send, room
         self._ignore = Patterns(map(os.fsencode, ignore)) if ignore else None
         self._results = Selection(results, arriving=True) if results else None
         # Release 1.0 left this mark where it had fetched a snapshot's results, and no list of them.
@@ -65,7 +69,8 @@ class Outgoing:
     @classmethod
     def of(cls, state: TreeState, plan: RunPlan) -> Outgoing:
         place = place_of(plan.remote, plan.spec.rehearsal)
-        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot, place)
+        room = _HELD_FOR_A_JOB if plan.token else 0
+        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot, place, room)
 
     @property
     def source(self) -> Source:
@@ -93,7 +98,7 @@ class Outgoing:
         source, self._scanner = Source(self.state.root, restless=restless or Counter()), None
         self._git, self._notes = {}, []
         with self.state.stats as stats:
-            scanner = ProjectScanner(source, stats, self.skip_under)
+            scanner = ProjectScanner(source, stats, self.skip_under, self._room)
             scanner.add(self._send)
         self._walks = scanner.walks
         if source.missing:
@@ -102,6 +107,13 @@ class Outgoing:
         source.notes += dict.fromkeys(self._notes)
         self._complete(source)
         return source
+
+    def take_contents(self) -> manifest.Rows:
+        """Small files that the last scan read, by digest. They are given only once."""
+        if not self._scanner:
+            return {}
+        contents, self._scanner.contents = self._scanner.contents, {}
+        return contents
 
     def refresh(self, paths: set[bytes]) -> Source:
         """Take in changes to `paths`, without a whole scan where that is safe."""
@@ -159,7 +171,9 @@ class Outgoing:
         start = len(top) + 1 if is_ignored else 0
         by_git = self._git_test(top) if rule.gitignore else None
         logs = {file.removeprefix(self.state.root + b"/") for file in log_files.files}
-        results = None if top and self._results and self._results.covers(top) else self._results
+        results = self._results
+        if top and results and (results.covers(top) or not results.leads_to(top)):
+            results = None
 
         def skip(path: bytes, is_folder: bool) -> bool:
             return bool(
@@ -173,6 +187,8 @@ class Outgoing:
         return skip
 
     def _git_test(self, top: bytes) -> Skip:
+        from rvce.client.scan.gitignore import GitIgnore
+
         place = real_path(os.path.join(self.state.root, top))
         if place not in self._git:
             self._git[place] = GitIgnore(self.state.root, place, self._notes)
@@ -180,10 +196,14 @@ class Outgoing:
         return lambda path, is_folder: ignores(above + path[len(top) :].lstrip(b"/"), is_folder)
 
     def _is_ignore_file(self, key: bytes) -> bool:
+        from rvce.client.scan import gitignore
+
         return bool(self._git) and posixpath.basename(key) == gitignore.NAME
 
     def _complete(self, source: Source) -> None:
         if sys.platform == "win32":
+            from rvce.client.scan.modes import Modes
+
             Modes(self.state.sync).supply(source)
         self._fetched.mark(source, self._place)
 

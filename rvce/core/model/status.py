@@ -6,11 +6,12 @@ Times are seconds since the epoch, on the far end's clock.
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from rvce.core.model.ids import Id
 from rvce.core.model.origin import Git
 from rvce.core.model.spec import Resources
+from rvce.core.storage.records import Frozen
 from rvce.core.text import plural
 
 
@@ -62,8 +63,7 @@ CHANGES = {
 }
 
 
-@dataclass(frozen=True)
-class StepStatus:
+class StepStatus(Frozen):
     """A step, or the build."""
 
     id: str
@@ -82,8 +82,7 @@ class StepStatus:
         return documents.of_step(self)
 
 
-@dataclass(frozen=True)
-class JobStatus:
+class JobStatus(Frozen):
     """A job or a task. For an array, `counts` has the number of tasks in each state."""
 
     id: str = ""
@@ -151,8 +150,7 @@ class JobStatus:
         return documents.of_job(self)
 
 
-@dataclass(frozen=True)
-class Cursor:
+class Cursor(Frozen):
     """How much of a job's output has been seen. The default is the start of its latest run."""
 
     log: str = ""
