@@ -187,7 +187,7 @@ class Session:
                 raise
 
     def _install(self, channel: Channel, part: str) -> None:
-        """Ahead of the request, or after a cut one piece at a time, so that what arrives is known."""
+        """Ahead of the request, or after a cut piece by piece, so that what arrives is known."""
         if not self.reconnects:
             for piece in bundle.part_messages(part):
                 channel.send(replace(piece, quiet=True), more=True)

@@ -66,8 +66,8 @@ def parts_with(module: str) -> list[str]:
 class InstallPart(Message, code=0x0200):
     """Asks the agent to install a part. `blob` is name, content, name, content..., parted by NULs.
 
-    Answered by `Done`, unless `quiet`. A part comes in pieces, so that a cut does not lose it all. Its
-    last file is its mark, `parts/NAME`, which lists the others.
+    Answered by `Done`, unless `quiet`. A part comes in pieces, so that a cut does not lose it
+    all. Its last file is its mark, `parts/NAME`, which lists the others.
     """
 
     name: str
