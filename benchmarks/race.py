@@ -305,7 +305,7 @@ def verdicts(lap: str, by_peer: dict[str, dict]) -> list[str]:
     return [
         f"{ratio:,.{2 if ratio < 10 else 0}f}x"
         + (f" ({target:.3g}x){' **missed**' * (ratio < target)}" if target else "")
-        for ratio, target in zip(ratios, TARGETS[lap], strict=True)
+        for ratio, target in zip(ratios, TARGETS.get(lap, (None, None)), strict=True)
     ]
 
 

@@ -3,11 +3,13 @@
 Each job prints a digest of its inputs, which must be that of the files it was submitted with. Every
 third has a snapshot, and its files are edited as soon as they are recorded.
 
-    python -m benchmarks.soak [--faults 1000] [--seed 1]
+    python -m benchmarks.soak [--faults 1000] [--seed 1] [--lossy]
 
 A fault falls once the link has carried a random number of further bytes, so it lands in the
 handshake, the send, the output or the fetch. It is a cut, a silence, or kill -9 of the client,
-the kept connection, the agent or the scheduler.
+the kept connection, the agent or the scheduler. The lossy link is real TCP, and its results are
+long enough for further connections to join. There a cut may take just one of them, and a silence
+is a dark spell.
 """
 
 import argparse
@@ -17,10 +19,14 @@ import os
 import random
 import signal
 import tempfile
+import threading
 import time
 from collections import Counter
 
+import numpy as np
+
 from tests.support.link import Profile
+from tests.support.packets import PacketRig, Path
 from tests.support.pair import tree
 from tests.support.rig import Rig
 
@@ -37,7 +43,7 @@ LC_ALL = C
 cat src/turn >> ~/runs
 for part in 1 2 3; do cat src/words; sleep 0.05; done
 mkdir -p out; cat src/* | sha256sum > out/inputs
-cp src/turn src/mesh out/; head -c 100000 /dev/urandom > out/noise
+cp src/turn src/mesh src/weights out/; head -c $(cat ~/noise) /dev/urandom > out/noise
 [fetch]
 out
 """
@@ -56,7 +62,12 @@ class Soak:
         self.mesh = bytearray(self.rng.randbytes(700_000))
         (rig.work / "src").mkdir()
         (rig.work / "job.desc").write_text(DESCRIPTION)
-        rig.link.profile = Profile(20_000, 4)
+        self.weights = np.random.default_rng(seed).normal(size=50_000)
+        self.is_lossy, self.bonded = isinstance(rig, PacketRig), 0
+        rig.link.profile = Path(8000, 8000, 100, 0.04) if self.is_lossy else Profile(20_000, 4)
+        self.spacing, noise = (700_000, 2_000_000) if self.is_lossy else (70_000, 100_000)
+        (rig.far_home / "noise").write_text(str(noise))
+        self.odds = WEIGHTS | {"silence": 20} if self.is_lossy else WEIGHTS
 
     def turn(self, faults):
         """One edit, and one run seen through to its end with up to that many faults."""
@@ -94,6 +105,8 @@ class Soak:
         at = rng.randrange(len(self.mesh))
         self.mesh[at : at + 5000] = rng.randbytes(5100)
         (src / "mesh").write_bytes(self.mesh)
+        self.weights *= 1 + rng.random() / 1000
+        (src / "weights").write_bytes(self.weights.astype("f4").tobytes())
         for _ in range(8):
             (src / f"file-{rng.randrange(30)}").write_bytes(rng.randbytes(rng.randrange(40_000)))
         (src / f"file-{rng.randrange(30)}").unlink(missing_ok=True)
@@ -110,18 +123,28 @@ class Soak:
             client = self.rig.start(f"exec rvce {command} >{out.name} 2>{err.name}")
             deadline = time.monotonic() + 600
             while client.poll() is None:
-                due = self.rig.link.total + self.rng.randrange(70_000)
+                due = self.rig.link.total + self.rng.randrange(self.spacing)
                 while client.poll() is None and self.rig.link.total <= due:
                     assert time.monotonic() < deadline, f"stuck: {err.read()}"
                     time.sleep(0.002)
                 if client.poll() is None and self.fired.total() < goal:
-                    (kind,) = self.rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
+                    (kind,) = self.rng.choices(list(self.odds), list(self.odds.values()))
                     self.fired[kind] += self.strike(kind, client)
             client.communicate()
             return client.returncode, out.read(), err.read()
 
     def strike(self, kind, client):
         """Whether there was anything to hit."""
+        if self.is_lossy:
+            link = self.rig.link
+            self.bonded += len(ends := link.established()) > 1
+            if kind == "cut":
+                link.cut(*self.rng.sample(ends, min(len(ends), self.rng.choice([1, 1, 8]))))
+                return bool(ends)
+            if kind == "silence":
+                link.dark = True
+                threading.Timer(self.rng.uniform(1, 25), setattr, [link, "dark", False]).start()
+                return True
         if kind in ("cut", "silence"):
             (self.rig.link.cut if kind == "cut" else self.rig.link.blackhole)()
             return True
@@ -146,8 +169,8 @@ def covers(outputs, whole):
     return reached == len(whole)
 
 
-def soak(faults, seed):
-    with Rig() as rig:
+def soak(faults, seed, lossy=False):
+    with PacketRig(seed=seed) if lossy else Rig() as rig:
         run = Soak(rig, seed)
         while (left := faults - run.fired.total()) > 0:
             run.turn(min(left, 12))
@@ -158,11 +181,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--lossy", action="store_true")
     options = parser.parse_args()
     began = time.monotonic()
-    run = soak(options.faults, options.seed)
+    run = soak(options.faults, options.seed, options.lossy)
     kinds = ", ".join(f"{count} {kind}" for kind, count in run.fired.most_common())
     print(f"{run.fired.total()} faults ({kinds}) in {run.turns} runs and")
+    if options.lossy:
+        print(f"({run.bonded} of them with further connections open)")
     print(f"{time.monotonic() - began:.0f} s: no wrong byte, no lost job, no job run twice")
 
 

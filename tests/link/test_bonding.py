@@ -17,7 +17,7 @@ from tests.support.visitor import VisitedRig
 
 LOSSY = Path(20_000, 20_000, 80, loss=0.05)
 CLEAN = Path(2000, 2000, 80)
-CONTENT = random.Random(1).randbytes(12_000_000)
+CONTENT = random.Random(1).randbytes(6_000_000)
 # By now a transfer under loss has long had its second connection.
 PLENTY = 1_000_000
 
@@ -31,7 +31,7 @@ class LossySite(PacketRig):
         )
 
     @contextlib.contextmanager
-    def transfer(self, path=LOSSY, upward=False, size=None):
+    def transfer(self, path=LOSSY, upward=False, size=5_000_000):
         """A run, during its long transfer. The link then opens, and the bytes must be right."""
         name = f"{self.logins}-{self.link.total}"
         (self.work / "src" if upward else self.far_home / "made").joinpath(name).write_bytes(
@@ -54,7 +54,7 @@ class LossySite(PacketRig):
 
     def carry(self, size):
         goal = self.link.total + size
-        wait_until(lambda: self.link.total > goal, timeout=150)
+        wait_until(lambda: self.link.total > goal, timeout=120)
 
     def await_log(self, words):
         wait_until(lambda: words in self.log.read_text(), timeout=150)

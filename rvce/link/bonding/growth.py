@@ -29,6 +29,7 @@ class Loss:
         self._lost = 0
         self._quiet_from = 0.0
         self._losses: deque[float] = deque()
+        self._trips: deque[float] = deque(maxlen=16)
         self.limits_rate = self.has_queue = False
 
     def observe(self, now: float, found: dict[bytes, Counters], moved: int) -> None:
@@ -43,8 +44,11 @@ class Loss:
         if self._key not in found:
             return
         counters = found[self._key]
-        least = counters.least_round_trip / 1e6
         trip = (counters.round_trip if self._upward else counters.receivers_round_trip) / 1e6
+        self._trips.append(trip)
+        least = counters.least_round_trip / 1e6
+        if min(self._trips) > 4 * least:  # the path has changed, and the kernel is slow to forget
+            least = min(self._trips)
         before = self._lost or self._losses_of(self._start[self._key])
         self._lost = self._losses_of(counters)
         self.has_queue = self._minds_queues and trip > 1.06 * least + 0.025
