@@ -260,6 +260,9 @@ class Receiver:
                 runs[-1] = (runs[-1][0], runs[-1][1] + 1)
             else:
                 runs.append((ref, 1))
+        # What a failed delta brought has to come again.
+        lacking = sum(manifest.size_of(s.row) for s in missing) - sum(size for _, size in staged)
+        work.download.staged = min(work.download.staged, max(0, work.lacking - lacking))
         self._channel.send(Need(tuple(runs), tuple(staged), compression.available()))
 
     def _send_chunks(self, ref: int, path: bytes) -> None:
