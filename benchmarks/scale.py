@@ -1,6 +1,6 @@
 """How time and memory grow with the size and number of files, through a real sshd on an open link.
 
-    python -m benchmarks.scale [--files 10000 100000 1000000] [--gigabytes 5]
+    python -m benchmarks.scale [--files 10000 100000 1000000] [--gigabytes 5] [--array]
 
 Memory is the peak resident size of the largest process at each end. After each sync of many files,
 a local command does the least that the sync had to, which shows how the disk itself scales.
@@ -14,6 +14,9 @@ import re
 import threading
 from pathlib import Path
 
+import numpy as np
+
+from tests.support.link import Profile
 from tests.support.rig import Rig
 
 DESCRIPTION = "[remote]\nhost = far\ndir = w\nbackend = builtin\n[send]\nsrc\n"
@@ -76,6 +79,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--files", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--gigabytes", type=int, default=5)
+    parser.add_argument("--array", action="store_true", help="as an array, at 16 Mbit/s")
     options = parser.parse_args()
     print("| sync | time | local command | link | near memory | far memory |")
     print("|---|---|---|---|---|---|")
@@ -84,7 +88,15 @@ def main():
             many_files(rig.work / "src", count)
             report(rig, f"{count:,} files, first", COPY)
             report(rig, f"{count:,} files, unchanged", LOOK)
-    if options.gigabytes:
+    if options.array:
+        with project() as rig, (rig.work / "src/big").open("wb") as file:
+            # So regular that little crosses, and every byte is transformed.
+            for block in range(options.gigabytes * 1000):
+                file.write((np.arange(250_000, dtype="u4") * (1001 + 2 * block)).tobytes())
+            file.flush()
+            rig.link.profile = Profile(16_000, 60)
+            report(rig, f"one {options.gigabytes} GB array, at 16 Mbit/s")
+    elif options.gigabytes:
         with project() as rig, (rig.work / "src/big").open("wb") as file:
             for _ in range(options.gigabytes * 1000):
                 file.write(os.urandom(1_000_000))
