@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rvce.core.errors import RvceError
-from rvce.core.model import ranges
+from rvce.core.model import spelling
 from rvce.core.model.spec import JOB_KEYS, JobSpec, PathRule, StepSpec, Tasks
 from rvce.core.secrets import MASK, is_secret, mask_text, mask_values
 from rvce.desc.mistakes import MistakesError
@@ -104,7 +104,7 @@ def _shown(kind: str, value: Any) -> object:
         case "signal", (signal, before):
             return signal and {"signal": signal, "before": before}
         case "array", Tasks(throttle=throttle):
-            return ranges.to_text(value.ranges) + (f"%{throttle}" if throttle else "") or None
+            return spelling.to_text(value.ranges) + (f"%{throttle}" if throttle else "") or None
         case "shell", str():
             return mask_text(value)
         case "arguments", _:

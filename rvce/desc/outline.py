@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rvce.core.model import ranges
+from rvce.core.model import spelling
 from rvce.core.storage.records import Frozen, Record
 from rvce.desc.mistakes import Word
 
@@ -51,7 +51,7 @@ class Outline(Record, kind="outline"):
             while not self._lines[first - 1].strip():
                 first += 1
             spans.append((first, first + part.script.count("\n"), 1))
-        return ranges.to_text(spans)
+        return spelling.to_text(spans)
 
     @functools.cached_property
     def _lines(self) -> list[str]:

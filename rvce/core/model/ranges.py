@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 Range = tuple[int, int, int]  # first, last, stride
 
@@ -29,10 +28,3 @@ def parse(text: str) -> tuple[Range, ...]:
 
 def expand(text: str) -> list[int]:
     return [index for first, last, by in parse(text) for index in range(first, last + 1, by)]
-
-
-def to_text(ranges: Iterable[Range]) -> str:
-    return ",".join(
-        f"{first}" + f"-{last}" * (last > first) + f":{stride}" * (stride > 1)
-        for first, last, stride in ranges
-    )

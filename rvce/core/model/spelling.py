@@ -1,10 +1,10 @@
-"""Indices as few ranges. It is apart from `ranges.py`, since running a job does not need it."""
+"""Indices and ranges as text. Running a job needs only `ranges.py`, which reads them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rvce.core.model.ranges import to_text
+from rvce.core.model.ranges import Range
 
 
 def spell(indices: Iterable[int], *, strides: bool = True) -> str:
@@ -19,3 +19,10 @@ def spell(indices: Iterable[int], *, strides: bool = True) -> str:
         else:
             runs.append(range(index, index + 1))
     return to_text((run[0], run[-1], run.step) for run in runs)
+
+
+def to_text(ranges: Iterable[Range]) -> str:
+    return ",".join(
+        f"{first}" + f"-{last}" * (last > first) + f":{stride}" * (stride > 1)
+        for first, last, stride in ranges
+    )

@@ -1,4 +1,4 @@
-"""The builtin queue's side of `rvce server`, `queue` and `hosts`. It touches no running job."""
+"""The builtin queue's side of `rvce server`, `queue`, `hosts` and `job`. It changes no job."""
 
 from __future__ import annotations
 
@@ -8,19 +8,24 @@ import signal
 import socket
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
-from rvce.core.errors import BackendError, NotAllowedError
+from rvce.core.errors import BackendError, NotAllowedError, UsageError
 from rvce.core.messages.queues import ServerStatus
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.queues import Capacity, Queue
+from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
+from rvce_server.backends.base import Backend
 from rvce_server.backends.builtin.scheduler import daemon, machine, offers
 from rvce_server.backends.builtin.scheduler.daemon import Daemon
 from rvce_server.backends.builtin.scheduler.model import Grant, Request
 from rvce_server.backends.builtin.scheduler.protocol import Ask, Change, View
 from rvce_server.backends.builtin.sharing import shared
 from rvce_server.store import audit
+from rvce_server.store.events import Controlled
+from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 
 _STOP_WITHIN, _ASK_AGAIN = 20.0, 3.0
@@ -139,3 +144,14 @@ def _end(one: Daemon) -> None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(address.process.pid, signal.SIGTERM)
         time.sleep(0.01)
+
+
+def check_control(
+    backend: Backend, job: Job, request: Controlled, is_admin: Callable[[], bool]
+) -> None:
+    if request.verb == JobVerb.START and not is_admin():
+        raise NotAllowedError("on a shared machine only an admin may put a job first")
+    if request.alteration:
+        altered = request.alteration.applied_to(job.spec)
+        if backend.check(altered, lambda _: None).resources.time != altered.resources.time:
+            raise UsageError(f"queue {altered.queue} has a time limit: alter `time` as well")

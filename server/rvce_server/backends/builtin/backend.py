@@ -12,11 +12,10 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rvce.core.errors import BackendError, NotAllowedError, UsageError
+from rvce.core.errors import BackendError, NotAllowedError
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
-from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
 from rvce.core.text import plural
 from rvce_server.backends.base import Backend, View
@@ -63,16 +62,11 @@ class Builtin(Backend):
         self._tell(job)
 
     def before_control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
-        if (
-            request.verb == JobVerb.START
-            and not self.under_orders
-            and self._terms().role != "admin"
-        ):
-            raise NotAllowedError("on a shared machine only an admin may put a job first")
-        if request.alteration:
-            altered = request.alteration.applied_to(job.spec)
-            if self.check(altered, lambda _: None).resources.time != altered.resources.time:
-                raise UsageError(f"queue {altered.queue} has a time limit: alter `time` as well")
+        from rvce_server.backends.builtin import admin
+
+        admin.check_control(
+            self, job, request, lambda: self.under_orders or self._terms().role == "admin"
+        )
 
     def control(self, job: Job, tasks: Sequence[Task], request: Controlled) -> None:
         if parts.has_room(self.store.home):  # or else the launcher finds out on its patrol
