@@ -120,18 +120,23 @@ class Soak:
 
     def attempt(self, command, goal):
         with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
-            client = self.rig.start(f"exec rvce {command} >{out.name} 2>{err.name}")
+            client = self.rig.start(
+                f"RVCE_LOG=$RIG/log exec rvce {command} >{out.name} 2>{err.name}"
+            )
             deadline = time.monotonic() + 600
             while client.poll() is None:
                 due = self.rig.link.total + self.rng.randrange(self.spacing)
                 while client.poll() is None and self.rig.link.total <= due:
-                    assert time.monotonic() < deadline, f"stuck: {err.read()}"
+                    assert time.monotonic() < deadline, f"stuck: {err.read()}{self.last_log()}"
                     time.sleep(0.002)
                 if client.poll() is None and self.fired.total() < goal:
                     (kind,) = self.rng.choices(list(self.odds), list(self.odds.values()))
                     self.fired[kind] += self.strike(kind, client)
             client.communicate()
             return client.returncode, out.read(), err.read()
+
+    def last_log(self):
+        return (self.rig.root / "log").read_text()[-5000:]
 
     def strike(self, kind, client):
         """Whether there was anything to hit."""

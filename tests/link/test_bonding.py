@@ -198,3 +198,14 @@ def test_none_follows_a_touch(inside, monkeypatch):
     monkeypatch.setattr(paramiko.AgentKey, "sign_ssh_data", lambda *a: time.sleep(0.4) or sign(*a))
     with contextlib.closing(transports.connect(RemoteSettings("far"), Typist())) as connection:
         assert not transports.repeatable_by(connection)
+
+
+@pytest.mark.parametrize("transport", ["paramiko", "openssh"])
+@pytest.mark.parametrize("route", ["ProxyJump gate", "ProxyCommand ssh -W %h:%p gate"])
+def test_a_proxy_counts_only_if_its_own_login_is_seen(inside, transport, route):
+    gate = inside.ssh_config.read_text().replace("Host far", "Host gate")
+    inside.configure(f"Host far\n  {route}\n{gate}")
+    settings = RemoteSettings("far", transport=transport)
+    with contextlib.closing(transports.connect(settings, Typist())) as connection:
+        is_seen = transport == "paramiko" and "Jump" in route
+        assert bool(transports.repeatable_by(connection)) == is_seen

@@ -13,7 +13,7 @@ import pytest
 
 from rvce.core.model.spec import PathRule
 from rvce.core.sync.transforms import members
-from rvce.core.sync.transforms.sending import Transformer
+from rvce.core.sync.transforms.sending import File, Transformer
 from rvce.core.wire import compression
 from rvce.core.wire.channel import Channel
 
@@ -211,3 +211,25 @@ def test_nothing_is_tried(pair, rng, monkeypatch, reason):
 def test_numbers_that_repeat_are_left_to_the_codec(pair):
     step = weights(1, 50_000).tobytes()
     assert cost(pair, "data", step * 20) < 1.1 * len(step)
+
+
+def test_a_zip_that_has_lost_members_goes_as_a_plain_delta(pair):
+    layers = {f"layer{n}": weights(n, 50_000) * n for n in range(1, 25)}
+    cost(pair, "all.npz", saved(np.savez_compressed, **layers))
+    assert (
+        cost(pair, "all.npz", saved(np.savez_compressed, **dict(list(layers.items())[12:]))) < 3000
+    )
+
+
+def test_an_inflated_file_is_read_no_further_than_it_was_listed(tmp_path):
+    (tmp_path / "log.gz").write_bytes(b"listed, and written since")
+    with open(tmp_path / "log.gz", "rb") as grown:
+        read = File(0, grown.fileno(), None, 6).read
+        assert (read(0, 99), read(9, 99)) == (b"listed", b"")
+
+
+def test_an_inflated_delta_gets_through_regular_cuts(pair):
+    cost(pair, "w.npz", saved(np.savez_compressed, w=weights(1)))
+    pair.write("w.npz", content := saved(np.savez_compressed, w=weights(2)))
+    assert pair.sync_through_cuts(80_000) < 1.15 * len(content)
+    pair.assert_same()

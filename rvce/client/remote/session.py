@@ -71,6 +71,7 @@ class Session:
         self._heard: set[str] = set()
         self._repeatable_by = ""
         self._bonding: Bonding | None = None
+        self._vain_bonds = 0  # starting one may be what ends the link, and must not go on
 
     def call(self, request: Message, reply: type[M], about: Sequence[str] = ()) -> M:
         """One request, `about` these jobs, and its reply. The request must be safe to repeat."""
@@ -131,7 +132,7 @@ class Session:
 
     def transferring(self, upward: bool, done: int, total: int) -> None:
         """A transfer has come so far. If it is long, further connections may join in."""
-        may_bond = self._repeatable_by and self.settings.connections != 1
+        may_bond = self._repeatable_by and self.settings.connections != 1 and self._vain_bonds < 2
         if not self._bonding and self._channel and may_bond and total - done > _WORTH_BONDING:
             from rvce.link.bonding.watch import Bonding
 
@@ -219,6 +220,7 @@ class Session:
         if self._channel:
             how(self._channel)
             if self._bonding:
+                self._vain_bonds += self._bonding.came_to_nothing
                 self._bonding.close()
                 self._bonding = None
             trip = self._channel.round_trip

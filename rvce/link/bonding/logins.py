@@ -7,9 +7,10 @@ import dataclasses
 import logging
 import os
 import threading
+import time
 import zlib
 
-from rvce.core.errors import RvceError
+from rvce.core.errors import LinkError, RvceError
 from rvce.core.wire.bond import Bond
 from rvce.core.wire.channel import Channel
 from rvce.link import transports
@@ -18,6 +19,7 @@ from rvce.link.ssh import config, hints
 from rvce.link.transport import Connection, Pipe, RemoteSettings
 
 _log = logging.getLogger(__name__)
+_SILENCE = 20.0
 # Whatever the host has come to ask for since, nothing but a key is offered.
 _KEY_ONLY = {"batchmode": ["yes"], "preferredauthentications": ["publickey"]}
 
@@ -32,7 +34,7 @@ class Logins:
         self._folder = f"/tmp/rvce-bond-{os.urandom(8).hex()}"
         self._connections: list[Connection] = []  # a new list once these are no longer wanted
         self._lock = threading.Lock()
-        self.is_busy = self.has_failed = False
+        self.is_busy = self.has_failed = self.was_hung_up_on = self.has_joined = False
         self.bond: Bond | None = None
 
     @property
@@ -61,7 +63,7 @@ class Logins:
 
     def _add(self, wanted: list[Connection]) -> None:
         host = dataclasses.replace(self._host, options={**self._host.options, **_KEY_ONLY})
-        has_turn = True
+        has_turn, began = True, time.monotonic()
         try:
             with contextlib.ExitStack() as unless_joined:
                 connection = transports.connect(self._settings, _Nobody(), host, further=True)
@@ -72,15 +74,20 @@ class Logins:
                     wanted.append(connection)
                 bond = self.bond = self.bond or self._open()
                 # paramiko has logged in by now, and only the first to join shows that they can.
-                if bond.size > 1 and self._settings.transport == "paramiko":
+                if self.has_joined and self._settings.transport == "paramiko":
                     self.is_busy = has_turn = False
                 pipe, heard = bootstrap.join_agent(connection, self._settings, self._folder)
                 unless_joined.pop_all()
             bond.add(_Line(connection, pipe), heard)
+            self.has_joined = True
             _log.debug("connection %d has joined", bond.size)
         except (RvceError, OSError) as error:
             if wanted is self._connections:
                 _log.debug("no further connection: %s", error)
+                if not isinstance(error, LinkError):
+                    self.note_refusal()
+                # A hang-up may be the host's or the link's. A long silence is a dark spell.
+                self.was_hung_up_on = time.monotonic() - began < _SILENCE
                 self.has_failed = True
         finally:
             if has_turn:

@@ -41,6 +41,11 @@ class Bonding:
         if done < total and not self._stopped and self._watching.acquire(blocking=False):
             threading.Thread(target=self._watch, args=[upward], daemon=True).start()
 
+    @property
+    def came_to_nothing(self) -> bool:
+        """The far end was told to start a bond, and no connection ever joined it."""
+        return bool(self._logins and self._logins.bond and not self._logins.has_joined)
+
     def close(self) -> None:
         self._closed.set()
         if self._logins:
@@ -78,7 +83,7 @@ class Bonding:
                 # Unless the link carries on, the host may not be to blame.
                 if sample.time < failed.time + 1:
                     failed = failed._replace(moved=sample.moved)
-                elif sample.moved > failed.moved:
+                elif sample.moved > failed.moved and logins.was_hung_up_on:
                     logins.note_refusal()
             elif logins and logins.is_busy:
                 continue

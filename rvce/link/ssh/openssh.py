@@ -100,7 +100,10 @@ class OpenSSH:
         said = self._master.stderr if self._master else b""
         if self._was_asked or not _BY_KEY.search(said) or b"partial success" in said:
             return ""
-        return "" if self._host.get("pkcs11provider") or self._agent_has_token() else "openssh"
+        # ssh passes no option on to a jump, so it neither logs how that went nor keeps it quiet.
+        if any(map(self._host.get, ("proxyjump", "proxycommand", "pkcs11provider"))):
+            return ""
+        return "" if self._agent_has_token() else "openssh"
 
     def _agent_has_token(self) -> bool:
         env = dict(os.environ)

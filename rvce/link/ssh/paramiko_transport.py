@@ -91,7 +91,8 @@ class Paramiko:
         known.check(key.get_name(), key.asbytes(), user)
         login = Authenticator(self._engine, host, user, self._gives_way)
         login.run()
-        if login.needed_only_a_key and (not self._jump or self._jump._repeatable_by):
+        is_unattended = self._jump._repeatable_by if self._jump else not self._proxy
+        if login.needed_only_a_key and is_unattended:
             self._repeatable_by = "paramiko"
 
     def _reach(self, host: Host, user: User, jumps: int) -> socket.socket | Channel:

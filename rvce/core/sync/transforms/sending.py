@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
 import time
@@ -12,6 +11,7 @@ from typing import Union
 from rvce.core.messages.sync import INFLATED, TRANSFORMED, Pack, Span
 from rvce.core.sync import chunks, content
 from rvce.core.sync.chunks import MARGIN
+from rvce.core.sync.content import PIECE
 from rvce.core.sync.packs import Packer, Piece
 from rvce.core.sync.transforms import blocks, members
 from rvce.core.sync.transforms.arrays import HISTORY, Read
@@ -30,9 +30,9 @@ _WORTH_IT = 0.97
 
 class File:
     def __init__(self, ref: int, new: Content, old: Content | None, size: int) -> None:
-        self.ref, self.size, self.read = ref, size, _reader(new)
-        self.read_old = None if old is None else _reader(old)
+        self.ref, self.size, self.read = ref, size, _reader(new, size)
         self.old_size = os.fstat(old).st_size if isinstance(old, int) else len(old or b"")
+        self.read_old = None if old is None else _reader(old, self.old_size)
 
 
 class Transformer:
@@ -44,18 +44,17 @@ class Transformer:
         self._channel, self._codecs, self._packer, self._sent = channel, codecs, packer, sent
         self._file: File | None = None
         self._recent = b""
-        self._rest = self._misses = 0
-        self._spent = self._plain = 0.0  # seconds of work, and the bytes that it stood in for
+        self._spent = self._wasted = 0.0  # seconds of work, and of trials that gained nothing
+        self._link_time = 0.0  # about what the pieces on offer would have taken as they were
 
     def offer(self, file: File, piece: Piece, old: Sequence[Piece]) -> bool:
         """Whether it has been sent."""
         if file is not self._file:
             self._file, self._encoder = file, Encoder(self._codecs, file.read_old)
-            self._rest = self._misses = 0
         recent, self._recent = self._recent, (self._recent + piece.data)[-_RECENT:]
         rate, began, data = self._channel.rate(), time.thread_time(), piece.data
-        self._rest -= 1
-        if self._rest >= 0 or self._spent > 1 + self._plain / rate:
+        self._link_time += len(data) / 2 / rate
+        if self._spent > 1 + self._link_time or self._wasted > 0.3 + self._link_time / 20:
             return False
         guess = [base.start + MARGIN - piece.start for base in old[:1] if base.start]
         shifts = list(dict.fromkeys([*guess, 0, file.old_size - file.size]))
@@ -64,13 +63,11 @@ class Transformer:
         trial = self._encoder.transformed(
             data[at : at + _SAMPLE], data[:at], piece.start + at, shifts, rate
         )
-        self._plain += plain
         self._spent += time.thread_time() - began
         if not trial or len(trial.packed) / trial.size > _WORTH_IT * plain / len(data):
-            self._rest, self._misses = min(self._misses, 8), self._misses + 1
+            self._wasted += time.thread_time() - began
             return False
         _log.debug("transform %s for %d B", trial.kind, len(data))
-        self._misses = 0
         self._begin(TRANSFORMED, Span((file.ref,), len(data), piece.start))
         at = 0
         while at < len(data) and file.ref not in self._channel.refused:
@@ -85,9 +82,9 @@ class Transformer:
     def inflate(self, file: File, start: int) -> int:
         """Send a gzip or zip file by its members. Says where the plain way must take over.
 
-        A deflate stream cannot be joined midway, so what the receiver has is made again.
+        A deflate stream cannot be joined midway, so after a cut the rest goes as it is.
         """
-        if (start and not file.read_old) or _shares_bytes(file):
+        if start or _size_before(fresh := _fresh_stretches(file), file.size) < file.size / 5:
             return start
         read_old = members.Expanded(file.read_old).read if file.read_old else None
         encoder, rebuilder = Encoder(self._codecs, read_old), members.Rebuilder()
@@ -95,11 +92,10 @@ class Transformer:
         history, before, began = b"", self._channel.position, time.thread_time()
         for marks, data in self._expanded(file):
             gives, rate = rebuilder.run(marks, data), self._channel.rate()
-            spent = self._channel.position - before
-            # It must stay ahead of sending the file as it is, in both bytes and time.
-            behind = spent > made + MARGIN or time.thread_time() - began > 2 + made / rate
-            is_lost = made < start and spent > (file.size - start) / 2
-            if behind or is_lost or gives != file.read(made, len(gives)):
+            spent, plain = self._channel.position - before, _size_before(fresh, made)
+            # It must stay ahead of the plain way, in both bytes and time.
+            behind = spent > plain + MARGIN or time.thread_time() - began > 2 + plain / rate
+            if behind or gives != file.read(made, len(gives)):
                 break
             if not position:
                 _log.debug("transform members for %d B", file.size)
@@ -109,10 +105,10 @@ class Transformer:
             block = encoder.best(data, history, position, [*dict.fromkeys((shift, 0))], rate)
             made, position = made + len(gives), position + len(data)
             history = (history + data)[-HISTORY:]
-            self._send(block.to_bytes(gives, marks), min(len(gives), max(0, made - start)))
+            self._send(block.to_bytes(gives, marks), len(gives))
             if file.ref in self._channel.refused:
                 return file.size
-        return max(made, start)
+        return made
 
     def _expanded(self, file: File) -> Iterator[tuple[list[Mark], bytes]]:
         """Blocks, up to the first member that cannot be made again. None if no member can."""
@@ -170,16 +166,29 @@ class Transformer:
         self._sent(size)
 
 
-def _reader(source: Content) -> Read:
-    if isinstance(source, int):
-        return functools.partial(content.read_at, source)
-    return lambda start, size: source[start : start + size]
+def _reader(source: Content, size: int) -> Read:
+    """A result may have grown since it was listed."""
+
+    def read(start: int, most: int) -> bytes:
+        end = max(start, min(start + most, size))
+        if isinstance(source, int):
+            return content.read_at(source, start, end - start)
+        return source[start:end]
+
+    return read
 
 
-def _shares_bytes(file: File) -> bool:
-    """Whether most of it is in its base as it stands, so that inflating would only cost time."""
+def _fresh_stretches(file: File) -> list[tuple[int, int]]:
+    """Those that would cross the plain way, since the base does not have them as they are."""
     if not file.read_old:
-        return False
-    places = [file.size * eighth // 16 for eighth in range(1, 16, 2)]
-    found = [file.read(at, 64) in file.read_old(max(0, at - (1 << 19)), 1 << 20) for at in places]
-    return all(found)
+        return [(0, file.size)]
+
+    def cut(read: Read, size: int) -> Iterator[chunks.Chunk]:
+        return chunks.cut((read(at, PIECE) for at in range(0, size, PIECE)), file.old_size)
+
+    runs = chunks.match(cut(file.read, file.size), cut(file.read_old, file.old_size), 0, 0)
+    return [(run.start, run.start + run.size) for run in runs if run.fresh]
+
+
+def _size_before(stretches: list[tuple[int, int]], end: int) -> int:
+    return sum(min(stop, end) - start for start, stop in stretches if start < end)
