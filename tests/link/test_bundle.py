@@ -6,6 +6,8 @@ import shutil
 import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rvce.client.remote.session import Session
 from rvce.core.errors import ProtocolError
@@ -15,7 +17,9 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.wire import frames
 from rvce.core.wire.channel import Done
 from rvce.link.agent import bundle
-from rvce.link.agent.minify import minify, squeeze
+from rvce.link.agent.abbreviate import abbreviate
+from rvce.link.agent.minify import minify, unparse
+from rvce.link.agent.unpacker import expand
 from tests.support import skip
 
 TRICKY = b'''
@@ -97,8 +101,18 @@ def test_minified_code_does_the_same():
 def test_squeezing_changes_no_module():
     for path, source in bundle.current().sources.items():
         if path.endswith(".py"):
-            text = ast.unparse(ast.parse(source))
-            assert ast.dump(ast.parse(squeeze(text))) == ast.dump(ast.parse(text)), path
+            text = unparse(ast.parse(source))
+            assert ast.dump(ast.parse(text)) == ast.dump(ast.parse(source)), path
+
+
+def test_abbreviating_is_undone_for_every_archive():
+    for archive in bundle.current().archives().values():
+        assert expand(abbreviate(archive)) == archive
+
+
+@given(st.lists(st.sampled_from([*"AB_abs:. \n\t\0é", "None", "self.", "ing"])).map("".join))
+def test_abbreviating_is_undone_for_any_mix_of_cases_and_indents(text):
+    assert expand(abbreviate(text.encode())) == text.encode()
 
 
 def imported_at_once(node):

@@ -73,14 +73,17 @@ def join_agent(connection: Connection, settings: RemoteSettings, folder: str) ->
 def _install(
     dialogue: _Dialogue, bundle: Bundle, python: str | None, progressed: Callable[[], None]
 ) -> None:
-    from rvce.link.agent.minify import abbreviate, minify
+    from rvce.link.agent.abbreviate import abbreviate
+    from rvce.link.agent.minify import minify
 
-    archive = b"\0".join([bundle.archives()[BASE], b"start", scripts.START.encode()])
-    archive = abbreviate(archive)
-    # On source of this size bzip2 beats xz by about 7%.
+    installer, unpacker = (
+        minify(Path(__file__).with_name(name).read_bytes())
+        for name in ("installer.py", "unpacker.py")
+    )
+    archive = b"\0".join([bundle.archives()[BASE], b"start", scripts.START_END.encode()])
+    archive = unpacker.encode() + b"\0" + abbreviate(archive)
+    # On source of this size bzip2 beats xz by about 3%.
     packed = {"bz2": bz2.compress(archive), "zlib": zlib.compress(archive, 9)}
-    source = Path(__file__).with_name("installer.py").read_bytes()
-    installer = minify(source).replace("    ", " ")
     tags = (f"{len(data)}-{zlib.crc32(data):x}" for data in packed.values())
     dialogue.say(scripts.installation(bundle.name, python, installer, tags))
     _, codec, held = dialogue.hear("send")

@@ -23,7 +23,7 @@ from rvce.core.text import printable
 
 _HERE = Path(__file__).parent
 _FILES_A_PIECE = 6
-_RECIPE = ("bundle.py", "minify.py", "installer.py", "scripts.py")
+_RECIPE = ("bundle", "minify", "abbreviate", "installer", "unpacker", "scripts")
 
 
 class Bundle:
@@ -76,7 +76,7 @@ def current() -> Bundle:
     sources = {"rvce/__init__.py": b""}
     sources.update(_read(_HERE.parents[1] / "core", "rvce/core"))
     sources.update(_read(Path(server.origin).parent, "rvce_server"))
-    digest = hashlib.sha256(b"".join((_HERE / name).read_bytes() for name in _RECIPE))
+    digest = hashlib.sha256(b"".join((_HERE / f"{name}.py").read_bytes() for name in _RECIPE))
     for path, content in sorted(sources.items()):
         digest.update(b"%s\0%s\0" % (path.encode(), content))
     return Bundle(digest.hexdigest()[:16], sources)

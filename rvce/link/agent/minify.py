@@ -1,7 +1,8 @@
 """Python source without what only people and type checkers read. What it does is unchanged.
 
 Docstrings and annotations go, except those in class bodies, from which dataclasses and records are
-built. So do spaces, assertions, and imports that nothing then uses. Every name stays as it is.
+built. So do spaces, spare brackets, assertions, and imports that nothing then uses. Every name
+stays as it is.
 """
 
 from __future__ import annotations
@@ -15,11 +16,11 @@ _SPACING = re.compile(
     r"""(?s)("{3}(?:\\.|[^\\])*?"{3}|'{3}(?:\\.|[^\\])*?'{3}|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
     r"|(?m:^((?: {4})+))| (?=[-+*/%&|^<>=!(\[{])|(?<=[-+*/%&|^<>=,:)\]}]) |(?<=\n)\n"
 )
-_WORD = re.compile(rb"\n[\t\x08]*|self\._?|[A-Za-z][a-z]+")
 
 
 def minify(source: bytes) -> str:
     module = _Stripper().visit(ast.parse(source))
+    _drop_private_aliases(module)
     used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
     if any(isinstance(node, ast.AnnAssign) for node in ast.walk(module)):
         used.add("annotations")
@@ -28,31 +29,51 @@ def minify(source: bytes) -> str:
             statement.names = [it for it in statement.names if (it.asname or it.name) in used]
             if not statement.names:
                 module.body.remove(statement)
-    return squeeze(ast.unparse(module))
+    return unparse(module) + "\n"
 
 
-def abbreviate(archive: bytes) -> bytes:
-    """Its commonest words as the bytes that it does not use, which helps bzip2 by about 3%.
-
-    A table comes first, of each such byte with its word, and then a NUL. A line's tabs are given as
-    the change from the line before, with a backspace for each one fewer.
-    """
-    lines, depth = [], 0
-    for line in archive.split(b"\n"):
-        text = line.lstrip(b"\t")
-        before, depth = depth, len(line) - len(text)
-        lines.append(b"\t" * (depth - before) + b"\b" * (before - depth) + text)
-    archive = b"\n".join(lines)
-    counts = Counter(_WORD.findall(archive))
-    free = sorted(set(range(256)) - {*archive, *b"\0\b "})
-    words = sorted(counts, key=lambda word: counts[word] * (1 - len(word)))[: len(free)]
-    codes = {word: bytes([byte]) for word, byte in zip(sorted(words), free, strict=False)}
-    table = b" ".join(code + word for word, code in codes.items())
-    return table + b"\0" + _WORD.sub(lambda word: codes.get(word[0], word[0]), archive)
+def _drop_private_aliases(module: ast.Module) -> None:
+    """Those such as `_Pair = tuple[int, int]`, if only annotations named them."""
+    uses = Counter(node.id for node in ast.walk(module) if isinstance(node, ast.Name))
+    for statement in list(module.body):
+        match statement:
+            case ast.Assign([ast.Name(name)], ast.Subscript(ast.Name("Callable" | "tuple"))):
+                if name.startswith("_") and uses[name] == 1:
+                    module.body.remove(statement)
 
 
-def squeeze(text: str) -> str:
+def unparse(module: ast.Module) -> str:
+    """Short text that parses to this tree. The tree is used up."""
+    text = ast.unparse(_Unbracketer().visit(module))
     return _SPACING.sub(lambda found: found[1] or "\t" * (len(found[2] or "") // 4), text)
+
+
+class _Unbracketer(ast.NodeTransformer):
+    """Drops brackets that `ast.unparse` writes and Python 3.9 does not need."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        return node
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        super().generic_visit(node)
+        match node:
+            case ast.Assign(value=ast.Tuple() as items) | ast.Return(ast.Tuple() as items):
+                node.value = _bare(items) if len(items.elts) > 1 else items
+            case ast.Call(args=[ast.GeneratorExp() as only], keywords=[]):
+                node.args = [_bare(only)]
+            case ast.If(ast.NamedExpr()) | ast.While(ast.NamedExpr()):
+                node.test = _bare(node.test)
+            case ast.BoolOp():
+                node.values = [
+                    ast.Name(ast.unparse(it)) if isinstance(it, (ast.UnaryOp, ast.Compare)) else it
+                    for it in node.values
+                ]
+        return node
+
+
+def _bare(node: ast.expr) -> ast.Name:
+    """Its text without the outer brackets, as a name, since that is written out as it is."""
+    return ast.Name(ast.unparse(node)[1:-1])
 
 
 class _Stripper(ast.NodeTransformer):

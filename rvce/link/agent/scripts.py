@@ -13,7 +13,7 @@ from collections.abc import Iterable
 # Leaves a usable interpreter in $_p, which is the user's choice if that is set. The subshell
 # is there so that a shell which cannot fork says so aloud.
 _FIND_PYTHON = """\
-usable(){ "$1" -ISc 'import sys,zlib;sys.exit(sys.version_info<(3,9))' </dev/null >/dev/null 2>&1;}
+usable(){ "$1" -ISc "import sys,zlib;sys.exit(sys.version_info<(3,9))" </dev/null >/dev/null 2>&1;}
 find_python(){ (:);[ "$_p" ]&&{ usable "$_p";return;}
 for _p in python3 python /usr/libexec/platform-python;do usable $_p&&return;done
 _n=30;while [ $_n -gt 8 ];do _p=python3.$_n;usable $_p&&return;_n=$((_n-1));done;false;}
@@ -29,10 +29,9 @@ assert parts.is_whole()
 os.write(1,b"<rvce ready>\\n")
 main()"""
 
-_RUN = f'exec "$_p" -ISXutf8 -c \'{_MAIN}\' "$_a"\n'
-
-# The last file of the base archive, `start` in the agent's folder.
-START = _FIND_PYTHON + _RUN
+# The file `start` in the agent's folder is `_FIND_PYTHON` and then this. The installer is given the
+# first as an argument, so that it crosses only once.
+START_END = f'exec "$_p" -ISXutf8 -c \'{_MAIN}\' "$_a"\n'
 
 # The agent may not yet have heard that it is to listen. On another node it never will.
 _JOIN = """\
@@ -58,8 +57,10 @@ def greeting(agent: str, python: str | None, *, reinstall: bool = False) -> byte
 
 def installation(agent: str, python: str | None, installer: str, tags: Iterable[str]) -> bytes:
     """One compound command, so that the shell has read all of it before any of it runs."""
-    install = f'"$_p" -ISXutf8 -c {shlex.quote(installer)} "$_a" {" ".join(tags)}'
-    commands = f'{_variables(agent, python)}\n{_FIND_PYTHON}{install}&&. "$_a/start";exit'
+    installer = installer.replace("'", '"')  # each would take five bytes to quote
+    install = f'"$_p" -ISXutf8 -c {shlex.quote(installer)} "$_a" "$_f" {" ".join(tags)}'
+    find = f'_f={shlex.quote(_FIND_PYTHON)};eval "$_f"'
+    commands = f'{_variables(agent, python)} {find};{install}&&. "$_a/start";exit'
     return f"{{ {commands};}}\n".encode()
 
 
