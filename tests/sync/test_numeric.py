@@ -233,3 +233,18 @@ def test_an_inflated_delta_gets_through_regular_cuts(pair):
     pair.write("w.npz", content := saved(np.savez_compressed, w=weights(2)))
     assert pair.sync_through_cuts(80_000) < 1.15 * len(content)
     pair.assert_same()
+
+
+@pytest.mark.parametrize("base", ["lost", "copied in this sync"])
+def test_an_unusable_base_spares_the_deltas_beside_it(pair, rng, base):
+    files = {f"{name}.dat": rng.randbytes(20_000) for name in "abcdwxyz"}
+    for name, content in files.items():
+        pair.write(name, content)
+    cost(pair, "m/1.bin", held := rng.randbytes(40_000))
+    for name, content in files.items():
+        pair.write(name, content + b"edit")
+    if base == "lost":
+        (pair.far / "m/1.bin").unlink()
+    else:
+        (pair.near / "m/1.bin").rename(pair.near / "m/2.bin")
+    assert cost(pair, "m/3.bin", held + b"edit") < (83_000 if base == "lost" else 2000)

@@ -219,12 +219,13 @@ class Channel:
             self._changed.wait_for(
                 lambda: self._link_gone or not (self._outbox or self._writing), timeout=5
             )
+            if self.bond:
+                self.bond.finish()
 
     def say_goodbye(self) -> None:
         """End a finished conversation, so that the agent can serve another."""
         if self.bond:  # its agent cannot go back to one connection
             self.drain()
-            self.bond.finish()
             return self.close()
         with self._changed:
             self._put(Frame(frames.BYE), hold=False)

@@ -101,9 +101,9 @@ def _find_copies(old: bytes, new: bytes) -> list[_Copy]:
     copies: list[_Copy] = []
     position = done = expected = 0
     while position + _PROBE <= len(new):
-        end = new.find(b"\n", position) + 1 or len(new)
+        end = new.find(b"\n", position, position + _NEARBY)
         probe = new[position : position + _PROBE]
-        source = starts.get(new[position : end - 1], -1)
+        source = starts.get(new[position:end], -1) if end >= 0 else -1
         # A line may be there many times, and the one that follows the last copy is the likeliest.
         if source >= 0 or position <= done + _PROBE:
             near = old.find(probe, expected, expected + _NEARBY)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from bisect import bisect
 from typing import TYPE_CHECKING, NamedTuple
 
 from rvce.core.messages.sync import Chunks, Copy, Like
@@ -51,12 +52,14 @@ class Upload:
         self._packer = ShapingPacker(channel, codecs, meter, self._check)
         self._watched: bytes | None = None
         self._likeness: Likeness | None = None
-        self._coming: set[bytes] = set()
+        self._absent: set[bytes] = set()  # what the receiver may not have yet
+        self._changed: list[bytes] = []
+        self._sizes: list[int] = []
         self._new_bytes = 0
 
     def send(self, wants: list[Want]) -> None:
-        changed = []
-        self._coming.update(want.path for want in wants)
+        self._absent.update(self._change.puts, (want.path for want in wants))
+        last = []
         for want in wants:
             if want.path in self._source.gone:
                 raise SourceChangedError(want.path)
@@ -66,14 +69,18 @@ class Upload:
             like = self._like(want, size) if want.delta and not old and size >= 1000 else None
             if size > PIECE:
                 self._large(want, size, old, like)
-            elif data := self._source.read_small(want.path):
-                self._small(want, data, old, like)
+            elif like and like not in self._change.puts:
+                last.append((want, like))  # apart, as a base that has gone spoils its whole pack
+                continue
             else:
-                changed.append(self._source.key(want.path))
-            self._coming.discard(want.path)
+                self._small(want, old, like)
+            self._absent.discard(want.path)
         self._packer.flush()
-        if changed:
-            raise SourceChangedError(*changed)
+        for want, like in last:
+            self._small(want, None, like)
+        self._packer.flush()
+        if self._changed:
+            raise SourceChangedError(*self._changed)
 
     def _compresses(self, want: Want) -> bool:
         return want.path not in self._source.plain
@@ -81,29 +88,29 @@ class Upload:
     def _like(self, want: Want, size: int) -> bytes | None:
         """Name a base for a new file, if there is one."""
         self._new_bytes += size * (size >= SHORTEST)
-        if not (self._likeness or self._has_parts or self._may_have_like(want, size)):
+        is_much = self._new_bytes > WORTH_A_PART
+        if not (self._has_parts or (is_much and self._has_peer(size))):
             return None
-        if self._channel.rate(ask=self._new_bytes > WORTH_A_PART) > FASTEST:
+        if self._channel.rate(ask=is_much) > FASTEST:
             return None
         if not self._likeness:
             from rvce.core.sync.transforms.likeness import Likeness
 
-            self._likeness = Likeness(self._change, self._coming, self._codecs, self._read)
+            self._likeness = Likeness(self._change, self._absent, self._codecs, self._read)
         if like := self._likeness.find(want.path):
             if like in self._change.puts:
                 self._packer.flush()
             self._channel.send(Like(want.ref, like), more=True)
         return like
 
-    def _may_have_like(self, want: Want, size: int) -> bool:
+    def _has_peer(self, size: int) -> bool:
+        """Whether another file is of about this size."""
+        if not self._sizes:
+            rows = (*self._change.base.values(), *self._change.puts.values())
+            self._sizes = sorted(map(manifest.size_of, rows))
         return (
-            self._new_bytes > WORTH_A_PART
-            and size >= SHORTEST
-            and any(
-                0.7 < manifest.size_of(row) / size < 1.4 and path not in self._coming
-                for rows in (self._change.base, self._change.puts)
-                for path, row in rows.items()
-            )
+            size >= SHORTEST
+            and bisect(self._sizes, 1.4 * size) > bisect(self._sizes, 0.7 * size) + 1
         )
 
     def _open(self, path: bytes) -> int | None:
@@ -123,7 +130,10 @@ class Upload:
         finally:
             os.close(descriptor)
 
-    def _small(self, want: Want, data: bytes, old: bytes | None, like: bytes | None) -> None:
+    def _small(self, want: Want, old: bytes | None, like: bytes | None) -> None:
+        if not (data := self._source.read_small(want.path)):
+            self._changed.append(self._source.key(want.path))
+            return
         compress, start = self._compresses(want), want.start
         base = self._read(like, 0, 2 * PIECE) if like else self._store.small(old) if old else None
         if self._packer.turn_to(want.ref, data, base, compress and want.transform):

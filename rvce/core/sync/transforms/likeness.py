@@ -26,12 +26,12 @@ _REACH = 200
 
 
 class Likeness:
-    """`coming` are the files that this round sends. The caller takes each out as it goes."""
+    """The receiver may lack the `absent` files. The caller takes each out as it is sent."""
 
     def __init__(
-        self, change: Change, coming: set[bytes], codecs: tuple[str, ...], read: ReadFile
+        self, change: Change, absent: set[bytes], codecs: tuple[str, ...], read: ReadFile
     ) -> None:
-        self._change, self._coming, self._codecs, self._read = change, coming, codecs, read
+        self._change, self._absent, self._codecs, self._read = change, absent, codecs, read
         self._rows = {**change.base, **change.puts}
         sizes = {p: manifest.size_of(row) for p, row in self._rows.items() if manifest.is_file(row)}
         self._sizes = {path: size for path, size in sizes.items() if size >= 500}
@@ -49,8 +49,9 @@ class Likeness:
         others = list(dict.fromkeys(self._nominees(path, size)))
         sample = self._read(path, at, _SAMPLE) if others else b""
         is_text = b"\0" not in sample
-        if is_text and size <= PIECE:  # in one batch they are compressed against each other anyway
-            others = [other for other in others if other not in self._change.puts]
+        # Small files of one sync are compressed against each other anyway, but not subtracted.
+        batched = {other for other in others if size <= PIECE and other in self._change.puts}
+        others = [other for other in others if not (is_text and other in batched)]
         if not (others and sample):
             return None
         alone = compression.ratio(self._codecs, sample, b"\0" * 16)
@@ -59,9 +60,9 @@ class Likeness:
             first = max(0, at - 2 * MARGIN)
             region = self._read(other, first, _SAMPLE + 4 * MARGIN)
             gain = 1 - compression.ratio(self._codecs, sample, region) / alone if region else 0
-            if gain > 0.5:
+            if gain > 0.5 and other not in batched:
                 scores[other] = 1 + gain
-            elif not is_text:
+            elif not is_text and (gain < 0.2 or other not in batched):
                 shifts = {0, self._sizes[other] - size}
                 places = (at - first + shift for shift in shifts if abs(shift) < MARGIN)
                 scores[other] = max(_nearness(sample, region[max(0, n) :]) for n in places)
@@ -81,7 +82,7 @@ class Likeness:
         """So many on each side of `key`, of those that the receiver will have."""
         at, found = bisect.bisect_left(ordered, key), []
         for side in (ordered[max(0, at - _REACH) : at][::-1], ordered[at : at + _REACH]):
-            found += [path for _, path in side if path not in self._coming][:count]
+            found += [path for _, path in side if path not in self._absent][:count]
         return found
 
 
