@@ -67,7 +67,7 @@ class Likeness:
                 places = (at - first + shift for shift in shifts if abs(shift) < MARGIN)
                 scores[other] = max(_nearness(sample, region[max(0, n) :]) for n in places)
         best = max(scores, key=scores.__getitem__, default=None)
-        return best if best and scores[best] > 0.02 else None
+        return best if best and scores[best] > 0.06 else None
 
     def _nominees(self, path: bytes, size: int) -> Iterator[bytes]:
         found = self._around(self._removed, (size, path), 3)
