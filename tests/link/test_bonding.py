@@ -129,6 +129,14 @@ def test_a_host_that_refuses_is_not_asked_again(far):
     assert "refused" not in far.said
 
 
+def test_a_host_that_hangs_up_is_left_alone_for_a_while(far):
+    far.stop_sshd()
+    with far.transfer():
+        far.await_log("will not be asked again")
+    (marker,) = far.root.glob("tmp/rvce-*/refused-*")
+    assert float(marker.read_text().split()[1]) > time.time() + 3000
+
+
 def test_a_login_that_lands_on_another_node_is_dropped(far):
     """The other node is the same sshd, with a python3 that sees a /tmp of its own."""
     VisitedRig.script(

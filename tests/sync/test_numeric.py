@@ -248,3 +248,9 @@ def test_an_unusable_base_spares_the_deltas_beside_it(pair, rng, base):
     else:
         (pair.near / "m/1.bin").rename(pair.near / "m/2.bin")
     assert cost(pair, "m/3.bin", held + b"edit") < (83_000 if base == "lost" else 2000)
+
+
+def test_noise_does_not_cross_twice_for_want_of_its_old_version(pair, rng):
+    cost(pair, "noise", rng.randbytes(200_000))
+    (pair.far / "noise").unlink()
+    assert cost(pair, "noise", rng.randbytes(200_000)) < 202_000

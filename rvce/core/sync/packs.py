@@ -100,7 +100,8 @@ class Packer:
             choice = choose()
             left = len(data) - position
             _log.debug("%s level %d for %d B, against %d B of old", *choice, left, len(prefix))
-            pack = Pack(choice[0], _span(new, position), _span(old, 0) if old else None)
+            base = _span(old, 0) if old and choice[0] == "zstd" else None  # no other reads one
+            pack = Pack(choice[0], _span(new, position), base)
             self._channel.send(pack, more=True)
             position = self._stream(data, position, prefix, ratio, choice, choose)
 

@@ -22,8 +22,9 @@ from rvce.core.wire.frames import Frame, M
 
 _log, _far_log = logging.getLogger(__name__), logging.getLogger("rvce.agent")
 _BUFFER = 4 << 20  # how far a sender may run ahead of the link, and the link ahead of a receiver
-_SLOW_GUESS, _FAST_GUESS = 64e3, 50e6
-_NEARBY = 0.03  # a round trip this short is taken for a fast link until it is measured
+# Until its rate is measured, a link is judged by its round trip.
+_SLOW_GUESS, _MODEST_GUESS, _FAST_GUESS = 64e3, 800e3, 50e6
+_NEARBY, _LOCAL = 0.03, 0.01
 _BUSY = b"busy"  # an ACK that answers no probe: this end is alive, but not reading
 
 
@@ -208,8 +209,9 @@ class Channel:
                 self._ping()
                 left = _NEARBY - (time.monotonic() - (flow.waiting_since or time.monotonic()))
                 self._wait(lambda: flow.round_trip is not None, max(0, left))
-            nearby = flow.round_trip is not None and flow.round_trip < _NEARBY
-            rate = flow.rate or (_FAST_GUESS if nearby else _SLOW_GUESS)
+            trip = _NEARBY if flow.round_trip is None else flow.round_trip
+            guess = _MODEST_GUESS if trip < _NEARBY else _SLOW_GUESS
+            rate = flow.rate or (_FAST_GUESS if trip < _LOCAL else guess)
         return min(rate, self._bandwidth or rate)
 
     def drain(self) -> None:

@@ -19,7 +19,7 @@ from rvce.link.ssh import config, hints
 from rvce.link.transport import Connection, Pipe, RemoteSettings
 
 _log = logging.getLogger(__name__)
-_SILENCE = 20.0
+_SILENCE, _AFTER_A_HANG_UP = 20.0, 3600.0
 # Whatever the host has come to ask for since, nothing but a key is offered.
 _KEY_ONLY = {"batchmode": ["yes"], "preferredauthentications": ["publickey"]}
 
@@ -40,12 +40,14 @@ class Logins:
     @property
     def were_refused(self) -> bool:
         """Under this setting, so that changing it is the way to try again."""
-        return hints.recall(self._host, "refused") == str(self._settings.connections)
+        setting, _, until = hints.recall(self._host, "refused").partition(" ")
+        return setting == str(self._settings.connections) and time.time() < float(until or "inf")
 
-    def note_refusal(self) -> None:
+    def note_refusal(self, *, for_good: bool) -> None:
         if not self.were_refused:
             _log.debug("this host will not be asked again for further connections")
-        hints.note(self._host, "refused", str(self._settings.connections))
+            until = "" if for_good else f" {time.time() + _AFTER_A_HANG_UP}"
+            hints.note(self._host, "refused", f"{self._settings.connections}{until}")
 
     def start(self) -> None:
         """One more. It fails if the host will not have it, or if it lands on another node."""
@@ -85,7 +87,7 @@ class Logins:
             if wanted is self._connections:
                 _log.debug("no further connection: %s", error)
                 if not isinstance(error, LinkError):
-                    self.note_refusal()
+                    self.note_refusal(for_good=True)
                 # A hang-up may be the host's or the link's. A long silence is a dark spell.
                 self.was_hung_up_on = time.monotonic() - began < _SILENCE
                 self.has_failed = True

@@ -84,7 +84,7 @@ class Bonding:
                 if sample.time < failed.time + 1:
                     failed = failed._replace(moved=sample.moved)
                 elif sample.moved > failed.moved and logins.was_hung_up_on:
-                    logins.note_refusal()
+                    logins.note_refusal(for_good=False)
             elif logins and logins.is_busy:
                 continue
             elif is_adding:
