@@ -130,7 +130,7 @@ def test_each_codec_carries_files_and_deltas(pair, rng, codecs, monkeypatch):
         monkeypatch.setattr(compression, "_package", lambda: None)
     else:
         monkeypatch.setattr(compression, "available", lambda: codecs)
-    monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda self, ask=True: 1000)
+    monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda *_, **__: 1000)
     pair.write("small", prose(rng, 50_000))
     path = pair.write("large", prose(rng, 1_500_000))
     pair.sync()
@@ -161,7 +161,7 @@ def test_what_arrived_before_a_cut_is_not_sent_again(pair, rng, shape):
 @pytest.fixture
 def release(pair, rng, monkeypatch):
     """3 MB of text is agreed, and then edited all through. Gives the work of each strong level."""
-    monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda self, ask=True: 64_000)
+    monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda *_, **__: 64_000)
     files = [[rng.randbytes(25).hex() + "\n" for _ in range(1000)] for _ in range(60)]
     for number, lines in enumerate(files):
         pair.write(f"{number}.txt", "".join(lines), pair.far)

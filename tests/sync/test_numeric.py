@@ -20,7 +20,7 @@ from rvce.core.wire.channel import Channel
 
 @pytest.fixture(autouse=True)
 def slow(monkeypatch, pair):
-    monkeypatch.setattr(Channel, "rate", lambda self, ask=True: 64e3)
+    monkeypatch.setattr(Channel, "rate", lambda *_, **__: 64e3)
     pair.write("job.desc", "[run]")
     pair.sync()
 
@@ -200,7 +200,7 @@ def test_a_cut_every_60_kB_still_makes_progress(pair, kind):
 def test_nothing_is_tried(pair, rng, monkeypatch, reason):
     monkeypatch.setattr(Transformer, "__init__", None)
     if reason == "a fast link":
-        monkeypatch.setattr(Channel, "rate", lambda self, ask=True: 5e6)
+        monkeypatch.setattr(Channel, "rate", lambda *_, **__: 5e6)
     words = " ".join(rng.choices(["alpha", "beta", "gamma", "x1"], k=99_999))
     others = {"noise": rng.randbytes(999_999), "words": words, "too little": table(count=2000)}
     pair.write("data", others.get(reason) or weights(1).tobytes())

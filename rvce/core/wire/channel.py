@@ -201,8 +201,11 @@ class Channel:
     def round_trip(self) -> float | None:
         return self._flow.round_trip
 
-    def rate(self, ask: bool = True) -> float:
-        """Bytes a second that the link carries away from here: measured, or else guessed."""
+    def rate(self, ask: bool = True, wary: bool = False) -> float:
+        """Bytes a second that the link carries away from here: measured, or else guessed.
+
+        A `wary` guess is for choices by which a slow link would lose much.
+        """
         flow = self._flow
         with self._changed:
             if ask and flow.round_trip is None:
@@ -211,7 +214,7 @@ class Channel:
                 self._wait(lambda: flow.round_trip is not None, max(0, left))
             trip = _NEARBY if flow.round_trip is None else flow.round_trip
             guess = _MODEST_GUESS if trip < _NEARBY else _SLOW_GUESS
-            rate = flow.rate or (_FAST_GUESS if trip < _LOCAL else guess)
+            rate = flow.rate or (_FAST_GUESS if trip < (_LOCAL if wary else _NEARBY) else guess)
         return min(rate, self._bandwidth or rate)
 
     def drain(self) -> None:

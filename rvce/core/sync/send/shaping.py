@@ -56,7 +56,7 @@ class ShapingPacker(Packer):
 
     def _is_numeric(self, data: bytes, old: Sequence[Piece]) -> bool:
         """Not words, not noise, and not much like its old version already."""
-        if len(data) < SHORTEST or self._channel.rate(ask=False) > FASTEST:
+        if len(data) < SHORTEST or self._channel.rate(ask=False, wary=True) > FASTEST:
             return False
         sample = data[len(data) // 4 :][: 32 << 10].replace(b"  ", b"")
         if b"\0" not in sample and len(sample.translate(None, _LETTERS)) < 0.65 * len(sample):
@@ -70,7 +70,7 @@ class ShapingPacker(Packer):
 
     def _pays(self, size: int) -> bool:
         self._seen += size
-        return self._seen > WORTH_A_PART and self._channel.rate() < FASTEST
+        return self._seen > WORTH_A_PART and self._channel.rate(wary=True) < FASTEST
 
     def _load(self) -> tuple[Transformer, File]:
         from rvce.core.sync.transforms.sending import File, Transformer

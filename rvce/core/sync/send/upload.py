@@ -91,7 +91,7 @@ class Upload:
         is_much = self._new_bytes > WORTH_A_PART
         if not (self._has_parts or (is_much and self._has_peer(size))):
             return None
-        if self._channel.rate(ask=is_much) > FASTEST:
+        if self._channel.rate(ask=is_much, wary=True) > FASTEST:
             return None
         if not self._likeness:
             from rvce.core.sync.transforms.likeness import Likeness

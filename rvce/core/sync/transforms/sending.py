@@ -52,7 +52,7 @@ class Transformer:
         if file is not self._file:
             self._file, self._encoder = file, Encoder(self._codecs, file.read_old)
         recent, self._recent = self._recent, (self._recent + piece.data)[-_RECENT:]
-        rate, began, data = self._channel.rate(), time.thread_time(), piece.data
+        rate, began, data = self._channel.rate(wary=True), time.thread_time(), piece.data
         self._link_time += len(data) / 2 / rate
         if self._spent > 1 + self._link_time or self._wasted > 0.3 + self._link_time / 20:
             return False
@@ -91,7 +91,7 @@ class Transformer:
         made = position = shift = 0
         history, before, began = b"", self._channel.position, time.thread_time()
         for marks, data in self._expanded(file):
-            gives, rate = rebuilder.run(marks, data), self._channel.rate()
+            gives, rate = rebuilder.run(marks, data), self._channel.rate(wary=True)
             spent, plain = self._channel.position - before, _size_before(fresh, made)
             # It must stay ahead of the plain way, in both bytes and time.
             behind = spent > plain + MARGIN or time.thread_time() - began > 2 + plain / rate
