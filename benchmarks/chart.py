@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 COLOURS = {"rvce": "#1a7f64", "tuned": "#9aa4b2"}
-LABELS, PANEL, ROW, TOP = 190, 350, 34, 62
+LABELS, PANEL, ROW, TOP = 230, 350, 34, 62
 
 
 def size(count):
