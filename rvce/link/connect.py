@@ -47,11 +47,11 @@ def _open_directly(settings: RemoteSettings, user: User, progressed: Callable[[]
     except BaseException:
         connection.close()
         raise
-    return _OwnConnection(connection, pipe)
+    return OwnConnection(connection, pipe)
 
 
-class _OwnConnection:
-    """An agent whose connection ends with it."""
+class OwnConnection:
+    """A stream whose connection ends with it."""
 
     def __init__(self, connection: Connection, pipe: Pipe) -> None:
         self._connection, self._pipe = connection, pipe

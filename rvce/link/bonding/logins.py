@@ -15,8 +15,9 @@ from rvce.core.wire.bond import Bond
 from rvce.core.wire.channel import Channel
 from rvce.link import transports
 from rvce.link.agent import bootstrap, bundle
+from rvce.link.connect import OwnConnection
 from rvce.link.ssh import config, hints
-from rvce.link.transport import Connection, Pipe, RemoteSettings
+from rvce.link.transport import Connection, RemoteSettings
 
 _log = logging.getLogger(__name__)
 _SILENCE, _AFTER_A_HANG_UP = 20.0, 3600.0
@@ -80,7 +81,7 @@ class Logins:
                     self.is_busy = has_turn = False
                 pipe, heard = bootstrap.join_agent(connection, self._settings, self._folder)
                 unless_joined.pop_all()
-            bond.add(_Line(connection, pipe), heard)
+            bond.add(OwnConnection(connection, pipe), heard)
             self.has_joined = True
             _log.debug("connection %d has joined", bond.size)
         except (RvceError, OSError) as error:
@@ -108,17 +109,3 @@ class _Nobody:
 
     def ask(self, prompt: str, *, secret: bool) -> str | None:
         return None
-
-
-class _Line:
-    def __init__(self, connection: Connection, pipe: Pipe) -> None:
-        self._connection, self._pipe = connection, pipe
-
-    def read(self) -> bytes:
-        return self._pipe.read()
-
-    def write(self, data: bytes) -> None:
-        self._pipe.write(data)
-
-    def close(self) -> None:
-        self._connection.close()

@@ -101,14 +101,14 @@ class Sender:
         wants, elsewhere = self._predict(source, change)
         unknown = [want for want in wants if not self._has_base(change, want)]
         large = [w.ref for w in unknown if manifest.size_of(source.rows[w.path]) > PIECE]
+        self._was_in_doubt = self.memory.in_doubt
         if (
             not self.memory.codecs
-            or (_size(source, wants) > _SHORT and (not before or self.memory.in_doubt))
+            or (_size(source, wants) > _SHORT and (not before or self._was_in_doubt))
             or any(change.origin(change.changed[ref]) in change.base for ref in large)
             or self._worth_asking(_size(source, unknown))
         ):
             wants = []
-        self._was_in_doubt = self.memory.in_doubt
         repeated = before != after and self.memory.note_offer(change, before, after)
         text = listing.write(change)
         if listed is None:

@@ -89,7 +89,7 @@ class Upload:
         """Name a base for a new file, if there is one."""
         self._new_bytes += size * (size >= SHORTEST)
         is_much = self._new_bytes > WORTH_A_PART
-        if not (self._has_parts or (is_much and self._has_peer(size))):
+        if not (self._has_parts or (is_much and size >= SHORTEST and self._has_peer(size))):
             return None
         if self._channel.rate(ask=is_much, wary=True) > FASTEST:
             return None
@@ -108,10 +108,7 @@ class Upload:
         if not self._sizes:
             rows = (*self._change.base.values(), *self._change.puts.values())
             self._sizes = sorted(map(manifest.size_of, rows))
-        return (
-            size >= SHORTEST
-            and bisect(self._sizes, 1.4 * size) > bisect(self._sizes, 0.7 * size) + 1
-        )
+        return bisect(self._sizes, 1.4 * size) > bisect(self._sizes, 0.7 * size) + 1
 
     def _open(self, path: bytes) -> int | None:
         """A file of the source, or a large one that has left it."""
@@ -138,14 +135,15 @@ class Upload:
         base = self._read(like, 0, 2 * PIECE) if like else self._store.small(old) if old else None
         if self._packer.turn_to(want.ref, data, base, compress and want.transform):
             start = self._packer.inflate(start) if want.delta else start
-        found = {want.ref: base}
-        if want.similar and not like:
+        uses_bases = compress and self._prefixes
+        found = {want.ref: base} if uses_bases else {}
+        if uses_bases and want.similar and not like:
             refs = self._change.refs_of(want.similar)
             found.update(zip(refs, map(self._source.read_small, want.similar)))
         bases = [Piece(ref, 0, each) for ref, each in found.items() if each]
         if start < len(data):
             piece = Piece(want.ref, start, data[start:])
-            self._packer.add(piece, bases if compress and self._prefixes else (), compress)
+            self._packer.add(piece, bases, compress)
 
     def _large(self, want: Want, size: int, old: bytes | None, like: bytes | None) -> None:
         with contextlib.ExitStack() as stack:

@@ -63,8 +63,8 @@ class Encoder:
         if self._layout:
             found.append(_moved(self._layout, -start))
             is_fresh = start - self._searched_at < _SEARCH_EVERY
-            if is_fresh and search.cost(found[0]) < self._expected + 0.03:
-                self._expected = min(self._expected, search.cost(found[0]) + 0.03)
+            if is_fresh and (cost := search.cost(found[0])) < self._expected + 0.03:
+                self._expected = min(self._expected, cost + 0.03)
                 return found[0]
         layout = min([*found, search.best(shifts if self._read_old else ())], key=search.cost)
         self._layout, self._expected = _moved(layout, start), search.cost(layout)

@@ -111,7 +111,7 @@ class Transformer:
         return made
 
     def _expanded(self, file: File) -> Iterator[tuple[list[Mark], bytes]]:
-        """Blocks, up to the first member that cannot be made again. None if no member can."""
+        """Blocks, up to the first member that cannot be made again, if any can."""
         marks: list[Mark] = []
         data, member, setting, begun = bytearray(), None, 0, self._channel.position
         size, total = self._block_size(blocks.MOST), 0
