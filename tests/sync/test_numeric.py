@@ -208,6 +208,18 @@ def test_nothing_is_tried(pair, rng, monkeypatch, reason):
     pair.assert_same()
 
 
+def test_small_changes_to_much_binary_data_start_no_trial(pair, monkeypatch):
+    olds = [weights(1, 10_000 + n).tobytes()[::-1] + bytes([n]) for n in range(10)]
+    for n, old in enumerate(olds):
+        pair.write(f"{n}.mo", old)
+    pair.sync()
+    monkeypatch.setattr(Transformer, "__init__", None)
+    for n, old in enumerate(olds):
+        pair.write(f"{n}.mo", old[:9000] + weights(n + 2, 2000).tobytes() + old[9000:])
+    pair.sync()
+    pair.assert_same()
+
+
 def test_numbers_that_repeat_are_left_to_the_codec(pair):
     step = weights(1, 50_000).tobytes()
     assert cost(pair, "data", step * 20) < 1.1 * len(step)

@@ -13,7 +13,7 @@ from rvce.core.wire.channel import Channel
 if TYPE_CHECKING:
     from rvce.core.sync.transforms.sending import Content, File, Transformer
 
-SHORTEST, WORTH_A_PART = 16 << 10, 128 << 10  # a file, and all such files of a round
+SHORTEST, WORTH_A_PART = 16 << 10, 128 << 10  # a file, and the cost of all such in a round
 FASTEST = 4e6  # bytes a second, past which the link is faster than any transform
 _LETTERS = bytes(range(65, 123))
 
@@ -27,7 +27,7 @@ class ShapingPacker(Packer):
         self._current: tuple[int, Content, Content | None, int] | None = None
         self._transformer: Transformer | None = None
         self._file: File | None = None
-        self._seen = 0
+        self._seen = 0.0
 
     def turn_to(
         self, ref: int, new: Content, old: Content | None, transform: bool, size: int = 0
@@ -48,27 +48,26 @@ class ShapingPacker(Packer):
     def add(self, piece: Piece, old: Sequence[Piece] = (), compress: bool = True) -> None:
         if piece.ref in self._channel.refused:
             return
-        if self._current and self._is_numeric(piece.data, old):
+        if self._current and (ratio := self._numeric_ratio(piece.data, old)):
             transformer, file = self._load()
-            if transformer.offer(file, piece, old):
+            if transformer.offer(file, piece, old, ratio):
                 return
         super().add(piece, old, compress)
 
-    def _is_numeric(self, data: bytes, old: Sequence[Piece]) -> bool:
-        """Not words, not noise, and not much like its old version already."""
+    def _numeric_ratio(self, data: bytes, old: Sequence[Piece]) -> float:
+        """How it compresses as it is; 0 for words, noise, and what is much like its old version."""
         if len(data) < SHORTEST or self._channel.rate(ask=False, wary=True) > FASTEST:
-            return False
+            return 0
         sample = data[len(data) // 4 :][: 32 << 10].replace(b"  ", b"")
         if b"\0" not in sample and len(sample.translate(None, _LETTERS)) < 0.65 * len(sample):
-            return False
+            return 0
         planes = b"".join(sample[place::8] for place in range(8))
-        return (
-            compression.ratio(self._codecs, planes, b"") < 0.99
-            and compression.ratio(self._codecs, data, old[0].data if old else b"") > 0.05
-            and self._pays(len(data))
-        )
+        if compression.ratio(self._codecs, planes, b"") >= 0.99:
+            return 0
+        ratio = compression.ratio(self._codecs, data, old[0].data if old else b"")
+        return ratio if ratio > 0.05 and self._pays(ratio * len(data)) else 0
 
-    def _pays(self, size: int) -> bool:
+    def _pays(self, size: float) -> bool:
         self._seen += size
         return self._seen > WORTH_A_PART and self._channel.rate(wary=True) < FASTEST
 

@@ -47,13 +47,13 @@ class Transformer:
         self._spent = self._wasted = 0.0  # seconds of work, and of trials that gained nothing
         self._link_time = 0.0  # about what the pieces on offer would have taken as they were
 
-    def offer(self, file: File, piece: Piece, old: Sequence[Piece]) -> bool:
-        """Whether it has been sent."""
+    def offer(self, file: File, piece: Piece, old: Sequence[Piece], ratio: float) -> bool:
+        """Whether it has been sent. As it is, it would shrink to about `ratio`."""
         if file is not self._file:
             self._file, self._encoder = file, Encoder(self._codecs, file.read_old)
         recent, self._recent = self._recent, (self._recent + piece.data)[-_RECENT:]
         rate, began, data = self._channel.rate(wary=True), time.thread_time(), piece.data
-        self._link_time += len(data) / 2 / rate
+        self._link_time += ratio * len(data) / rate
         if self._spent > 1 + self._link_time or self._wasted > 0.3 + self._link_time / 20:
             return False
         guess = [base.start + MARGIN - piece.start for base in old[:1] if base.start]
