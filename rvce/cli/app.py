@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from rvce.cli import plain_values
+from rvce.cli.pipes import until_pipe_closes
 from rvce.core import VERSION
 from rvce.core.errors import UsageError
 from rvce.link import log_files
@@ -61,11 +62,8 @@ class _Root(TyperGroup):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        try:
+        with until_pipe_closes():  # typer would exit with 1, which passes for the job's own code
             return super().invoke(ctx)
-        except BrokenPipeError:  # typer would exit with 1, which passes for the job's own code
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            raise typer.Exit(141) from None
 
 
 def _tidy_help(command: Any) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,7 +97,3 @@ def seconds(option: str, text: str) -> float:
         return values.duration(text)
     except ValueError as error:
         raise UsageError(f"{option}: {error}") from None
-
-
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2), flush=True)

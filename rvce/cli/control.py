@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from rvce.cli.common import SetOption, print_json, with_options
+from rvce.cli.common import SetOption, with_options
 from rvce.cli.job_filters import Choice, Ids, Reason
 from rvce.cli.job_tables import local_time
-from rvce.cli.terminal import print_table
+from rvce.cli.terminal import print_json, print_table
 from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.records.names import JobName, Target

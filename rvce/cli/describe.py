@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileArgument, JsonOption, SetOption, print_json
-from rvce.cli.terminal import Terminal
+from rvce.cli.common import FileArgument, JsonOption, SetOption
+from rvce.cli.terminal import Terminal, print_json
 from rvce.client import views
 from rvce.client.check import inspection
 from rvce.client.check.inspection import Inspection

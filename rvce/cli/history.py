@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import Where, print_json, with_options
+from rvce.cli.common import Where, with_options
 from rvce.cli.job_filters import Choice, Ids
-from rvce.cli.terminal import Terminal, print_table
+from rvce.cli.terminal import Terminal, print_json, print_table
 from rvce.client import views
 from rvce.client.history import checkout as checkouts
 from rvce.client.history import diff as diffs

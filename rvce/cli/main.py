@@ -33,16 +33,37 @@ def _prepare_streams() -> None:
 
 
 def _run() -> None:
-    from rvce.cli.app import build_app
     from rvce.client.observer import say
     from rvce.core.errors import RvceError
     from rvce.core.storage import durable
 
     try:
-        build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="rvce")
+        _dispatch(sys.argv[1:])
     except (RvceError, OSError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not durable.is_out_of_threads(error):
             raise
         failure = durable.explained(error)
         say(str(failure))
         sys.exit(failure.exit_code)
+
+
+def _dispatch(words: list[str]) -> None:
+    """`rvce run [FILE]`, which follows every edit, has nothing to parse, and so loads no parser."""
+    from pathlib import Path
+
+    from rvce.client.folder import DEFAULT_FILE
+
+    file = words[1] if len(words) == 2 else DEFAULT_FILE
+    if words in (["run"], ["run", file]) and file[:1].isalnum() and os.access(file, os.R_OK):
+        from rvce.cli.outcomes import Reporter
+        from rvce.cli.pipes import until_pipe_closes
+        from rvce.client.run.plan import RunOptions
+        from rvce.link import log_files
+
+        log_files.to_file()
+        with until_pipe_closes(), Reporter(as_json=False) as report:
+            report.run(Path(file), RunOptions())
+    else:
+        from rvce.cli.app import build_app
+
+        build_app(words[0] if words else None)(prog_name="rvce")

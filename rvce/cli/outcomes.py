@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-import typer
-
-from rvce.cli.common import print_json
-from rvce.cli.terminal import Terminal
+from rvce.cli.terminal import Terminal, print_json
 from rvce.client.observer import say
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.project import Project
 from rvce.client.run.lifecycle import Run
-from rvce.client.run.plan import RunOptions
+from rvce.client.run.plan import RunOptions, rehearsal_dir
 from rvce.core.errors import (
     LinkError,
     LoginError,
@@ -57,7 +55,30 @@ class Reporter:
     def project(self, folder: Path, options: RunOptions) -> Project:
         return Project(folder, self.terminal, replace(options, full_status=self._as_json))
 
-    def show_dry_run(self, plan: DryRun) -> None:
+    def run(
+        self,
+        file: Path,
+        options: RunOptions,
+        *,
+        words: list[str] | None = None,
+        overrides: Sequence[str] = (),
+        host: str | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """Carry out `rvce run`."""
+        from rvce.client import loading
+
+        description, program = loading.to_run(file, words, list(overrides), host)
+        for warning in description.warnings:
+            self.terminal.on_warning(warning)
+        project = self.project(description.folder, options)
+        if dry_run:
+            return self._show_dry_run(project.dry_run(description, program))
+        if options.local:
+            say(f"rehearsing on this machine, in {rehearsal_dir(description)}")
+        return self.carry_on(project.run(description, program))
+
+    def _show_dry_run(self, plan: DryRun) -> None:
         if self._as_json:
             from rvce.client import views
 
@@ -110,7 +131,7 @@ class Reporter:
 
             print_json(views.outcomes(self._outcomes) | self._extras)
         codes = [outcome.exit_code for outcome in self._outcomes]
-        raise typer.Exit(codes[-1] if error else next(filter(None, codes), 0))
+        raise SystemExit(codes[-1] if error else next(filter(None, codes), 0))
 
 
 def _follow_with(id: str) -> str:

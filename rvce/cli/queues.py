@@ -10,12 +10,11 @@ import typer
 
 from rvce.cli.common import (
     Where,
-    print_json,
     seconds,
     with_options,
 )
 from rvce.cli.job_filters import Reason
-from rvce.cli.terminal import print_table
+from rvce.cli.terminal import print_json, print_table
 from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.remote.queues import QueueClient

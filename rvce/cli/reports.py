@@ -9,13 +9,12 @@ import typer
 
 from rvce.cli.common import (
     Where,
-    print_json,
     seconds,
     with_options,
 )
 from rvce.cli.job_filters import NameFilter, ProjectFilter, QueueFilter, UserFilter
 from rvce.cli.job_tables import local_time
-from rvce.cli.terminal import print_table
+from rvce.cli.terminal import print_json, print_table
 from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.remote import reports

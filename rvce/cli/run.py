@@ -24,7 +24,7 @@ from rvce.client.folder import DEFAULT_FILE
 from rvce.client.observer import say
 from rvce.client.project import Project
 from rvce.client.records.names import JobName, Names
-from rvce.client.run.plan import RunOptions, rehearsal_dir
+from rvce.client.run.plan import RunOptions
 from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.model.ids import is_foreign
 
@@ -104,27 +104,16 @@ def run(
     Words after -- run in place of the steps, and fetch nothing; after a script they are its
     arguments. Ctrl-C detaches: the job goes on, and `rvce resume` picks it up.
     """
-    from rvce.client import loading
-
     with Reporter(as_json) as report:
         if context.args:
             raise UsageError(
                 "`rvce run` takes one file. A command, or a script's arguments, go after --: "
                 "`rvce run -- make test`, `rvce run job.sh -- 100`"
             )
-        description, program = loading.to_run(
-            file, context.meta.get("words"), overrides or [], host
-        )
-        for warning in description.warnings:
-            report.terminal.on_warning(warning)
         options = RunOptions(local, wait, replace, force, detach, _seconds(retry_for))
         options = dataclasses.replace(options, snapshot=snapshot, later=later, name=name)
-        project = report.project(description.folder, options)
-        if dry_run:
-            return report.show_dry_run(project.dry_run(description, program))
-        if local:
-            say(f"rehearsing on this machine, in {rehearsal_dir(description)}")
-        return report.carry_on(project.run(description, program))
+        words, sets = context.meta.get("words"), overrides or ()
+        report.run(file, options, words=words, overrides=sets, host=host, dry_run=dry_run)
 
 
 def resume(

@@ -16,12 +16,11 @@ import typer
 from rvce.cli import job_tables, last_known
 from rvce.cli.common import (
     Where,
-    print_json,
     with_options,
 )
 from rvce.cli.control import simple_verb
 from rvce.cli.job_filters import Choice, Ids
-from rvce.cli.terminal import labelled
+from rvce.cli.terminal import labelled, print_json
 from rvce.client.observer import Observer, say
 from rvce.client.records.names import JobName, Target
 from rvce.client.remote.jobs import JobClient

@@ -18,10 +18,9 @@ from rvce.cli.common import (
     FileOption,
     HostOption,
     Where,
-    print_json,
     with_options,
 )
-from rvce.cli.terminal import labelled
+from rvce.cli.terminal import labelled, print_json
 from rvce.client.observer import say
 from rvce.client.records.names import JobName
 from rvce.client.remote.exec import Execution

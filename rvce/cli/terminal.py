@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 import time
 import unicodedata
@@ -116,6 +117,10 @@ def labelled(job: JobStatus, label: str) -> JobStatus:
     build = job.build and replace(job.build, id=label + job.build.id)
     tasks = tuple(labelled(task, label) for task in job.tasks)
     return replace(job, id=label + job.id, steps=steps, build=build, tasks=tasks)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2), flush=True)
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

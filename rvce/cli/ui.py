@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, folder_of, print_json
-from rvce.cli.terminal import print_table
+from rvce.cli.common import FileOption, HostOption, JsonOption, folder_of
+from rvce.cli.terminal import print_json, print_table
 from rvce.client.folder import DEFAULT_FILE, choose_remote
 from rvce.client.observer import say
 from rvce.core.errors import UsageError

@@ -285,6 +285,15 @@ def test_a_plain_command_imports_nothing_that_it_can_do_without(box):
         assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "heavy:"), done.stderr
 
 
+def test_a_bare_run_loads_no_parser_and_keeps_the_exit_code(box):
+    check = "import sys, rvce.cli.main as m\ntry: m.main()\nfinally: print('typer' in sys.modules)"
+    box.describe("[run]\nexit 3")
+    for arguments in (["run"], ["run", "job.desc"]):
+        command = [sys.executable, "-c", check, *arguments]
+        done = subprocess.run(command, cwd=box.work, env=box.env, capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (3, "False\n"), done.stderr
+
+
 def test_help_and_completion_need_no_heavy_imports(box):
     check = (
         "import sys, rvce.cli.main as m\ntry: m.main()\nfinally: "
