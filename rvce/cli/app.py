@@ -20,7 +20,11 @@ _HELP = ["--help", "-h"]
 # Each module's `register` adds its commands.
 _COMMANDS = {
     "describe": ("init", "check"),
-    "run": ("run", "resume", "sync", "fetch", "watch"),
+    "run": ("run", "resume", "sync", "watch"),
+    "fetch": ("fetch",),
+    "browse": ("ls", "cat"),
+    "forward": ("forward",),
+    "metrics": ("metrics",),
     "status": ("status", "logs", "wait", "cancel"),
     "control": ("job",),
     "history": ("checkout", "diff", "compare"),

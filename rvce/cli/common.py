@@ -30,6 +30,12 @@ HostOption = Annotated[
     str | None,
     typer.Option("--host", metavar="HOST", help="Reach this host.", show_default=False),
 ]
+RetryOption = Annotated[
+    str | None,
+    typer.Option(
+        "--retry-for", metavar="DURATION", help="How long to go on reconnecting without progress."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 
 
@@ -97,3 +103,7 @@ def seconds(option: str, text: str) -> float:
         return values.duration(text)
     except ValueError as error:
         raise UsageError(f"{option}: {error}") from None
+
+
+def patience(duration: str | None) -> float | None:
+    return None if duration is None else 0 if duration == "0" else seconds("--retry-for", duration)

@@ -94,6 +94,10 @@ class Reporter:
         outcome, self.terminal.label = run.outcome, run.plan.label
         outcome.sent += self._ahead.pop(run.journal.path, Moved())
         self._outcomes.append(outcome)
+        if run.plan.spec.ports:
+            from rvce.cli.forwarding import while_following
+
+            run.companions.append(while_following(run.plan.spec.ports, self.terminal))
         try:
             with self.terminal:
                 run.carry_on()

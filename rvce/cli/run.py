@@ -1,4 +1,4 @@
-"""`rvce run`, `resume`, `sync`, `fetch` and `watch`."""
+"""`rvce run`, `resume`, `sync` and `watch`."""
 
 from __future__ import annotations
 
@@ -11,22 +11,21 @@ import typer
 
 from rvce.cli.common import (
     FileArgument,
-    FileOption,
     HostOption,
     JsonOption,
+    RetryOption,
     SetOption,
     folder_of,
-    seconds,
+    patience,
 )
 from rvce.cli.outcomes import Reporter
 from rvce.cli.terminal import Terminal
 from rvce.client.folder import DEFAULT_FILE
 from rvce.client.observer import say
 from rvce.client.project import Project
-from rvce.client.records.names import JobName, Names
+from rvce.client.records.names import Names
 from rvce.client.run.plan import RunOptions
 from rvce.core.errors import NotFoundError, UsageError
-from rvce.core.model.ids import is_foreign
 
 ForceOption = Annotated[
     bool,
@@ -43,17 +42,11 @@ ReplaceOption = Annotated[
     bool,
     typer.Option("--replace", help="Cancel any job that is in the way, and forget its results."),
 ]
-RetryOption = Annotated[
-    str | None,
-    typer.Option(
-        "--retry-for", metavar="DURATION", help="How long to go on reconnecting without progress."
-    ),
-]
 
 
 def register(app: typer.Typer) -> None:
     app.command(cls=_KeepsDashes, context_settings={"allow_extra_args": True})(run)
-    for command in (resume, sync, fetch, watch):
+    for command in (resume, sync, watch):
         app.command()(command)
 
 
@@ -110,7 +103,7 @@ def run(
                 "`rvce run` takes one file. A command, or a script's arguments, go after --: "
                 "`rvce run -- make test`, `rvce run job.sh -- 100`"
             )
-        options = RunOptions(local, wait, replace, force, detach, _seconds(retry_for))
+        options = RunOptions(local, wait, replace, force, detach, patience(retry_for))
         options = dataclasses.replace(options, snapshot=snapshot, later=later, name=name)
         words, sets = context.meta.get("words"), overrides or ()
         report.run(file, options, words=words, overrides=sets, host=host, dry_run=dry_run)
@@ -133,7 +126,7 @@ def resume(
 ) -> None:
     """Carry on this folder's unfinished runs, oldest first, each from where it stopped."""
     with Reporter(as_json) as report:
-        project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
+        project = report.project(folder_of(file), RunOptions(retry_for=patience(retry_for)))
         pending = project.unfinished(job, host, file)
         if not pending and not (
             job and _take_over(report, project, Names(project.folder, file, host), job)
@@ -176,37 +169,8 @@ def sync(
 
     with Reporter(as_json) as report:
         description = loading.described(file, overrides or [], host)
-        options = RunOptions(wait=wait, replace=replace, force=force, retry_for=_seconds(retry_for))
+        options = RunOptions(wait=wait, replace=replace, force=force, retry_for=patience(retry_for))
         report.carry_on(report.project(description.folder, options).sync(description))
-
-
-def fetch(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="ID|PATH",
-            help="A job, by default this folder's last; and paths or globs in the workspace, by "
-            "default the job's results. Write ./12 for a path that looks like an id.",
-            show_default=False,
-        ),
-    ] = None,
-    archive: Annotated[
-        bool, typer.Option("--archive", help="Also bring the logs, description and trace.")
-    ] = False,
-    retry_for: RetryOption = None,
-    file: FileOption = None,
-    host: HostOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Bring back a job's results, or any path in the workspace. It works during a run too."""
-    paths = list(words or [])
-    with Reporter(as_json) as report:
-        project = report.project(folder_of(file), RunOptions(retry_for=_seconds(retry_for)))
-        names = Names(project.folder, file, host)
-        is_job = paths and names.is_job(paths[0]) and not is_foreign(JobName.parse(paths[0]).id)
-        (target,) = names.targets([paths.pop(0)] if is_job else [])
-        for each in project.fetch(target, paths, archive, file):
-            report.carry_on(each)
 
 
 def watch(
@@ -230,7 +194,3 @@ def watch(
     with Terminal() as terminal:
         describe = functools.partial(loading.described, file, overrides or [], host)
         Watch(describe, terminal, run=rerun, force=force).keep_current()
-
-
-def _seconds(duration: str | None) -> float | None:
-    return None if duration is None else 0 if duration == "0" else seconds("--retry-for", duration)

@@ -99,7 +99,12 @@ def _share(text: str) -> tuple[str, ...]:
     return () if text.lower() == "none" else tuple(map(paths.inside, values.items(text)))
 
 
+def _ports(text: str) -> tuple[tuple[int, int], ...]:
+    return tuple((port, port) for port in map(values.count, values.words(text)))
+
+
 _KINDS: Parsers = {
+    "ports": _ports,
     "label": _label,
     "labels": lambda text: tuple(map(_label, values.words(text))),
     "words": values.words,

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rvce.core.wire import compression, edits
+from rvce.core.wire import compression, find_edits
 
 STRETCHES = [
     *(random.Random(n).randbytes(40 * n).hex("\n", 20).encode() for n in range(1, 30, 4)),
@@ -19,7 +19,7 @@ texts = st.lists(st.sampled_from(STRETCHES) | st.binary(max_size=20), max_size=2
 
 
 def packed(old, new, split=0):
-    found = edits.Edits(old, new)
+    found = find_edits.Edits(old, new)
     compress = compression.compressor("zstd", 3, len(new), found.context)
     first = found.head + compress(found.fresh(0, split), False)
     return first, compress(found.fresh(split), True)
@@ -39,7 +39,7 @@ def test_any_edit_is_rebuilt_from_frames_of_any_size_as_far_as_it_has_come(old, 
 def test_moved_and_edited_lines_leave_only_the_edits_fresh():
     lines = [b"%d squared is %d, as everyone knows\n" % (n, n * n) for n in range(5000)]
     new = b"".join(lines[3000:] + lines[:3000]).replace(b"1234 squared", b"1234 doubled")
-    found = edits.Edits(b"".join(lines), new)
+    found = find_edits.Edits(b"".join(lines), new)
     assert found.fresh() == b"doubl"
     assert len(found.context) < 4000
 
@@ -47,7 +47,7 @@ def test_moved_and_edited_lines_leave_only_the_edits_fresh():
 @pytest.mark.parametrize(
     ("head", "why"),
     [
-        (edits._write([(0, 90, 20)]), "outside"),
+        (find_edits._write([(0, 90, 20)]), "outside"),
         (zlib.compress(bytes(50 << 20), wbits=-15), "too many"),
         (b"\xff" * 10, "invalid"),
     ],
@@ -62,7 +62,7 @@ def test_a_sink_can_stop_a_bomb_of_copies():
     def sink(data):
         raise OverflowError(len(data))
 
-    head = edits._write([(0, 0, 1 << 20)] * 100_000)
+    head = find_edits._write([(0, 0, 1 << 20)] * 100_000)
     with pytest.raises(OverflowError, match=str(1 << 20)):
         compression.decompressor("edits", bytes(1 << 20), sink)(head)
 

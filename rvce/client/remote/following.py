@@ -18,6 +18,7 @@ from rvce.core.storage.records import Message
 from rvce.core.text import size_text
 from rvce.core.wire import resumable
 from rvce.core.wire.channel import Channel
+from rvce.core.wire.frames import Frame
 
 QUIET = 60  # seconds of silence before a ping
 _ALIVE_FOR = 30  # a connection that stayed up this long was progress, even for a silent job
@@ -44,31 +45,37 @@ class Follower:
     ) -> JobStatus:
         """Receive until the job ends, and return its last status. The observer gets the others."""
         try:
-            return self._receive(channel, session, on_advance)
+            while not (ending := self.take(self.next_frame(channel, session), session, on_advance)):
+                pass
+            return ending
         finally:
-            self._keep_output()
+            self.keep_output()
 
-    def _receive(
-        self, channel: Channel, session: Session, on_advance: Callable[[], None] | None
-    ) -> JobStatus:
-        while True:
-            heard = channel.bytes_down
-            while not channel.poll(_ALIVE_FOR, QUIET):
-                if channel.bytes_down > heard:
-                    session.progressed()
-                self._keep_output()
-            message: Message = channel.receive_frame().parse(Output, Update, Finished)
-            session.progressed()
-            if isinstance(message, Finished):
-                if self.last_known:
-                    self.last_known.hear_ending(message)
-                return replace(message.job, id=message.job.id or self.id)
-            if isinstance(message, Update):
-                self._update(message, session)
-            elif isinstance(message, Output):
-                self._output(message, session)
-                if on_advance:
-                    on_advance()
+    def next_frame(self, channel: Channel, session: Session) -> Frame:
+        heard = channel.bytes_down
+        while not channel.poll(_ALIVE_FOR, QUIET):
+            if channel.bytes_down > heard:
+                session.progressed()
+            self.keep_output()
+        return channel.receive_frame()
+
+    def take(
+        self, frame: Frame, session: Session, on_advance: Callable[[], None] | None = None
+    ) -> JobStatus | None:
+        """Act on one message. If it is the last, return how the job ended."""
+        message: Message = frame.parse(Output, Update, Finished)
+        session.progressed()
+        if isinstance(message, Finished):
+            if self.last_known:
+                self.last_known.hear_ending(message)
+            return replace(message.job, id=message.job.id or self.id)
+        if isinstance(message, Update):
+            self._update(message, session)
+        elif isinstance(message, Output):
+            self._output(message, session)
+            if on_advance:
+                on_advance()
+        return None
 
     def _update(self, update: Update, session: Session) -> None:
         status = replace(update.job, id=self.id)
@@ -95,10 +102,10 @@ class Follower:
             self._output_tail = (self._output_tail + output.blob)[-OUTPUT_KEPT:]
             self._unkept_since = self._unkept_since or time.monotonic()
             if time.monotonic() > self._unkept_since + _KEEP_EVERY:
-                self._keep_output()
+                self.keep_output()
         self.cursor = resumable.advance(self.cursor, len(output.blob), output.log, output.end)
 
-    def _keep_output(self) -> None:
+    def keep_output(self) -> None:
         if self.last_known and self._unkept_since:
             self.last_known.keep_output(self._output_tail)
         self._unkept_since = None

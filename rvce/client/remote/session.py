@@ -127,6 +127,11 @@ class Session:
                 self._pause(error, self.settings.retry_for - (time.monotonic() - stalled_at))
                 self.reconnects += 1
 
+    def beside(self, observer: Observer | None = None) -> Session:
+        """A further session with the same remote, for another thread."""
+        folder = self.records.folder if self.records else None
+        return Session(self.settings, observer, folder, self.tokens)
+
     def progressed(self) -> None:
         self._progressed = True
 

@@ -71,7 +71,7 @@ class Run:
         self._protocol = RunProtocol(
             self.session, self.plan, self._files, options, journal, in_doubt=in_doubt
         )
-        self.outcome = self._protocol.outcome
+        self.outcome, self.companions = self._protocol.outcome, self._protocol.companions
         self._warnings = warnings
         self._awaited: tuple[str, ...] = ()
 

@@ -9,7 +9,7 @@ import contextlib
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rvce.client.outcome import Moved, Outcome, failed_line
 from rvce.client.records.jobs import JobRecords
@@ -52,6 +52,9 @@ from rvce.core.wire.channel import Channel
 
 _log = logging.getLogger(__name__)
 
+#: Something that goes on while a job is followed, across cuts. It is given the job's id.
+Companion = Callable[[Session, str], contextlib.AbstractContextManager[object]]
+
 
 class RunProtocol:
     """Carries one run through its phases, across reconnections.
@@ -90,9 +93,15 @@ class RunProtocol:
         self._best: dict[tuple[str, int], int] = {}
         self._largest = {"send": 0, "fetch": 0}  # of the transfers that were begun
         self._began = _Stopwatch()
+        self.companions: list[Companion] = []
+        self._company = contextlib.ExitStack()
 
     def run(self) -> None:
         """Go on until the run is done or detached."""
+        with self._company:
+            self._run()
+
+    def _run(self) -> None:
         resumed = self.phase is Phase.LOOK_UP
         if self._sends and self.phase is Phase.SEND:
             for note in self._files.source.notes:
@@ -283,9 +292,12 @@ class RunProtocol:
         return Follower(self.job, cursor, last_known=record.last_known if record else None)
 
     def _follow(self, channel: Channel) -> None:
+        while self.companions:
+            self._company.enter_context(self.companions.pop(0)(self._session, self.job))
         job = self.outcome.job = self._follower.receive(
             channel, self._session, lambda: self._note(Seen(self._follower.cursor))
         )
+        self._company.close()
         for warning in job.warnings if job.counts else ():  # any other job's output has them
             self._session.observer.on_warning(f"job {self._plan.label}{job.id}: {warning}")
         if line := failed_line(job):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from rvce.core.storage.records import Message
 
-_OF_COMMANDS = ("changes", "control", "probe", "queues", "reports", "traces")
-_DELTAS = ("rvce.core.sync.chunks", "rvce.core.sync.send.delta")
+_OF_COMMANDS = ("changes", "control", "metrics", "probe", "queues", "reports", "traces")
+_DELTAS = ("rvce.core.sync.chunks", "rvce.core.sync.send.delta", "rvce.core.wire.find_edits")
+_TRANSFORMS = (*_DELTAS, "rvce.core.sync.transforms")
 
 #: The packages and modules in each part. All other code is the base, which every far end gets, and
 #: which may import a part only inside a function. A missing part costs a new agent and a repeated
@@ -27,8 +28,12 @@ PARTS = {
         "rvce_server.system.mpi",
     ),
     "deltas": _DELTAS,
-    "transforms": (*_DELTAS, "rvce.core.sync.transforms"),
+    "transforms": _TRANSFORMS,
     "bonding": ("rvce.core.wire.bond", "rvce_server.agent.bonding"),
+    "live": (*_TRANSFORMS, "rvce.core.sync.live", "rvce_server.workspace.live"),
+    "choosing": ("rvce_server.workspace.choosing",),
+    "browsing": ("rvce.core.messages.browsing", "rvce_server.agent.browsing"),
+    "ports": ("rvce.core.messages.ports", "rvce.core.tunnel", "rvce_server.ports"),
     "snapshots": ("rvce_server.runner.snapshots",),
     "tracing": (
         "rvce_server.runner.tracing",

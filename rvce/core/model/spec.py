@@ -27,6 +27,8 @@ class PathRule(Frozen):
     exclude: bool = False  # `!PATTERN`, in `[fetch]`
     literal: bool = False  # it was quoted, so `*?[` are plain characters
     gitignore: bool = False  # in `[send]`: also leave out what git would ignore
+    live: bool = False  # in `[fetch]`: bring it while the job runs
+    max_size: int | None = None  # in `[fetch]`: larger files are left
 
 
 class _PerRank:
@@ -173,6 +175,7 @@ class JobSpec(Frozen):
     parallel: str | None = job_key("parallel library", alloc=True)
     notify: str | None = job_key("shell")
     extra: tuple[str, ...] = job_key("arguments", (), alloc=True)
+    ports: tuple[tuple[int, int], ...] = job_key("ports", ())  # here, and on the job's node
     poll: float | None = None  # the least time between two questions to Slurm or PBS
     node_python: str | None = None  # for a cluster's compute nodes
 

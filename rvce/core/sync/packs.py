@@ -115,7 +115,9 @@ class Packer:
         rate = self._rate(size + old_size)
         if size + old_size < _BULK or _EDITS_SPEED * ratio < rate:
             return False
-        found = edits.Edits(prefix, data)
+        from rvce.core.wire.find_edits import Edits
+
+        found = Edits(prefix, data)
         fresh = found.fresh()
         # Indexing a byte of context takes about as long as compressing one.
         work = len(fresh) + len(found.context)

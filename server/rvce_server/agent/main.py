@@ -33,6 +33,9 @@ _AREAS = {
     0x07: "rvce_server.agent.handlers.probe",
     0x08: "rvce_server.agent.handlers.traces",
     0x09: "rvce_server.agent.handlers.changes",
+    0x0A: "rvce_server.agent.browsing",
+    0x0B: "rvce_server.agent.handlers.metrics",
+    0x0C: "rvce_server.agent.handlers.ports",
 }
 
 

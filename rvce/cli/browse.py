@@ -1,0 +1,9 @@
+"""`rvce ls` and `rvce cat`."""
+
+from __future__ import annotations
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass
