@@ -47,7 +47,7 @@ class Reporter:
         self._as_json = as_json
         self._outcomes: list[Outcome] = []
         self._ahead: dict[Path, Moved] = {}  # what was sent for the jobs submitted ahead
-        self._extras: dict[str, object] = {}
+        self.extras: dict[str, object] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +82,7 @@ class Reporter:
         if self._as_json:
             from rvce.client import views
 
-            self._extras = {"plan": views.dry_run(plan)}
+            self.extras = {"plan": views.dry_run(plan)}
         else:
             _print_dry_run(plan)
 
@@ -133,7 +133,7 @@ class Reporter:
         if self._as_json:
             from rvce.client import views
 
-            print_json(views.outcomes(self._outcomes) | self._extras)
+            print_json(views.outcomes(self._outcomes) | self.extras)
         codes = [outcome.exit_code for outcome in self._outcomes]
         raise SystemExit(codes[-1] if error else next(filter(None, codes), 0))
 
@@ -152,21 +152,26 @@ def _how_to_go_on(outcome: Outcome, label: str) -> str:
 
 def _print_dry_run(plan: DryRun) -> None:
     sends = [f"{printable(name)}  ({size_text(size)})" for name, size in plan.send.items()]
-    _section(f"send {plural(len(sends), 'file')}, {size_text(sum(plan.send.values()))}", sends)
+    print_section(f"send {plural(len(sends), 'file')}, {size_text(sum(plan.send.values()))}", sends)
     if plan.remove:
-        _section(f"remove {plural(len(plan.remove), 'file')}", list(map(printable, plan.remove)))
+        print_section(
+            f"remove {plural(len(plan.remove), 'file')}", list(map(printable, plan.remove))
+        )
     for title, script in (*plan.scripts.items(), ("submit", plan.submission)):
         if script:
-            _section(printable(title), [printable(line, "\t") for line in script.splitlines()])
+            print_section(printable(title), [printable(line, "\t") for line in script.splitlines()])
     if plan.fetch:
-        _section("fetch", list(map(printable, plan.fetch)))
-    time = "; `rvce check --remote` measures the link, to tell how long that takes"
-    if plan.seconds is not None:
-        time = f", in about {duration_text(plan.seconds)}"
-    print(f"About {size_text(plan.link_bytes)} would cross the link{time}.")
+        print_section("fetch", list(map(printable, plan.fetch)))
+    print(f"About {size_text(plan.link_bytes)} would cross the link{in_time(plan.seconds)}.")
 
 
-def _section(title: str, lines: list[str]) -> None:
+def in_time(seconds: float | None) -> str:
+    if seconds is None:
+        return "; `rvce check --remote` measures the link, to tell how long that takes"
+    return f", in about {duration_text(seconds)}"
+
+
+def print_section(title: str, lines: list[str]) -> None:
     print(title + ":" * bool(lines))
     for line in lines[:_MOST_LISTED]:
         print(f"  {line}")

@@ -16,7 +16,7 @@ from rvce.client.outcome import Outcome
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import RunJournal, Submitted, unfinished
 from rvce.client.records.names import JobName, Target
-from rvce.client.records.plan import RunPlan
+from rvce.client.records.plan import Choices, RunPlan
 from rvce.client.records.room import with_room
 from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
@@ -29,6 +29,7 @@ from rvce.client.scan.outgoing import Outgoing, located
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import Id, is_foreign, job_of
+from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import records
 from rvce.core.storage.records import Frozen, Record
 from rvce.core.sync.manifest import Rows, mode_of
@@ -38,6 +39,7 @@ from rvce.desc.model import Description
 
 if TYPE_CHECKING:
     from rvce.client.run.dry_run import DryRun
+    from rvce.client.run.preview import Preview
 
 
 class Project(Frozen):
@@ -83,14 +85,41 @@ class Project(Frozen):
         paths: Sequence[str] = (),
         archive: bool = False,
         file: Path | None = None,
+        choices: Choices | None = None,
     ) -> Iterator[Run]:
         """A run for the results or paths, and one for the archive, each begun as it is taken."""
-        from rvce.client.run import past_jobs
-
-        job = "".join(target.ids)
-        record = self._record(target, job) if job else None
-        plans = past_jobs.fetches(self.folder, target.remote, job, record, paths, archive, file)
+        plans = self._fetches(target, paths, archive, file, choices)
         return (self._begin(each, remember=not target.named) for each in plans)
+
+    def preview_fetch(
+        self, target: Target, paths: Sequence[str], file: Path | None, choices: Choices
+    ) -> Preview:
+        from rvce.client.run.preview import Preview
+
+        preview = Preview()
+        with self._session(target) as session:
+            for each in self._fetches(target, paths, False, file, choices):
+                preview.add(self.folder, each, session)
+        return preview
+
+    def _fetches(
+        self,
+        target: Target,
+        paths: Sequence[str],
+        archive: bool,
+        file: Path | None,
+        choices: Choices | None,
+    ) -> list[RunPlan]:
+        from rvce.client.run import past_jobs
+        from rvce.client.run.choices import with_choices
+
+        job, choices = "".join(target.ids), choices or Choices()
+        if choices.follow and not job and (latest := JobRecords(self.folder).latest(target.remote)):
+            job = latest.job
+        record = self._record(target, job) if job else None
+        asked = past_jobs.Asked(job, paths, archive, file)
+        plans = past_jobs.fetches(self.folder, target.remote, record, asked, self.observer)
+        return [with_choices(each, choices) for each in plans]
 
     def rerun(
         self,
@@ -121,7 +150,10 @@ class Project(Frozen):
         if record.plan.spec.alloc or (heard and heard.done):
             return None
         planned = replace(plan.to_take_over(record.plan), identity=record.token, job="")
+        from rvce.client.run.choices import as_edited
+
         journal = RunJournal.begin(self.folder, planned, Submitted(record.id))
+        journal.plan = as_edited(planned, self.folder, self.observer)
         return Run(self.folder, journal, self.observer, self.options)
 
     def unfinished(
@@ -146,6 +178,10 @@ class Project(Frozen):
         """The journal's run, or None if a live command has it."""
         if not with_room(self.folder, self.observer.on_warning, journal.take):
             return None
+        if journal.plan.fetch is FetchKind.RESULTS and not self.options.detach:
+            from rvce.client.run.choices import as_edited
+
+            journal.plan = as_edited(journal.plan, self.folder, self.observer)
         return Run(self.folder, journal, self.observer, self.options, in_doubt=True)
 
     def submit_ahead(self, pending: list[RunJournal]) -> Iterator[Run]:
@@ -183,12 +219,15 @@ class Project(Frozen):
         number = str(Id.parse(job).job)
         if record := JobRecords(self.folder).find(target.remote, job, target.marks.get(number, "")):
             return record
+        with self._session(target) as session:
+            return past_jobs.adopt(session, self.folder, target, job)
+
+    def _session(self, target: Target) -> Session:
         patience = (
             target.remote.retry_for if self.options.retry_for is None else self.options.retry_for
         )
         remote = replace(target.remote, retry_for=patience)
-        with Session(remote, self.observer, self.folder, target.marks) as session:
-            return past_jobs.adopt(session, self.folder, target, job)
+        return Session(remote, self.observer, self.folder, target.marks)
 
     def _begin(
         self,

@@ -49,7 +49,10 @@ def to_json(description: Description) -> Json:
         "steps": [_step(step) for step in job.steps],
         "metrics": {each.name: {"regex": each.regex, "file": each.file} for each in job.metrics},
         "trace": {"kinds": trace.kinds, "interval": trace.interval, "max_size": trace.max_size},
-        "fetch": [_rule(rule) | {"exclude": rule.exclude} for rule in job.fetch],
+        "fetch": [
+            _rule(rule) | {"exclude": rule.exclude, "live": rule.live, "max_size": rule.max_size}
+            for rule in job.fetch
+        ],
     }
 
 

@@ -58,6 +58,10 @@ def load_text(
     return _describe(_parse(text), path, scope, overrides or {}, check_paths)
 
 
+def param_names(text: str) -> set[str]:
+    return {entry.head.text for entry in _parse(text).entries("params")}
+
+
 def load_remote(path: Path) -> RemoteSettings:
     """`[remote]` alone, so that a mistake elsewhere does not keep a user from their jobs."""
     outline = read_outline(path)

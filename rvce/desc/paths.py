@@ -24,6 +24,8 @@ from rvce.desc.scope import REFERENCE, Parsers, Scope, unquoted
 JOB_VARIABLES = ("RVCE_JOB_ID", "RVCE_TASK_ID", "RVCE_ATTEMPT")
 
 _OPTIONS: Parsers = {"compress": values.boolean, "optional": values.boolean}
+_OF_SEND: Parsers = {**_OPTIONS, "gitignore": values.boolean}
+_OF_FETCH: Parsers = {**_OPTIONS, "live": values.boolean, "max-size": values.size}
 _WILD = re.compile(r"[*?[]")
 _ANY = "\0"  # stands for `*` until the rest of a quoted name has been escaped
 
@@ -100,8 +102,8 @@ def _rule(
 ) -> PathRule | None:
     """`folder` is where the source lies, if that is on this machine."""
     where = "a path's options (put a name that holds `=` in double quotes)"
-    parsers = {**_OPTIONS, "gitignore": values.boolean} if folder else _OPTIONS
-    options = scope.settings(entry.options, parsers, where).values
+    found = scope.settings(entry.options, _OF_SEND if folder else _OF_FETCH, where)
+    options = {key.replace("-", "_"): value for key, value in found.values.items()}
     typed, literal = _source(entry.head, scope, given)
     if not typed or not (source := scope.mistakes.parse(_at(entry.head, typed), _normal)):
         return None

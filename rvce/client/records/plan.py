@@ -8,7 +8,15 @@ from rvce.core.messages.run import Rerun
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.verbs import Aside, FetchKind
-from rvce.core.storage.records import Record
+from rvce.core.storage.records import Frozen, Record
+
+
+class Choices(Frozen):
+    """The options of `rvce fetch`."""
+
+    follow: bool = False
+    max_size: int | None = None  # 0 lifts the entries' own limits
+    exclude: tuple[str, ...] = ()
 
 
 class RunPlan(Record, kind="intent"):
@@ -41,6 +49,8 @@ class RunPlan(Record, kind="intent"):
     elsewhere: bool = False  # the host is not the description's
     adopted: bool = False  # another folder submitted the job
     apart: bool = False  # the far end chose the `[fetch]` entries, so all stays in `results/`
+    choices: Choices = field(default_factory=Choices)
+    chosen: bool = False  # the `[fetch]` entries were changed on purpose since the job was made
 
     @property
     def frozen(self) -> bool:
@@ -50,6 +60,13 @@ class RunPlan(Record, kind="intent"):
     @property
     def same(self) -> bool:
         return bool(self.rerun and self.rerun.same)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether results come while the job runs: those that ask to, and each task's."""
+        spec = self.spec
+        wanted = any(rule.live for rule in spec.fetch) or bool(spec.tasks and spec.snapshot)
+        return bool(self.fetch) and (self.choices.follow or (bool(self.token) and wanted))
 
     @property
     def job_token(self) -> str:

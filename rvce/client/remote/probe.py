@@ -46,6 +46,13 @@ def remembered(folder: Path, remote: RemoteSettings) -> Facts | None:
     return None
 
 
+def known_rate(folder: Path, remote: RemoteSettings, *, down: bool) -> float | None:
+    """Bytes a second, if the link has been measured or `bandwidth` is set."""
+    facts = remembered(folder, remote)
+    measured = (facts.rate_down if down else facts.rate) if facts else None
+    return min(filter(None, (measured, remote.bandwidth)), default=None)
+
+
 def _file_name(remote: RemoteSettings) -> str:
     address = "\0".join([remote.host, *remote.command]).encode(errors="replace")
     return f"facts-{hashlib.sha256(address).hexdigest()[:16]}"

@@ -48,7 +48,7 @@ def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
     state.store.refresh()
     size = _estimate(source, change, state.store)
     facts = probe.remembered(folder, plan.remote)
-    rate = min(filter(None, (facts.rate if facts else None, plan.remote.bandwidth)), default=None)
+    rate = probe.known_rate(folder, plan.remote, down=False)
     return DryRun(
         send={
             os.fsdecode(path): manifest.size_of(change.puts[path])
@@ -80,6 +80,11 @@ def _submission(plan: RunPlan, observer: Observer) -> str | None:
     return secrets.mask_text("\n".join(reply.notices))
 
 
+def _without_holes(path: bytes, size: int) -> int:
+    blocks = getattr(os.stat(path), "st_blocks", size) if size > content.BLOCK else size
+    return min(size, 512 * blocks)
+
+
 def _estimate(source: Source, change: Change, store: ContentStore) -> int:
     """Compress the start of each file, until enough has been tried to go by the average."""
     held = {row[2:] for row in change.base.values()}
@@ -98,5 +103,5 @@ def _estimate(source: Source, change: Change, store: ContentStore) -> int:
             old = change.base.get(change.origin(path))
             ratio = compression.ratio(("zstd",), data, (old and store.small(old)) or b"")
             tried, packed = tried + len(data), packed + len(data) * ratio
-        total += manifest.size_of(row) * min(ratio, 1)
+        total += _without_holes(source.locate(path), manifest.size_of(row)) * min(ratio, 1)
     return int(total) + len(listing.write(change))

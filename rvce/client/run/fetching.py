@@ -6,9 +6,12 @@ import importlib
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from rvce.client.observer import Observer
+from rvce.client.outcome import Moved
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
@@ -20,18 +23,25 @@ from rvce.core.model.ids import is_own_job, job_of
 from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.model.status import JobStatus, State
 from rvce.core.model.verbs import FetchKind
+from rvce.core.storage.lock import Lock
+from rvce.core.sync import manifest
+from rvce.core.sync.manifest import Rows
 from rvce.core.sync.packs import Progress
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce.core.wire.channel import Channel
 
-_RECEIVING = ("rvce.core.sync.receive.receiver", "rvce.client.run.landing")
+if TYPE_CHECKING:
+    from rvce.client.run.live_pair import LivePair
+    from rvce.core.sync.plan import Step
+
+_RECEIVING = "rvce.client.run.arrival"
 _REQUEST_LEAVES_IN = 0.05
 
 
 def load_ahead() -> None:
     """Import what receives results while a request is in flight, so that neither waits for it."""
-    if _RECEIVING[-1] not in sys.modules:
+    if _RECEIVING not in sys.modules:
         timer = threading.Timer(_REQUEST_LEAVES_IN, _load)
         timer.daemon = True
         with suppressed("starting a thread", RuntimeError):
@@ -40,8 +50,7 @@ def load_ahead() -> None:
 
 def _load() -> None:
     with suppressed("importing ahead", Exception):  # `receive` will meet it again
-        for name in _RECEIVING:
-            importlib.import_module(name)
+        importlib.import_module(_RECEIVING)
 
 
 class WrongFolderError(Exception):
@@ -51,12 +60,37 @@ class WrongFolderError(Exception):
 class Fetching:
     """One run's fetch. `name` is where under `results/` they went, if they went there."""
 
-    def __init__(self, records: JobRecords, state: TreeState, plan: RunPlan) -> None:
-        self._records, self._state, self._plan = records, state, plan
+    def __init__(
+        self, records: JobRecords, state: TreeState, plan: RunPlan, pair: str, observer: Observer
+    ) -> None:
+        self._records, self._state, self._plan, self._observer = records, state, plan, observer
         self._folders = ResultFolders(records.folder)
-        self._asked = "{}"
+        self._asked, self._job = "{}", ""
+        self._placed: Rows = {}
+        self._warned: set[str] = set()
         self.notes = FetchNotes()
         self.name: str | None = None
+        self.pair, self._usual = pair, pair
+        self.live: LivePair | None = None
+
+    def begin(self, is_live: bool) -> None:
+        """Choose the sync pair."""
+        if is_live or (self._plan.job and any(self._state.sync.glob(f"in-{self._usual}-live-*"))):
+            from rvce.client.run.live_pair import LivePair
+
+            live = LivePair(self._state, self._plan, self._usual)
+            if is_live:
+                self.live, self.pair = live, live.name
+            elif (lock := Lock(self._state.sync / "fetching")).take():
+                try:
+                    live.take_over()
+                finally:
+                    lock.release()
+
+    @property
+    def moved(self) -> Moved:
+        """A file counts once, however often it came."""
+        return Moved(*manifest.tally(self._placed.values()))
 
     def pattern(self, job: str) -> str:
         """The name to ask for. For a job that has no number yet, it is a guess."""
@@ -68,37 +102,93 @@ class Fetching:
             self._asked = self._folders.choose(*self._identity(number))
         return self._asked
 
+    def hear(self, notes: FetchNotes, job: str) -> None:
+        """The next sync is of these results."""
+        from rvce.client.run.landing import Landing
+
+        self.notes, self._job = notes, job
+        self.name = self._claim(job_of(job)) if notes.apart and job else None
+        self.landing = Landing(self._records.folder, self._plan, self.name, self._note_placed)
+
+    def sync(
+        self,
+        channel: Channel,
+        first: Offer,
+        progress: Progress,
+        is_newer: Callable[[bytes, bytes], bool] = lambda path, row: False,
+    ) -> Committed:
+        from rvce.client.run.arrival import Arrival
+        from rvce.client.run.forecast import Forecast
+
+        forecast = Forecast(
+            progress, self._known_rate, self._warn_of_length, dict(self.notes.holes)
+        )
+        arrival = Arrival(channel, self._state, self.pair, self.landing, forecast, is_newer)
+        committed = arrival.receive(first)
+        self._warn(*committed.warnings, *self.landing.warnings)
+        return replace(committed, warnings=())
+
     def receive(
         self,
         channel: Channel,
         job: str,
-        pair: str,
         progress: Progress,
         lock: Callable[[], AbstractContextManager[object]],
     ) -> Committed:
-        from rvce.client.run.landing import Landing
-        from rvce.core.sync.receive.receiver import Receiver
-
-        frame, self.notes = channel.receive_frame(), FetchNotes()
+        """The sync that ends the fetch. `lock` is that of the usual pair."""
+        frame, notes = channel.receive_frame(), FetchNotes()
         if frame.command == FetchNotes.CODE:
-            self.notes, frame = frame.parse(FetchNotes), channel.receive_frame()
+            notes, frame = frame.parse(FetchNotes), channel.receive_frame()
         first = frame.parse(Offer)
-        self.name = self._claim(job_of(job)) if self.notes.apart and job else None
-        with lock():
-            landing = Landing(self._records.folder, self._plan, self.name)
-            receiver = Receiver(channel, self._state, pair, landing.policy, progress, landing)
-            committed = receiver.receive(first)
-        committed = replace(committed, warnings=(*committed.warnings, *landing.warnings))
+        with nullcontext() if self.live else lock():
+            self.hear(notes, job)
+            committed = self.sync(channel, first, progress)
+        label = f"job {self._plan.label}{job}"
+        if self.live:
+            if strays := self.live.strays(self.landing.arrived):
+                self._warn(
+                    f"came while {label} ran, but not as part of its results: {some(strays)}"
+                )
+            with lock():
+                self.live.close()
         if committed.unsteady:
             self.notes = replace(self.notes, partial=True)
         if self._plan.fetch is FetchKind.RESULTS and (record := self._record(job)):
-            if self.notes.ending and is_own_job(job):
-                record.last_known.hear_ending(self.notes.ending)
-            record.last_known.update(results=self.name or ".")
-            if len(record.rounds) > 1 and self.is_complete and (old := landing.leftovers()):
-                warning = f"not from the last run of job {self._plan.label}{job}: {some(old)}"
-                committed = replace(committed, warnings=(*committed.warnings, warning))
+            if notes.ending and is_own_job(job):
+                record.last_known.hear_ending(notes.ending)
+            record.last_known.update(
+                results=self.name or ".", **{"left": True} if notes.left else {}
+            )
+            if len(record.rounds) > 1 and self.is_complete and (old := self.landing.leftovers()):
+                self._warn(f"not from the last run of {label}: {some(old)}")
         return committed
+
+    def _note_placed(self, steps: list[Step], warnings: list[str]) -> None:
+        files = {step.path: step.row for step in steps if not manifest.is_folder(step.row or None)}
+        self._placed.update(files)
+        if self.live:
+            self.live.note(files)
+        self._warn(*warnings)
+
+    def _warn(self, *warnings: str) -> None:
+        for warning in warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._observer.on_warning(warning)
+
+    def _known_rate(self) -> float | None:
+        from rvce.client.remote import probe
+
+        return probe.known_rate(self._records.folder, self._plan.remote, down=True)
+
+    def _warn_of_length(self, sizes: dict[bytes, int], seconds: float) -> None:
+        from rvce.client.run.forecast import long_fetch_text
+
+        if "length" not in self._warned:
+            self._warned.add("length")
+            id = self._job and self._plan.label + self._job
+            has_entries = self._plan.fetch is FetchKind.RESULTS
+            self._observer.on_notice(long_fetch_text(sizes, seconds, id, has_entries))
 
     @property
     def is_complete(self) -> bool:
@@ -108,7 +198,8 @@ class Fetching:
 
     def receipt(self, job: str) -> str:
         """What tells the far end later, should it not hear now, that the job has been fetched."""
-        record = self._record(job) if self.is_complete and not self.notes.lost else None
+        is_whole = self.is_complete and not (self.notes.lost or self.notes.left)
+        record = self._record(job) if is_whole else None
         token = self._plan.token or (record.plan.token if record else "")
         return f"{job}@{token[:MARK_LENGTH]}" if record else ""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from rvce.client.records.fetched import REHEARSAL, FetchedFiles, place_of
@@ -17,18 +18,20 @@ from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.verbs import FetchKind
 from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Rows
-from rvce.core.sync.plan import Plan, Policy
+from rvce.core.sync.plan import Plan, Policy, Step
 from rvce.core.sync.receive.gate import Gate
 from rvce.core.sync.receive.tree import Tree
 from rvce.core.sync.rules import Selection
 from rvce.core.text import printable
 
+OnPlaced = Callable[[list[Step], list[str]], None]  # what was done, and any warnings
+
 
 class Landing(Gate):
     """Guards the folder in one fetch. `name` is the job's under `results/`, if they go there."""
 
-    def __init__(self, folder: Path, plan: RunPlan, name: str | None) -> None:
-        self._folder, self._plan = folder, plan
+    def __init__(self, folder: Path, plan: RunPlan, name: str | None, on_placed: OnPlaced) -> None:
+        self._folder, self._plan, self.placed = folder, plan, on_placed
         self._selection = Selection(plan.spec.fetch, arriving=True)
         self._named = {
             part
@@ -38,7 +41,7 @@ class Landing(Gate):
         }
         own = rb"results(?:/%s(?:_\d+)?(?:/(.+))?)?" % re.escape(name or "").encode()
         self._own = re.compile(own, re.DOTALL).fullmatch if name else lambda path: None
-        self._arrived: Rows = {}
+        self.arrived: Rows = {}
         self.warnings: list[str] = []
         self._place = place_of(plan.remote, plan.spec.rehearsal)
         self._fetched = FetchedFiles(folder / ".rvce" / "sync").refresh()
@@ -70,11 +73,12 @@ class Landing(Gate):
             self._fetched.note(self._place, rows, set(filter(renaming.covers, rows)))
 
     def committed(self, plan: Plan, target: Rows, digest: bytes) -> None:
-        self._arrived = target
+        self.arrived = target
+        self.placed(plan.steps, [])
 
     def leftovers(self) -> list[bytes]:
         """The files in the job's own folders that this fetch did not bring."""
-        root, arrived = os.fsencode(self._folder), self._arrived
+        root, arrived = os.fsencode(self._folder), self.arrived
         tops = [path for path in arrived if path.count(b"/") == 1 and self._own(path)]
         found: list[bytes] = []
         for top in tops:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from rvce.client.folder import DEFAULT_FILE
+from rvce.client.observer import Observer
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import Scanned
 from rvce.client.records.names import Target
 from rvce.client.records.plan import RunPlan
 from rvce.client.remote.session import Session
-from rvce.client.run import plan
+from rvce.client.run import choices, plan
 from rvce.client.run.programs import program_of
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.log import suppressed
@@ -42,16 +44,18 @@ def adopt(session: Session, folder: Path, target: Target, job: str) -> JobRecord
     return JobRecords(folder).add(known, job_of(job), scanned)
 
 
+class Asked(NamedTuple):
+    job: str
+    paths: Sequence[str]
+    archive: bool
+    file: Path | None
+
+
 def fetches(
-    folder: Path,
-    remote: RemoteSettings,
-    job: str,
-    record: JobRecord | None,
-    paths: Sequence[str],
-    archive: bool,
-    file: Path | None,
+    folder: Path, remote: RemoteSettings, record: JobRecord | None, asked: Asked, observer: Observer
 ) -> list[RunPlan]:
     """What to fetch. With no job and no paths, it is the last job's results, if any."""
+    job, paths, archive, file = asked
     job, records = job and str(Id.parse(job).without_step), JobRecords(folder)
     if not job and (latest := records.latest(remote)) and latest.job:
         record = records.find(remote, latest.job)
@@ -61,6 +65,8 @@ def fetches(
         raise UsageError("--archive needs a job: rvce fetch --archive ID")
     if record and job and not file and (record.plan.spec.fetch or paths or not record.plan.adopted):
         known = record.plan
+        if not paths:
+            known = choices.as_edited(known, folder, observer)
     elif paths and not job:
         known = RunPlan(remote, JobSpec(rehearsal=bool(record and record.plan.spec.rehearsal)))
     else:
@@ -69,9 +75,12 @@ def fetches(
         known = replace(known, identity=record.token, elsewhere=record.plan.elsewhere)
     wanted = []
     if paths:
-        wanted.append(plan.to_fetch(known, job, FetchKind.PATHS, paths))
+        heard = record.last_known.read() if record and job else None
+        some = plan.to_fetch(known, job, FetchKind.PATHS, paths)
+        wanted.append(replace(some, chosen=bool(heard and heard.left)))
     elif known.spec.fetch or not archive:
-        wanted.append(plan.to_fetch(known, job, FetchKind.RESULTS))
+        results = plan.to_fetch(known, job, FetchKind.RESULTS)
+        wanted.append(replace(results, chosen=known.chosen, results=known.results))
     return wanted + [plan.to_fetch(known, job, FetchKind.ARCHIVE)] * archive
 
 

@@ -10,6 +10,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 from rvce.client.outcome import Moved, Outcome, failed_line
 from rvce.client.records.jobs import JobRecords
@@ -51,6 +52,7 @@ from rvce.core.text import some
 from rvce.core.wire.channel import Channel
 
 _log = logging.getLogger(__name__)
+_WORTH_SHOWING = 1 << 20
 
 #: Something that goes on while a job is followed, across cuts. It is given the job's id.
 Companion = Callable[[Session, str], contextlib.AbstractContextManager[object]]
@@ -77,7 +79,8 @@ class RunProtocol:
         self._session, self._plan, self._journal = session, plan, journal
         self._files, self._state, self.pair = files, files.state, files.pair
         self._records = JobRecords(self._state.folder.parent)
-        self._fetching = Fetching(self._records, self._state, plan)
+        pair = self.pair.name(plan.fetch)
+        self._fetching = Fetching(self._records, self._state, plan, pair, session.observer)
         self._detach = options.detach and bool(plan.token)
         self._full_status, self._quick = options.full_status, quick
         self.job = journal.job if journal else ""
@@ -98,8 +101,16 @@ class RunProtocol:
 
     def run(self) -> None:
         """Go on until the run is done or detached."""
-        with self._company:
-            self._run()
+        fetching = self._fetching
+        fetching.begin(self._plan.is_live and not self._detach)
+        live = fetching.live
+        with self._company, self._lock("following the job", live.lock) if live else nullcontext():
+            if live:
+                live.open()
+            try:
+                self._run()
+            finally:
+                self.outcome.fetched = fetching.moved
 
     def _run(self) -> None:
         resumed = self.phase is Phase.LOOK_UP
@@ -160,6 +171,8 @@ class RunProtocol:
             self._accept(self._ask(channel))
         if self.phase is Phase.FOLLOW:
             self._follow(channel)
+        elif self.phase is Phase.FETCH and self._fetching.live:
+            self._await_end(channel)
         if self.phase is Phase.FETCH:
             if self._plan.fetch:
                 self._fetch(channel)
@@ -167,7 +180,7 @@ class RunProtocol:
 
     def _ask(self, channel: Channel) -> Accepted:
         sending = self._sends and self.phase is Phase.SEND
-        with self._lock("sending") if sending else contextlib.nullcontext(False) as waited:
+        with self._lock("sending") if sending else nullcontext(False) as waited:
             if sending:
                 self._files.catch_up(waited or self._session.reconnects > self._connections)
                 self._connections = self._session.reconnects
@@ -222,7 +235,7 @@ class RunProtocol:
             may_skip=self._session.observer.may_skip_output,
             full_status=self._full_status,
             fetch=fetch,
-            held=self._state.manifest(f"in-{self.pair.name(fetch)}").tag if fetch else b"",
+            held=self._state.manifest(f"in-{self._fetching.pair}").tag if fetch else b"",
             skip_chunk_lists=self._session.stalls > 1,
             collected=known.collected,
             dirty=bool(new and plan.token and git and git.dirty),
@@ -230,6 +243,8 @@ class RunProtocol:
             label=plan.label,
             into=self._fetching.pattern(self.job or plan.job) if fetch else "{}",
             apart=plan.apart,
+            live=self._fetching.live.mark if self._fetching.live else "",
+            chosen=plan.chosen or any(rule.max_size for rule in plan.spec.fetch),
         )
 
     def _send(self, channel: Channel) -> None:
@@ -294,8 +309,8 @@ class RunProtocol:
     def _follow(self, channel: Channel) -> None:
         while self.companions:
             self._company.enter_context(self.companions.pop(0)(self._session, self.job))
-        job = self.outcome.job = self._follower.receive(
-            channel, self._session, lambda: self._note(Seen(self._follower.cursor))
+        job = self.outcome.job = self._attend(
+            channel, self._follower, lambda: self._note(Seen(self._follower.cursor))
         )
         self._company.close()
         for warning in job.warnings if job.counts else ():  # any other job's output has them
@@ -305,13 +320,37 @@ class RunProtocol:
         self._began = _Stopwatch()
         self._on(Event.ENDED)
 
-    def _fetch(self, channel: Channel) -> None:
-        fetching, job, kind = self._fetching, self.job or self._plan.job, self._plan.fetch
-        pair, progress = self.pair.name(kind), self._progress("fetch")
+    def _await_end(self, channel: Channel) -> None:
+        """A live fetch with no output to show. The job's failure is not the fetch's."""
+        job = self._attend(channel, Follower(self.job or self._plan.job), None)
+        if self._plan.choices.follow:
+            self._session.observer.on_status(job)
+
+    def _attend(
+        self, channel: Channel, follower: Follower, on_advance: Callable[[], None] | None
+    ) -> JobStatus:
+        if not self._fetching.live:
+            return follower.receive(channel, self._session, on_advance)
+        from rvce.client.run.live import LiveResults
+
+        live = LiveResults(channel, self._session, follower, self._fetching, self._state)
         try:
-            committed = fetching.receive(
-                channel, job, pair, progress, lambda: self._lock("fetching")
-            )
+            return live.receive(self._live_progress, on_advance)
+        except PartMissingError as missing:
+            raise InStepError(str(missing)) from None
+
+    def _live_progress(self, done: int, total: int) -> None:
+        """Most such transfers are over too soon to be worth showing among the output."""
+        self._session.progressed()
+        self._session.transferring(False, done, total)
+        if total > _WORTH_SHOWING:
+            self._session.observer.on_transfer("fetch", done, total)
+
+    def _fetch(self, channel: Channel) -> None:
+        fetching, job = self._fetching, self.job or self._plan.job
+        progress = self._progress("fetch")
+        try:
+            committed = fetching.receive(channel, job, progress, lambda: self._lock("fetching"))
         except PartMissingError as missing:
             raise InStepError(str(missing)) from None
         self.collected = fetching.is_complete
@@ -320,7 +359,7 @@ class RunProtocol:
         with suppressed("confirming a fetch", LinkError):  # the next request says it too
             channel.send(Committed(), more=True)
         outcome = self.outcome
-        outcome.fetched += self._report(committed)
+        self._report(committed)
         if fetching.name and fetching.name != job_of(job):
             outcome._folder = f"results/{fetching.name}"
         if outcome.job:
@@ -360,9 +399,9 @@ class RunProtocol:
             self._journal.note(*entries)
 
     @contextlib.contextmanager
-    def _lock(self, activity: str) -> Iterator[bool]:
+    def _lock(self, activity: str, name: str = "") -> Iterator[bool]:
         """Gives whether it had to wait."""
-        lock = Lock(durable.private_folder(self._state.sync) / activity)
+        lock = Lock(durable.private_folder(self._state.sync) / (name or activity))
         if waited := not lock.take():
             self._session.observer.on_notice(f"waiting: another rvce command is {activity} here")
             lock.wait()

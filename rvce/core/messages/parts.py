@@ -7,6 +7,13 @@ from rvce.core.storage.records import Message
 _OF_COMMANDS = ("changes", "control", "metrics", "probe", "queues", "reports", "traces")
 _DELTAS = ("rvce.core.sync.chunks", "rvce.core.sync.send.delta", "rvce.core.wire.find_edits")
 _TRANSFORMS = (*_DELTAS, "rvce.core.sync.transforms")
+_LEFT = "rvce_server.store.left_files"
+_CHOOSING = (
+    "rvce.core.messages.results",
+    "rvce_server.agent.preview",
+    "rvce_server.workspace.choosing",
+    _LEFT,
+)
 
 #: The packages and modules in each part. All other code is the base, which every far end gets, and
 #: which may import a part only inside a function. A missing part costs a new agent and a repeated
@@ -17,6 +24,7 @@ PARTS = {
         "rvce_server.jobs.manage",
         "rvce_server.workspace.reruns",
         "rvce_server.workspace.upgrade",
+        _LEFT,
         "rvce.core.storage.usage",
         *(f"rvce.core.messages.{area}" for area in _OF_COMMANDS),
         *(f"rvce.core.model.{name}" for name in ("documents", "filter", "inventory", "trace")),
@@ -30,8 +38,8 @@ PARTS = {
     "deltas": _DELTAS,
     "transforms": _TRANSFORMS,
     "bonding": ("rvce.core.wire.bond", "rvce_server.agent.bonding"),
-    "live": (*_TRANSFORMS, "rvce.core.sync.live", "rvce_server.workspace.live"),
-    "choosing": ("rvce_server.workspace.choosing",),
+    "choosing": _CHOOSING,
+    "live": (*_TRANSFORMS, *_CHOOSING, "rvce.core.sync.live", "rvce_server.workspace.live"),
     "browsing": ("rvce.core.messages.browsing", "rvce_server.agent.browsing"),
     "ports": ("rvce.core.messages.ports", "rvce.core.tunnel", "rvce_server.ports"),
     "snapshots": ("rvce_server.runner.snapshots",),

@@ -2,7 +2,8 @@
 
 Up: `RunRequest`, the `RunConfig` unless the far end has it, then a sync. Down: the sync's answer,
 `Accepted`, the job's output and ending, `FetchNotes` if there are any, then a sync of the results.
-Each part is left out if the `RunRequest` does not ask for it.
+Each part is left out if the `RunRequest` does not ask for it. With `live`, more syncs of the
+results come among the output (see `results.py`).
 """
 
 from __future__ import annotations
@@ -75,6 +76,8 @@ class RunRequest(Message, code=0x0300):
     label: str = ""  # what goes before an id in a message, such as `big:`
     into: str = "{}"  # the name under `results/` for a snapshot's results, with `{}` for its number
     apart: bool = False  # results go there even if the job ran in place
+    live: str = ""  # send results as they are made, by a sync pair whose name ends in this
+    chosen: bool = False  # what this fetch leaves of the job's results is meant to be left
 
 
 class Accepted(Message, code=0x0121):
@@ -94,6 +97,8 @@ class FetchNotes(Message, code=0x0122):
     lost: str = ""  # what the job made and is no longer there
     apart: bool = False  # they come under `results/`
     ending: Finished | None = None  # for a near end that did not follow the job
+    left: bool = False  # some results stay there, by choice
+    holes: tuple[tuple[bytes, int], ...] = ()  # sparse files, and how much of each is a hole
 
 
 class Lookup(Message, code=0x0301):

@@ -51,17 +51,30 @@ class _Run:
             channel.send(receiver.receive(channel.receive(Offer)), more=True)
         accepted = intake.conclude()
         channel.send(accepted, more=True)
-        if (id := accepted.job) and request.follow:
+        id, pair, sender = accepted.job, self._config.pair_name(request.fetch), None
+        if request.live:
+            from rvce_server.workspace.live.following import follow_live
+
+            sender = follow_live(self._state, self._jobs, request, id, self._config, channel)
+        elif id and request.follow:
             skip, full = request.may_skip, request.full_status
             follow.follow(self._jobs, id, request.cursor, channel, may_skip=skip, full=full)
         if request.fetch and (self._config.spec.fetch or request.fetch == FetchKind.ARCHIVE):
-            self._send_results(id)
+            if not sender:
+                skip = request.skip_chunk_lists
+                sender = Sender(channel, self._state, pair, skip_chunk_lists=skip)
+                sender.meet(self._config.codecs, request.held)
+            self._send_results(id, sender)
         elif request.follow and id and not self._jobs.open(id).spec.fetch:
             self._mark(id, "fetched")
 
-    def _send_results(self, id: str) -> None:
-        request, channel = self._request, self._channel
-        results = Results(self._state, self._jobs, request, id, self._config.spec.fetch)
+    def _send_results(self, id: str, sender: Sender) -> None:
+        request, channel, kind = self._request, self._channel, Results
+        if request.chosen:
+            from rvce_server.workspace.choosing.chosen import ChosenResults
+
+            kind = ChosenResults
+        results = kind(self._state, self._jobs, request, id, self._config.spec.fetch)
         source, notes = results.scan(), results.notes()
         final = bool(id) and request.fetch == FetchKind.RESULTS and not notes.unfinished
         if final and not request.follow:
@@ -69,11 +82,6 @@ class _Run:
             notes = dataclasses.replace(notes, ending=ending)
         if notes != FetchNotes():
             channel.send(notes, more=True)
-        pair = self._config.pair_name(request.fetch)
-        sender = Sender(channel, self._state, pair, skip_chunk_lists=request.skip_chunk_lists)
-        sender.memory.note_codecs(self._config.codecs)
-        if not sender.memory.catch_up(request.held) and not request.held:
-            sender.memory.forget()
 
         def scan_again() -> Source:
             again = results.scan()
@@ -83,7 +91,7 @@ class _Run:
 
         sender.send(source, scan_again)
         if final and not notes.partial and results.is_whole:
-            self._mark(id, "salvaged" if notes.lost else "fetched")
+            self._mark(id, "salvaged" if notes.lost or notes.left else "fetched")
 
     def _note_collected(self, name: str) -> None:
         """Late news counts only for the round whose token it names."""

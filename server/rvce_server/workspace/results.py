@@ -27,7 +27,7 @@ _SECOND = 10**9
 _GRACE = 2  # seconds after its end in which a job with no list of results may still have written
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """A folder in which some of a job's tasks ran."""
 
     tasks: list[Task]
@@ -36,7 +36,7 @@ class _Place(NamedTuple):
     is_snapshot: bool
 
 
-class _Successor(NamedTuple):
+class Successor(NamedTuple):
     id: str
     started: float
     after: bool
@@ -44,6 +44,8 @@ class _Successor(NamedTuple):
 
 class Results:
     """The files for one fetch. With no job, they are the workspace's as it is."""
+
+    _scanner = Scanner
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class Results:
         self._lost, job = [], self._job
         excluded = Selection(self._rules).excludes
         with self._state.stats as stats:
-            scanner = Scanner(source, stats, lambda *_: lambda name, _: excluded(name))
+            scanner = self._scanner(source, stats, lambda *_: lambda name, _: excluded(name))
             if not job:
                 scanner.add(self._rules)
             elif self._kind == FetchKind.ARCHIVE:
@@ -98,6 +100,11 @@ class Results:
             lost="; ".join(self._lost[:5])
             + f"; and {len(self._lost) - 5:,} more" * (len(self._lost) > 5),
             apart=self._apart,
+            holes=tuple(
+                (path, hole)
+                for path, status in source.large.items()
+                if (hole := status.st_size - 512 * status.st_blocks) > 1 << 24
+            )[:100],
         )
 
     def _covers(self, job: Job) -> bool:
@@ -139,7 +146,7 @@ class Results:
             self._keep_own(job, place, files[place.prefix], listed.get(_last(place)), clock, ended)
         self._tell_inputs_apart(job, places, files)
 
-    def _places(self, job: Job) -> list[_Place]:
+    def _places(self, job: Job) -> list[Place]:
         id, places = Id.parse(self._id), []
         tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
         # Tasks that a rerun left out stay where their own round had them.
@@ -149,7 +156,7 @@ class Results:
         for task in tasks:
             folder = os.path.join(runs, str(task.id).encode())
             if is_own and os.path.isdir(folder) and (job.spec.snapshot or task.round < job.round):
-                places.append(_Place([task], folder, self._prefix(task.id), True))
+                places.append(Place([task], folder, self._prefix(task.id), True))
             elif not (job.spec.snapshot if task.round == job.round else rounds[task.round]):
                 in_place.append(task)
             elif task.start:
@@ -160,13 +167,13 @@ class Results:
         if in_place and not (job.spec.snapshot and job.is_marked("fetched", rounds_ago=1)):
             prefix = self._prefix(id.whole_job) if self._request.apart else b""
             root = os.path.realpath(os.fsencode(job.spec.workspace))
-            places.append(_Place(in_place, root, prefix, False))
+            places.append(Place(in_place, root, prefix, False))
         return places
 
     def _keep_own(
         self,
         job: Job,
-        place: _Place,
+        place: Place,
         paths: list[bytes],
         listed: outputs.Outputs | None,
         clock: int,
@@ -203,7 +210,7 @@ class Results:
     def _report(
         self,
         id: object,
-        later: _Successor | None,
+        later: Successor | None,
         foreign: list[bytes],
         lost: list[str],
         gone: list[str],
@@ -225,16 +232,16 @@ class Results:
         if gone:
             self._lost.append(f"{some(gone)}, which {own} made, has gone from the far end")
 
-    def _successor(self, job: Job, place: _Place) -> _Successor | None:
+    def _successor(self, job: Job, place: Place) -> Successor | None:
         """The first job to have started since this one, of those let in to write its results."""
         since = min((task.start.at for task in place.tasks if task.start), default=0)
         store, found = self._jobs.store, []
         for rival in journal.read(job.folder / "rivals", [Rival]):
             id = store.find(rival.token)
             if id and not store.has(int(id)):  # only its number tells when it ran
-                found += [_Successor(id, inf, rival.after)] * (int(id) > job.number)
+                found += [Successor(id, inf, rival.after)] * (int(id) > job.number)
             elif id and (started := self._jobs.status(id).started or 0) > since:
-                found.append(_Successor(id, started, rival.after))
+                found.append(Successor(id, started, rival.after))
         return min(found, key=lambda each: each.started, default=None)
 
     def _on_disk(self, at: float) -> float:
@@ -243,7 +250,7 @@ class Results:
         return (at + (skew if abs(skew) > 1 else 0)) * _SECOND
 
     def _tell_inputs_apart(
-        self, job: Job, places: list[_Place], files: dict[bytes, list[bytes]]
+        self, job: Job, places: list[Place], files: dict[bytes, list[bytes]]
     ) -> None:
         if snapshots := [(p.tasks[0], p.root, files[p.prefix]) for p in places if p.is_snapshot]:
             from rvce_server.runner.snapshots import inputs
@@ -274,7 +281,7 @@ class Results:
             )
 
 
-def _last(place: _Place) -> Task:
+def _last(place: Place) -> Task:
     return max(place.tasks, key=lambda task: task.ended or 0)
 
 

@@ -31,7 +31,7 @@ _MANY = 10_000
 
 
 @dataclass
-class _Work:
+class Work:
     """An offer that has been understood."""
 
     offer: Offer
@@ -87,7 +87,7 @@ class Receiver:
             else:
                 work = result
 
-    def _conclude(self, work: _Work) -> Committed | _Work | None:
+    def _conclude(self, work: Work) -> Committed | Work | None:
         """Commit, or else ask for what is missing and return the work that goes on."""
         while not (missing := self._missing(work)):
             if committed := self._commit(work):
@@ -105,7 +105,7 @@ class Receiver:
         with commit.locked(self._state):
             return Stage(self._state.sync / self._pair)
 
-    def _consider(self, offer: Offer) -> _Work | None:
+    def _consider(self, offer: Offer) -> Work | None:
         """None, with `Held` sent, if the offer cannot be read yet."""
         stage = self._stage
         held = self._state.manifest(self._pair)
@@ -143,9 +143,7 @@ class Receiver:
         stage.expect({name, *wanted}, newcomers)
         lacking = sum(manifest.size_of(s.row) - stage.size(n) for n, s in wanted.items())
         download = Download(offered, self._tree, stage, self._channel.refuse)
-        return _Work(
-            offer, offered, own, target, held.tag, others, steps, wanted, download, lacking
-        )
+        return Work(offer, offered, own, target, held.tag, others, steps, wanted, download, lacking)
 
     def _others(self) -> list[bytes]:
         tables = self._state.receivers(but=self._pair) if self._policy.mirror else ()
@@ -210,7 +208,7 @@ class Receiver:
                     "unmounted, use --force."
                 )
 
-    def _stage_content(self, frame: frames.Frame, work: _Work) -> None:
+    def _stage_content(self, frame: frames.Frame, work: Work) -> None:
         download = work.download
         try:
             if frame.command == frames.DATA:
@@ -233,7 +231,7 @@ class Receiver:
         if len(work.wanted) > _MANY and download.staged > 0.7 * work.lacking:
             self._stage.flush_ahead()
 
-    def _missing(self, work: _Work) -> list[Step]:
+    def _missing(self, work: Work) -> list[Step]:
         missing = [s for name, s in work.wanted.items() if not self._stage.holds(name, s.row)]
         if not missing:
             return []
@@ -247,7 +245,7 @@ class Receiver:
             missing = nearby.stage_from(other, held, missing, self._stage, stored)
         return missing
 
-    def _ask_for(self, missing: list[Step], work: _Work) -> None:
+    def _ask_for(self, missing: list[Step], work: Work) -> None:
         refs = work.offered.refs_of(step.path for step in missing)
         unknown, staged = set(work.offer.unknown), []
         runs: list[tuple[int, int]] = []
@@ -275,7 +273,7 @@ class Receiver:
                 blob = chunks.pack(chunks.cut(content.blocks(descriptor, size), size))
             self._channel.send(Chunks(ref, size, blob[: 12 << 20]), more=True)
 
-    def _commit(self, work: _Work) -> Committed | None:
+    def _commit(self, work: Work) -> Committed | None:
         """None if the plan is out of date."""
         state, made, target = self._state, work.plan, work.target
         with commit.locked(state):

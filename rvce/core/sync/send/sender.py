@@ -69,6 +69,12 @@ class Sender:
         self._kept: Change | None = None
         self._was_in_doubt = False
 
+    def meet(self, codecs: tuple[str, ...], held: bytes) -> None:
+        """Take in what a receiver that asks for a sync says of itself."""
+        self.memory.note_codecs(codecs)
+        if not self.memory.catch_up(held) and not held:
+            self.memory.forget()
+
     def send(self, source: Source, scan_again: Callable[[], Source]) -> Committed:
         """Make the receiver hold `source`, or a later scan if files change on the way.
 

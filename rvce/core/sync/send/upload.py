@@ -58,29 +58,37 @@ class Upload:
         self._new_bytes = 0
 
     def send(self, wants: list[Want]) -> None:
+        """Small files go first, and large ones by their order of size."""
         self._absent.update(self._change.puts, (want.path for want in wants))
-        last = []
+        last, large = [], []
         for want in wants:
             if want.path in self._source.gone:
                 raise SourceChangedError(want.path)
-            size = manifest.size_of(self._source.rows[want.path])
-            old = self._change.base.get(self._change.origin(want.path)) if want.delta else None
-            old = old if manifest.is_file(old) else None
-            like = self._like(want, size) if want.delta and not old and size >= 1000 else None
-            if size > PIECE:
-                self._large(want, size, old, like)
-            elif like and like not in self._change.puts:
-                last.append((want, like))  # apart, as a base that has gone spoils its whole pack
+            if (size := manifest.size_of(self._source.rows[want.path])) > PIECE:
+                large.append((size.bit_length(), want, size))
                 continue
+            old, like = self._bases(want, size)
+            if like and like not in self._change.puts:
+                last.append((want, like))  # apart, as a base that has gone spoils its whole pack
             else:
                 self._small(want, old, like)
-            self._absent.discard(want.path)
+                self._absent.discard(want.path)
         self._packer.flush()
         for want, like in last:
             self._small(want, None, like)
         self._packer.flush()
+        for _, want, size in sorted(large):
+            self._large(want, size, *self._bases(want, size))
+            self._absent.discard(want.path)
         if self._changed:
             raise SourceChangedError(*self._changed)
+
+    def _bases(self, want: Want, size: int) -> tuple[bytes | None, bytes | None]:
+        """The entry of its old version, or else the path of a similar file."""
+        old = self._change.base.get(self._change.origin(want.path))
+        if want.delta and manifest.is_file(old):
+            return old, None
+        return None, self._like(want, size) if want.delta and size >= 1000 else None
 
     def _compresses(self, want: Want) -> bool:
         return want.path not in self._source.plain

@@ -20,13 +20,13 @@ from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable, journal
-from rvce.core.text import duration_text, size_text
+from rvce.core.text import duration_text, size_text, some
 from rvce_server.backends.builtin.sharing import others
 from rvce_server.jobs.manage import rerun
 from rvce_server.jobs.manage.query import Lister
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import supervisor
-from rvce_server.store import audit, wakeups
+from rvce_server.store import audit, left_files, wakeups
 from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
 from rvce_server.store.leases import Rival
@@ -270,6 +270,11 @@ def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
     if job.spec.fetch and ran and not (force or any(map(job.is_marked, ("fetched", "salvaged")))):
         raise NotAllowedError(
             f"the results of job {id} have not been fetched: `rvce fetch {id}` first, or --force"
+        )
+    if not (force or job.is_marked("fetched")) and (left := left_files.remaining(job)):
+        raise NotAllowedError(
+            f"a fetch left {some(left)} of job {id} at the far end: "
+            f"`rvce fetch {id} --max-size none` first, or --force"
         )
     remove(job)
     audit.record(jobs.store.home, "remove", job.id, "", order.reason, order.actor)

@@ -1,0 +1,54 @@
+"""The near end's half of a live fetch's own sync pair, and the list of what that has brought."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+
+from rvce.client.records.plan import RunPlan
+from rvce.core.model.origin import MARK_LENGTH
+from rvce.core.storage import durable
+from rvce.core.storage.lock import Lock
+from rvce.core.sync.live import pairs
+from rvce.core.sync.manifest import Rows
+from rvce.core.sync.state import TreeState
+from rvce.core.sync.table import Table
+
+
+class LivePair:
+    """The pair of one job. Its user holds the `lock` of that name."""
+
+    def __init__(self, state: TreeState, plan: RunPlan, usual: str) -> None:
+        self._state, self._plan, self._usual = state, plan, usual
+        self.mark = plan.job_token[:MARK_LENGTH] or plan.job
+        self.name = pairs.name(usual, self.mark)
+        self.lock = f"{self.name}.following"
+        self._folder = state.sync / f"in-{self.name}"
+        self._brought = Table(self._folder / "brought", flush=False)
+
+    def open(self) -> None:
+        every = self._plan.choices.follow
+        live = [rule for rule in self._plan.spec.fetch if rule.live or rule.exclude or every]
+        pairs.fork(self._state, f"in-{self._usual}", f"in-{self.name}", live)
+
+    def note(self, paths: Iterable[bytes]) -> None:
+        with contextlib.suppress(OSError):
+            known = self._brought.refresh().rows
+            self._brought.update({path: b"" for path in paths if path not in known})
+
+    def strays(self, results: Rows) -> list[bytes]:
+        """What came while the job ran, and is not among these."""
+        return sorted(self._brought.refresh().rows.keys() - results.keys())
+
+    def close(self) -> None:
+        """Only while no other command fetches by the usual pair."""
+        pairs.join(self._state, f"in-{self._usual}", f"in-{self.name}")
+
+    def take_over(self) -> None:
+        """For a plain fetch: go on from where a live one was given up."""
+        lock = Lock(durable.private_folder(self._state.sync) / self.lock)
+        if self._folder.exists() and lock.take():
+            try:
+                self.close()
+            finally:
+                lock.release()

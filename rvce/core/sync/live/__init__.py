@@ -1,0 +1,1 @@
+"""Syncing files while they are being written: open syncs, and files that only grow."""

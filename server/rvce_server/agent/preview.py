@@ -1,0 +1,22 @@
+"""Area 0x0D: what a fetch would bring."""
+
+from __future__ import annotations
+
+from rvce.core.messages.results import ListResults, ResultList
+from rvce_server.agent.context import Context, Handlers
+from rvce_server.workspace.choosing.chosen import ChosenResults
+from rvce_server.workspace.folder import Workspace
+
+_PAGE = 2000
+
+
+def _list(asked: ListResults, context: Context) -> ResultList:
+    request = asked.request
+    state = Workspace(request.dir).state
+    files, missing = ChosenResults(state, context.jobs, request, request.job, asked.rules).preview()
+    for start in range(0, len(files), _PAGE):
+        context.channel.send(ResultList(tuple(files[start : start + _PAGE])), more=True)
+    return ResultList(missing=tuple(missing))
+
+
+HANDLERS: Handlers = {ListResults: _list}

@@ -1,0 +1,1 @@
+"""Fetching less than all: size limits, and lists of results that read no content."""

@@ -1,0 +1,1 @@
+"""Sending a job's results while it runs."""

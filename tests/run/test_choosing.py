@@ -1,0 +1,127 @@
+"""Small results first, and large ones by choice."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.support import wait_until
+from tests.support.stages import await_content, finish
+
+MAKE = "[mkdir]\nout\n[run]\nhead -c 3000000 /dev/urandom > out/big.bin; echo p > out/plot\n"
+SLOW = "[remote]\nhost = local\nbandwidth = 4kB/s\n"
+
+
+def names(box):
+    return sorted(os.listdir(box.work / "out"))
+
+
+def test_a_small_file_is_in_place_first_and_a_long_fetch_says_how_to_leave_the_rest(box):
+    box.describe(f"{SLOW}{MAKE}[fetch]\nout")
+    run = box.start("run")
+    await_content(box.work / "out/plot", "p\n")
+    run.send_signal(signal.SIGINT)
+    err = finish(run, 130)
+    assert "may take 12m" in err and "out/big.bin (2.9 MiB)" in err
+    assert "rvce fetch 1 --max-size 1M" in err and names(box) == ["plot"]
+    fetch = box.start("fetch")
+    assert "may take" in fetch.stderr.readline()
+    fetch.send_signal(signal.SIGINT)
+    finish(fetch, 130)
+    assert "left 1 file" in box.rvce("fetch", 1, "--max-size", "1M").stderr
+    assert "nothing to resume" in box.rvce("resume").stderr
+
+
+def test_left_files_are_named_free_the_workspace_and_keep_their_job(box):
+    box.describe(f"{MAKE}[fetch]\nout max-size=1M")
+    err = box.rvce("run").stderr
+    assert "left 1 file at the far end: out/big.bin (2.9 MiB)" in err and names(box) == ["plot"]
+    assert "left out/big.bin of job 1" in box.rvce("job", "remove", 1, code=125).stderr
+    box.rvce("run")
+    assert "no longer as job 1 left it" in box.rvce("fetch", 1, "out/big.bin", code=125).stderr
+    assert names(box) == ["plot"]
+    box.rvce("job", "remove", 1)
+    box.rvce("fetch", 2, "out/big.bin")
+    assert (box.work / "out/big.bin").read_bytes() == (box.workspace / "out/big.bin").read_bytes()
+    assert "left" not in box.rvce("fetch", 2, "--max-size", "none").stderr
+    box.rvce("job", "remove", 2)
+
+
+def test_a_dry_run_brings_nothing_and_an_exclusion_is_left(box):
+    box.describe(f"{MAKE}truncate -s 50G out/sparse; echo q > out/q\n[fetch]\nout")
+    box.rvce("run", "--detach")
+    box.rvce("wait", 1)
+    box.rvce("fetch", "out/q")
+    plan = box.json("fetch", "--dry-run", "--exclude", "*.bin")["plan"]
+    assert plan["fetch"] == {"out/plot": 2, "out/sparse": 50 << 30}
+    assert (plan["left"], plan["here"]) == ({"out/big.bin": 3000000}, {"out/q": 2})
+    assert plan["link_bytes"] < 2 << 20 and names(box) == ["q"]
+    assert "  out/sparse  (50.0 GiB)\n  out/big.bin" in box.rvce("fetch", "--dry-run").stdout
+    err = box.rvce("fetch", "--exclude", "*.bin", "--exclude", "sparse").stderr
+    assert "left 2 files" in err and names(box) == ["plot", "q"]
+    box.describe("[mkdir]\nout\n[run]\ntouch out/new\n[fetch]\nout/new")
+    box.rvce("run")
+
+
+def test_holes_are_no_reason_to_warn(box):
+    box.describe(f"{SLOW}[run]\ntruncate -s 2G big\n[fetch]\nbig")
+    assert "may take" not in box.rvce("run").stderr
+    assert (box.work / "big").stat().st_size == 2 << 30
+
+
+@pytest.mark.parametrize("command", ["resume", "fetch"])
+@pytest.mark.parametrize("edit", ["out$n max-size=1M", "out$n\n!*.bin", "out$n/plot"])
+def test_an_edit_to_fetch_applies_with_the_jobs_own_params(box, command, edit):
+    text = "[params]\nn = {}\n" + MAKE.replace("out", "out${{n}}") + "[fetch]\n{}"
+    box.describe(text.format(1, "out${n}"))
+    box.rvce("run", "--detach")
+    box.rvce("wait", 1)
+    box.describe(text.format(2, edit.replace("$n", "${n}")))
+    assert "left 1 file at the far end: out1/big.bin" in box.rvce(command).stderr
+    assert os.listdir(box.work / "out1") == ["plot"]
+    box.rvce("run", "--set", "n=1")
+
+
+def test_an_edit_that_was_made_for_a_later_job_leaves_an_earlier_one_its_entries(box):
+    for name in ("a", "b"):
+        box.describe(f"[job]\nsnapshot = yes\n[run]\ntouch {name}\n[fetch]\n{name}")
+        box.rvce("run", "--detach")
+    box.rvce("resume")
+    assert (box.work / "results/1/a").exists() and (box.work / "results/2/b").exists()
+
+
+def test_a_broken_edit_changes_nothing(box):
+    box.describe(f"{MAKE}[fetch]\nout")
+    box.rvce("run", "--detach")
+    box.describe(f"{MAKE}[fetch]\nout max-size=many")
+    assert "[fetch] stays as the job had it" in box.rvce("resume").stderr
+    assert names(box) == ["big.bin", "plot"]
+
+
+def test_a_sweep_names_each_tasks_left_file_and_a_plain_fetch_takes_over_its_stage(box):
+    sweep = "[remote]\nhost = local\nbandwidth = 2MB/s\n[sweep]\nn = 1, 2\n"
+    box.describe(f"{sweep}{MAKE}[fetch]\nout max-size=1M")
+    assert "results/1_2/out/big.bin" in box.rvce("run").stderr
+    assert not list(box.work.glob("results/*/out/big.bin"))
+    box.describe(f"{sweep}{MAKE}[fetch]\nout")
+    run = box.start("run")
+    wait_until(lambda: any(p.stat().st_size > 1e6 for p in box.work.glob(".rvce/sync/*/stage-*/*")))
+    run.send_signal(signal.SIGINT)
+    finish(run, 130)
+    box.rvce("wait", 2)
+    assert json.loads(box.rvce("fetch", "--json").stdout)["link"]["bytes_down"] < 5_100_000
+    assert len(list(box.work.glob("results/2_*/out/big.bin"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--max-size", "100"], "give a unit"),
+        (["--exclude", ""], "needs a pattern"),
+        (["--dry-run", "--follow"], "not with --follow"),
+    ],
+)
+def test_bad_options(box, words, said):
+    box.describe("[fetch]\nout")
+    assert said in box.rvce("fetch", *words, code=2).stderr
