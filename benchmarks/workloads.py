@@ -9,18 +9,18 @@ import random
 import numpy as np
 
 
-def fields(seed: int) -> tuple[bytes, bytes]:
-    """Two frames of a reaction-diffusion simulation, as float32 .npy files."""
-    rng, n = np.random.default_rng(seed), 360
+def fields(seed: int, count: int = 2, n: int = 360) -> list[bytes]:
+    """Frames of a reaction-diffusion simulation, as float32 .npy files."""
+    rng = np.random.default_rng(seed)
     u, v = np.ones((n, n)), rng.random((n, n)) * 0.01
-    for x, y in rng.integers(10, n - 10, (40, 2)):
+    for x, y in rng.integers(10, n - 10, (40 * n * n // 360**2, 2)):
         v[x - 5 : x + 5, y - 5 : y + 5] += 0.5
 
     def laplacian(a: np.ndarray) -> np.ndarray:
         return sum(np.roll(a, shift, axis) for shift in (1, -1) for axis in (0, 1)) - 4 * a
 
     frames = []
-    for steps in (1500, 20):
+    for steps in (1500, *[20] * (count - 1)):
         for _ in range(steps):
             made = u * v * v
             u, v = (
@@ -29,7 +29,7 @@ def fields(seed: int) -> tuple[bytes, bytes]:
             )
         np.save(file := io.BytesIO(), np.stack([u, v]).astype("f4"))
         frames.append(file.getvalue())
-    return frames[0], frames[1]
+    return frames
 
 
 def checkpoints(seed: int) -> tuple[np.ndarray, np.ndarray]:

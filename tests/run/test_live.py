@@ -226,15 +226,13 @@ def test_a_real_tensorboard_follows_the_run(box, stages):
     with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as board:
         try:
             line = next(line for line in board.stderr if " at http" in line)
-            url = line.partition(" at ")[2].split()[0]
+            url = line.partition(" at ")[2].split()[0] + "data/plugin/scalars/"
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
             def steps():
-                if not json.load(direct.open(f"{url}data/plugin/scalars/tags")).get("run"):
+                if not json.load(direct.open(f"{url}tags")).get("run"):
                     return []
-                points = json.load(
-                    direct.open(f"{url}data/plugin/scalars/scalars?run=run&tag=loss")
-                )
+                points = json.load(direct.open(f"{url}scalars?run=run&tag=loss"))
                 return [step for _, step, _ in points]
 
             wait_until(lambda: steps() == [0])

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rvce.client.run.forecast import Forecast
 from rvce.client.run.landing import Landing
 from rvce.core.messages.results import Pause
-from rvce.core.messages.sync import Copy, Offer
+from rvce.core.messages.sync import Committed, Copy, Offer
 from rvce.core.sync import manifest
 from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Change, Rows
-from rvce.core.sync.plan import Plan
+from rvce.core.sync.plan import Plan, Step
 from rvce.core.sync.receive import commit
 from rvce.core.sync.receive.receiver import Receiver, Work
+from rvce.core.sync.receive.stage import name_of
 from rvce.core.sync.state import TreeState
 from rvce.core.wire.channel import Channel
 from rvce.core.wire.frames import Frame
+
+if TYPE_CHECKING:
+    from rvce.client.run.extending import Extender
 
 _PLACE_EVERY = 2.0  # seconds, or 20 times as long as it last took
 
@@ -26,7 +31,7 @@ _PLACE_EVERY = 2.0  # seconds, or 20 times as long as it last took
 class Arrival(Receiver):
     """An early placing changes no manifest. The next plan just finds those files there.
 
-    A live sync, which is `quick`, passes over the files that `is_newer` than its row for them.
+    A live fetch has an `extender`. Its syncs are `quick`, but for the last.
     """
 
     def __init__(
@@ -36,10 +41,10 @@ class Arrival(Receiver):
         pair: str,
         landing: Landing,
         forecast: Forecast,
-        is_newer: Callable[[bytes, bytes], bool] = lambda path, row: False,
+        extender: Extender | None,
     ) -> None:
         super().__init__(channel, state, pair, landing.policy, forecast.progress, landing)
-        self._landing, self._forecast, self._is_newer = landing, forecast, is_newer
+        self._landing, self._forecast, self._extender = landing, forecast, extender
         self._place_at = time.monotonic() + _PLACE_EVERY
         self._has_placed = False
 
@@ -50,8 +55,8 @@ class Arrival(Receiver):
         return work
 
     def _plan(self, offer: Offer, change: Change, target: Rows) -> Plan:
-        if offer.quick:  # its other rows may be of another job, or of files that are long gone
-            news = {p for p in change.puts if p in target and not self._is_newer(p, target[p])}
+        if offer.quick and (it := self._extender):  # its other rows may be of files long gone
+            news = {p for p in change.puts if p in target and not it.is_newer(p, target[p])}
             news |= {above for path in news for above in manifest.ancestors(path)}
             change, target = Change(change.base, {}, []), {p: target[p] for p in sorted(news)}
         return super()._plan(replace(offer, quick=False), change, target)
@@ -69,11 +74,23 @@ class Arrival(Receiver):
             self._place(work)
         return None
 
+    def _commit(self, work: Work) -> Committed | None:
+        return None if self._extend(work.plan.steps) else super()._commit(work)
+
+    def _extend(self, steps: list[Step]) -> set[bytes]:
+        """Carry out those that only add to a file, as after a cut, and return their paths."""
+        if not (extender := self._extender):
+            return set()
+        staged = ((s, self._stage.path(name_of(s.row))) for s in steps if s.needs_content)
+        grown = ((step, path) for step, path in staged if step.replaces and os.path.exists(path))
+        return {s.path for s, path in grown if extender.extend_from(path, s, self._landing)}
+
     def _place(self, work: Work) -> None:
         began, self._has_placed = time.monotonic(), True
         missing = {step.row[2:] for step in self._missing(work)}
         files = {s.path for s in work.plan.steps if s.needs_content and s.row[2:] not in missing}
-        paths = files.union(*map(manifest.ancestors, files))
+        extended = self._extend([step for step in work.plan.steps if step.path in files])
+        paths = files.union(*map(manifest.ancestors, files)) - extended
         if steps := [step for step in work.plan.steps if step.path in paths]:
             with commit.locked(self._state):
                 held = self._state.manifest(self._pair)
@@ -83,7 +100,7 @@ class Arrival(Receiver):
                     no_change = Change(held.rows, {}, [])
                     warnings = commit.commit(self._state, self._stage, steps, no_change, held.tag)
                     self._landing.placed(steps, warnings)
-            if again := super()._consider(replace(work.offer, start=work.offer.length)):
-                work.plan, work.wanted = again.plan, again.wanted
+        if files and (again := super()._consider(replace(work.offer, start=work.offer.length))):
+            work.plan, work.wanted = again.plan, again.wanted
         now = time.monotonic()
         self._place_at = now + max(_PLACE_EVERY, 20 * (now - began))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import stat
 from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -21,6 +23,7 @@ from rvce.core.sync.plan import Plan, Step
 from rvce.core.sync.receive import commit
 from rvce.core.sync.receive.download import Download
 from rvce.core.sync.receive.stage import Stage
+from rvce.core.sync.receive.survey import mark
 from rvce.core.sync.receive.tree import Tree
 from rvce.core.sync.statcache import signature
 from rvce.core.sync.state import TreeState
@@ -82,45 +85,73 @@ class Extender:
         return path in self._grown and manifest.tail_of(row) in self._grown[path].contents
 
     def extend(self, tail: Tail, landing: Landing) -> None:
-        path = tail.message.path
-        if not landing.policy.accepts(path, False):
-            raise ProtocolError(f"the other end sent {printable(path)}, which was not asked for")
+        message, data = tail.message, bytes(tail.data)
+        if not landing.policy.accepts(message.path, False):
+            name = printable(message.path)
+            raise ProtocolError(f"the other end sent {name}, which was not asked for")
+
+        def new_bytes(descriptor: int, status: os.stat_result) -> list[bytes]:
+            """After a cut, some of them may be here."""
+            grown = self._grown.setdefault(message.path, _Grown())
+            known = grown.hashes if grown.signature == signature(status) else b""
+            before = Growth.of(descriptor, message.start, known)
+            after, here = before.plus(data), content.read_at(descriptor, message.start, len(data))
+            if after.digest != manifest.tail_of(message.row) or not data.startswith(here):
+                grown.contents.clear()
+                return []
+            grown.contents.extend((before.digest, after.digest))
+            grown.signature, grown.hashes = signature(status), after.hashes
+            return [data[len(here) :]] if len(here) < len(data) else []
+
+        self._append(Step(message.path, message.row), new_bytes, landing)
+
+    def extend_from(self, staged: str, step: Step, landing: Landing) -> bool:
+        """Carry out a sync's step by adding to the file, if the staged one starts with it."""
+
+        def new_bytes(descriptor: int, status: os.stat_result) -> Iterable[bytes]:
+            old, size = status.st_size, manifest.size_of(step.row)
+            if mark(status) != step.replaces or old >= size:
+                return []
+            both = (content.blocks(each, old) for each in (descriptor, source.fileno()))
+            is_start = all(ours == theirs for ours, theirs in itertools.zip_longest(*both))
+            self._grown.pop(step.path, None)
+            return content.blocks(source.fileno(), size, old) if is_start else []
+
+        with open(staged, "rb") as source:
+            return self._append(step, new_bytes, landing)
+
+    def _append(
+        self,
+        step: Step,
+        new_bytes: Callable[[int, os.stat_result], Iterable[bytes]],
+        landing: Landing,
+    ) -> bool:
         with (
             suppressed("adding to a result", OSError),
             commit.locked(self._state),
             Tree(self._state.root) as tree,
         ):
-            status = tree.status(path)
+            status = tree.status(step.path)
             # Another name for the file, as in a backup, must not grow with it.
-            if status and stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
-                name, folder = tree.at(path)
-                with open(os.open(name, _WRITE, dir_fd=folder), "r+b", buffering=0) as file:
-                    digest = self._append(file.fileno(), tail, landing)
-                if digest:
-                    self._note(tree, path, digest)
-
-    def _append(self, descriptor: int, tail: Tail, landing: Landing) -> bytes | None:
-        """The file's digest, if it has changed. After a cut, some of the bytes may be here."""
-        message, data, status = tail.message, bytes(tail.data), os.fstat(descriptor)
-        grown = self._grown.setdefault(message.path, _Grown())
-        known = grown.hashes if grown.signature == signature(status) else b""
-        before = Growth.of(descriptor, message.start, known)
-        after, here = before.plus(data), content.read_at(descriptor, message.start, len(data))
-        if after.digest != manifest.tail_of(message.row) or not data.startswith(here):
-            grown.contents.clear()
-            return None
-        grown.contents.extend((before.digest, after.digest))
-        grown.signature, grown.hashes = signature(status), after.hashes
-        if len(here) == len(data):
-            return None
-        steps = [Step(message.path, message.row)]
-        landing.admit(Plan(steps))
-        landing.committing(Plan(steps))
-        os.lseek(descriptor, message.start + len(here), os.SEEK_SET)
-        durable.write_all(descriptor, data[len(here) :])
-        os.fsync(descriptor)
-        landing.placed(steps, [])
-        return after.digest
+            if not (status and stat.S_ISREG(status.st_mode) and status.st_nlink == 1):
+                return False
+            name, folder = tree.at(step.path)
+            with open(os.open(name, _WRITE, dir_fd=folder), "r+b", buffering=0) as file:
+                if not (blocks := new_bytes(file.fileno(), status)):
+                    return False
+                landing.admit(Plan([step]))
+                landing.committing(Plan([step]))
+                file.seek(status.st_size)
+                for block in blocks:
+                    if block is content.ZEROS:
+                        file.truncate(file.seek(len(block), os.SEEK_CUR))
+                    else:
+                        durable.write_all(file.fileno(), block)
+                os.fsync(file.fileno())
+            self._note(tree, step.path, manifest.tail_of(step.row))
+            landing.placed([step], [])
+            return True
+        return False
 
     def _note(self, tree: Tree, path: bytes, digest: bytes) -> None:
         if status := tree.status(path):
@@ -128,6 +159,6 @@ class Extender:
             name, folder = tree.at(path)
             os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns - 1000), dir_fd=folder)
         if status := tree.status(path):
-            self._grown[path].signature = signature(status)
+            self._grown.get(path, _Grown()).signature = signature(status)
             with self._state.stats as stats:
                 stats.placed(path, status, digest)

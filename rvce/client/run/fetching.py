@@ -110,20 +110,15 @@ class Fetching:
         self.name = self._claim(job_of(job)) if notes.apart and job else None
         self.landing = Landing(self._records.folder, self._plan, self.name, self._note_placed)
 
-    def sync(
-        self,
-        channel: Channel,
-        first: Offer,
-        progress: Progress,
-        is_newer: Callable[[bytes, bytes], bool] = lambda path, row: False,
-    ) -> Committed:
+    def sync(self, channel: Channel, first: Offer, progress: Progress) -> Committed:
         from rvce.client.run.arrival import Arrival
         from rvce.client.run.forecast import Forecast
 
         forecast = Forecast(
             progress, self._known_rate, self._warn_of_length, dict(self.notes.holes)
         )
-        arrival = Arrival(channel, self._state, self.pair, self.landing, forecast, is_newer)
+        extender = self.live.extender if self.live else None
+        arrival = Arrival(channel, self._state, self.pair, self.landing, forecast, extender)
         committed = arrival.receive(first)
         self._warn(*committed.warnings, *self.landing.warnings)
         return replace(committed, warnings=())

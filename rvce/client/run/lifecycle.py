@@ -34,6 +34,7 @@ from rvce.core.errors import (
     WorkspaceBusyError,
 )
 from rvce.core.model.status import State
+from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import durable
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.scan import Source
@@ -217,6 +218,8 @@ class Run:
             return same_job and bool(fetched or mine.rerun)
         if theirs.token:
             return False
+        if theirs.fetch is mine.fetch is FetchKind.RESULTS and theirs.job and protocol.collected:
+            return theirs.job_token == mine.job_token and theirs.job == (protocol.job or mine.job)
         if theirs.fetch:
             return dataclasses.replace(theirs, force=mine.force) == mine
         return bool(mine.send) and not (mine.later or mine.same)

@@ -8,7 +8,7 @@ from typing import cast
 
 from rvce.client.remote.following import Follower
 from rvce.client.remote.session import Session
-from rvce.client.run.extending import Extender, Tail
+from rvce.client.run.extending import Tail
 from rvce.client.run.fetching import Fetching
 from rvce.core.messages.following import Output
 from rvce.core.messages.results import Extend
@@ -43,7 +43,8 @@ class LiveResults:
         state: TreeState,
     ) -> None:
         self._channel, self._session, self._follower = channel, session, follower
-        self._fetching, self._state, self._extender = fetching, state, Extender(state)
+        assert fetching.live
+        self._fetching, self._state, self._extender = fetching, state, fetching.live.extender
         self._on_advance: Callable[[], None] | None = None
         self._tail: Tail | None = None
         self.refuse = channel.refuse
@@ -57,7 +58,7 @@ class LiveResults:
                 with contextlib.suppress(_MovedError):
                     offer = self.receive_frame().parse(Offer)
                     lane = cast(Channel, self)
-                    self.send(fetching.sync(lane, offer, progress, self._extender.is_newer))
+                    self.send(fetching.sync(lane, offer, progress))
         except _EndedError as ended:
             return ended.job
         finally:

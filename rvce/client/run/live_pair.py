@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable
 
 from rvce.client.records.plan import RunPlan
+from rvce.client.run.extending import Extender
 from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
@@ -23,6 +24,7 @@ class LivePair:
         self.mark = plan.job_token[:MARK_LENGTH] or plan.job
         self.name = pairs.name(usual, self.mark)
         self.lock = f"{self.name}.following"
+        self.extender = Extender(state)
         self._folder = state.sync / f"in-{self.name}"
         self._brought = Table(self._folder / "brought", flush=False)
 
