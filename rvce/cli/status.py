@@ -106,7 +106,14 @@ class _NotLikeTail(typer.core.TyperCommand):
 
 def logs(
     where: Where,
-    id: Annotated[str, typer.Argument(metavar="ID", help="A job, a task or a step.")],
+    id: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="ID",
+            help="A job, a task or a step; by default this folder's last job.",
+            show_default=False,
+        ),
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Go on until it ends.")] = False,
     tail: Annotated[
         int | None, typer.Option("--tail", "-n", metavar="N", min=0, help="Only the last N lines.")
@@ -120,7 +127,7 @@ def logs(
     ] = None,
 ) -> None:
     """Print what a job printed: its stdout on stdout, and its stderr on stderr."""
-    gathered, (target,) = _Gathered(), where.names.targets([id])
+    gathered, (target,) = _Gathered(), where.names.targets_or_last([] if id is None else [id])
     plain = not (where.as_json or grep or build or attempt)
     with where.session(target) as session:
         if where.as_json:

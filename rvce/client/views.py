@@ -12,6 +12,8 @@ from rvce.client.outcome import Outcome, combined
 from rvce.core.model.documents import iso_time
 
 if TYPE_CHECKING:
+    from rvce.client.browse.listing import Listed
+    from rvce.client.browse.metrics import Curve
     from rvce.client.history.compare import Row
     from rvce.client.history.diff import Difference
     from rvce.client.history.submissions import Submission
@@ -140,6 +142,30 @@ def compared(it: Row) -> Document:
     what: Document = {"id": it.id, "name": it.name, "version": it.version, "params": it.params}
     result: Document = {"state": it.state and it.state.value, "seconds": it.seconds}
     return what | {"resources": it.resources} | result | {"metrics": it.metrics}
+
+
+def listed(it: Listed) -> Document:
+    entry = it.entry
+    return {
+        "path": it.path,
+        "type": entry.type,
+        "size": entry.size,
+        "files": entry.files if entry.type == "folder" else None,
+        "at_least": entry.at_least,
+        "here": it.here and it.here.value,
+        "target": entry.target or None,
+    }
+
+
+def file_part(path: str, offset: int, data: bytes) -> Document:
+    text = data.decode(errors="replace")
+    return {"path": path, "offset": offset, "size": len(data), "text": text}
+
+
+def curve(it: Curve) -> Document:
+    points = [{"seconds": seconds, "value": value} for seconds, value in it.points]
+    what: Document = {"job": it.job, "metric": it.metric, "attempt": it.attempt}
+    return what | {"matches": it.matches, "sampled": it.sampled, "points": points}
 
 
 def report(it: Report) -> Document:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rvce.client.folder import DEFAULT_FILE, choose_remote, host_key
-from rvce.client.records.jobs import JobRecords
+from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import unfinished
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.model.ids import Id, job_of
@@ -72,6 +72,20 @@ class Names:
             targets[-1].ids.append(name.id)
             targets[-1].marks |= {number: name.mark} if name.mark else {}
         return targets or [Target(remote := self._remote(None), self._label(remote))]
+
+    def targets_or_last(self, words: Sequence[str]) -> list[Target]:
+        """With no words, the last job that this folder submitted to the remote."""
+        targets = self.targets(words)
+        if not words:
+            if not (last := self.last_job(targets[0])):
+                host = targets[0].remote.host
+                raise UsageError(f"this folder has run no job on {host}, so give a job's id")
+            targets[0].ids.append(last.id)
+        return targets
+
+    def last_job(self, target: Target) -> JobRecord | None:
+        latest = self._records.latest(target.remote)
+        return self._records.find(target.remote, latest.job) if latest and latest.job else None
 
     def is_job(self, word: str) -> bool:
         """Where a word might also be a path or text, `HOST:ID` counts only for a known host."""

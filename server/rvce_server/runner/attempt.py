@@ -28,7 +28,7 @@ from rvce_server.store.state import Task, cancellation
 from rvce_server.store.store import Store
 
 if TYPE_CHECKING:
-    from rvce_server.runner.metrics import Metrics
+    from rvce_server.runner.metrics.meter import Metrics
     from rvce_server.runner.snapshots.tasks import TaskFolder
 
 _LOOK_EVERY = 0.5  # for requests from other hosts, which cannot wake this process
@@ -96,7 +96,7 @@ class _Attempt:
             self._snapshot = TaskFolder(job, task)
             self._snapshot.prepare(self._say)
         if job.spec.metrics:
-            from rvce_server.runner.metrics import Metrics
+            from rvce_server.runner.metrics.meter import Metrics
 
             env = shell.environment(job, task, {})
             self._metrics = Metrics(job.spec.metrics, env, self.steps.logs)

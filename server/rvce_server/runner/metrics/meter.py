@@ -1,4 +1,4 @@
-"""`[metrics]`: the last match of each pattern, in the job's output or in a report file.
+"""Finding each pattern's matches, in the job's output or in a report file. The last is its value.
 
 A thread reads the logs and a `Matcher` matches, so no pattern can hold up the runner. One that is
 too slow is from then on spared long lines, and if that does not help it is given up.
@@ -17,15 +17,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from rvce.core.log import suppressed
 from rvce.core.model.spec import Metric
 from rvce.core.storage import durable
+from rvce_server.runner.metrics.history import History
+from rvce_server.runner.metrics.reports import Matches, Report, read_end
 from rvce_server.store.output import LogReader, LogWriter
 from rvce_server.system import login
 from rvce_server.system.matcher import Matcher, TooSlowError, plain
 
-_READ_EVERY = 0.5
+_READ_EVERY = 0.1  # which is how exact a point's time is
+_REPORTS_EVERY = 0.5
 _CHUNK = 1 << 16  # also the longest line
 _SHORT_LINE = 1000
 _LONGEST_VALUE = 200
-_REPORT_BYTES = 16 << 20  # only the end of a longer report is read
 _SECONDS, _SECONDS_A_BYTE = 2.0, 1e-6  # for one pattern on one chunk or report
 _TO_CATCH_UP, _TO_CATCH_UP_IF_STOPPED = 60.0, 2.0
 
@@ -46,12 +48,18 @@ class Metrics:
             file = metric.file and login.expand(metric.file, env)
             self._globs[file or ""] = login.expand(metric.file or "", literal)
             self._by_file.setdefault(file, []).append(metric)
-        self._matcher = Matcher(_last_match)
+        self._matcher, self._history = Matcher(_matches), History(logs[0].folder / "metrics")
+        self._began = time.monotonic()
         self._strikes = dict.fromkeys(metrics, 0)
         self._readers: dict[LogWriter, LogReader] = {}
         self._offsets: dict[LogWriter, int] = {}
         self._unfinished: dict[object, bytes] = {}  # the last line of each speaker
         self._stamps = {file: self._reports(file) for file in self._by_file if file}
+        self._read: dict[tuple[str, str], Report] = {
+            (file, path): Report.left_at(path)
+            for file in self._stamps
+            for path in self._stamps[file]
+        }
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -74,28 +82,38 @@ class Metrics:
                 if time.monotonic() > give_up:
                     self._skip_ahead()
             for rest in (*self._unfinished.values(), *(log.unkept for log in self._logs)):
-                self._match(None, rest)
-            self._read_reports(unchanged_too=ending == "success")
+                self._take(self._match(None, rest), self._clock())
+            self._read_reports(last=True, unchanged_too=ending == "success")
         except OSError as error:
             self.warnings.append(f"its metrics may not be the last: {durable.file_error(error)}")
         finally:
             self._matcher.close()
+        try:
+            self._history.close(self.values, self._clock())
+        except OSError as error:
+            self.warnings.append(f"its metrics' history is incomplete: {durable.file_error(error)}")
 
     def _follow(self) -> None:
-        began = reports_due = time.monotonic()
+        reports_due = 0.0
         while not self._over.wait(_READ_EVERY):
             with suppressed("reading metrics", OSError):  # it is tried again
                 for _ in self._read_logs():
                     if self._over.is_set():
                         return
-                if (now := time.monotonic()) >= reports_due:
+                    self._history.save_if_due()
+                if (now := self._clock()) >= reports_due:
                     self._read_reports()
-                    reports_due = now + min((now - began) / 120, 10)
+                    reports_due = now + max(_REPORTS_EVERY, min(now / 120, 10))
+            self._history.save_if_due()
+
+    def _clock(self) -> float:
+        return time.monotonic() - self._began
 
     def _read_logs(self) -> Iterator[None]:
         """Yields after each chunk."""
         for log in list(self._logs) if None in self._by_file else ():
             reader, end = self._readers.setdefault(log, LogReader(log.folder)), log.size
+            seconds = self._clock()
             while (start := self._offsets.get(log, 0)) < end:
                 unfinished, lines, at = dict(self._unfinished), [], start
                 for piece in reader.read(start, _CHUNK):
@@ -104,7 +122,7 @@ class Metrics:
                     whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
                     unfinished[speaker] = data[whole:][-_CHUNK:]
                     lines.append(data[:whole])
-                self._match(None, b"".join(lines))
+                self._take(self._match(None, b"".join(lines)), seconds)
                 self._offsets[log] = at if at > start else end
                 self._unfinished = {speaker: rest for speaker, rest in unfinished.items() if rest}
                 yield
@@ -117,18 +135,27 @@ class Metrics:
                     "its metrics may not be the last: matching fell too far behind"
                 )
 
-    def _read_reports(self, *, unchanged_too: bool = False) -> None:
+    def _read_reports(self, *, last: bool = False, unchanged_too: bool = False) -> None:
         """A report that this attempt has not touched is most likely an earlier job's."""
         for file, before in self._stamps.items():
             now, named = self._reports(file), os.path.join(self._folder, file)
             for path in sorted(now, key=now.__getitem__):
                 if now[path] != before.get(path) or (unchanged_too and path == named):
-                    data = b""
-                    with contextlib.suppress(OSError), open(path, "rb") as report:
-                        report.seek(max(0, report.seek(0, os.SEEK_END) - _REPORT_BYTES))
-                        data = report.read(_REPORT_BYTES)
-                    self._match(file, data)
+                    self._read_report(file, path, last)
             self._stamps[file] = now
+
+    def _read_report(self, file: str, path: str, last: bool) -> None:
+        report, seconds = self._read.setdefault((file, path), Report()), self._clock()
+        start, data = read_end(path)
+        found, own = self._match(file, data), report.own_lines(start, data, last)
+        points = report.news(found if own == data else self._match(file, own))
+        self._take(found, seconds, points)
+
+    def _take(self, found: Matches, seconds: float, points: Matches | None = None) -> None:
+        """Of what was `found`, only the `points` are new, if those are given."""
+        self.values = self.values | {name: values[-1] for name, values in found.items()}
+        for name, values in (found if points is None else points).items():
+            self._history.add(name, values, seconds)
 
     def _reports(self, file: str) -> dict[str, tuple[int, int]]:
         """When each was written, and its size. A name that exists as it stands is no glob."""
@@ -140,20 +167,23 @@ class Metrics:
                     found[path] = ((info := os.stat(path)).st_mtime_ns, info.st_size)
         return found
 
-    def _match(self, file: str | None, data: bytes) -> None:
+    def _match(self, file: str | None, data: bytes) -> Matches:
+        """All or nothing, so that data which is read again is not counted twice."""
+        found = {}
         for metric in self._by_file.get(file, ()) if data else ():
             while (strikes := self._strikes[metric]) < 2:
                 try:
                     seconds = _SECONDS + _SECONDS_A_BYTE * len(data)
-                    value = self._matcher.call(seconds, metric.regex, data, bool(strikes))
+                    values = self._matcher.call(seconds, metric.regex, data, bool(strikes))
                 except TooSlowError:
                     if self._over.is_set() and threading.current_thread() is self._thread:
                         raise InterruptedError from None
                     self._strike(metric)
                     continue
-                if value is not None:
-                    self.values = self.values | {metric.name: value}
+                if values:
+                    found[metric.name] = values
                 break
+        return found
 
     def _strike(self, metric: Metric) -> None:
         self._strikes[metric] += 1
@@ -169,12 +199,10 @@ class Metrics:
         )
 
 
-def _last_match(regex: str, data: bytes, only_short_lines: bool) -> str | None:
+def _matches(regex: str, data: bytes, only_short_lines: bool) -> list[str]:
     text = plain(data, regex).decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     if only_short_lines:
         text = "\n".join(line for line in text.split("\n") if len(line) <= _SHORT_LINE)
-    pattern, last = re.compile(regex, re.MULTILINE), None
-    for found in pattern.finditer(text):
-        if (value := found[min(1, pattern.groups)]) is not None:
-            last = value
-    return last and last.strip()[:_LONGEST_VALUE]
+    pattern = re.compile(regex, re.MULTILINE)
+    values = (found[min(1, pattern.groups)] for found in pattern.finditer(text))
+    return [value.strip()[:_LONGEST_VALUE] for value in values if value is not None]

@@ -1,0 +1,70 @@
+"""What `[ID] PATH` means on a command line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from rvce.client.records.names import JobName, Names, Target
+from rvce.client.remote.session import Session
+from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.messages.browsing import Place
+from rvce.core.model.ids import Id, is_foreign
+from rvce.core.storage.records import Frozen
+
+T = TypeVar("T")
+
+
+class Chosen(Frozen):
+    """A far place, and the remote that it is on."""
+
+    target: Target
+    place: Place
+    by_default: bool = False  # its job is the folder's last, and was not named
+
+
+def choose(names: Names, words: Sequence[str], workspace: bool) -> Chosen:
+    """With no id, it is in the folder of the last job, if that used this workspace."""
+    id, path = _split(names, words)
+    if id and workspace:
+        raise UsageError("name a job or give --workspace, not both")
+    (target,) = names.targets([id] if id else [])
+    if id:
+        return Chosen(target, Place(path, str(Id.parse(target.ids[0]).without_step)))
+    last = None if workspace or is_outside(path) else names.last_job(target)
+    if last and last.plan.remote.dir == target.remote.dir:
+        return Chosen(target, Place(path, last.id), by_default=True)
+    return Chosen(target, Place(path, dir=target.remote.dir))
+
+
+def or_workspace(chosen: Chosen, session: Session, look: Callable[[Place], T]) -> T:
+    """Look there. If the last job has gone, the workspace will do, provided that it ran there."""
+    try:
+        return look(chosen.place)
+    except NotFoundError:
+        if not chosen.by_default:
+            raise
+    record = session.records and session.records.find(session.settings, chosen.place.job)
+    if record and record.plan.spec.snapshot:
+        raise NotFoundError(
+            f"this folder's last job, {record.id}, is gone with its snapshot. For the workspace, "
+            "use --workspace."
+        )
+    return look(Place(chosen.place.path, dir=session.settings.dir))
+
+
+def is_outside(path: str) -> bool:
+    """Whether a far path names its own root."""
+    return path.startswith(("/", "~/")) or path == "~"
+
+
+def _split(names: Names, words: Sequence[str]) -> tuple[str, str]:
+    if len(words) > 2 or (len(words) == 2 and not JobName.read(words[0])):
+        raise UsageError("give one path, after a job's id if you like")
+    if "" in words:
+        raise UsageError("the path is empty. For the whole folder, write `.`")
+    if len(words) == 2:
+        return words[0], words[1]
+    word = "".join(words)
+    is_job = word and names.is_job(word) and not is_foreign(JobName.parse(word).id)
+    return (word, "") if is_job else ("", word)

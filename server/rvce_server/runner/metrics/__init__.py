@@ -1,0 +1,1 @@
+"""`[metrics]`: the figures that a job prints or reports, and their history."""

@@ -1,0 +1,127 @@
+"""Every match of an attempt's metrics, thinned to a bound and stored as it grows.
+
+A metric's matches are numbered from 0. Those whose number is a multiple of the stride are kept,
+and the stride doubles whenever they would be too many. So a point that is dropped never comes
+back, and a reader that has the earlier points needs only the later ones and the new stride.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from rvce.core.log import suppressed
+from rvce.core.storage import journal
+from rvce.core.storage.records import Record
+
+MOST_POINTS = 2000  # of one metric, and up to four landmarks
+_SAVE_EVERY = 0.5
+_MOST_APPENDS = 200
+
+Point = tuple[int, float, str]  # a match's number, the seconds into the attempt, and its value
+
+
+class Growth(Record, kind="series"):
+    """A metric's new points. `core/messages/metrics.py` reads this, as a `Series`."""
+
+    name: str
+    count: int = 0
+    stride: int = 1
+    landmarks: tuple[int, ...] = ()
+    points: tuple[Point, ...] = ()
+
+
+class Thinned:
+    """One metric's points. It does no I/O.
+
+    Its landmarks are kept whatever the stride: the last point, the lowest, the highest, and the
+    first that is no finite number.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name, self.count, self._stride = name, 0, 1
+        self._regular: list[Point] = []
+        self._landmarks: dict[str, Point] = {}
+        self._lowest, self._highest = math.inf, -math.inf
+
+    @property
+    def last(self) -> str:
+        return self._landmarks["last"][2]
+
+    def add(self, values: list[str], seconds: float) -> None:
+        first, marks = self.count, self._landmarks
+        self.count += len(values)
+        while self.count > MOST_POINTS * self._stride:
+            self._stride *= 2
+            del self._regular[1::2]
+        for place, value in enumerate(values, first):
+            point = marks["last"] = (place, seconds, value)
+            if not place % self._stride:
+                self._regular.append(point)
+            if not math.isfinite(number := _number(value)):
+                marks.setdefault("odd", point)
+                continue
+            if number < self._lowest:
+                self._lowest, marks["lowest"] = number, point
+            if number > self._highest:
+                self._highest, marks["highest"] = number, point
+
+    def since(self, count: int) -> Growth:
+        """For a reader that knows of `count` matches."""
+        marks = {point for point in self._landmarks.values() if point[0] % self._stride}
+        regular = self._regular[-(-count // self._stride) :]
+        points = sorted([*regular, *(point for point in marks if point[0] >= count)])
+        numbers = sorted(point[0] for point in marks)
+        return Growth(self._name, self.count, self._stride, tuple(numbers), tuple(points))
+
+
+class History:
+    """An attempt's file of points: a journal that is added to, and now and then written afresh."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._series: dict[str, Thinned] = {}
+        self._saved: dict[str, int] = {}
+        self._appends = self._points = 0  # since it was last written afresh
+        self._due = 0.0
+
+    def add(self, name: str, values: list[str], seconds: float) -> None:
+        self._series.setdefault(name, Thinned(name)).add(values, round(seconds, 2))
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._due:
+            with suppressed("saving the metrics' history", OSError):  # it is tried again
+                self._save()
+
+    def close(self, values: Mapping[str, str], seconds: float) -> None:
+        """Save it, with each metric ending on the value that the job's status has."""
+        for name, value in values.items():
+            if value and (name not in self._series or self._series[name].last != value):
+                self.add(name, [value], seconds)
+        self._save()
+
+    def _save(self) -> None:
+        counts = {name: series.count for name, series in self._series.items()}
+        if counts == self._saved:
+            return
+        # If the write fails it may leave half a record, so the next one starts afresh.
+        saved, self._saved, self._due = self._saved, {}, time.monotonic() + _SAVE_EVERY
+        if saved and self._appends < _MOST_APPENDS and self._points < MOST_POINTS * len(counts):
+            grown = (name for name in counts if counts[name] != saved.get(name))
+            news = [self._series[name].since(saved.get(name, 0)) for name in grown]
+            journal.append(self._path, *news, flush=False)
+            self._appends += 1
+            self._points += sum(len(growth.points) for growth in news)
+        else:
+            journal.rewrite(self._path, *(it.since(0) for it in self._series.values()), flush=False)
+            self._appends = self._points = 0
+        self._saved = counts
+
+
+def _number(value: str) -> float:
+    try:
+        return float(value)
+    except ValueError:
+        return math.nan
