@@ -56,17 +56,20 @@ class Thinned:
         while self.count > MOST_POINTS * self._stride:
             self._stride *= 2
             del self._regular[1::2]
-        for place, value in enumerate(values, first):
-            point = marks["last"] = (place, seconds, value)
-            if not place % self._stride:
-                self._regular.append(point)
-            if not math.isfinite(number := _number(value)):
-                marks.setdefault("odd", point)
-                continue
-            if number < self._lowest:
-                self._lowest, marks["lowest"] = number, point
-            if number > self._highest:
-                self._highest, marks["highest"] = number, point
+
+        def point(place: int) -> Point:
+            return first + place, seconds, values[place]
+
+        self._regular += map(point, range(-first % self._stride, len(values), self._stride))
+        marks["last"] = point(len(values) - 1)
+        numbers = _numbers(values)
+        finite = list(filter(math.isfinite, numbers))
+        if len(finite) < len(numbers) and "odd" not in marks:
+            marks["odd"] = point(list(map(math.isfinite, numbers)).index(False))
+        if (lowest := min(finite, default=math.inf)) < self._lowest:
+            self._lowest, marks["lowest"] = lowest, point(numbers.index(lowest))
+        if (highest := max(finite, default=-math.inf)) > self._highest:
+            self._highest, marks["highest"] = highest, point(numbers.index(highest))
 
     def since(self, count: int) -> Growth:
         """For a reader that knows of `count` matches."""
@@ -118,6 +121,14 @@ class History:
             journal.rewrite(self._path, *(it.since(0) for it in self._series.values()), flush=False)
             self._appends = self._points = 0
         self._saved = counts
+
+
+def _numbers(values: list[str]) -> list[float]:
+    """A job's end waits for its last matches, and it may print millions, so this is one pass."""
+    try:
+        return list(map(float, values))
+    except ValueError:
+        return list(map(_number, values))
 
 
 def _number(value: str) -> float:

@@ -204,5 +204,6 @@ def _matches(regex: str, data: bytes, only_short_lines: bool) -> list[str]:
     if only_short_lines:
         text = "\n".join(line for line in text.split("\n") if len(line) <= _SHORT_LINE)
     pattern = re.compile(regex, re.MULTILINE)
-    values = (found[min(1, pattern.groups)] for found in pattern.finditer(text))
+    group = min(1, pattern.groups)
+    values = (found[group] for found in pattern.finditer(text))
     return [value.strip()[:_LONGEST_VALUE] for value in values if value is not None]
