@@ -26,6 +26,7 @@ from rvce.core.wire.channel import Channel, Done
 from rvce.core.wire.frames import M
 from rvce.link import connect, log_files, transports
 from rvce.link.agent import bundle
+from rvce.link.own_login import OwnLogin
 
 if TYPE_CHECKING:
     from rvce.link.bonding.watch import Bonding
@@ -63,6 +64,7 @@ class Session:
         self.has_failed = False
         log_files.to_file()
         self.stalls = 0  # connections in a row that achieved nothing
+        self._login = OwnLogin()
         self._channel: Channel | None = None
         self._closed_bytes = (0, 0)
         self._progressed = False
@@ -116,7 +118,8 @@ class Session:
         while True:
             self._progressed = False
             try:
-                return self._attempt(conversation)
+                with self._login.held():  # a new agent, as for a missing part, needs no new login
+                    return self._attempt(conversation)
             except LinkError as error:
                 self.has_failed = True
                 if self._interrupted.is_set():
@@ -128,9 +131,11 @@ class Session:
                 self.reconnects += 1
 
     def beside(self, observer: Observer | None = None) -> Session:
-        """A further session with the same remote, for another thread."""
+        """A further session with the same remote, for another thread. It needs no further login."""
         folder = self.records.folder if self.records else None
-        return Session(self.settings, observer, folder, self.tokens)
+        other = Session(self.settings, observer, folder, self.tokens)
+        other._login = self._login
+        return other
 
     def progressed(self) -> None:
         self._progressed = True
@@ -207,7 +212,8 @@ class Session:
 
     def _connected(self) -> Channel:
         if self._channel is None and not self._interrupted.is_set():
-            stream = connect.open_agent(self.settings, self.observer.on_notice, self.progressed)
+            notice = self.observer.on_notice
+            stream = connect.open_agent(self.settings, notice, self.progressed, self._login)
             self._repeatable_by = transports.repeatable_by(stream)
             self._channel = Channel(stream, watchful=True, bandwidth=self.settings.bandwidth)
             self._channel.on_notice = self._hear

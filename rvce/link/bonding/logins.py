@@ -15,7 +15,7 @@ from rvce.core.wire.bond import Bond
 from rvce.core.wire.channel import Channel
 from rvce.link import transports
 from rvce.link.agent import bootstrap, bundle
-from rvce.link.connect import OwnConnection
+from rvce.link.own_login import OwnConnection
 from rvce.link.ssh import config, hints
 from rvce.link.transport import Connection, RemoteSettings
 
