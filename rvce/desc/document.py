@@ -94,6 +94,8 @@ def _job(job: JobSpec) -> Json:
         name, value = key.name.replace("-", "_"), key.get(job)
         if key.kind in ("gpus", "snapshot"):
             document[name], document[key.second] = value
+        elif key.kind == "ports":
+            document[name] = [{"local": local, "port": far} for local, far in value]
         else:
             document[name] = _shown(key.kind, value)
     return document

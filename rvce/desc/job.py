@@ -100,7 +100,18 @@ def _share(text: str) -> tuple[str, ...]:
 
 
 def _ports(text: str) -> tuple[tuple[int, int], ...]:
-    return tuple((port, port) for port in map(values.count, values.words(text)))
+    found: dict[int, int] = {}
+    for item in values.words(re.sub(r"\s?:\s?", ":", text)):
+        match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", item)
+        local, far = (int(match[1] or match[2]), int(match[2])) if match else (0, 0)
+        if not (0 < local < 65536 and 0 < far < 65536):
+            raise BadValue(
+                f"{quote(item)} is not a port, 1 to 65535; "
+                "write it like `8888`, or `9000:8888` to have it at 9000 here"
+            )
+        if found.setdefault(local, far) != far:
+            raise BadValue(f"port {local} here cannot lead to both {found[local]} and {far}")
+    return tuple(found.items())
 
 
 _KINDS: Parsers = {

@@ -1,1 +1,1 @@
-"""The far end of forwarded ports."""
+"""The far half of forwarded ports: a relay beside the program, and the agent's way to it."""
