@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from rvce.cli.common import FileOption, HostOption, Where
 from rvce.cli.forwarding import Messages
@@ -21,7 +22,12 @@ from rvce.core.model.status import JobStatus
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(forward)
+    app.command(cls=_WithUsage)(forward)
+
+
+class _WithUsage(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", "[ID]", "[LOCAL:]PORT..."]
 
 
 def forward(

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from rvce.cli.terminal import Terminal
 from rvce.client.observer import Observer, Reconnecting
 from rvce.client.remote.ports import Forwarding
 from rvce.client.remote.session import Session
 from rvce.client.run.protocol import Companion
-from rvce.core.errors import NotAllowedError, RvceError
+from rvce.core.errors import NotAllowedError, NotFoundError, RvceError
 from rvce.core.model.status import JobStatus
 
 
@@ -45,7 +46,9 @@ class _BesideRun(Messages):
         pass
 
     def on_failed(self, error: RvceError) -> None:
-        if not isinstance(error, NotAllowedError):  # which means that the job has ended
+        if isinstance(error, NotFoundError):  # an array
+            self._observer.on_warning(f"ports are not forwarded: {error}, to `rvce forward`")
+        elif not isinstance(error, NotAllowedError):  # which means that the job has ended
             self._observer.on_warning(f"ports are not forwarded: {error}")
 
 
@@ -60,13 +63,13 @@ class _Notices(Observer):
             self._observer.on_notice(text)
 
 
-def while_following(ports: tuple[tuple[int, int], ...], observer: Observer) -> Companion:
+def while_following(ports: tuple[tuple[int, int], ...], terminal: Terminal) -> Companion:
     """What `ports` in `[job]` does."""
 
     @contextlib.contextmanager
     def forward(session: Session, id: str) -> Iterator[None]:
-        messages = _BesideRun(observer, f"job {getattr(observer, 'label', '')}{id}")
-        forwarding = Forwarding(session.beside(_Notices(observer)), id, ports, messages, lazy=True)
+        messages = _BesideRun(terminal, f"job {terminal.label}{id}")
+        forwarding = Forwarding(session.beside(_Notices(terminal)), id, ports, messages, lazy=True)
         forwarding.start()
         try:
             yield

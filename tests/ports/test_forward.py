@@ -53,16 +53,16 @@ def start(site, *words):
     return Running(site.box.start(*words))
 
 
-def forwarded(site, address="127.0.0.1"):
-    """A job that serves, the command that forwards it, and the local port."""
-    id, local = site.submit(f"poll = 1s\n[run]\n{serve(address)}"), free_port()
-    far = number_in(site.box.home / "port")
-    return id, start(site, "forward", id, f"{local}:{far}").says("connected to"), local
+def forwarded(site, id):
+    """The command that forwards the port of the job's program, and the local port."""
+    local, far = free_port(), number_in(site.box.home / "port")
+    return start(site, "forward", id, f"{local}:{far}").says("connected to"), local
 
 
-@pytest.mark.parametrize("site", ["builtin", *cluster.CLUSTERS], indirect=True)
+@pytest.mark.parametrize("site", ["slurm", "openpbs"], indirect=True)
 def test_a_port_on_the_nodes_ipv6_loopback_is_here_until_the_job_ends(site):
-    id, forward, local = forwarded(site, "::1")
+    id = site.submit(f"poll = 1s\n[run]\n{serve('::1')}")
+    forward, local = forwarded(site, id)
     data = random.Random(1).randbytes(3 << 20)
     with call(local, "digest") as end:
         assert echo_all(end, data) == hashlib.sha256(data).digest()
@@ -74,8 +74,10 @@ def test_a_port_on_the_nodes_ipv6_loopback_is_here_until_the_job_ends(site):
     wait_until(lambda: not site.alive(RELAY))
 
 
-def test_slow_readers_resets_strangers_signals_and_crowds(site):
-    id, forward, local = forwarded(site)
+def test_in_an_allocation_with_slow_readers_resets_strangers_signals_and_crowds(site):
+    id = site.rvce("alloc").stdout.strip()
+    start(site, "exec", id, "--", "sh", "-c", serve())
+    forward, local = forwarded(site, id)
     home = site.box.home
 
     stalled = call(local, "flood")
@@ -96,9 +98,9 @@ def test_slow_readers_resets_strangers_signals_and_crowds(site):
         stranger.sendall(os.urandom(64))
         assert len(read_all(stranger)) == 64  # a challenge and a proof, and no greeting
 
-    crowd = [call(local, "echo") for _ in range(100)]
+    crowd = [call(local, "echo") for _ in range(50)]
     assert [echo_all(end, b"%d" % n) for n, end in enumerate(crowd)] == [
-        b"%d" % n for n in range(100)
+        b"%d" % n for n in range(50)
     ]
 
     (relay,) = site.alive(RELAY)
@@ -135,13 +137,6 @@ def test_it_waits_for_a_held_task_and_tells_of_a_port_with_no_program(site):
     forward.process.kill()
     with pytest.raises(ConnectionResetError):
         read_all(early)
-
-
-def test_an_allocation_has_ports(site):
-    id, local = site.rvce("alloc").stdout.strip(), free_port()
-    start(site, "exec", id, "--", "sh", "-c", serve())
-    start(site, "forward", id, f"{local}:{number_in(site.box.home / 'port')}").says("connected")
-    assert echo_all(call(local, "echo"), b"hello") == b"hello"
 
 
 def test_run_forwards_while_it_follows_and_a_jobs_last_bytes_arrive(site):

@@ -191,9 +191,8 @@ def _say_leaving(relay: Channel) -> None:
 def _unusable(local: int, far: int, error: OSError) -> RvceError:
     in_use = error.errno == errno.EADDRINUSE
     why = "is in use here" if in_use else f"cannot be used here ({error.strerror})"
-    return RvceError(
-        f"port {local} {why}. Choose another, as in {10000 + local % 10000 + 1}:{far}."
-    )
+    other = local + 10000 if local < 50000 else local - 10000
+    return RvceError(f"port {local} {why}. Choose another, as in {other}:{far}.")
 
 
 def _listen(port: int) -> socket.socket:

@@ -182,6 +182,7 @@ class Endpoint:
             with self._changed:
                 for end in (*self._sockets, *self._listeners, self._woken, self._waker):
                     end.close()
+                self._sockets.clear()
 
     def _interests(self, accepting: bool) -> tuple[list[socket.socket], list[socket.socket]]:
         while self._listeners and not self._listening:

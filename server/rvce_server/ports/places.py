@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 import re
+import shlex
 import socket
 import time
 from pathlib import Path
 
 from rvce.core.errors import BackendError, NotAllowedError, RvceError, UsageError
+from rvce.core.log import suppressed
 from rvce.core.messages.ports import Attach
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import Command
@@ -39,13 +42,12 @@ class LoginHost:
 
     def reach(self, request: Attach) -> socket.socket:
         path, errors = self._folder / _checked(request.token), self._folder / "errors"
-        if (address := access.read(path)) and address.process.is_here:
-            try:
-                return access.call(address)
-            except OSError as error:
-                _log.debug("the relay has gone: %s", error)
-        elif address:
-            _log.warning("this login is to %s, so its ports are the ones forwarded now", self.host)
+        if address := access.read(path):  # perhaps on another of a site's login hosts
+            with suppressed("reaching the earlier relay", OSError):
+                end, self.host = access.reach(path, address), address.process.host
+                return end
+            if not address.process.is_here:
+                _log.warning("%s is out of reach; using %s", address.process.host, self.host)
         path.unlink(missing_ok=True)
         for other in self._folder.iterdir():
             if (address := access.read(other)) and address.process.is_dead():
@@ -114,23 +116,21 @@ class JobNode:
         """None once the attempt no longer runs."""
         step, token = self._step(request)
         path = self._job.command_folder(self.task, token) / "relay"
-        is_new = token not in self._job.tokens
-        step.ask(self._command(path, request))
+        if is_new := token not in self._job.tokens:
+            step.ask(self._command(path, request))
         failing_since, warned = 0.0, False
         while not self.has_moved_on() and self._is_running():
             if (ending := step.status(JobStatus())).state.final:
                 if is_new and ending.state is State.FAILED:
                     raise _did_not_start(self.host, self._output(token), ending.reason)
                 return None
-            address = access.read(path)
-            failing_since = failing_since or (time.monotonic() if address else 0)
-            if address and not (address.names or address.process.is_here):
-                step.cancel()  # it was started for an agent on its own host
-            elif address:
+            if address := access.read(path):
+                failing_since = failing_since or time.monotonic()
                 try:
-                    return access.call(address)
+                    return access.reach(path, address)
                 except OSError as error:
-                    if time.monotonic() > failing_since + _CALL_PATIENCE and not warned:
+                    is_due = time.monotonic() > failing_since + _CALL_PATIENCE and not warned
+                    if is_due and not self.has_moved_on():
                         warned = self._warn_or_give_up(step, request, error)
             self._channel.poll(1 if failing_since else _LOOK_EVERY)
         return None
@@ -139,7 +139,7 @@ class JobNode:
         text = f"{socket.gethostname()} cannot connect to {self.host}, the job's node ({error})"
         if not request.again:
             step.cancel()
-            raise BackendError(f"{text}. Forwarding needs TCP from the login host to the node.")
+            raise BackendError(f"{text}. Forwarding needs TCP between them, either way.")
         _log.warning("%s; still trying", text)
         return True
 
@@ -154,9 +154,11 @@ class JobNode:
 
     def _command(self, path: Path, request: Attach) -> Command:
         """It replaces the step's shell, which a signal meant for the job would end."""
-        shell = ("exec", "/bin/sh", "-c", f'exec {parts.shell_command(_RELAY)} "$@"', "sh")
-        arguments = (str(path), str(request.keep_for), socket.gethostname(), self.host)
-        return Command((*shell, *arguments), "forward", folder="/")  # a folder spares it [setup]
+        arguments = shlex.join([str(path), str(request.keep_for), socket.gethostname(), self.host])
+        script = durable.private_folder(path.parent) / "forward.sh"
+        text = f"exec {parts.shell_command(_RELAY)} {arguments}\n"
+        durable.write_file(script, os.fsencode(text), flush=False)
+        return Command((".", str(script)), "forward", folder="/")  # a folder spares it [setup]
 
     def _output(self, token: str) -> bytes:
         tail = Tail(lambda: iter([exec_step.log_of(self._job, self.task, token)]), Cursor())

@@ -25,6 +25,7 @@ from rvce.core.wire.channel import Channel
 from rvce_server.ports import access
 
 _LOOK_EVERY = 0.1
+_CALL_BACK_EVERY = 0.5
 _MOST_CALLERS = 16  # at once, so that strangers cannot use up the account's threads
 _LAST_WORDS = 2.0  # less than the grace that a step is given
 _FIRST_ANSWER = 3.0  # a connection that waited for the job may come just before its program
@@ -39,11 +40,15 @@ def main() -> None:
     relay = _Relay(keep_for)
     signal.signal(signal.SIGTERM, lambda *_: relay.stop())
     listener, address = access.listen(path, agent_host, node)
+    threading.Thread(
+        target=relay.call_back, args=[access.call_back_file(path)], daemon=True
+    ).start()
     try:
         relay.serve(listener, address.secret)
     finally:
         if access.read(path) == address:
             path.unlink()
+            access.call_back_file(path).unlink(missing_ok=True)
 
 
 class _Relay:
@@ -69,20 +74,35 @@ class _Relay:
             self._endpoint.await_delivery(_LAST_WORDS)
         self._endpoint.close(_LOOK_EVERY)
 
+    def call_back(self, path: Path) -> None:
+        """Call each agent that asks for it, once."""
+        called = None
+        while True:
+            time.sleep(_CALL_BACK_EVERY)
+            if (agent := access.read(path)) and agent != called:
+                called = agent
+                with suppressed("calling an agent", OSError):
+                    end = access.call(agent)
+                    threading.Thread(target=self._attend, args=[end], daemon=True).start()
+
     def _answer(self, caller: socket.socket, secret: bytes) -> None:
         if self._callers.acquire(blocking=False):
-            threading.Thread(target=self._attend, args=[caller, secret], daemon=True).start()
+            threading.Thread(target=self._admit, args=[caller, secret], daemon=True).start()
         else:
             caller.close()
 
-    def _attend(self, caller: socket.socket, secret: bytes) -> None:
-        with caller, suppressed("serving a caller", OSError, RvceError):
+    def _admit(self, caller: socket.socket, secret: bytes) -> None:
+        with caller, suppressed("admitting a caller", OSError):
             try:
                 access.admit(caller, secret)
             finally:
                 self._callers.release()
+            self._attend(caller)
+
+    def _attend(self, agent: socket.socket) -> None:
+        with agent, suppressed("serving an agent", RvceError):
             # Watchful, since an agent may never learn that its link has died.
-            channel = Channel(_Socket(caller), watchful=True)
+            channel = Channel(_Socket(agent), watchful=True)
             self._channels.add(channel)
             try:
                 self._endpoint.carry(channel)
