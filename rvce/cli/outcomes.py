@@ -71,6 +71,8 @@ class Reporter:
         description, program = loading.to_run(file, words, list(overrides), host)
         for warning in description.warnings:
             self.terminal.on_warning(warning)
+        if options.console and description.job.retry.count:
+            self.terminal.on_warning("`retries` does not apply, since input is read only once")
         project = self.project(description.folder, options)
         if dry_run:
             return self._show_dry_run(project.dry_run(description, program))
@@ -98,14 +100,22 @@ class Reporter:
             from rvce.cli.forwarding import while_following
 
             run.companions.append(while_following(run.plan.spec.ports, self.terminal))
+        attendant = None
+        if run.plan.spec.console and run.plan.token:
+            from rvce.cli.attending import Attendant
+
+            attendant = Attendant(run, self.terminal)
+            run.companions.append(attendant.while_following)
         try:
             with self.terminal:
                 run.carry_on()
         except KeyboardInterrupt:
-            outcome.error = _InterruptedError(_how_to_go_on(outcome, run.plan.label))
+            loss = attendant.loss() if attendant else ""
+            outcome.error = _InterruptedError(loss or _how_to_go_on(outcome, run.plan.label))
         error, id = outcome.error, run.plan.label + (outcome.job.id if outcome.job else "")
         if isinstance(error, LinkError | LoginError) and run.resumable:
-            say(f"{error}\nNothing is lost: `rvce resume` carries on.")
+            loss = attendant.loss() if attendant else ""
+            say(f"{error}\n{loss or 'Nothing is lost: `rvce resume` carries on.'}")
         elif error:
             is_bare = isinstance(error, NotFoundError | NotAllowedError) and run.plan.label
             say(f"on {run.plan.remote.host}, {error}" if is_bare else str(error))

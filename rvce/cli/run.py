@@ -84,6 +84,15 @@ def run(
         bool, typer.Option("--later", help="Record the run and its files, and do not connect.")
     ] = False,
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="Name the job.")] = "",
+    tty: Annotated[
+        bool,
+        typer.Option(
+            "--tty", "-t", help="Give the job a terminal. It gets Ctrl-C; Enter ~ . detaches."
+        ),
+    ] = False,
+    stdin: Annotated[
+        bool, typer.Option("--stdin", help="Give the job this command's input.")
+    ] = False,
     overrides: SetOption = None,
     wait: WaitOption = False,
     replace: ReplaceOption = False,
@@ -105,6 +114,10 @@ def run(
             )
         options = RunOptions(local, wait, replace, force, detach, patience(retry_for))
         options = dataclasses.replace(options, snapshot=snapshot, later=later, name=name)
+        if tty or stdin:
+            from rvce.cli.attending import console_for
+
+            options = dataclasses.replace(options, console=console_for(tty))
         words, sets = context.meta.get("words"), overrides or ()
         report.run(file, options, words=words, overrides=sets, host=host, dry_run=dry_run)
 

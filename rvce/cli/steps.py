@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import sys
-import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,14 +16,17 @@ from rvce.cli.common import (
     Where,
     with_options,
 )
-from rvce.cli.terminal import labelled, print_json
+from rvce.cli.keyboard import Keyboard, terminal_size, terminal_variables
+from rvce.cli.piped_input import PipedInput
+from rvce.cli.terminal import Terminal, labelled, print_json
 from rvce.client.observer import say
-from rvce.client.records.names import JobName
+from rvce.client.records.names import JobName, Target
 from rvce.client.remote.exec import Execution
 from rvce.client.remote.jobs import JobClient
-from rvce.core.errors import UsageError
+from rvce.core.errors import LinkError, UsageError
 from rvce.core.model.spec import Command
 from rvce.core.model.status import JobStatus
+from rvce.core.text import some
 
 Cpus = Annotated[int | None, typer.Option(min=1, metavar="N", help="CPUs for each rank.")]
 Ranks = Annotated[int | None, typer.Option(min=1, metavar="N", help="Ranks, for $RVCE_LAUNCH.")]
@@ -110,7 +109,8 @@ def execute(
 ) -> None:
     """Run a command as a further step of a job, or with no ID unqueued in the workspace.
 
-    Inside a job, the ID is that job's.
+    One word is shell text; several are a command and its arguments. Inside a job, the ID is that
+    job's.
     """
     if "RVCE_RUNNER" in os.environ and not (file or host):
         own = Path(os.environ["RVCE_RUNNER"]).with_name("bin") / "rvce"
@@ -122,16 +122,28 @@ def execute(
     command = Command(
         *(argv, name, cpus, ranks),
         **_limits(memory, time),
-        tty=_terminal_size() if tty else None,
+        tty=terminal_size() if tty else None,
         has_input=tty or not os.isatty(0),
-        env={"TERM": os.environ.get("TERM", "xterm")} if tty else {},
+        env=terminal_variables() if tty else {},
     )
+    if not id:
+        _say_if_behind(where, target)
     with where.session(target) as session:
         session.converse(lambda _: None)  # a login may prompt, before the input is taken
-        ending = _attend(Execution(session, command, id), command)
+        assert isinstance(session.observer, Terminal)
+        ending = _attend(Execution(session, command, id), command, session.observer)
     if ending.exit_code is None:
         say(labelled(ending, target.label).summary() if id else f"{ending.state}: {ending.reason}")
     raise typer.Exit(ending.exit_status())
+
+
+def _say_if_behind(where: Where, target: Target) -> None:
+    from rvce.client.run.unsent import unsent
+
+    if paths := unsent(where.folder, where.file, target.remote):
+        say(f"the workspace is behind this folder, in {some(paths)}. `rvce sync` updates it.")
+    elif paths is None:
+        say("the workspace is behind this folder, which has sent it nothing. `rvce sync` does.")
 
 
 def _limits(memory: str | None, time: str | None) -> dict[str, Any]:
@@ -154,45 +166,23 @@ def _id_and_command(words: list[str], tty: bool) -> tuple[str | None, tuple[str,
     return before[0] if before else None, tuple(argv) or ("sh", "-c", 'exec "${SHELL:-sh}"')
 
 
-def _attend(execution: Execution, command: Command) -> JobStatus:
-    def pass_input() -> None:
-        with contextlib.suppress(OSError):
-            while data := os.read(0, 1 << 16):
-                execution.write(data)
-        execution.end_input()
-
-    with _raw_terminal(execution) if command.tty else contextlib.nullcontext():
-        if command.has_input:
-            threading.Thread(target=pass_input, daemon=True).start()
+def _attend(execution: Execution, command: Command, terminal: Terminal) -> JobStatus:
+    with contextlib.ExitStack() as stack:
+        pipe = None
+        if command.tty and os.isatty(0):
+            terminal.keyboard = stack.enter_context(Keyboard(execution.input))
+        elif command.has_input:
+            piped = PipedInput(execution.input, execution.interrupt, to_terminal=bool(command.tty))
+            pipe = stack.enter_context(piped)
         try:
             return execution.run()
         except KeyboardInterrupt:
-            say("stopping the command; Ctrl-C again leaves it running")
+            stack.close()
+            terminal.on_notice("stopping the command; Ctrl-C again leaves it running")
             execution.cancel()
             raise
-
-
-def _terminal_size() -> tuple[int, int]:
-    try:
-        columns, rows = os.get_terminal_size(1)
-    except OSError:
-        return 24, 80
-    return rows or 24, columns or 80
-
-
-@contextlib.contextmanager
-def _raw_terminal(execution: Execution) -> Iterator[None]:
-    """Keys, Ctrl-C among them, go to the far end as typed."""
-    if sys.platform == "win32" or not os.isatty(0):
-        yield
-        return
-    import termios
-    import tty
-
-    before = termios.tcgetattr(0)
-    signal.signal(signal.SIGWINCH, lambda *_: execution.resize(*_terminal_size()))
-    try:
-        tty.setraw(0, termios.TCSADRAIN)
-        yield
-    finally:
-        termios.tcsetattr(0, termios.TCSADRAIN, before)
+        except LinkError:
+            if not (pipe and pipe.error):
+                raise
+            execution.cancel()
+            raise pipe.error from None

@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 import time
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TextIO
 
-from rvce.client.observer import STREAM, Observer, note_output, say, start_line
-from rvce.core.model.status import JobStatus
+from rvce.client.observer import STREAM, Display, note_output, say, start_line
+from rvce.core.model.status import JobStatus, State
 from rvce.core.text import duration_text, printable, size_text
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from rvce.cli.keyboard import Keyboard
+    from rvce.cli.local_paths import PathWriter
 
 _VERBS = {"send": "sending", "fetch": "fetching"}
 _BAR_AFTER = 0.3  # seconds; a quicker transfer is not worth a bar, or rich's import
 _LINE_EVERY = 5.0
 
 
-class Terminal(Observer):
+class Terminal(Display):
     """The commands' observer. With `as_json`, the job's output goes to stderr."""
 
     def __init__(self, as_json: bool = False, label: str = "") -> None:
         self.label = label  # what goes before an id
         self._stdout = sys.stderr if as_json else sys.stdout
         self.may_skip_output = self._stdout.isatty()
+        self._screens = [stream for stream in (self._stdout, sys.stderr) if stream.isatty()]
+        self.shows_local_paths = bool(self._screens)
+        self._places: tuple[tuple[str, ...], Path] | None = None
+        self._paths: PathWriter | None = None
+        self.keyboard: Keyboard | None = None  # while a job has this terminal
+        self.when_running: Callable[[], None] | None = None  # called once
+        self._running = True
         self._bar: Progress | None = None
         self._transfer: tuple[str, int, float] | None = None  # direction, first count and time
         self._line_at = 0.0
@@ -39,9 +51,12 @@ class Terminal(Observer):
 
     def __exit__(self, *_: object) -> None:
         self._end_transfer()
+        self.on_output_end()
+        self._places = self._paths = None
 
     def on_notice(self, text: str) -> None:
         self._end_transfer()
+        self.on_output_end()
         say(text)
 
     def on_warning(self, text: str) -> None:
@@ -50,15 +65,46 @@ class Terminal(Observer):
     def on_output(self, stream: str, data: bytes) -> None:
         self._end_transfer()
         target = self._stdout if stream == "stdout" else sys.stderr
+        is_screen = target in self._screens
+        if is_screen and self._places and not self._paths and b"/" in data:
+            from rvce.cli.local_paths import PathWriter
+
+            self._paths = PathWriter(*self._places, self._write)
+        if is_screen and self._paths:
+            is_echo = bool(self.keyboard and self.keyboard.was_used())
+            self._paths.write(target, data, is_echo)
+        else:
+            self._write(target, data)
+
+    def _write(self, target: TextIO, data: bytes) -> None:
+        keyboard = self.keyboard if self._running and target is self._stdout else None
         try:
-            target.buffer.write(data)
-            target.buffer.flush()
+            with keyboard.verbatim(data) if keyboard else contextlib.nullcontext():
+                target.buffer.write(data)
+                target.buffer.flush()
         except OSError as error:
             error.filename = STREAM
             raise
         note_output(target, data)
 
+    def on_places(self, far: tuple[str, ...], folder: Path) -> None:
+        if self._places != (far, folder):
+            self.on_output_end()
+            self._places, self._paths = (far, folder), None
+
+    def on_running(self, running: bool) -> None:
+        self._running = running
+        if running and (action := self.when_running):
+            self.when_running = None
+            action()
+
+    def on_output_end(self) -> None:
+        if self._paths:
+            self._paths.settle()
+
     def on_status(self, status: JobStatus) -> None:
+        if self.keyboard and status.state is State.RUNNING:
+            return  # the screen is the job's
         line = labelled(status, self.label).summary()
         if self._shown.get(status.id) != line:
             self._shown[status.id] = line

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import sys
+from pathlib import Path
 from typing import TextIO
 
 from rvce.core.model.status import JobStatus
@@ -32,6 +33,25 @@ class Observer:
 
     def on_status(self, status: JobStatus) -> None:
         """The job's state, stage or metrics changed."""
+
+
+class Display(Observer):
+    """An observer that may be a person's terminal, and so hears more. It is not public."""
+
+    shows_local_paths = False
+
+    def on_places(self, far: tuple[str, ...], folder: Path) -> None:
+        """In the output to come, each of the `far` paths means `folder`."""
+
+    def on_running(self, running: bool) -> None:
+        """Whether the job has started. Before output, it says whether that is past the build's."""
+
+    def on_output_end(self) -> None:
+        """All of the job's output has come."""
+
+
+def wants_places(observer: Observer) -> bool:
+    return isinstance(observer, Display) and observer.shows_local_paths
 
 
 class Reconnecting(str):

@@ -174,3 +174,26 @@ def test_a_rerun_from_a_step_keeps_what_came_before_and_same_keeps_the_descripti
     assert local.rvce("job", "rerun", "1", "--same", code=3).stdout == "placed\nplaced\n"
     assert local.rvce("job", "rerun", "1", "--from-step", "route").stdout == "placed\nmended\n"
     assert [(job["id"], job["attempt"]) for job in local.json("status")] == [("1", 3)]
+
+
+def test_exec_takes_one_word_as_shell_text_unless_a_program_has_that_name(local):
+    local.box.write("my prog", "#!/bin/sh\necho program").chmod(0o755)
+    inner = local.run("[send]\nmy prog\n[run]\nrvce exec -- 'echo $RVCE_STEP_ID | tr . -'")
+    assert (inner.stdout, local.steps("1")) == ("1-2\n", {"run": "success", "echo": "success"})
+    assert local.rvce("exec", "--", "ls | wc -l; exit 3", code=3).stdout == "1\n"
+    assert local.rvce("exec", "--", "./my prog").stdout == "program\n"
+    assert local.rvce("exec", "--", "echo", "$HOME | x").stdout == "$HOME | x\n"
+    assert "give the command" in local.rvce("exec", "--", "", code=2).stderr
+
+
+def test_exec_says_when_the_workspace_is_behind_the_folder(local):
+    local.box.write("src/a", "one")
+    local.describe("[send]\n.\n[run]\necho made > out\n[fetch]\nout")
+    assert "has sent it nothing" in local.rvce("exec", "true").stderr
+    local.rvce("run")
+    assert local.rvce("exec", "true").stderr == ""
+    local.box.write("src/a", "other")
+    result = local.rvce("exec", "cat src/a")
+    assert (result.stdout, "behind this folder, in src/a." in result.stderr) == ("one", True)
+    local.describe("[broken")
+    assert local.rvce("exec", "true").stderr == ""

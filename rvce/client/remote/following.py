@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from rvce.client.observer import OutputSkipped
+from rvce.client.observer import Display, OutputSkipped, wants_places
 from rvce.client.records.last_known import OUTPUT_KEPT, LastKnown
 from rvce.client.remote.session import Session
-from rvce.core.messages.following import Finished, Output, Update
+from rvce.core.messages.following import Finished, Output, Places, Update
+from rvce.core.model.ids import job_of
 from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.storage.records import Message
 from rvce.core.text import size_text
@@ -23,6 +24,14 @@ from rvce.core.wire.frames import Frame
 QUIET = 60  # seconds of silence before a ping
 _ALIVE_FOR = 30  # a connection that stayed up this long was progress, even for a silent job
 _KEEP_EVERY = 2.0
+
+
+def asks_for_places(session: Session, id: str | None) -> bool:
+    """Only the folder's own jobs ran on its files. With no id, the workspace itself is meant."""
+    if not (wants_places(session.observer) and session.records):
+        return False
+    mark = session.tokens.get(job_of(id or ""), "")
+    return not id or bool(session.records.find(session.settings, id, mark))
 
 
 @dataclass(eq=False, repr=False)
@@ -63,7 +72,11 @@ class Follower:
         self, frame: Frame, session: Session, on_advance: Callable[[], None] | None = None
     ) -> JobStatus | None:
         """Act on one message. If it is the last, return how the job ended."""
-        message: Message = frame.parse(Output, Update, Finished)
+        message: Message = frame.parse(Output, Update, Finished, Places)
+        if isinstance(session.observer, Display):
+            self._prepare(session.observer, message, session)
+        if isinstance(message, Places):
+            return None  # it comes on every connection, and so is no progress
         session.progressed()
         if isinstance(message, Finished):
             if self.last_known:
@@ -76,6 +89,16 @@ class Follower:
             if on_advance:
                 on_advance()
         return None
+
+    def _prepare(self, display: Display, message: Message, session: Session) -> None:
+        if isinstance(message, Output):
+            display.on_running(not (message.log or self.cursor.log).startswith("build"))
+        elif isinstance(message, Update) and message.job.state.started:
+            display.on_running(True)
+        elif isinstance(message, Places) and session.records:
+            display.on_places(message.paths, session.records.folder)
+        elif isinstance(message, Finished):
+            display.on_output_end()
 
     def _update(self, update: Update, session: Session) -> None:
         status = replace(update.job, id=self.id)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from rvce.client.records.last_known import with_results
 from rvce.client.records.names import is_id
 from rvce.client.records.plan import RunPlan
-from rvce.client.remote.following import QUIET, Follower
+from rvce.client.remote.following import QUIET, Follower, asks_for_places
 from rvce.client.remote.session import Session
 from rvce.core.errors import UsageError, error_of_kind
 from rvce.core.messages import control as messages
@@ -109,6 +109,7 @@ class JobClient:
         request = messages.ReadLog(
             id, follow=follow, tail=tail, grep=grep, build=build, attempt=attempt, may_skip=may_skip
         )
+        request = replace(request, places=asks_for_places(self._session, id))
         whole = grep is None and not build and attempt is None
         follower = Follower(id, last_known=self._session.last_known(id) if whole else None)
         return self._follow(follower, lambda at: replace(request, cursor=at.cursor))

@@ -31,6 +31,7 @@ from rvce.core.errors import (
     MissingResultError,
     NotFoundError,
     RvceError,
+    UsageError,
     WorkspaceBusyError,
 )
 from rvce.core.model.status import State
@@ -118,6 +119,8 @@ class Run:
             if not protocol.job:
                 self.session.observer.on_notice("dropped a run that a later one has replaced")
                 return self.finish()
+        if self._has_lost_its_input:
+            self._do_without_input()
         if plan.token and not plan.same and protocol.phase is Phase.SEND:
             _ = self._files.source  # now, since the link may be down for long
         if self._warnings and plan.send:
@@ -140,6 +143,23 @@ class Run:
 
             traces.collect(self.session, self.folder, protocol.job)
         return self.finish()
+
+    @property
+    def _has_lost_its_input(self) -> bool:
+        """Whether its job's input was piped to an earlier command, which has gone."""
+        console, is_own = self.plan.spec.console, self.plan.token and not self.plan.adopted
+        return bool(console and not console.typed and is_own and not self.options.console)
+
+    def _do_without_input(self) -> None:
+        from rvce.client.remote import job_input
+
+        self.session.converse(self._protocol.look_up)
+        if not self._protocol.job:
+            raise UsageError(
+                "dropped a run whose input was piped to the command that began it, and is gone. "
+                "Run that again."
+            )
+        job_input.abandon(self.session, self._protocol.job)
 
     def _put_off(self) -> None:
         if self.plan.token and (unkept := self._files.unkept()):

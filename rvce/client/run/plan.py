@@ -13,7 +13,7 @@ from rvce.client.records.plan import RunPlan
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.model.spec import OF_THE_HOST, JobSpec, PathRule
+from rvce.core.model.spec import OF_THE_HOST, ConsoleSpec, JobSpec, PathRule, Retry
 from rvce.core.model.verbs import Aside, FetchKind
 from rvce.core.storage.records import Frozen
 from rvce.core.sync import manifest, rules
@@ -37,6 +37,7 @@ class RunOptions(Frozen):
     snapshot: bool = False
     later: bool = False
     name: str = ""
+    console: ConsoleSpec | None = None  # `--tty` or `--stdin`
 
 
 class Program(NamedTuple):
@@ -60,6 +61,7 @@ def to_run(description: Description, program: Program | None, options: RunOption
     """Send, submit and fetch. With nothing to run, it is a sync and then a fetch."""
     plan = with_program(to_sync(description), program, description.folder.name)
     plan = with_choices(plan, options.name, options.snapshot)
+    plan = _with_console(plan, options)
     spec = plan.spec
     has_work = spec.build or spec.steps or spec.alloc or (spec.run, spec.script) != (None, None)
     token = _new_token() if has_work else ""
@@ -93,6 +95,26 @@ def with_choices(plan: RunPlan, name: str, snapshot: bool) -> RunPlan:
     """As `--name` and `--snapshot` have it."""
     spec = replace(plan.spec, name=name or plan.spec.name, snapshot=snapshot or plan.spec.snapshot)
     return replace(plan, spec=spec, name=name, aside=Aside.IF_HELD if snapshot else plan.aside)
+
+
+def _with_console(plan: RunPlan, options: RunOptions) -> RunPlan:
+    """Input can be read only once, so it is for one attempt at one step, with somebody there."""
+    spec = plan.spec
+    if not options.console:
+        return plan
+    option = "--tty" if options.console.tty else "--stdin"
+    instead = f"Give it one command: `rvce run {option} -- COMMAND`"
+    steps = len(spec.steps) + (spec.run is not None)
+    if options.detach or options.later:
+        other = "--detach" if options.detach else "--later"
+        raise UsageError(f"{option} needs this command to stay with the job, so not {other}")
+    if spec.script is not None:
+        raise UsageError(f"{option} is not for a batch script. {instead}")
+    if spec.tasks:
+        raise UsageError(f"{option} is not for an array or a sweep. {instead}")
+    if steps != 1:
+        raise UsageError(f"{option} is for a job of one step, and this has {steps}. {instead}")
+    return replace(plan, spec=replace(spec, console=options.console, retry=Retry()))
 
 
 def in_setting_of(spec: JobSpec, other: JobSpec) -> JobSpec:

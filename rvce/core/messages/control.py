@@ -11,6 +11,8 @@ from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage.records import Frozen, Message
 
+INPUT_AHEAD = 16 << 20  # how much input may be sent that its step has not read
+
 
 class Await(Message, code=0x0410):
     """Follow a job without its output, until it ends or, with `start`, until it runs."""
@@ -30,6 +32,7 @@ class ReadLog(Message, code=0x0411):
     build: bool = False
     attempt: int | None = None
     may_skip: bool = False
+    places: bool = False  # send `Places` first
 
 
 class ListJobs(Message, code=0x0412):
@@ -119,8 +122,8 @@ class Allocated(Message, code=0x041A):
 class Execute(Message, code=0x041B):
     """Add a step to job `id`, or with none run unqueued in `dir`.
 
-    With input, `InputWanted` comes first. Then it is answered as following is, while `Input`
-    travels the other way. The near end closes with `Done`.
+    `InputWanted` comes first, and again as the input moves on. Otherwise it is answered as
+    following is, while `Input` travels the other way. The near end closes with `Done`.
     """
 
     command: Command
@@ -130,10 +133,15 @@ class Execute(Message, code=0x041B):
     actor: str = ""
     cursor: Cursor = field(default_factory=Cursor)
     cancel: bool = False  # stop the step that this token started
+    places: bool = False  # send `Places` before the output
 
 
 class InputWanted(Message, code=0x041C):
+    """`offset` bytes of input are stored, and the step has `read` at least so many."""
+
     offset: int = 0
+    read: int = 0
+    whole: bool = False  # its end is stored too
 
 
 class Input(Message, code=0x041D):
@@ -141,6 +149,24 @@ class Input(Message, code=0x041D):
     blob: bytes = b""
     last: bool = False
     size: tuple[int, int] | None = None
+
+
+class Feed(Message, code=0x041E):
+    """Give input to a job that has a console. It goes as `Execute` does, but with no output.
+
+    The latest `token` has the input to itself. With `again`, that must still be this one.
+    """
+
+    id: str
+    token: str
+    again: bool = False
+
+
+class AbandonInput(Message, code=0x041F):
+    """No more input will come: cancel the job if it lacks some. Answered by `Effects`, if so."""
+
+    id: str
+    token: str
 
 
 class Describe(Message, code=0x0420):

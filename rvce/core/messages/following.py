@@ -32,3 +32,9 @@ class Finished(Message, code=0x0402):
     job: JobStatus
     took: float | None = None
     tasks: tuple[tuple[JobStatus, float], ...] = ()
+
+
+class Places(Message, code=0x0403):
+    """The paths by which a job may name its workspace. If asked for, it comes before any output."""
+
+    paths: tuple[str, ...]

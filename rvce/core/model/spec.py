@@ -133,6 +133,14 @@ class TraceSpec(Frozen):
     max_size: int = 64 << 20
 
 
+class ConsoleSpec(Frozen):
+    """The job's one step gets the input of `rvce run`: through a pipe, or else a terminal."""
+
+    tty: tuple[int, int] | None = None  # rows and columns
+    env: dict[str, str] = field(default_factory=dict)
+    typed: bool = False  # it comes from a keyboard, so a later command can carry it on
+
+
 class JobSpec(Frozen):
     """All that the far end needs to build and run one job."""
 
@@ -182,6 +190,7 @@ class JobSpec(Frozen):
     metrics: tuple[Metric, ...] = ()
     trace: TraceSpec = field(default_factory=TraceSpec)
     fetch: tuple[PathRule, ...] = ()
+    console: ConsoleSpec | None = None
     # Where each script's lines are in the description, as ranges: `setup`, `build` and `step-N`.
     lines: dict[str, str] = field(default_factory=dict, compare=False)
 

@@ -118,9 +118,16 @@ def _copy_output(job: Job, tail: Tail) -> None:
 
 def _pass_input(step: exec_step.ExecStep) -> None:
     offset = 0
-    with contextlib.suppress(OSError):
-        while data := os.read(0, 1 << 16):
+    try:
+        while data := _read_input():
             step.give(data, offset, last=False)
             offset += len(data)
-    with contextlib.suppress(OSError):
         step.give(b"", offset, last=True)
+    except OSError as error:  # the step must not take a part for the whole
+        step.cancel(f"its input was cut short: {error.strerror}")
+
+
+def _read_input() -> bytes:
+    with contextlib.suppress(OSError):  # as under `nohup`, which leaves nothing to read
+        return os.read(0, 1 << 16)
+    return b""

@@ -45,59 +45,55 @@ class ExecStep:
     def __init__(self, job: Job, task: Task, token: str) -> None:
         if not re.fullmatch(r"\w{1,100}", token, re.ASCII):
             raise UsageError("a command's token must be 1 to 100 letters or digits")
-        self._job, self._task, self._token = job, task, token
-        self._folder = job.command_folder(task, token)
+        self._job, self._task, self.token = job, task, token
+        self.folder = job.command_folder(task, token)
         self._which = () if task.index is None else (task.index,)
-        self.delivered = False  # the caller has had its ending
 
     def ask(self, command: Command, actor: str = "") -> None:
         """Ask the runner for the step. A job that has yet to start runs it once it does."""
         job, task = self._job, self._task
-        if self._token in job.tokens:
+        if self.token in job.tokens:
             return
         if task.state.final or task.stopping:
             raise NotAllowedError(f"job {task.id} has ended, and a step needs a running job")
-        if not command.argv:
+        if not any(command.argv):
             raise UsageError("give the command after `--`")
         if problem := plan.excess(job.spec, command):
             raise UsageError(f"the step {problem}")
-        durable.private_folder(self._folder)
+        durable.private_folder(self.folder)
         request = Controlled(
-            verb=JobVerb.EXEC, tasks=self._which, token=self._token, command=command
+            verb=JobVerb.EXEC, tasks=self._which, token=self.token, command=command
         )
         actor = actor or audit.user_name(os.getuid())
         job.control(replace(request, actor=actor, text=words(command)))
         audit.record(job.home, "exec", str(task.id), words(command), actor=actor)
 
-    def cancel(self) -> None:
-        request = Controlled(verb=JobVerb.WITHDRAW, tasks=self._which, text=self._token)
-        self._job.control(replace(request, reason="interrupted"))
+    def cancel(self, reason: str = "interrupted") -> None:
+        request = Controlled(verb=JobVerb.WITHDRAW, tasks=self._which, text=self.token)
+        self._job.control(replace(request, reason=reason))
 
     def status(self, job: JobStatus) -> JobStatus:
         """The step's status. Until the runner has taken it up, the job's own says why not."""
         task = self._task
-        if step := _step(task, self._token):
+        if step := _step(task, self.token):
             state = step.state if step.state.final else State.RUNNING
             return JobStatus(step.id, state, step.reason, step.exit_code)
-        if task.state.final or not any(each.token == self._token for each in task.requests):
+        if task.state.final or not any(each.token == self.token for each in task.requests):
             return JobStatus(job.id, State.CANCELLED, "its job ended")
-        if _withdrawn(task, self._token):
+        if _withdrawn(task, self.token):
             return JobStatus(job.id, State.CANCELLED, "interrupted")
         return job
-
-    def input_size(self) -> int:
-        return resumable.stored(self._folder / "input")
 
     def give(
         self, data: bytes, offset: int, last: bool, size: tuple[int, int] | None = None
     ) -> None:
-        step = _step(self._task, self._token)
-        if data and not (step and step.state.final):
-            resumable.store(self._folder / "input", offset, data)
+        step = _step(self._task, self.token)
         if size:
-            durable.write_file(self._folder / "size", b"%d %d" % size, flush=False)
+            durable.write_file(self.folder / "size", b"%d %d" % size, flush=False)
+        if data and not (step and step.state.final):
+            resumable.store(self.folder / "input", offset, data)
         if last:
-            (self._folder / "input-ended").touch()
+            (self.folder / "input-ended").touch()
         self._job.wake([self._task])
 
 

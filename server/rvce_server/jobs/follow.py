@@ -8,11 +8,12 @@ that a status never queues behind it.
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from rvce.core.messages.following import Finished, Update
+from rvce.core.messages.following import Finished, Places, Update
 from rvce.core.model.ids import Id
 from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.wire.channel import Channel
@@ -58,9 +59,14 @@ def follow(
     def status() -> JobStatus:
         return jobs.statuses(job).brief(parsed)
 
-    last = JobStream(jobs, job, channel, Tail(logs, cursor), may_skip=may_skip).run(status)
+    tail, linger = Tail(logs, cursor), _LINGER * (not (job.spec.console and job.spec.console.tty))
+    last = JobStream(jobs, job, channel, tail, may_skip=may_skip, linger=linger).run(status)
     channel.send(ending(jobs, job, parsed, full=full), more=True)
     return last
+
+
+def places(job: Job) -> Places:
+    return Places((job.spec.workspace, os.path.realpath(job.spec.workspace)))
 
 
 def ending(jobs: Jobs, job: Job, id: Id, *, full: bool = False) -> Finished:
@@ -91,7 +97,10 @@ def _seconds(began: float | None, ended: float | None) -> float | None:
 
 
 class JobStream:
-    """Sends one job's output and status, as often as the link can afford."""
+    """Sends one job's output and status, as often as the link can afford.
+
+    With no `linger` somebody is waiting to type, so output and the job's start are sent at once.
+    """
 
     def __init__(
         self,
@@ -198,7 +207,7 @@ class JobStream:
             else:
                 gap = min(max((now - self._began) / 4, _DETAIL_EVERY[0]), _DETAIL_EVERY[1])
             due = max(self._told_at + gap, self._began + _QUIET_START)
-            if now < due:
+            if now < due and (self._linger or not status.state.started):
                 return due - now
             self._channel.send(Update(replace(status, id="")))
         self._told, self._told_at = status, now

@@ -1,7 +1,8 @@
-"""The input of a step that `rvce exec` started, and its terminal if it asked for one.
+"""A step's input from `rvce exec` or `rvce run`, and its terminal if it asked for one.
 
 Input goes through files in the step's folder, so it can come from another host and outlasts a cut:
 `input` grows, `input-ended` appears after its last byte, and `size` holds rows and columns.
+`input-read` says how many whole MiB have been passed on, so that the sender can hold back.
 """
 
 from __future__ import annotations
@@ -13,13 +14,16 @@ import struct
 import termios
 from pathlib import Path
 
+from rvce.core.storage import durable
+
+OF_THE_JOB = "run"  # in place of an `rvce exec`'s token
 _END_OF_FILE = b"\x04"
 
 
 class Console:
     def __init__(self, folder: Path, size: tuple[int, int] | None) -> None:
         self._folder = folder
-        self._offset = 0
+        self._offset, self._noted = 0, -1
         self._size = b""
         self._pending = b""
         self._ended = False
@@ -68,6 +72,10 @@ class Console:
             file.seek(self._offset)
             data = file.read(1 << 16)
         self._offset += len(data)
+        if (read := self._offset >> 20) != self._noted:
+            with contextlib.suppress(OSError):
+                durable.write_file(self._folder / "input-read", b"%d" % read, flush=False)
+                self._noted = read
         self._ended = last and not data
         return _END_OF_FILE if self._ended and self.terminal else data
 

@@ -76,9 +76,13 @@ class Plan:
         return sorted(before | beside)
 
     def add(self, command: Command, token: str) -> Step:
-        name = command.name or command.argv[0].rpartition("/")[2]
+        program, script = command.argv[0], shlex.join(command.argv)
+        if len(command.argv) == 1:  # shell text, unless a program has just that name
+            script = f"if command -v -- {script} >/dev/null; then {script}; else eval {script}; fi"
+            program = (program.split() or [""])[0]
+        name = command.name or program.rpartition("/")[2]
         limits = (command.cpus, command.ranks, command.memory, command.time)
-        spec = StepSpec(name, f"{shlex.join(command.argv)}\n", *limits)
+        spec = StepSpec(name, f"{script}\n", *limits)
         number = self.steps[-1].number + 1 if self.steps else 2
         self.steps.append(Step(number, spec, command, token))
         self._offer(self.steps[-1])

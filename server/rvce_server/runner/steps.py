@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import signal
 from dataclasses import dataclass
+from tty import setraw
 
 from rvce.core.model.status import State
 from rvce.core.storage import durable
 from rvce.core.text import duration_text, size_text
 from rvce_server.runner import shell, toolchain
 from rvce_server.runner.allocation import Allocation, Share
-from rvce_server.runner.console import Console
+from rvce_server.runner.console import OF_THE_JOB, Console
 from rvce_server.runner.plan import Plan, Step
 from rvce_server.runner.supervisor import Child, Supervisor
 from rvce_server.store.events import Event, Outcome, StepChanged
@@ -160,24 +161,32 @@ class Steps:
         file = self._folder / f"step-{step.number}.sh"
         argv = shell.command(job, file, step.spec.script, prelude, setup=not inherits)
         log, console = self.log, None
+        if wanted := command or job.spec.console:
+            folder = job.command_folder(self._task, step.token or OF_THE_JOB)
+            durable.private_folder(folder)
+            env |= wanted.env | own
+            if not command or command.tty or command.has_input:
+                console = Console(folder, wanted.tty)
         if command:
-            folder = durable.private_folder(job.command_folder(self._task, step.token))
             log = LogWriter(folder)
             self.logs.append(log)
-            console = Console(folder, command.tty) if command.tty or command.has_input else None
-            env |= command.env | own | {"PWD": command.folder or env["PWD"]}
+            env["PWD"] = command.folder or env["PWD"]
 
         def sink(stream: int, data: bytes) -> None:
             log.write(step.number, stream, data)
             job.wakeups.wake(job.id)
 
-        tty = bool(command and command.tty)
+        tty = bool(wanted and wanted.tty)
         share = Share(step.number, cpus, ranks, step.spec.memory, tty, *step.place)
         if share.gpus:
             from rvce_server.runner.parallel import gpus
 
             env |= gpus.narrowed(env, job.spec.resources.gpus or 0, share.gpus)
-        child = self._supervisor.spawn(self._allocation.wrap(share, argv, env), env, sink, console)
+        wrapped = self._allocation.wrap(share, argv, env)
+        if console and tty and wrapped != argv:
+            # srun makes a terminal of its own, and what is typed while it starts is for that.
+            setraw(console.stdin)
+        child = self._supervisor.spawn(wrapped, env, sink, console)
         self.plan.start(step)
         self.live[step] = _Live(child, clock, log, console)
         self.announce(step)

@@ -1,4 +1,4 @@
-"""Requests about jobs: status, logs, waiting, control, history, alloc and exec."""
+"""Requests about jobs: status, logs, waiting, control, history, alloc, exec and input."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.follow import JobStream
-from rvce_server.jobs.manage import control, execute, history, logs, query
+from rvce_server.jobs.manage import control, execute, feed, history, logs, query
 from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Tail
 from rvce_server.workspace import folder
@@ -61,6 +61,14 @@ def _execute(request: messages.Execute, context: Context) -> None:
     execute.serve(context.jobs, request, context.channel, workspace)
 
 
+def _feed(request: messages.Feed, context: Context) -> None:
+    feed.serve(context.jobs, request, context.channel)
+
+
+def _abandon_input(request: messages.AbandonInput, context: Context) -> messages.Effects:
+    return feed.abandon(context.jobs, request)
+
+
 def _describe(request: messages.Describe, context: Context) -> messages.Described:
     job = context.jobs.open(request.job)
     return messages.Described(job.first.token, job.spec, job.description(), job.submission.origin)
@@ -95,5 +103,7 @@ HANDLERS: Handlers = {
     messages.ReadHistory: _history,
     messages.Allocate: _allocate,
     messages.Execute: _execute,
+    messages.Feed: _feed,
+    messages.AbandonInput: _abandon_input,
     messages.Input: lambda *_: None,  # the rest of an exec that has already failed
 }

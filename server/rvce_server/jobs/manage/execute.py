@@ -6,21 +6,20 @@ number. It is therefore started once, outlasts a cut, and leaves no process behi
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rvce.core.errors import NotFoundError, RvceError
-from rvce.core.log import suppressed
-from rvce.core.messages.control import Execute, Input, InputWanted
-from rvce.core.messages.following import Finished
+from rvce.core.errors import NotFoundError
+from rvce.core.messages.control import Execute
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
-from rvce.core.wire.channel import Channel, Done
+from rvce.core.model.status import JobStatus
+from rvce.core.wire.channel import Channel
 from rvce_server.backends.base import Backend
 from rvce_server.jobs import exec_step
-from rvce_server.jobs.follow import JobStream
+from rvce_server.jobs.follow import JobStream, places
+from rvce_server.jobs.manage.input import InputReceiver
 from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Tail
 from rvce_server.runner import lost
@@ -45,26 +44,23 @@ def serve(jobs: Jobs, request: Execute, channel: Channel, workspace: str) -> Non
     step.ask(command, request.actor)
     if request.cancel:
         step.cancel()
-    channel.send(InputWanted(step.input_size()), more=not request.command.has_input)
-    listener = threading.Thread(target=_take_input, args=[step, channel], daemon=True)
-    listener.start()
+    receiver = InputReceiver(step, channel, task)
+    receiver.start(more=not command.has_input)
+    if request.places:
+        channel.send(places(job), more=True)
     tail = Tail(lambda: iter([exec_step.log_of(job, task, request.token)]), request.cursor)
     linger = 0 if request.command.tty else 0.05
     waits = request.id is not None and not task.state.started  # then say for what
     stream = JobStream(jobs, job, channel, tail, linger=linger, updates=waits)
-    ending = stream.run(lambda: step.status(jobs.statuses(job).brief(task.id)))
-    channel.send(Finished(ending))
-    listener.join()
-    if request.id is None and step.delivered and jobs.await_end(id, 10):
+
+    def status() -> JobStatus:
+        if trouble := receiver.take_trouble():
+            step.cancel(trouble)
+        return step.status(jobs.statuses(job).brief(task.id))
+
+    receiver.finish(stream.run(status))
+    if request.id is None and receiver.delivered and jobs.await_end(id, 10):
         jobs.store.discard(job.number)
-
-
-def _take_input(step: exec_step.ExecStep, channel: Channel) -> None:
-    with suppressed("receiving a command's input", RvceError):
-        while isinstance(message := channel.receive_frame().parse(Input, Done), Input):
-            with suppressed("storing a command's input", OSError):
-                step.give(message.blob, message.offset, message.last, message.size)
-        step.delivered = True
 
 
 def _unqueued(main: Jobs, request: Execute, workspace: str) -> tuple[Jobs, str]:

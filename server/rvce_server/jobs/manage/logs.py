@@ -15,7 +15,7 @@ from rvce.core.model.ids import Id
 from rvce.core.model.status import JobStatus
 from rvce.core.wire.channel import Channel
 from rvce_server.jobs import exec_step
-from rvce_server.jobs.follow import JobStream
+from rvce_server.jobs.follow import JobStream, places
 from rvce_server.jobs.service import Jobs
 from rvce_server.jobs.tail import Log, Logs, Tail, attempt_logs, build_log
 from rvce_server.store.job import Job
@@ -42,6 +42,8 @@ def serve(jobs: Jobs, request: ReadLog, channel: Channel) -> Finished:
     status()
     with contextlib.closing(Matcher(_matching)) as matcher:
         tail = _Lines(logs, request, matcher)
+        if request.places:
+            channel.send(places(job), more=True)
         stream = JobStream(jobs, job, channel, tail, may_skip=request.may_skip, updates=False)
         return Finished(stream.run(status, lambda now: tail.done or now.state.final))
 
