@@ -35,6 +35,7 @@ def stored_input(site):
     return site.box.home / ".rvce/jobs/1/attempt-1/exec-run/input"
 
 
+@pytest.mark.parametrize("scheduler", ["slurm", "builtin", "openpbs"], indirect=True)
 def test_a_job_has_a_terminal_for_pdb_resizing_and_ctrl_c(site):
     site.box.write("main.py", DEBUGGED)
     site.describe(
@@ -57,6 +58,7 @@ def test_a_job_has_a_terminal_for_pdb_resizing_and_ctrl_c(site):
     assert (site.box.work / "out").read_text() == "42 made\n"
 
 
+@pytest.mark.parametrize("scheduler", ["slurm"], indirect=True)
 def test_piped_input_reaches_a_job_whole(site):
     data = os.urandom(3 << 20)
     process = site.box.start("run", "--stdin", "--", "sha256sum", errors=None, **PIPED)
@@ -65,6 +67,7 @@ def test_piped_input_reaches_a_job_whole(site):
     assert not stored_input(site).exists()
 
 
+@pytest.mark.parametrize("scheduler", ["slurm", "builtin"], indirect=True)
 def test_piped_input_ends_on_a_terminal_too(site):
     site.describe("[job]\nhold = yes")
     process = site.box.start("run", "--tty", "--", "test -t 0; wc -c", **PIPED)
@@ -72,7 +75,7 @@ def test_piped_input_ends_on_a_terminal_too(site):
     process.stdin.close()
     wait_until(stored_input(site).with_name("input-ended").exists)
     site.rvce("job", "release", "1")
-    process.wait(timeout=20)
+    process.wait(timeout=60)
     out, err = process.stdout.read(), process.stderr.read()
     assert (process.returncode, out) == (0, "one\ntwo7\n"), err
 

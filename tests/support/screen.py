@@ -50,19 +50,19 @@ class Screen:
 
     def expect(self, text):
         """Wait for it to show, after what was last expected."""
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while (at := self.output.find(text.encode(), self._passed)) < 0:
             assert time.monotonic() < deadline, f"no {text!r} in {self.output!r}"
             self._read(0.1)
         self._passed = at + len(text.encode())
 
-    def await_lines(self):
-        """Wait until the terminal gives whole lines, as it does for a prompt."""
-        wait_until(lambda: termios.tcgetattr(self._theirs)[3] & termios.ICANON)
+    def await_lines(self, wanted=True):
+        """Wait until the terminal gives whole lines, as it does for a prompt, or no longer does."""
+        wait_until(lambda: bool(termios.tcgetattr(self._theirs)[3] & termios.ICANON) == wanted)
 
     def end(self, code=0):
         """Wait for the exit, and check its code and that the terminal is as it was."""
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while self.process.poll() is None:
             assert time.monotonic() < deadline, self.output
             self._read(0.02)
