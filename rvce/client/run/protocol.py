@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
+from rvce.client.observer import wants_places
 from rvce.client.outcome import Moved, Outcome, failed_line
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import Mark, RunJournal, Seen, Submitted, Timing
@@ -245,6 +246,7 @@ class RunProtocol:
             apart=plan.apart,
             live=self._fetching.live.mark if self._fetching.live else "",
             chosen=plan.chosen or any(rule.max_size for rule in plan.spec.fetch),
+            places=bool(plan.token) and not self._detach and wants_places(self._session.observer),
         )
 
     def _send(self, channel: Channel) -> None:

@@ -78,6 +78,7 @@ class RunRequest(Message, code=0x0300):
     apart: bool = False  # results go there even if the job ran in place
     live: str = ""  # send results as they are made, by a sync pair whose name ends in this
     chosen: bool = False  # what this fetch leaves of the job's results is meant to be left
+    places: bool = False  # send `Places` before the output
 
 
 class Accepted(Message, code=0x0121):

@@ -52,6 +52,8 @@ class _Run:
         accepted = intake.conclude()
         channel.send(accepted, more=True)
         id, pair, sender = accepted.job, self._config.pair_name(request.fetch), None
+        if id and request.places:
+            channel.send(follow.places(self._jobs.open(id)), more=True)
         if request.live:
             from rvce_server.workspace.live.following import follow_live
 

@@ -87,6 +87,9 @@ def _choose(job: Job, id: Id, spec: JobSpec, from_step: str | None, failed: bool
         raise NotAllowedError(
             f"job {job.id} is still {job.state}. Let it end, or `rvce cancel {job.id}` first."
         )
+    if job.spec.console:
+        option = "--tty" if job.spec.console.tty else "--stdin"
+        raise UsageError(f"job {job.id}'s input is not kept. Start another: `rvce run {option}`")
     names = [step.spec.name for step in plan.declared(spec)]
     if from_step is not None and from_step not in names:
         raise UsageError(f"job {job.id} has no step {from_step!r}. Its steps: {', '.join(names)}")
