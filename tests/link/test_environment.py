@@ -58,7 +58,9 @@ def test_auto_falls_back_where_only_ssh_signs_as_the_server_wants(site, algorith
     assert "PubkeyAcceptedAlgorithms" in site.rvce(code=77).err
 
 
-@pytest.mark.parametrize("lost", ["runner/attempt.py", "runner/metrics.py", "jobs/exec_in_job.py"])
+@pytest.mark.parametrize(
+    "lost", ["runner/attempt.py", "runner/metrics/meter.py", "jobs/exec_in_job.py"]
+)
 def test_a_file_purged_under_a_kept_agent_is_sent_again(site, lost):
     site.describe(keep_link="10m\n[metrics]\nx = x=(.)")
     run(site, "true")

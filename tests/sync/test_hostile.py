@@ -148,7 +148,7 @@ def test_a_fetch_accepts_only_what_it_asked_for(pair, name, asked):
         PathRule("*.tmp", exclude=True),
     )
     plan = RunPlan(RemoteSettings(), JobSpec(fetch=rules))
-    accepts = Landing(pair.far, plan, "12").policy.accepts
+    accepts = Landing(pair.far, plan, "12", print).policy.accepts
     path = name.encode()
     rows = dict.fromkeys(manifest.ancestors(path), FOLDER) | {path: file(b"")}
     with contextlib.nullcontext() if asked else pytest.raises(ProtocolError, match="not asked for"):

@@ -35,7 +35,7 @@ _AREAS = {
     0x09: "rvce_server.agent.handlers.changes",
     0x0A: "rvce_server.agent.browsing",
     0x0B: "rvce_server.agent.handlers.metrics",
-    0x0C: "rvce_server.agent.handlers.ports",
+    0x0C: "rvce_server.ports.serve",
     0x0D: "rvce_server.agent.preview",
 }
 
