@@ -146,15 +146,17 @@ def test_fetch_follows_a_detached_job_and_a_resume_goes_on(box, stages):
     assert "nothing to resume" in box.rvce("resume").stderr
 
 
-def test_a_plot_and_a_log_pass_a_large_file_that_is_on_its_way(box, stages, tmp_path):
+def test_output_a_plot_and_a_log_pass_a_large_file_that_is_on_its_way(box, stages, tmp_path):
     data = noise(tmp_path / "seed", 12_000_000)
     script = stages.script(
-        f"cp {tmp_path}/seed out/big; echo 1 > out/log", "echo 2 >> out/log; echo p > out/plot"
+        f"cp {tmp_path}/seed out/big; echo 1 > out/log",
+        "echo 2 >> out/log; echo p > out/plot; seq 20000",
     )
     box.describe(f"[remote]\nhost = local\nbandwidth = 1MB/s\n{LIVE}[run]\n{script}")
     run = box.start("run", "--json")
     wait_until(lambda: any(p.stat().st_size > 1e5 for p in box.work.glob(".rvce/sync/*/stage-*/*")))
     stages.go()
+    assert "20000\n" in run.stderr
     await_content(box.work / "out/log", "1\n2\n")
     await_content(box.work / "out/plot", "p\n")
     assert not (box.work / "out/big").exists()
