@@ -46,7 +46,7 @@ def fetch(
     ] = None,
     exclude: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Leave what matches, as `!PATTERN` does in [fetch]."),
+        typer.Option(metavar="PATTERN", help="Leave what matches by its name at the far end."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would come, and bring nothing.")
@@ -99,7 +99,7 @@ def _print(preview: Preview) -> None:
     if preview.here:
         print(f"already here: {plural(len(preview.here), 'file')}")
     if preview.missing:
-        print_section("nothing matches", list(map(printable, preview.missing)))
+        print_section("not to be had", list(map(printable, preview.missing)))
     print(
         f"At most {size_text(preview.link_bytes)} would cross the link{in_time(preview.seconds)}."
     )

@@ -153,7 +153,7 @@ class Project(Frozen):
         from rvce.client.run.choices import as_edited
 
         journal = RunJournal.begin(self.folder, planned, Submitted(record.id))
-        journal.plan = as_edited(planned, self.folder, self.observer)
+        journal.plan = as_edited(planned, record.id, self.folder, self.observer)
         return Run(self.folder, journal, self.observer, self.options)
 
     def unfinished(
@@ -179,9 +179,11 @@ class Project(Frozen):
         if not with_room(self.folder, self.observer.on_warning, journal.take):
             return None
         if journal.plan.fetch is FetchKind.RESULTS and not self.options.detach:
-            from rvce.client.run.choices import as_edited
+            from rvce.client.run.choices import as_edited, as_last_asked
 
-            journal.plan = as_edited(journal.plan, self.folder, self.observer)
+            journal.plan = as_last_asked(journal.plan, self.folder)
+            job = journal.job or ("" if journal.plan.token else journal.plan.job)
+            journal.plan = as_edited(journal.plan, job, self.folder, self.observer)
         return Run(self.folder, journal, self.observer, self.options, in_doubt=True)
 
     def submit_ahead(self, pending: list[RunJournal]) -> Iterator[Run]:

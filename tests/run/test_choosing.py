@@ -6,8 +6,7 @@ import signal
 
 import pytest
 
-from tests.support import wait_until
-from tests.support.stages import await_content, finish
+from tests.support.stages import await_content, await_staged, finish
 
 MAKE = "[mkdir]\nout\n[run]\nhead -c 3000000 /dev/urandom > out/big.bin; echo p > out/plot\n"
 SLOW = "[remote]\nhost = local\nbandwidth = 4kB/s\n"
@@ -34,17 +33,19 @@ def test_a_small_file_is_in_place_first_and_a_long_fetch_says_how_to_leave_the_r
 
 
 def test_left_files_are_named_free_the_workspace_and_keep_their_job(box):
-    box.describe(f"{MAKE}[fetch]\nout max-size=1M")
+    box.describe(f"{MAKE}touch -d 2020-01-01 out/big.bin\n[fetch]\nout max-size=1M")
     err = box.rvce("run").stderr
     assert "left 1 file at the far end: out/big.bin (2.9 MiB)" in err and names(box) == ["plot"]
-    assert "left out/big.bin of job 1" in box.rvce("job", "remove", 1, code=125).stderr
+    assert "`rvce fetch 1 out/big.bin` first" in box.rvce("job", "remove", 1, code=125).stderr
+    box.describe(f"{MAKE}[fetch]\nout max-size=1M")
     box.rvce("run")
+    assert "not as job 1 left it" in box.rvce("fetch", 1, code=125).stderr
     assert "no longer as job 1 left it" in box.rvce("fetch", 1, "out/big.bin", code=125).stderr
     assert names(box) == ["plot"]
     box.rvce("job", "remove", 1)
     box.rvce("fetch", 2, "out/big.bin")
     assert (box.work / "out/big.bin").read_bytes() == (box.workspace / "out/big.bin").read_bytes()
-    assert "left" not in box.rvce("fetch", 2, "--max-size", "none").stderr
+    assert "left" not in box.rvce("fetch", 2).stderr
     box.rvce("job", "remove", 2)
 
 
@@ -83,12 +84,61 @@ def test_an_edit_to_fetch_applies_with_the_jobs_own_params(box, command, edit):
     box.rvce("run", "--set", "n=1")
 
 
-def test_an_edit_that_was_made_for_a_later_job_leaves_an_earlier_one_its_entries(box):
+@pytest.mark.parametrize("how", ["--detach", "--later"])
+def test_an_edit_that_was_made_for_a_later_job_leaves_an_earlier_one_its_entries(box, how):
+    text = "[job]\nsnapshot = yes\n[run]\ntouch {0}\n[fetch]\n{0}"
     for name in ("a", "b"):
-        box.describe(f"[job]\nsnapshot = yes\n[run]\ntouch {name}\n[fetch]\n{name}")
-        box.rvce("run", "--detach")
+        box.describe(text.format(name))
+        box.rvce("run", how)
+    box.describe(text.format("b" if how == "--detach" else "c") + " live=yes")
     box.rvce("resume")
     assert (box.work / "results/1/a").exists() and (box.work / "results/2/b").exists()
+
+
+@pytest.mark.parametrize(("run", "entry"), [("a", "a -> second"), ("b", "b")])
+def test_an_edit_for_the_next_experiment_does_not_move_or_drop_a_result(box, run, entry):
+    box.describe("[run]\ntouch a\n[fetch]\na -> first")
+    box.rvce("run", "--detach")
+    box.describe(f"[run]\ntouch {run}\n[fetch]\n{entry}")
+    box.rvce("resume")
+    assert sorted(os.listdir(box.work)) == [".rvce", "first", "job.desc"]
+
+
+def test_a_resume_keeps_to_the_limits_of_a_fetch_that_was_cut_short(box):
+    box.describe(f"{MAKE}until [ -e ~/go ]; do sleep 0.05; done\n[fetch]\nout")
+    box.rvce("run", "--detach")
+    fetch = box.start("fetch", "--follow", "--max-size", "1M")
+    await_content(box.work / "out/plot", "p\n")
+    fetch.send_signal(signal.SIGINT)
+    finish(fetch, 130)
+    (box.home / "go").touch()
+    assert box.rvce("resume").stderr.count("left 1 file") == 1 and names(box) == ["plot"]
+
+
+@pytest.mark.parametrize(
+    ("entries", "comes"),
+    [
+        ("out\nout/big.bin max-size=1K", False),
+        ("out/*\nout max-size=1K", False),
+        ("out max-size=1K\nout/big.bin", True),
+    ],
+)
+def test_overlapping_limits_and_an_earlier_copy(box, entries, comes):
+    box.write("out/big.bin", "earlier")
+    box.describe(f"{MAKE}[fetch]\n{entries}")
+    err = box.rvce("run").stderr
+    assert ((box.work / "out/big.bin").read_bytes() != b"earlier") == comes
+    assert ("the copy here of out/big.bin is an earlier one" in err) != comes
+
+
+def test_a_path_that_is_asked_for_as_a_jobs_but_is_not_draws_a_warning(box):
+    box.describe("[run]\ntouch $RVCE_JOB_ID\n[fetch]\n?")
+    box.rvce("run")
+    box.rvce("run")
+    assert "written after job 1 ended: 2" in box.rvce("fetch", 1, "./2").stderr
+    assert "older than job 2, so not made by it: 1" in box.rvce("fetch", 2, "./1").stderr
+    assert "warning" not in box.rvce("fetch", 2, "./2").stderr
+    assert box.json("fetch", 1, "--dry-run")["plan"]["missing"] == ["2, as the job left it"]
 
 
 def test_a_broken_edit_changes_nothing(box):
@@ -102,11 +152,12 @@ def test_a_broken_edit_changes_nothing(box):
 def test_a_sweep_names_each_tasks_left_file_and_a_plain_fetch_takes_over_its_stage(box):
     sweep = "[remote]\nhost = local\nbandwidth = 2MB/s\n[sweep]\nn = 1, 2\n"
     box.describe(f"{sweep}{MAKE}[fetch]\nout max-size=1M")
-    assert "results/1_2/out/big.bin" in box.rvce("run").stderr
+    err = box.rvce("run").stderr
+    assert "results/1_2/out/big.bin" in err and "`rvce fetch 1_1 out/big.bin` brings one" in err
     assert not list(box.work.glob("results/*/out/big.bin"))
     box.describe(f"{sweep}{MAKE}[fetch]\nout")
     run = box.start("run")
-    wait_until(lambda: any(p.stat().st_size > 1e6 for p in box.work.glob(".rvce/sync/*/stage-*/*")))
+    await_staged(box.work, 1e6)
     run.send_signal(signal.SIGINT)
     finish(run, 130)
     box.rvce("wait", 2)

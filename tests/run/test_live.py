@@ -10,9 +10,9 @@ import urllib.request
 
 import pytest
 
-from tests.support import wait_until
+from tests.support import skip, wait_until
 from tests.support.link import Profile
-from tests.support.stages import Stages, await_content, finish
+from tests.support.stages import Stages, await_content, await_staged, finish
 
 LIVE = "[mkdir]\nout\n[fetch]\nout live=yes\n"
 FAR = "[remote]\nhost = far\ndir = w\nbackend = builtin\n"
@@ -93,7 +93,7 @@ def test_what_only_seemed_to_grow_ends_exact_and_a_local_edit_is_kept(box, stage
     assert big.read_bytes() == (box.workspace / "out/big").read_bytes()
     assert (box.work / "out/log").read_text() == "one\ntwo\n"
     assert [p.read_text() for p in box.work.glob(".rvce/displaced/*/out/log")] == ["my notes\n"]
-    assert "not as part of its results: out/scratch" in err
+    assert "out/scratch came while job 1 ran, but not in the end" in err
 
 
 def test_each_task_of_a_sweep_comes_as_it_ends_without_its_inputs(box, stages):
@@ -154,7 +154,7 @@ def test_output_a_plot_and_a_log_pass_a_large_file_that_is_on_its_way(box, stage
     )
     box.describe(f"[remote]\nhost = local\nbandwidth = 1MB/s\n{LIVE}[run]\n{script}")
     run = box.start("run", "--json")
-    wait_until(lambda: any(p.stat().st_size > 1e5 for p in box.work.glob(".rvce/sync/*/stage-*/*")))
+    await_staged(box.work, 1e5)
     stages.go()
     assert "20000\n" in run.stderr
     await_content(box.work / "out/log", "1\n2\n")
@@ -206,6 +206,83 @@ def test_cuts_lose_nothing_and_repeat_little(rig, tmp_path):
     assert (run.returncode, out) == (0, lines) and "warning" not in err, err
     assert "fetched 25 files" in err and rig.link.connections > 5
     assert rig.link.total - before < 1.35 * len(data)
+
+
+def test_growth_gets_through_regular_cuts(rig, stages, tmp_path):
+    data = b"begun\n" + noise(tmp_path / "seed", 600_000)
+    script = stages.script("echo begun > out/log", f"cat {tmp_path}/seed >> out/log")
+    (rig.work / "job.desc").write_text(f"{FAR}{LIVE}[run]\n{script}")
+    run = rig.start("rvce run")
+    await_content(rig.work / "out/log", "begun\n")
+    rig.link.profile, rig.link.cut_every, before = Profile(8000, 40), 200_000, rig.link.total
+    stages.go()
+    await_content(rig.work / "out/log", data)
+    stages.go()
+    finish(run)
+    assert rig.link.connections > 2 and rig.link.total - before < 2 * len(data)
+
+
+MAPPER = """
+import mmap, sys
+with open("out/mapped", "w+b") as file:
+    file.truncate(5)
+    with mmap.mmap(file.fileno(), 5) as view:
+        for line in sys.stdin:
+            view[:] = line[:5].encode()
+"""
+
+
+def test_what_changes_with_no_sign_of_it_ends_exact(box, stages):
+    box.write("map.py", MAPPER)
+    box.write("out/settings", "given\n")
+    script = stages.script("echo first; cp -p out/settings kept; echo trial > out/settings")
+    box.describe(
+        f"[send]\nmap.py\nout/settings\n{LIVE}[run]\n{{\n{script}\necho final\n}} | "
+        f"{sys.executable} map.py\nmv kept out/settings"
+    )
+    run = box.start("run")
+    await_content(box.work / "out/mapped", "first")
+    await_content(box.work / "out/settings", "trial\n")
+    box.rvce("fetch", "out/mapped")
+    stages.go()
+    finish(run)
+    assert (box.work / "out/mapped").read_text() == "final"
+    assert (box.work / "out/settings").read_text() == "given\n"
+
+
+def test_a_folder_that_becomes_a_file_and_a_file_that_is_stuck(box, stages):
+    stuck = box.write("out/stuck", "mine")
+    if subprocess.run(["chattr", "+i", stuck], check=False).returncode:
+        skip("needs root, and a filesystem with immutable files")
+    script = stages.script(
+        "mkdir out/d; seq 9000 > out/d/x; seq 9001 > out/f; echo new > out/stuck",
+        "rm -r out/d out/f; seq 9002 > out/d; mkdir out/f; echo x > out/f/x",
+    )
+    box.describe(f"{LIVE}[run]\n{script}")
+    try:
+        run = box.start("run")
+        wait_until((box.work / "out/d/x").exists)
+        stages.go()
+        await_content(box.work / "out/f/x", "x\n")
+        wait_until((box.work / "out/d").is_file)
+    finally:
+        subprocess.run(["chattr", "-i", stuck], check=True)
+    stages.go()
+    assert "it is tried again at the end" in finish(run) and stuck.read_text() == "new\n"
+
+
+def test_a_later_jobs_lines_are_not_added_to_an_earlier_ones_log(box, stages):
+    box.describe(f"{LIVE}[run]\n{stages.script('echo one > out/log; touch out/part')}\nrm out/part")
+    run = box.start("run")
+    wait_until((box.work / "out/part").exists)
+    await_content(box.work / "out/log", "one\n")
+    run.send_signal(signal.SIGINT)
+    finish(run, 130)
+    stages.go()
+    box.rvce("wait", 1)
+    box.rvce("run", "--", "echo two >> out/log")
+    err = box.rvce("resume", code=125).stderr
+    assert (box.work / "out/log").read_text() == "one\n" and "out/part came while" in err
 
 
 WRITER = """

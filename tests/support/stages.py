@@ -1,5 +1,7 @@
 """A job that goes one stage further each time that a test says so."""
 
+import contextlib
+
 from tests.support import wait_until
 
 
@@ -24,6 +26,16 @@ class Stages:
 def await_content(path, content):
     content = content.encode() if isinstance(content, str) else content
     wait_until(lambda: path.is_file() and path.read_bytes() == content)
+
+
+def await_staged(folder, size):
+    """Until some file that is on its way has so many bytes here."""
+
+    def has_come():
+        with contextlib.suppress(FileNotFoundError):
+            return any(p.stat().st_size > size for p in folder.glob(".rvce/sync/in-*/stage-*/*"))
+
+    wait_until(has_come)
 
 
 def finish(process, code=0):

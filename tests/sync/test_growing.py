@@ -67,8 +67,11 @@ def test_looking_is_bounded():
     assert pause_after_look(10, 0, 86400) == 5
 
 
-def extend(folder, path, start, whole, data):
-    state = tree_state(folder)
+def extend(folder, path, start, whole, data, placed=True):
+    state, out = tree_state(folder), folder / "out"
+    with state.stats as stats:
+        if placed:
+            stats.placed(b"out", out.stat(), content.small_digest(out.read_bytes()))
     tail = Tail(Extend(path, start, row_of(whole)), state)
     tail.write("", start, data)
     plan = RunPlan(RemoteSettings(), JobSpec(fetch=(PathRule("out"),)))
@@ -92,6 +95,12 @@ def test_only_what_gives_the_digest_is_added(tmp_path, here, data, after):
     (tmp_path / "out").write_bytes(here)
     extend(tmp_path, b"out", 3, b"onetwo", data)
     assert (tmp_path / "out").read_bytes() == after
+
+
+def test_the_users_own_file_is_not_added_to(tmp_path):
+    (tmp_path / "out").write_bytes(b"one")
+    extend(tmp_path, b"out", 3, b"onetwo", b"two", placed=False)
+    assert (tmp_path / "out").read_bytes() == b"one"
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])

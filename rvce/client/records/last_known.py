@@ -30,7 +30,6 @@ class Heard(Record, kind="heard"):
     results: str | None = None  # the name under `results/` that they went to, or `.`
     done: bool = False  # its run has finished
     cancelled: bool = False  # from here, though its ending may be yet to be heard
-    left: bool = False  # a fetch has left some of its results there
 
 
 class LastKnown:

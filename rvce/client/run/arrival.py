@@ -11,6 +11,7 @@ from rvce.client.run.forecast import Forecast
 from rvce.client.run.landing import Landing
 from rvce.core.messages.results import Pause
 from rvce.core.messages.sync import Committed, Copy, Offer
+from rvce.core.storage import durable
 from rvce.core.sync import manifest
 from rvce.core.sync.content import PIECE
 from rvce.core.sync.manifest import Change, Rows
@@ -23,7 +24,7 @@ from rvce.core.wire.channel import Channel
 from rvce.core.wire.frames import Frame
 
 if TYPE_CHECKING:
-    from rvce.client.run.extending import Extender
+    from rvce.client.run.live_pair import LivePair
 
 _PLACE_EVERY = 2.0  # seconds, or 20 times as long as it last took
 
@@ -31,7 +32,7 @@ _PLACE_EVERY = 2.0  # seconds, or 20 times as long as it last took
 class Arrival(Receiver):
     """An early placing changes no manifest. The next plan just finds those files there.
 
-    A live fetch has an `extender`. Its syncs are `quick`, but for the last.
+    If results have come `live`, every sync but the last is `quick`.
     """
 
     def __init__(
@@ -41,10 +42,10 @@ class Arrival(Receiver):
         pair: str,
         landing: Landing,
         forecast: Forecast,
-        extender: Extender | None,
+        live: LivePair | None,
     ) -> None:
         super().__init__(channel, state, pair, landing.policy, forecast.progress, landing)
-        self._landing, self._forecast, self._extender = landing, forecast, extender
+        self._landing, self._forecast, self._live = landing, forecast, live
         self._place_at = time.monotonic() + _PLACE_EVERY
         self._has_placed = False
 
@@ -55,10 +56,13 @@ class Arrival(Receiver):
         return work
 
     def _plan(self, offer: Offer, change: Change, target: Rows) -> Plan:
-        if offer.quick and (it := self._extender):  # its other rows may be of files long gone
-            news = {p for p in change.puts if p in target and not it.is_newer(p, target[p])}
+        if offer.quick and (live := self._live):  # its other rows may be of files long gone
+            news = {p for p in change.puts if p in target and not live.passes_over(p, target[p])}
             news |= {above for path in news for above in manifest.ancestors(path)}
             change, target = Change(change.base, {}, []), {p: target[p] for p in sorted(news)}
+        elif self._live:  # a file that the job put back as it was must still replace what came
+            came = self._live.brought() & target.keys()
+            target = target | {path: manifest.unmarked(target[path]) for path in came}
         return super()._plan(replace(offer, quick=False), change, target)
 
     def _stage_content(self, frame: Frame, work: Work) -> None:
@@ -75,32 +79,63 @@ class Arrival(Receiver):
         return None
 
     def _commit(self, work: Work) -> Committed | None:
-        return None if self._extend(work.plan.steps) else super()._commit(work)
+        if work.offer.quick:
+            self._place(work)  # which, unlike a commit, may fail for one file
+        elif self._extend(work.plan.steps):
+            return None
+        return super()._commit(work)
 
     def _extend(self, steps: list[Step]) -> set[bytes]:
         """Carry out those that only add to a file, as after a cut, and return their paths."""
-        if not (extender := self._extender):
+        if not self._live:
             return set()
+        extend = self._live.extender.extend_from
         staged = ((s, self._stage.path(name_of(s.row))) for s in steps if s.needs_content)
         grown = ((step, path) for step, path in staged if step.replaces and os.path.exists(path))
-        return {s.path for s, path in grown if extender.extend_from(path, s, self._landing)}
+        return {step.path for step, path in grown if extend(path, step, self._landing)}
 
     def _place(self, work: Work) -> None:
-        began, self._has_placed = time.monotonic(), True
+        began, self._has_placed, has_failed = time.monotonic(), True, False
         missing = {step.row[2:] for step in self._missing(work)}
         files = {s.path for s in work.plan.steps if s.needs_content and s.row[2:] not in missing}
         extended = self._extend([step for step in work.plan.steps if step.path in files])
         paths = files.union(*map(manifest.ancestors, files)) - extended
         if steps := [step for step in work.plan.steps if step.path in paths]:
-            with commit.locked(self._state):
-                held = self._state.manifest(self._pair)
-                if self._stage.folder.exists() and held.tag == work.held_digest:
-                    self._landing.admit(Plan(steps))
-                    self._landing.committing(Plan(steps))
-                    no_change = Change(held.rows, {}, [])
-                    warnings = commit.commit(self._state, self._stage, steps, no_change, held.tag)
-                    self._landing.placed(steps, warnings)
+            try:
+                self._carry_out(steps, work)
+            except OSError as error:
+                has_failed = self._pass_over(error, steps, work)
         if files and (again := super()._consider(replace(work.offer, start=work.offer.length))):
             work.plan, work.wanted = again.plan, again.wanted
         now = time.monotonic()
         self._place_at = now + max(_PLACE_EVERY, 20 * (now - began))
+        if has_failed:
+            self._place(work)
+
+    def _carry_out(self, steps: list[Step], work: Work) -> None:
+        with commit.locked(self._state):
+            held = self._state.manifest(self._pair)
+            if self._stage.folder.exists() and held.tag == work.held_digest:
+                self._landing.admit(Plan(steps))
+                self._landing.committing(Plan(steps))
+                if self._live and work.offer.quick:
+                    self._live.note(step.path for step in steps if step.needs_content)
+                no_change = Change(held.rows, {}, [])
+                warnings = commit.commit(self._state, self._stage, steps, no_change, held.tag)
+                self._landing.placed(steps, warnings)
+
+    def _pass_over(self, error: OSError, steps: list[Step], work: Work) -> bool:
+        """A file that cannot be replaced, as a viewer's on Windows, is for the last commit to tell.
+
+        Returns whether it has been dropped from the plan.
+        """
+        path = os.fsencode(error.filename or "")[len(self._state.root) + 1 :]
+        if durable.is_full(error) or path not in (step.path for step in steps):
+            raise error
+        others = [step for step in steps if not manifest.within(step.path, path)]
+        if not (self._live and work.offer.quick):
+            self._landing.placed(others, [])
+            return False
+        self._live.stuck.add(path)
+        self._landing.placed(others, [f"{durable.file_error(error)}; it is tried again at the end"])
+        return True

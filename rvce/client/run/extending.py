@@ -39,6 +39,7 @@ _WRITE = os.O_RDWR | getattr(os, "O_NOFOLLOW", 0) | durable.BINARY
 class _Grown:
     signature: bytes = b""
     hashes: bytes = b""
+    is_ours: bool = False  # a fetch put it there as it is
     contents: deque[bytes] = field(default_factory=lambda: deque(maxlen=200))  # its earlier digests
 
 
@@ -84,26 +85,38 @@ class Extender:
         """Whether the file has had this content, and may have been added to since."""
         return path in self._grown and manifest.tail_of(row) in self._grown[path].contents
 
-    def extend(self, tail: Tail, landing: Landing) -> None:
-        message, data = tail.message, bytes(tail.data)
-        if not landing.policy.accepts(message.path, False):
-            name = printable(message.path)
-            raise ProtocolError(f"the other end sent {name}, which was not asked for")
+    def extend(self, tail: Tail, landing: Landing) -> bool:
+        """Whether any bytes were added."""
+        message, data, path = tail.message, bytes(tail.data), tail.message.path
+        if not landing.policy.accepts(path, False):
+            raise ProtocolError(f"the other end sent {printable(path)}, which was not asked for")
+        rows = dict.fromkeys(manifest.ancestors(path), manifest.entry(stat.S_IFDIR))
+        if path not in landing.fit(rows | {path: message.row}):
+            return False
 
         def new_bytes(descriptor: int, status: os.stat_result) -> list[bytes]:
             """After a cut, some of them may be here."""
-            grown = self._grown.setdefault(message.path, _Grown())
-            known = grown.hashes if grown.signature == signature(status) else b""
-            before = Growth.of(descriptor, message.start, known)
+            grown = self._known(path, descriptor, status)
+            before = Growth.of(descriptor, message.start * grown.is_ours, grown.hashes)
             after, here = before.plus(data), content.read_at(descriptor, message.start, len(data))
-            if after.digest != manifest.tail_of(message.row) or not data.startswith(here):
+            fits = after.digest == manifest.tail_of(message.row) and data.startswith(here)
+            if not (grown.is_ours and fits):
                 grown.contents.clear()
                 return []
             grown.contents.extend((before.digest, after.digest))
-            grown.signature, grown.hashes = signature(status), after.hashes
+            grown.hashes = max(grown.hashes, after.hashes, key=len)
             return [data[len(here) :]] if len(here) < len(data) else []
 
-        self._append(Step(message.path, message.row), new_bytes, landing)
+        return self._append(Step(path, message.row), new_bytes, landing)
+
+    def _known(self, path: bytes, descriptor: int, status: os.stat_result) -> _Grown:
+        grown = self._grown.setdefault(path, _Grown())
+        if grown.signature != signature(status):
+            whole = Growth.of(descriptor, status.st_size)
+            with self._state.stats as stats:
+                grown.is_ours = stats.was_placed(path, whole.digest)
+            grown.signature, grown.hashes = signature(status), whole.hashes
+        return grown
 
     def extend_from(self, staged: str, step: Step, landing: Landing) -> bool:
         """Carry out a sync's step by adding to the file, if the staged one starts with it."""

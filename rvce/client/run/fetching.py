@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -72,13 +73,14 @@ class Fetching:
         self.name: str | None = None
         self.pair, self._usual = pair, pair
         self.live: LivePair | None = None
+        self._earlier: LivePair | None = None  # the same, or that of a command that was given up
 
     def begin(self, is_live: bool) -> None:
         """Choose the sync pair."""
-        if is_live or (self._plan.job and any(self._state.sync.glob(f"in-{self._usual}-live-*"))):
+        if is_live or (self._plan.job and any(self._state.sync.glob(f"*{self._usual}-live-*"))):
             from rvce.client.run.live_pair import LivePair
 
-            live = LivePair(self._state, self._plan, self._usual)
+            live = self._earlier = LivePair(self._state, self._plan, self._usual)
             if is_live:
                 self.live, self.pair = live, live.name
             elif (lock := Lock(self._state.sync / "fetching")).take():
@@ -117,8 +119,7 @@ class Fetching:
         forecast = Forecast(
             progress, self._known_rate, self._warn_of_length, dict(self.notes.holes)
         )
-        extender = self.live.extender if self.live else None
-        arrival = Arrival(channel, self._state, self.pair, self.landing, forecast, extender)
+        arrival = Arrival(channel, self._state, self.pair, self.landing, forecast, self._earlier)
         committed = arrival.receive(first)
         self._warn(*committed.warnings, *self.landing.warnings)
         return replace(committed, warnings=())
@@ -139,11 +140,17 @@ class Fetching:
             self.hear(notes, job)
             committed = self.sync(channel, first, progress)
         label = f"job {self._plan.label}{job}"
-        if self.live:
-            if strays := self.live.strays(self.landing.arrived):
+        root = os.fsencode(self._records.folder)
+        if stale := [path for path in notes.left if os.path.lexists(os.path.join(root, path))]:
+            self._warn(f"the copy here of {some(stale)} is an earlier one, and may be incomplete")
+        if self._earlier and not notes.unfinished:
+            if strays := sorted(self._earlier.brought() - {*self.landing.arrived, *stale}):
                 self._warn(
-                    f"came while {label} ran, but not as part of its results: {some(strays)}"
+                    f"{some(strays)} came while {label} ran, but not in the end, and so may be "
+                    "incomplete or out of date"
                 )
+            self._earlier.forget()
+        if self.live:
             with lock():
                 self.live.close()
         if committed.unsteady:
@@ -151,9 +158,7 @@ class Fetching:
         if self._plan.fetch is FetchKind.RESULTS and (record := self._record(job)):
             if notes.ending and is_own_job(job):
                 record.last_known.hear_ending(notes.ending)
-            record.last_known.update(
-                results=self.name or ".", **{"left": True} if notes.left else {}
-            )
+            record.last_known.update(results=self.name or ".")
             if len(record.rounds) > 1 and self.is_complete and (old := self.landing.leftovers()):
                 self._warn(f"not from the last run of {label}: {some(old)}")
         return committed

@@ -148,6 +148,7 @@ class Run:
     def _has_lost_its_input(self) -> bool:
         """Whether its job's input was piped to an earlier command, which has gone."""
         console, is_own = self.plan.spec.console, self.plan.token and not self.plan.adopted
+        is_own = is_own and not self.plan.rerun  # the far end refuses that, and says why
         return bool(console and not console.typed and is_own and not self.options.console)
 
     def _do_without_input(self) -> None:
@@ -218,8 +219,9 @@ class Run:
         for other in unfinished(self.folder):
             theirs = other.plan
             if other.path >= self.journal.path:
-                continue
-            if self._has_done_for(other):
+                if mine.token and self._has_fetched_for(other):
+                    other.if_free(functools.partial(self._records.finish, other))
+            elif self._has_done_for(other):
                 other.if_free(functools.partial(self._records.finish, other))
             elif submitted and not other.job and host_key(theirs.remote) == host_key(mine.remote):
                 other.mark(Mark.OVERTAKEN)
@@ -238,11 +240,17 @@ class Run:
             return same_job and bool(fetched or mine.rerun)
         if theirs.token:
             return False
-        if theirs.fetch is mine.fetch is FetchKind.RESULTS and theirs.job and protocol.collected:
-            return theirs.job_token == mine.job_token and theirs.job == (protocol.job or mine.job)
         if theirs.fetch:
-            return dataclasses.replace(theirs, force=mine.force) == mine
+            is_same = dataclasses.replace(theirs, force=mine.force) == mine
+            return is_same or self._has_fetched_for(other)
         return bool(mine.send) and not (mine.later or mine.same)
+
+    def _has_fetched_for(self, other: RunJournal) -> bool:
+        """Whether that is a mere fetch of the results that this run has just brought."""
+        mine, theirs, protocol = self.plan, other.plan, self._protocol
+        is_fetch = theirs.fetch is FetchKind.RESULTS and not theirs.token and protocol.collected
+        same_job = (theirs.identity, theirs.job) == (mine.job_token, protocol.job or mine.job)
+        return is_fetch and same_job and bool(theirs.job)
 
     def _is_same_pair(self, other: RunJournal) -> bool:
         return SyncPair(self.folder, other.plan).name() == self._protocol.pair.name()

@@ -75,9 +75,9 @@ class LiveResults:
                     raise _EndedError(job)
             elif self._tail:
                 if self._tail.take(frame):
-                    self._extender.extend(self._tail, self._fetching.landing)
+                    if self._extender.extend(self._tail, self._fetching.landing):
+                        self._session.progressed()
                     self._tail = None
-                    self._session.progressed()
             elif frame.command == Extend.CODE:
                 self._tail = Tail(frame.parse(Extend), self._state)
             elif frame.command == FetchNotes.CODE:

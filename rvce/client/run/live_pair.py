@@ -10,8 +10,8 @@ from rvce.client.run.extending import Extender
 from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
+from rvce.core.sync import manifest
 from rvce.core.sync.live import pairs
-from rvce.core.sync.manifest import Rows
 from rvce.core.sync.state import TreeState
 from rvce.core.sync.table import Table
 
@@ -26,21 +26,30 @@ class LivePair:
         self.lock = f"{self.name}.following"
         self.extender = Extender(state)
         self._folder = state.sync / f"in-{self.name}"
-        self._brought = Table(self._folder / "brought", flush=False)
+        self._brought = Table(state.sync / f"{self.name}.brought", flush=False)
+        self.stuck: set[bytes] = set()  # paths that could not be written
 
     def open(self) -> None:
         every = self._plan.choices.follow
         live = [rule for rule in self._plan.spec.fetch if rule.live or rule.exclude or every]
         pairs.fork(self._state, f"in-{self._usual}", f"in-{self.name}", live)
 
+    def passes_over(self, path: bytes, row: bytes) -> bool:
+        """Whether a sync before the last leaves this path alone."""
+        is_stuck = not self.stuck.isdisjoint((path, *manifest.ancestors(path)))
+        return is_stuck or self.extender.is_newer(path, row)
+
     def note(self, paths: Iterable[bytes]) -> None:
         with contextlib.suppress(OSError):
             known = self._brought.refresh().rows
             self._brought.update({path: b"" for path in paths if path not in known})
 
-    def strays(self, results: Rows) -> list[bytes]:
-        """What came while the job ran, and is not among these."""
-        return sorted(self._brought.refresh().rows.keys() - results.keys())
+    def brought(self) -> set[bytes]:
+        return set(self._brought.refresh().rows)
+
+    def forget(self) -> None:
+        """The job's last fetch is over."""
+        (self._state.sync / f"{self.name}.brought").unlink(missing_ok=True)
 
     def close(self) -> None:
         """Only while no other command fetches by the usual pair."""

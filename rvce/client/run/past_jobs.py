@@ -66,7 +66,7 @@ def fetches(
     if record and job and not file and (record.plan.spec.fetch or paths or not record.plan.adopted):
         known = record.plan
         if not paths:
-            known = choices.as_edited(known, folder, observer)
+            known = choices.as_edited(known, job, folder, observer)
     elif paths and not job:
         known = RunPlan(remote, JobSpec(rehearsal=bool(record and record.plan.spec.rehearsal)))
     else:
@@ -75,9 +75,8 @@ def fetches(
         known = replace(known, identity=record.token, elsewhere=record.plan.elsewhere)
     wanted = []
     if paths:
-        heard = record.last_known.read() if record and job else None
         some = plan.to_fetch(known, job, FetchKind.PATHS, paths)
-        wanted.append(replace(some, chosen=bool(heard and heard.left)))
+        wanted.append(replace(some, chosen=bool(job)))
     elif known.spec.fetch or not archive:
         results = plan.to_fetch(known, job, FetchKind.RESULTS)
         wanted.append(replace(results, chosen=known.chosen, results=known.results))

@@ -95,6 +95,7 @@ class RunProtocol:
         self._connections = 0  # as of the last scan
         self._unconfirmed = Moved()  # sent, but a cut came before its `Committed`
         self._best: dict[tuple[str, int], int] = {}
+        self._live_best = (0, 0)
         self._largest = {"send": 0, "fetch": 0}  # of the transfers that were begun
         self._began = _Stopwatch()
         self.companions: list[Companion] = []
@@ -343,7 +344,9 @@ class RunProtocol:
 
     def _live_progress(self, done: int, total: int) -> None:
         """Most such transfers are over too soon to be worth showing among the output."""
-        self._session.progressed()
+        if total != self._live_best[0] or done > self._live_best[1]:
+            self._live_best = (total, done)
+            self._session.progressed()
         self._session.transferring(False, done, total)
         if total > _WORTH_SHOWING:
             self._session.observer.on_transfer("fetch", done, total)

@@ -98,7 +98,7 @@ class FetchNotes(Message, code=0x0122):
     lost: str = ""  # what the job made and is no longer there
     apart: bool = False  # they come under `results/`
     ending: Finished | None = None  # for a near end that did not follow the job
-    left: bool = False  # some results stay there, by choice
+    left: tuple[bytes, ...] = ()  # some of the results that stay there, by choice
     holes: tuple[tuple[bytes, int], ...] = ()  # sparse files, and how much of each is a hole
 
 

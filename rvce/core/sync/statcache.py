@@ -33,7 +33,13 @@ def _changed(status: os.stat_result) -> int:
 
 
 class StatCache:
-    """The digests of a tree's files. As a context, it is read on entry and saved on exit."""
+    """The digests of a tree's files. As a context, it is read on entry and saved on exit.
+
+    Writes through `mmap` need not move a file's times. So while a job may be writing, set
+    `provisional`: what is read then is trusted only by others who have set it.
+    """
+
+    provisional = False
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -44,7 +50,7 @@ class StatCache:
 
     def __enter__(self) -> StatCache:
         self._table.refresh()
-        self._stamp = None
+        self._stamp, self.provisional = None, False
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -54,7 +60,8 @@ class StatCache:
 
     def lookup(self, key: bytes, status: os.stat_result) -> bytes | None:
         row = self._table.rows.get(key)
-        return row[34:] if row and row[32] and row[:32] == signature(status) else None
+        trusted = row and 0 < row[32] <= 1 + self.provisional
+        return row[34:] if row and trusted and row[:32] == signature(status) else None
 
     def read(self, key: bytes, descriptor: int) -> tuple[os.stat_result, bytes]:
         """Hash an open file, at the length that it has now."""
@@ -75,7 +82,7 @@ class StatCache:
         # A second write in the same tick of the clock would leave the signature as it is.
         margin = 0 if now and status.st_dev == now.st_dev else _COARSEST_TICK
         trusted = now is not None and _changed(status) < now.st_mtime_ns - margin
-        self._record(key, status, digest, trusted, self.was_placed(key, digest))
+        self._record(key, status, digest, trusted << self.provisional, self.was_placed(key, digest))
 
     def placed(self, key: bytes, status: os.stat_result, digest: bytes) -> None:
         """rvce has just put this file there. A later write would move its mtime to now."""
@@ -114,6 +121,6 @@ class StatCache:
         return self._new.get(key) or self._table.rows.get(key, b"")
 
     def _record(
-        self, key: bytes, status: os.stat_result, digest: bytes, trusted: bool, placed: bool
+        self, key: bytes, status: os.stat_result, digest: bytes, trusted: int, placed: bool
     ) -> None:
         self._new[key] = signature(status) + bytes((trusted, placed)) + digest

@@ -92,7 +92,7 @@ class _Run:
             return again
 
         sender.send(source, scan_again)
-        if final and not notes.partial and results.is_whole:
+        if results.conclude() and final and not notes.partial:
             self._mark(id, "salvaged" if notes.lost or notes.left else "fetched")
 
     def _note_collected(self, name: str) -> None:

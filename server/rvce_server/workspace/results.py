@@ -19,12 +19,13 @@ from rvce.core.sync.state import TreeState
 from rvce.core.text import printable, some
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import outputs
+from rvce_server.store import leases
 from rvce_server.store.job import Job
 from rvce_server.store.leases import Rival
 from rvce_server.store.state import Task
 
 _SECOND = 10**9
-_GRACE = 2  # seconds after its end in which a job with no list of results may still have written
+GRACE = 2  # seconds after its end in which a job with no list of results may still have written
 
 
 class Place(NamedTuple):
@@ -69,6 +70,7 @@ class Results:
         self._lost, job = [], self._job
         excluded = Selection(self._rules).excludes
         with self._state.stats as stats:
+            stats.provisional = self._unfinished if job else self._is_in_use()
             scanner = self._scanner(source, stats, lambda *_: lambda name, _: excluded(name))
             if not job:
                 scanner.add(self._rules)
@@ -81,8 +83,8 @@ class Results:
                 self._scan_job(scanner, job)
         return source
 
-    @property
-    def is_whole(self) -> bool:
+    def conclude(self) -> bool:
+        """They have been sent. Returns whether that was all of them."""
         return not self._source.unsteady
 
     def notes(self) -> FetchNotes:
@@ -106,6 +108,13 @@ class Results:
                 if (hole := status.st_size - 512 * status.st_blocks) > 1 << 24
             )[:100],
         )
+
+    def _is_in_use(self) -> bool:
+        store = self._jobs.store
+        ids = (
+            store.find(it.token) for it in leases.read(store.home, os.fsdecode(self._state.root))
+        )
+        return any(id and store.has(int(id)) and not store.open(id).final for id in ids)
 
     def _covers(self, job: Job) -> bool:
         """Whether the fetch asks for all of the job's own results."""
@@ -185,7 +194,7 @@ class Results:
         made = files.keys() - {listed.files[n][0] for n in listed.older} if listed else set()
         exact = bool(listed and listed.clock and job.final)
         cutoff = (
-            clock if exact else self._on_disk(min(ended + _GRACE, later.started if later else inf))
+            clock if exact else self._on_disk(min(ended + GRACE, later.started if later else inf))
         )
         overlap = self._on_disk(later.started) if later and later.started < ended else inf
         foreign, lost = [], []

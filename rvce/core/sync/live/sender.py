@@ -170,6 +170,11 @@ class _Upload(Upload):
         self._present = self._arrived - {want.path for want in wants}
         super().send(wants)
 
+    def _read(self, path: bytes, start: int, size: int) -> bytes:
+        with contextlib.suppress(OSError):  # the job may have made it a folder since
+            return super()._read(path, start, size)
+        return b""
+
     def _like(self, want: Want, size: int) -> bytes | None:
         self._absent -= self._present
         return super()._like(want, size)

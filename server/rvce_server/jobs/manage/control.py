@@ -20,7 +20,7 @@ from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable, journal
-from rvce.core.text import duration_text, size_text, some
+from rvce.core.text import duration_text, plural, printable, size_text
 from rvce_server.backends.builtin.sharing import others
 from rvce_server.jobs.manage import rerun
 from rvce_server.jobs.manage.query import Lister
@@ -273,8 +273,8 @@ def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
         )
     if not (force or job.is_marked("fetched")) and (left := left_files.remaining(job)):
         raise NotAllowedError(
-            f"a fetch left {some(left)} of job {id} at the far end: "
-            f"`rvce fetch {id} --max-size none` first, or --force"
+            f"job {id} has {plural(len(left), 'result')} that a fetch left at the far end: "
+            f"`rvce fetch {printable(left[0])}`{' and so on' * (len(left) > 1)} first, or --force"
         )
     remove(job)
     audit.record(jobs.store.home, "remove", job.id, "", order.reason, order.actor)

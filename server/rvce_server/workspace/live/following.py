@@ -6,11 +6,14 @@ Nothing here has to be exact. The sync that ends a fetch compares every file by 
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Callable
 
 from rvce.core.messages.run import FetchNotes, RunConfig, RunRequest
 from rvce.core.messages.sync import Committed
+from rvce.core.storage import durable
+from rvce.core.sync import manifest
 from rvce.core.sync.content import PIECE
 from rvce.core.sync.live import pairs
 from rvce.core.sync.live.sender import BrokenOffError, LiveSender
@@ -27,7 +30,7 @@ from rvce_server.workspace.live.watching import Taken, Watched
 _OPEN_FOR = 10.0  # seconds
 _ROW = 30  # about what an open sync repeats of each file in its next offer
 _SMALL = 16 << 10
-_LEAST_EXTENSION, _MOST_EXTENSION = 64 << 10, 8 << 20
+_LEAST_EXTENSION, _MOST_EXTENSION = 32 << 10, 8 << 20
 _WORTH_FINISHING = 3.0  # seconds of transfer, when the job has ended
 
 
@@ -80,32 +83,45 @@ class _Feed:
     ) -> None:
         self._lanes, self._channel, self._sender = lanes, lanes.bulk, sender
         self._watched, self._taken = watched, taken
-        self._copies = state.sync / f"out-{pair}" / "copies"
+        self._copies = state.sync / f"out-{pair}" / "copies" / os.urandom(4).hex()
         self._flying: dict[bytes, int] = {}  # taken, and not yet all sent
         self._opened_at = self._break_at = 0.0
         self._told_apart = False
+        self._unrecorded = (0, 0.0)  # bytes of growth, and since when
 
     def run(self) -> None:
-        taken, sender = self._taken, self._sender
-        while not self._lanes.has_ended():
-            self._catch_up()
-            due = self._next()
-            is_stale = time.monotonic() > self._opened_at + _OPEN_FOR or not taken.settling
-            # A delta needs a base that both ends know to be there.
-            needs_base = any(due.get(p, _NONE).size > _SMALL for p in sender.uncommitted)
-            if sender.is_open and not self._flying and (needs_base or (is_stale and not due)):
-                self._update(close=True)
-            elif due or self._flying:
-                self._flying.update((path, due[path].size) for path in taken.take(due))
-                rows = len(sender.uncommitted) + len(self._flying)
-                is_dear = 50 * _ROW * rows > sum(self._flying.values())
-                if self._flying:
-                    self._update(
-                        close=is_dear or (sender.is_open and is_stale and bool(taken.settling))
-                    )
-            elif not taken.grown():
-                self._lanes.has_ended(taken.look_at - time.monotonic())
-        self._extend_to_the_end()
+        durable.remove_tree(self._copies.parent)  # an agent that was killed leaves them
+        try:
+            while not self._lanes.has_ended():
+                self._catch_up()
+                self._step()
+            self._extend_to_the_end()
+        finally:
+            durable.remove_tree(self._copies)
+
+    def _step(self) -> None:
+        taken, sender, due = self._taken, self._sender, self._next()
+        is_old = sender.is_open and time.monotonic() > self._opened_at + _OPEN_FOR
+        is_idle = not due and (is_old or not taken.settling)
+        # A delta needs a base that both ends know to be there.
+        needs_base = any(due[path].size > _SMALL for path in due.keys() & sender.uncommitted)
+        if not self._flying and (
+            self._must_record() or (sender.is_open and (needs_base or is_idle))
+        ):
+            self._update(close=True)
+        elif due or self._flying:
+            self._flying.update((path, due[path].size) for path in taken.take(due))
+            rows = len(sender.uncommitted) + len(self._flying)
+            if self._flying:
+                self._update(close=is_old or 50 * _ROW * rows > sum(self._flying.values()))
+        elif not taken.grown():
+            self._lanes.has_ended(taken.look_at - time.monotonic())
+
+    def _must_record(self) -> bool:
+        """Growth that no commit has recorded is sent again after a cut, and may not have taken."""
+        size, since = self._unrecorded
+        is_much = size > max(_LEAST_EXTENSION, self._channel.position // 4)
+        return is_much or (size > 0 and time.monotonic() > since + _OPEN_FOR)
 
     def _catch_up(self) -> None:
         if time.monotonic() >= self._taken.look_at:
@@ -114,19 +130,26 @@ class _Feed:
             self._extend(path)
 
     def _extend_to_the_end(self) -> None:
-        """So that `tail -f` sees the last lines. A long way behind, the last sync does better."""
+        """So that `tail -f` sees the last lines. For more than a few, the last sync does better."""
         self._taken.look()
-        most = max(_OPEN_FOR * self._channel.rate(ask=False), _MOST_EXTENSION / 8)
         for path, size in self._taken.grown().items():
-            while size <= most and path not in self._flying and path in self._taken.grown():
+            if size <= self._extension() and path not in self._flying:
                 self._extend(path)
 
+    def _extension(self) -> int:
+        """A cut loses the one in flight, so they grow as the connection proves itself."""
+        channel = self._channel
+        most = min(2 * channel.rate(ask=False), channel.position / 2, _MOST_EXTENSION)
+        return int(max(_LEAST_EXTENSION, most))
+
     def _extend(self, path: bytes) -> None:
-        most = min(max(_LEAST_EXTENSION, 2 * self._channel.rate(ask=False)), _MOST_EXTENSION)
-        if grown := self._taken.take_growth(path, int(most)):
+        if grown := self._taken.take_growth(path, self._extension()):
+            (source, start), (size, since) = grown, self._unrecorded
+            added = manifest.size_of(source.rows[path]) - start
+            self._unrecorded = (size + added, since if size else time.monotonic())
             self._tell_place()
             try:
-                self._sender.extend(grown[0], path, grown[1])
+                self._sender.extend(source, path, start)
             except SourceChangedError as error:
                 self._taken.give_up(error.keys, self._sender.memory.agreed.rows)
 
@@ -153,7 +176,7 @@ class _Feed:
         self._opened_at = self._opened_at if sender.is_open else now
         self._break_at = now + self._slice()
         self._tell_place()
-        source = taken.source()
+        source, unrecorded = taken.source(), self._unrecorded[0]
         try:
             with contextlib.suppress(BrokenOffError):
                 sender.update(source, close, self._rest)
@@ -166,6 +189,7 @@ class _Feed:
         else:
             if not (sender.is_open or self._flying):
                 taken.release()
+                self._unrecorded = (self._unrecorded[0] - unrecorded, time.monotonic())
 
     def _slice(self) -> float:
         """Taking up a transfer again costs a round trip, an offer, and for a delta much reading."""
@@ -188,6 +212,3 @@ class _Feed:
         if self._watched.is_apart != self._told_apart:
             self._told_apart = self._watched.is_apart
             self._channel.send(FetchNotes(apart=self._told_apart), more=True)
-
-
-_NONE = Look(0, 0, (0, 0))

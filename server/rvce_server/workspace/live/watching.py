@@ -50,7 +50,17 @@ class Watched(Listing):
             elif live and not (place.is_snapshot and task.state.final):
                 running.update(self.in_place(source, live, job, place, only_made))
         self._listed = frozenset(listed)
+        if not job.spec.snapshot and (job := self._jobs.open(self._id)).final:
+            end = self._end_of(job)  # another job may have the workspace by now
+            running = {path: it for path, it in running.items() if it.st_ctime_ns <= end}
         return running, ended
+
+    def _deciding(self) -> tuple[PathRule, ...]:
+        return self._rules
+
+    def _written_at(self, status: os.stat_result) -> int:
+        """An input that was only moved or linked must not replace the user's newer copy."""
+        return status.st_mtime_ns
 
     def _begun(self, job: Job) -> list[Place]:
         """A task's snapshot is whole, and its own, once it has a step."""
@@ -70,7 +80,7 @@ class Watched(Listing):
 
 
 class Taken:
-    """The files as they are offered. `rows` starts as the agreed manifest, and only gains.
+    """The files as they are offered. The rows start as the agreed manifest, and only gain.
 
     A large file that might not last as long as its transfer is first copied into `copies`.
     """
@@ -123,22 +133,19 @@ class Taken:
     def take_growth(self, path: bytes, most: int) -> tuple[Source, int] | None:
         """The file with up to `most` more bytes, and where they start. None if it was rewritten."""
         old, key, known = self._source.rows[path], self._seen.key(path), self._hashes.get(path, b"")
+        seen = self.settling.changed()[path]
         with suppressed("reading a result", OSError), self._open(path) as file:
             status = os.fstat(descriptor := file.fileno())
             before = Growth.of(descriptor, manifest.size_of(old), known)
-            tail = content.read_at(
-                descriptor, before.size, max(0, min(most, status.st_size - before.size))
-            )
+            tail = content.read_at(descriptor, before.size, min(most, seen.size - before.size))
             is_same = before.digest == manifest.tail_of(old)
             if tail and is_same and growth.has_same_head(descriptor, known):
                 after = before.plus(tail)
                 row = manifest.entry(manifest.mode_of(old), after.size, after.digest)
                 self._put(path, key, row, status)
                 self._hashes[path] = after.hashes
-                if after.size == status.st_size:
-                    self.settling.sent(path, _look(status))
-                elif after.size >= self.settling.changed()[path].size:
-                    self.settling.forget(path)
+                if after.size == seen.size:
+                    self.settling.sent(path, seen)
                 rows, large, plain = {path: row}, {path: status}, self._seen.plain
                 return Source(self._source.root, True, rows, {path: key}, plain, large), before.size
         self._rewritten[path] = old
@@ -151,6 +158,7 @@ class Taken:
             for path, look in paths.items():
                 is_settled = self.settling.is_settled(path)
                 self.settling.forget(path)
+                self._stats.provisional = path not in self._ended
                 with suppressed("reading a result", OSError):
                     self._take(path, look if is_settled else None)
         return [path for path in paths if self._source.rows.get(path) != before[path]]
@@ -160,7 +168,8 @@ class Taken:
         source = self._source
         for path in [path for path in source.rows if source.key(path) in keys]:
             del source.rows[path]
-            source.rows.update({path: agreed[path]} if path in agreed else {})
+            if path in agreed:
+                source.rows[path] = agreed[path]
             self._hashes.pop(path, None)
             self.settling.forget(path)
 
@@ -208,6 +217,8 @@ class Taken:
 
     def _put(self, path: bytes, key: bytes, row: bytes, status: os.stat_result) -> None:
         source = self._source
+        if manifest.is_folder(source.rows.get(path)):
+            source.rows = {p: it for p, it in source.rows.items() if not manifest.within(p, path)}
         source.rows.update((above, self._seen.rows[above]) for above in manifest.ancestors(path))
         source.rows[path], source.elsewhere[path], source.large[path] = row, key, status
 
