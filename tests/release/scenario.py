@@ -175,6 +175,10 @@ def _history(story):
         story.ask("checkout", "1", story.box.root / "checkout")
         story.ask("diff", "1")
         story.ask("compare", "1")
+        story.ask("ls", "1")
+        story.ask("cat", "1", "out.txt")
+        story.ask("metrics", "1")
+        story.ask("fetch", "1", "--dry-run", case="a dry run")
 
 
 def _controls(story):
