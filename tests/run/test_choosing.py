@@ -69,6 +69,10 @@ def test_holes_are_no_reason_to_warn(box):
     box.describe(f"{SLOW}[run]\ntruncate -s 2G big\n[fetch]\nbig")
     assert "may take" not in box.rvce("run").stderr
     assert (box.work / "big").stat().st_size == 2 << 30
+    with box.write("given", os.urandom(1 << 20)).open("r+b") as given:
+        given.truncate(2 << 30)
+    box.describe("[send]\ngiven")
+    assert 1 << 20 <= box.json("run", "--dry-run")["plan"]["link_bytes"] < 2 << 20
 
 
 @pytest.mark.parametrize("command", ["resume", "fetch"])

@@ -81,6 +81,8 @@ class Arrival(Receiver):
     def _commit(self, work: Work) -> Committed | None:
         if work.offer.quick:
             self._place(work)  # which, unlike a commit, may fail for one file
+            if self._missing(work):  # a file here has changed meanwhile
+                return None
         elif self._extend(work.plan.steps):
             return None
         return super()._commit(work)

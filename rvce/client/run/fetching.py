@@ -77,17 +77,20 @@ class Fetching:
 
     def begin(self, is_live: bool) -> None:
         """Choose the sync pair."""
-        if is_live or (self._plan.job and any(self._state.sync.glob(f"*{self._usual}-live-*"))):
-            from rvce.client.run.live_pair import LivePair
+        mark = self._plan.job_token[:MARK_LENGTH] or self._plan.job
+        if not (is_live or (mark and any(self._state.sync.glob(f"*{self._usual}-live-*")))):
+            return
+        from rvce.client.run.live_pair import LivePair
 
-            live = self._earlier = LivePair(self._state, self._plan, self._usual)
-            if is_live:
-                self.live, self.pair = live, live.name
-            elif (lock := Lock(self._state.sync / "fetching")).take():
-                try:
-                    live.take_over()
-                finally:
-                    lock.release()
+        live = LivePair(self._state, self._plan, self._usual, mark)
+        self._earlier = live if is_live or live.brought() else None
+        if is_live:
+            self.live, self.pair = live, live.name
+        elif self._plan.job and (lock := Lock(self._state.sync / "fetching")).take():
+            try:
+                live.take_over()
+            finally:
+                lock.release()
 
     @property
     def moved(self) -> Moved:

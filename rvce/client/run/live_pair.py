@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from rvce.client.records.plan import RunPlan
 from rvce.client.run.extending import Extender
-from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
 from rvce.core.sync import manifest
@@ -19,9 +18,9 @@ from rvce.core.sync.table import Table
 class LivePair:
     """The pair of one job. Its user holds the `lock` of that name."""
 
-    def __init__(self, state: TreeState, plan: RunPlan, usual: str) -> None:
+    def __init__(self, state: TreeState, plan: RunPlan, usual: str, mark: str) -> None:
         self._state, self._plan, self._usual = state, plan, usual
-        self.mark = plan.job_token[:MARK_LENGTH] or plan.job
+        self.mark = mark
         self.name = pairs.name(usual, self.mark)
         self.lock = f"{self.name}.following"
         self.extender = Extender(state)
