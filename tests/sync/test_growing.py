@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 
 import pytest
 from hypothesis import given, settings
@@ -19,6 +20,11 @@ from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.sync import content, manifest
 from rvce.core.sync.content import BLOCK
 from rvce.core.sync.live.growth import Growth
+from rvce.core.sync.manifest import Change
+from rvce.core.sync.plan import Step
+from rvce.core.sync.receive import commit
+from rvce.core.sync.receive.stage import Stage
+from rvce.core.sync.statcache import StatCache
 from rvce_server.workspace.live.settling import Look, Settling, pause_after_look
 
 NOISE = random.Random(1).randbytes(3 * BLOCK + 2)
@@ -128,3 +134,19 @@ def test_a_fetch_on_an_unmeasured_link_is_timed_without_its_holes(monkeypatch):
     for done in (0, 10**5, 10**6):
         it.progress(10**8 + done, 10**9)
     assert warnings == [({b"sparse": 10**8}, 3996)] and shown[-1] == (10**6, 10**8)
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_file_that_was_placed_just_before_an_interrupt_is_still_ours(
+    tmp_path, monkeypatch, edited
+):
+    state, row = tree_state(tmp_path), row_of(b"one")
+    stage = Stage(state.sync / "in-pair")
+    stage.write_file(row, 0, b"one")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StatCache, "__exit__", lambda *_: signal.raise_signal(signal.SIGINT))
+        commit.commit(state, stage, [Step(b"out", row)], Change({}, {}, []), b"")
+    if edited:
+        (tmp_path / "out").write_bytes(b"won")
+    with commit.locked(state := tree_state(tmp_path)), state.stats as stats:
+        assert stats.was_placed(b"out", manifest.tail_of(row)) != edited

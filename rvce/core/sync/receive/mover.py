@@ -145,7 +145,8 @@ class Mover:
         try:
             os.lstat(staged)
         except FileNotFoundError:
-            return  # it was moved in before the crash
+            self._recognise(step)  # it was moved in before the crash
+            return
         may_rename = self._inherit(staged, step)
         if is_file:
             os.chmod(staged, manifest.mode_of(step.row) & 0o777)
@@ -188,6 +189,14 @@ class Mover:
     def _note_placed(self, step: Step) -> None:
         if status := self._tree.status(step.path):
             self._state.stats.placed(step.path, status, manifest.tail_of(step.row))
+
+    def _recognise(self, step: Step) -> None:
+        """A file that is placed early is in no manifest, so only this tells that it is ours."""
+        if step.needs_content and (descriptor := self._tree.open_file(step.path)) is not None:
+            with open(descriptor, "rb"):
+                status, digest = self._state.stats.read(step.path, descriptor)
+            if digest == manifest.tail_of(step.row):
+                self._state.stats.placed(step.path, status, digest)
 
     def _move_across(self, staged: bytes, step: Step) -> None:
         """By a copy, as into a mount point. `at` has just shown that no link is on the way."""
