@@ -118,29 +118,12 @@ class Packer:
         from rvce.core.wire.find_edits import Edits
 
         found = Edits(prefix, data)
-        fresh = found.fresh()
-        # Indexing a byte of context takes about as long as compressing one.
-        work = len(fresh) + len(found.context)
-        if work > 0.8 * (size + old_size):
+        if not found.pays(ratio * size, 2 * self._goal()):
             return False
-        trial = compression.compressor("zstd", 3, len(fresh), found.context)(fresh, True)
-        packed = len(found.head) + len(trial)
-        # Nothing can be decoded until the whole list has come, and a cut would lose it.
-        if packed >= ratio * size or len(found.head) > 2 * self._goal():
-            return False
-        level = compression.level_for(packed / (work + 1), rate)
-        _log.debug("edits level %d for %d B, against %d B of old", level, size, old_size)
         self._channel.send(Pack("edits", _span(new, 0), _span(old, 0)), more=True)
         self._channel.send_data(found.head)  # which crosses while the context is indexed
-        compress = compression.compressor("zstd", level, len(fresh), found.context)
-        position = counted = 0
-        while position < size:
-            goal = self._goal()
-            end = min(position + goal * size // packed + 1, size)
-            if some := compress(found.fresh(position, end), end == size):
-                self._send(some, end - counted, 2 * goal)
-                counted = end
-            position = end
+        for lump in found.lumps(rate, self._goal):
+            self._send(*lump)
         return True
 
     def _fits(self, piece: Piece, old: Sequence[Piece], compress: bool) -> bool:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import struct
 import zlib
+from collections.abc import Callable, Iterator
 
+from rvce.core.wire import compression
 from rvce.core.wire.edits import LEAST_COPY, LIMIT, MARGIN, Copy, context_of
 
+_log = logging.getLogger(__name__)
 _LEAST_LINE = 8
 _PROBE = 32
 _NEARBY = 4096
@@ -22,12 +26,42 @@ class Edits:
             self._gaps.append((position, position + gap))
             position += gap + size
         self._gaps.append((position, len(new)))
-        self._new = new
+        self._new, self._old_size = new, len(old)
+        self._fresh_size = self._packed = 0
 
     def fresh(self, start: int = 0, end: int = LIMIT) -> bytes:
         """The bytes in this stretch of the new that no copy gives."""
         gaps = (gap for gap in self._gaps if gap[0] < end and gap[1] > start)
         return b"".join(self._new[max(first, start) : min(last, end)] for first, last in gaps)
+
+    def pays(self, plain: float, longest_head: int) -> bool:
+        """Whether it is less work than zstd alone, and packs smaller than its `plain` size."""
+        self._fresh_size = len(fresh := self.fresh())
+        # Indexing a byte of context takes about as long as compressing one.
+        if len(fresh) + len(self.context) > 0.8 * (len(self._new) + self._old_size):
+            return False
+        trial = compression.compressor("zstd", 3, len(fresh), self.context)(fresh, True)
+        self._packed = len(self.head) + len(trial)
+        # Nothing can be decoded until the whole list has come, and a cut would lose it.
+        return self._packed < plain and len(self.head) <= longest_head
+
+    def lumps(self, rate: float, goal: Callable[[], int]) -> Iterator[tuple[bytes, int, int]]:
+        """If it `pays`: what follows the head, in lumps of about `goal()` bytes.
+
+        Each comes with the number of new bytes that it gives, and the step in which to send it.
+        """
+        size, work = len(self._new), self._fresh_size + len(self.context)
+        level = compression.level_for(self._packed / (work + 1), rate)
+        _log.debug("edits level %d for %d B, against %d B of old", level, size, self._old_size)
+        compress = compression.compressor("zstd", level, self._fresh_size, self.context)
+        position = counted = 0
+        while position < size:
+            wanted = goal()
+            end = min(position + wanted * size // self._packed + 1, size)
+            if some := compress(self.fresh(position, end), end == size):
+                yield some, end - counted, 2 * wanted
+                counted = end
+            position = end
 
 
 def _find_copies(old: bytes, new: bytes) -> list[Copy]:
