@@ -9,11 +9,10 @@ import typer
 
 from rvce.cli.common import FileOption, HostOption, JsonOption, RetryOption, folder_of, patience
 from rvce.cli.outcomes import Reporter, in_time, print_section
-from rvce.client.records.names import JobName, Names
+from rvce.client.records.names import Names
 from rvce.client.records.plan import Choices
 from rvce.client.run.plan import RunOptions
 from rvce.core.errors import UsageError
-from rvce.core.model.ids import is_foreign
 from rvce.core.text import plural, printable, size_text
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ def fetch(
             )
         project = report.project(folder_of(file), RunOptions(retry_for=patience(retry_for)))
         names = Names(project.folder, file, host)
-        is_job = paths and names.is_job(paths[0]) and not is_foreign(JobName.parse(paths[0]).id)
+        is_job = paths and names.is_job_with_files(paths[0])
         (target,) = names.targets([paths.pop(0)] if is_job else [])
         if dry_run:
             preview = project.preview_fetch(target, paths, file, choices)

@@ -94,13 +94,11 @@ class Project(Frozen):
     def preview_fetch(
         self, target: Target, paths: Sequence[str], file: Path | None, choices: Choices
     ) -> Preview:
-        from rvce.client.run.preview import Preview
+        from rvce.client.run.preview import preview
 
-        preview = Preview()
+        (planned,) = self._fetches(target, paths, False, file, choices)
         with self._session(target) as session:
-            for each in self._fetches(target, paths, False, file, choices):
-                preview.add(self.folder, each, session)
-        return preview
+            return preview(self.folder, planned, session)
 
     def _fetches(
         self,
@@ -117,8 +115,9 @@ class Project(Frozen):
         if choices.follow and not job and (latest := JobRecords(self.folder).latest(target.remote)):
             job = latest.job
         record = self._record(target, job) if job else None
-        asked = past_jobs.Asked(job, paths, archive, file)
-        plans = past_jobs.fetches(self.folder, target.remote, record, asked, self.observer)
+        plans = past_jobs.fetches(
+            self.folder, target.remote, job, record, paths, archive, file, self.observer
+        )
         return [with_choices(each, choices) for each in plans]
 
     def rerun(

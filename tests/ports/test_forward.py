@@ -16,6 +16,7 @@ import websocket
 from rvce_server.ports import access
 from tests.support import cluster, wait_until
 from tests.support.ports import (
+    RELAY,
     Running,
     call,
     echo_all,
@@ -26,8 +27,6 @@ from tests.support.ports import (
     serve,
 )
 from tests.support.site import Site
-
-RELAY = "rvce_server.ports.relay"
 
 
 @pytest.fixture(scope="module")

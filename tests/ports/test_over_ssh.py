@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import wait_until
 from tests.support.ports import (
+    RELAY,
     SERVER,
     Running,
     call,
@@ -18,7 +19,6 @@ from tests.support.ports import (
 )
 from tests.support.visitor import VisitedRig
 
-RELAY = "rvce_server.ports.relay"
 KEY_AND_CODE = "AuthenticationMethods publickey,keyboard-interactive"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.support import wait_until
 
+RELAY = "rvce_server.ports.relay"
 SERVER = f"{sys.executable} {Path(__file__).parents[1] / 'ports' / 'server.py'}"
 
 

@@ -9,7 +9,7 @@ from rvce.client.records.names import JobName, Names, Target
 from rvce.client.remote.session import Session
 from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.messages.browsing import Place
-from rvce.core.model.ids import Id, is_foreign
+from rvce.core.model.ids import Id
 from rvce.core.storage.records import Frozen
 
 T = TypeVar("T")
@@ -66,5 +66,5 @@ def _split(names: Names, words: Sequence[str]) -> tuple[str, str]:
     if len(words) == 2:
         return words[0], words[1]
     word = "".join(words)
-    is_job = word and names.is_job(word) and not is_foreign(JobName.parse(word).id)
+    is_job = word and names.is_job_with_files(word)
     return (word, "") if is_job else ("", word)

@@ -13,7 +13,7 @@ from rvce.client.folder import DEFAULT_FILE, choose_remote, host_key
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import unfinished
 from rvce.core.errors import RvceError, UsageError
-from rvce.core.model.ids import Id, job_of
+from rvce.core.model.ids import Id, is_foreign, job_of
 from rvce.core.model.remote import RemoteSettings
 
 _NAME = re.compile(r"(?:([^\s/=]+):)?([^:@]+)(?:@([0-9a-f]{8}))?")
@@ -86,6 +86,10 @@ class Names:
     def last_job(self, target: Target) -> JobRecord | None:
         latest = self._records.latest(target.remote)
         return self._records.find(target.remote, latest.job) if latest and latest.job else None
+
+    def is_job_with_files(self, word: str) -> bool:
+        """Whether a word that might be a path is a job. Another user's has no files to show."""
+        return self.is_job(word) and not is_foreign(JobName.parse(word).id)
 
     def is_job(self, word: str) -> bool:
         """Where a word might also be a path or text, `HOST:ID` counts only for a known host."""

@@ -97,10 +97,12 @@ class Extender:
         def new_bytes(descriptor: int, status: os.stat_result) -> list[bytes]:
             """After a cut, some of them may be here."""
             grown = self._known(path, descriptor, status)
-            before = Growth.of(descriptor, message.start * grown.is_ours, grown.hashes)
+            if not grown.is_ours:
+                grown.contents.clear()
+                return []
+            before = Growth.of(descriptor, message.start, grown.hashes)
             after, here = before.plus(data), content.read_at(descriptor, message.start, len(data))
-            fits = after.digest == manifest.tail_of(message.row) and data.startswith(here)
-            if not (grown.is_ours and fits):
+            if after.digest != manifest.tail_of(message.row) or not data.startswith(here):
                 grown.contents.clear()
                 return []
             grown.contents.extend((before.digest, after.digest))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from rvce.client.folder import DEFAULT_FILE
 from rvce.client.observer import Observer
@@ -44,18 +43,17 @@ def adopt(session: Session, folder: Path, target: Target, job: str) -> JobRecord
     return JobRecords(folder).add(known, job_of(job), scanned)
 
 
-class Asked(NamedTuple):
-    job: str
-    paths: Sequence[str]
-    archive: bool
-    file: Path | None
-
-
 def fetches(
-    folder: Path, remote: RemoteSettings, record: JobRecord | None, asked: Asked, observer: Observer
+    folder: Path,
+    remote: RemoteSettings,
+    job: str,
+    record: JobRecord | None,
+    paths: Sequence[str],
+    archive: bool,
+    file: Path | None,
+    observer: Observer,
 ) -> list[RunPlan]:
     """What to fetch. With no job and no paths, it is the last job's results, if any."""
-    job, paths, archive, file = asked
     job, records = job and str(Id.parse(job).without_step), JobRecords(folder)
     if not job and (latest := records.latest(remote)) and latest.job:
         record = records.find(remote, latest.job)

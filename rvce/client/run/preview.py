@@ -34,23 +34,24 @@ class Preview:
     link_bytes: int = 0  # without holes, and before compression or deltas
     seconds: float | None = None
 
-    def add(self, folder: Path, plan: RunPlan, session: Session) -> None:
-        state = tree_state(folder)
-        files, missing = session.converse(lambda channel: _ask(channel, folder, plan, session))
-        self.missing += missing
-        here = _here(state, files)
-        for file in files:
-            group = self.left if file.left else self.here if file.path in here else self.fetch
-            group[os.fsdecode(file.path)] = file.size
-            self.link_bytes += file.data * (group is self.fetch)
-        rate = probe.known_rate(folder, plan.remote, down=True)
-        self.seconds = rate and self.link_bytes / rate
+
+def preview(folder: Path, plan: RunPlan, session: Session) -> Preview:
+    state = tree_state(folder)
+    files, missing = session.converse(lambda channel: _ask(channel, folder, state, plan, session))
+    found, here = Preview(missing=list(missing)), _here(state, files)
+    for file in files:
+        group = found.left if file.left else found.here if file.path in here else found.fetch
+        group[os.fsdecode(file.path)] = file.size
+        found.link_bytes += file.data * (group is found.fetch)
+    rate = probe.known_rate(folder, plan.remote, down=True)
+    found.seconds = rate and found.link_bytes / rate
+    return found
 
 
 def _ask(
-    channel: Channel, folder: Path, plan: RunPlan, session: Session
+    channel: Channel, folder: Path, state: TreeState, plan: RunPlan, session: Session
 ) -> tuple[list[Result], tuple[str, ...]]:
-    into = Fetching(JobRecords(folder), tree_state(folder), plan, "", session.observer)
+    into = Fetching(JobRecords(folder), state, plan, "", session.observer)
     request = RunRequest(
         plan.remote.dir,
         job=plan.job,

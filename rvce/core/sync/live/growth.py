@@ -13,7 +13,7 @@ class Growth:
     """The first `size` bytes of a file, as `content.digest` names them. It never changes."""
 
     def __init__(self, hashes: bytes = b"", rest: bytes = b"") -> None:
-        self._hashes, self._rest = hashes, rest  # of all the blocks but the last, and that one
+        self.hashes, self._rest = hashes, rest  # of all the blocks but the last, and that one
         self.size = len(hashes) // 32 * BLOCK + len(rest)
 
     @classmethod
@@ -25,17 +25,13 @@ class Growth:
         return growth
 
     @property
-    def hashes(self) -> bytes:
-        return self._hashes
-
-    @property
     def digest(self) -> bytes:
-        if not self._hashes:
+        if not self.hashes:
             return content.small_digest(self._rest)
-        return hashlib.sha256(b"B" + self._hashes + _hash(self._rest)).digest()[:DIGEST_SIZE]
+        return hashlib.sha256(b"B" + self.hashes + _hash(self._rest)).digest()[:DIGEST_SIZE]
 
     def plus(self, data: bytes) -> Growth:
-        hashes, rest = self._hashes, self._rest + data
+        hashes, rest = self.hashes, self._rest + data
         while len(rest) > BLOCK:
             hashes, rest = hashes + _hash(rest[:BLOCK]), rest[BLOCK:]
         return Growth(hashes, rest)

@@ -43,9 +43,8 @@ class ChosenResults(Listing):
             known = left_files.read(job)
             listed = {path: known[places[path]] for path in left if places[path] in known}
             gone = sorted(p for p, it in listed.items() if not (it.fetched or it.is_there()))
-            told = [f"not as {self._name(job.id)} left it, and not fetched: {some(gone)}"][
-                : len(gone)
-            ]
+            if gone:
+                told.append(f"not as {self._name(job.id)} left it, and not fetched: {some(gone)}")
             left = {p: it for p, it in left.items() if not (p in listed and listed[p].fetched)}
             paths = () if job.is_marked("fetched") else tuple(left)[:100]
             notes, left = replace(notes, left=paths), {p: left[p] for p in left.keys() - gone}
