@@ -27,6 +27,8 @@ class Section(Frozen):
     title: Word  # a step's name; otherwise the kind
     entries: tuple[Entry, ...] = ()  # a step's are its options
     script: str = ""
+    job: str = ""  # the NAME of `[run NAME]`, `[job NAME]` and the like
+    hosts: Word | None = None  # the patterns of `host=`
 
 
 class Outline(Record, kind="outline"):

@@ -16,8 +16,10 @@ from rvce.desc.outline import Entry, Outline, Section
 
 SECTIONS = (
     *("remote", "mkdir", "send", "ignore", "env", "params", "sweep", "setup", "build", "job"),
-    *("run", "step", "metrics", "trace", "fetch"),
+    *("run", "step", "metrics", "trace", "fetch", "python"),
 )
+_NAMED = ("run", "job", "env", "sweep", "metrics", "fetch")
+_BY_HOST = ("remote", "job", "env", "setup", "python")
 _EXPECTED = {
     "stray": "this line is under no title; put one above it, such as `[send]` or `[run]`",
     "setting": "expected `name = value`",
@@ -25,6 +27,7 @@ _EXPECTED = {
     "path": "expected `PATH` or `FROM -> TO`, and then options; put an odd name in double quotes",
     "step": "only options, such as `cpus=4`, may follow a step's title",
 }
+_OVER_SCRIPTS = ("SHELL_TITLE", "LATER_SHELL_TITLE", "STEP_TITLE", "UNKNOWN_TITLE")
 _ALONE = "a title stands alone on its line; move this to the next"
 
 
@@ -42,11 +45,38 @@ def parse(text: str) -> Outline:
             kind, name = _title_words(title.text)
             script = scripts[title.line].text if title.line in scripts else ""
             title = Word(name if kind == "step" else kind, title.line, title.column)
-            sections.append(Section(kind, title, _entries(tree), script))
+            if kind == "step":
+                sections.append(Section(kind, title, _entries(tree), script))
+                continue
+            options = sum(branch.data == "option" for branch in _branches(tree))
+            entries = _entries(tree)
+            hosts = _hosts(kind, entries[:options], mistakes)
+            sections.append(Section(kind, title, entries[options:], script, name, hosts))
     warnings = [warning for script in scripts.values() for warning in script.warnings]
     if not sections:
         warnings.append(Word("there are no sections, so there is nothing to do"))
     return Outline(VERSION, text, tuple(sections), tuple(mistakes), tuple(warnings))
+
+
+def _hosts(kind: str, options: tuple[Entry, ...], mistakes: list[Word]) -> Word | None:
+    """The value of `host=`, which is the one option that any title but a step's may have."""
+    for number, option in enumerate(options):
+        if number or option.head.text.lower() != "host":
+            problem = _ALONE
+        elif kind not in _BY_HOST:
+            problem = f"`host=` goes only after {_titles_of(_BY_HOST)}"
+        elif not (option.value and option.value.text):
+            problem = "`host=` needs a host's name, or a pattern such as `*.example.org`"
+        else:
+            continue
+        mistakes.append(Word(problem, option.head.line, option.head.column))
+        break
+    return options[0].value if options and options[0].head.text.lower() == "host" else None
+
+
+def _titles_of(kinds: tuple[str, ...]) -> str:
+    *others, last = (f"[{kind}]" for kind in kinds)
+    return f"{', '.join(others)} or {last}"
 
 
 @functools.cache
@@ -71,7 +101,7 @@ def _title_kind(line: str) -> str | None:
 
 def _ends_script(line: str, quoted: bool) -> bool:
     kind = _title_kind(line)
-    return kind is not None and not (quoted and kind == "UNKNOWN_TITLE")
+    return kind is not None and not (quoted and kind.startswith(("UNKNOWN", "LATER")))
 
 
 def _take_scripts(lines: list[str]) -> dict[int, shell.Script]:
@@ -80,7 +110,7 @@ def _take_scripts(lines: list[str]) -> dict[int, shell.Script]:
     at = 0
     while at < len(lines):
         at += 1
-        if _title_kind(lines[at - 1]) in ("SHELL_TITLE", "STEP_TITLE", "UNKNOWN_TITLE"):
+        if _title_kind(lines[at - 1]) in _OVER_SCRIPTS:
             script = scripts[at] = shell.read_script(lines, at, _ends_script)
             lines[at : script.end] = [""] * (script.end - at)
             at = script.end
@@ -96,8 +126,8 @@ def _why_no_title(title: str) -> str:
     kind, name = _title_words(title)
     if "]" not in title:
         return "this title lacks its `]`"
-    if kind in SECTIONS and name:
-        return f"{quote(f'[{kind}]')} takes no name; only `[step NAME]` does"
+    if kind in SECTIONS and name and kind not in _NAMED:
+        return f"{quote(f'[{kind}]')} takes no name, since it is for all the description's jobs"
     return _ALONE if kind in SECTIONS else unknown("section", kind, SECTIONS)
 
 

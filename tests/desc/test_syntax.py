@@ -151,7 +151,7 @@ def test_values_keep_what_is_not_a_comment(read):
         ("[stpe a] cpus=1\nx", "1:1 unknown section `stpe`; did you mean `step`?"),
         ("[send\nsrc", "1:1 this title lacks its `]`"),
         ("[run] make", "1:7 a title stands alone"),
-        ("[run fast]\nx", "1:1 `[run]` takes no name"),
+        ("[build fast]\nx", "1:1 `[build]` takes no name"),
         ("[job]\ncpus 4", "2:1 expected `name = value`"),
         ("[job]\ncpus =", "2:5 `cpus` has no value"),
         ("[job]\ncpus = 1\n[JOB]\nCPUS = 1", "4:1 `cpus` is set twice; first on line 2"),

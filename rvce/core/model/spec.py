@@ -191,6 +191,8 @@ class JobSpec(Frozen):
     trace: TraceSpec = field(default_factory=TraceSpec)
     fetch: tuple[PathRule, ...] = ()
     console: ConsoleSpec | None = None
+    section: str = ""  # the NAME of its `[run NAME]`
+    given: dict[str, str] = field(default_factory=dict)  # `--job`, as typed
     # Where each script's lines are in the description, as ranges: `setup`, `build` and `step-N`.
     lines: dict[str, str] = field(default_factory=dict, compare=False)
 
