@@ -16,11 +16,16 @@ from rvce.cli.terminal import Terminal
 from rvce.client.records.names import Names, Target
 from rvce.client.remote.session import Session
 from rvce.core.errors import NotAllowedError, NotFoundError, UsageError
+from rvce.desc.model import Choice
 
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="The description.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Override a param. May be repeated."),
+]
+JobOption = Annotated[
+    list[str] | None,
+    typer.Option("--job", metavar="KEY=VALUE", help="Override a [job] key. May be repeated."),
 ]
 FileOption = Annotated[
     Path | None,
@@ -93,6 +98,13 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 def folder_of(file: Path | None) -> Path:
     """The project's folder: that of `--file`, or else the current one."""
     return file.absolute().parent if file else Path.cwd()
+
+
+def choice_of(host: str | None, settings: list[str] | None = None) -> Choice:
+    """What `--host` and `--job` say."""
+    from rvce.desc import overrides
+
+    return Choice(host=host, given=overrides.parse(settings or ()))
 
 
 def seconds(option: str, text: str) -> float:

@@ -53,6 +53,17 @@ def simple_verb(verb: JobVerb) -> Callable[..., None]:
     return with_options(command)
 
 
+def cancel(
+    choice: Choice,
+    ids: Ids = None,
+    chain: Annotated[
+        bool, typer.Option("--chain", help="Also the jobs that were submitted together with them.")
+    ] = False,
+    reason: Reason = "",
+) -> None:
+    _act(choice, JobVerb.CANCEL, ids, chain, reason=reason)
+
+
 def _words(metavar: str, what: str) -> Any:
     return typer.Argument(metavar=f"ID|{metavar}", help=f"The ids, then {what}.")
 
@@ -175,11 +186,14 @@ def rerun(
             report.carry_on(project.rerun(target, job, how, params, choice.file))
 
 
-def _act(choice: Choice, verb: JobVerb, ids: list[str] | None, **details: Any) -> None:
+def _act(
+    choice: Choice, verb: JobVerb, ids: list[str] | None, chain: bool = False, **details: Any
+) -> None:
     effects: list[Effect] = []
     for target, jobs in choice.by_host(ids):
         with choice.session(target) as session:
-            found = JobClient(session).control(verb, jobs, **details)
+            client = JobClient(session)
+            found = client.control(verb, client.with_chains(jobs) if chain else jobs, **details)
         effects += (effect if choice.as_json else _on_host(effect, target) for effect in found)
     done = [effect for effect in effects if not effect.error]
     if choice.as_json:

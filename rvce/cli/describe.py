@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileArgument, JsonOption, SetOption
+from rvce.cli.common import FileArgument, HostOption, JobOption, JsonOption, SetOption, choice_of
 from rvce.cli.terminal import Terminal, print_json
-from rvce.client import views
+from rvce.client import loading, views
 from rvce.client.check import inspection
 from rvce.client.check.inspection import Inspection
 from rvce.client.folder import DEFAULT_FILE
 from rvce.client.observer import say
 from rvce.client.remote.probe import Facts
 from rvce.core.errors import RvceError
-from rvce.core.text import duration_text, plural, printable, size_text
+from rvce.core.text import duration_text, plural, printable, size_text, some
 from rvce.desc import document, load
 
 
@@ -43,8 +43,12 @@ def init(
 
 
 def check(
-    file: FileArgument = Path(DEFAULT_FILE),
+    file: Annotated[
+        Path, typer.Argument(metavar="NAME|FILE", help="A description, or a named job.")
+    ] = Path(DEFAULT_FILE),
     assignments: SetOption = None,
+    host: HostOption = None,
+    settings: JobOption = None,
     remote: Annotated[
         bool, typer.Option("--remote", help="Also probe the host, and remember what it has.")
     ] = False,
@@ -55,7 +59,9 @@ def check(
     After one `--remote`, it also warns of what the host lacks.
     """
     try:
-        description = load.load(file, overrides=load.parse_overrides(assignments or ()))
+        file, choice = loading.choose(file, None, choice_of(host, settings))
+        params = load.parse_overrides(assignments or ())
+        description = load.load(file, overrides=params, choice=choice)
         with Terminal(as_json) as terminal:
             found = inspection.inspect(description, terminal, connect=remote)
     except RvceError as error:
@@ -81,6 +87,8 @@ def _summary(found: Inspection) -> str:
     parts = [f"{plural(found.files, 'file')} ({size_text(found.size)}) to send"]
     parts += ["a build"] * bool(job.build) + [plural(steps, "step")] * bool(steps)
     parts += [plural(len(job.tasks.indexes()), "task")] if job.tasks else []
+    if names := [name for name in found.description._jobs if name]:
+        parts.append(f"{plural(len(names), 'named job')} ({some(names, 10)})")
     return f"{', '.join(parts)}, in {remote.dir} on {remote.host}"
 
 

@@ -54,6 +54,13 @@ def print_job(job: JobStatus, every_task: bool) -> None:
         _print_tasks(job, every_task)
 
 
+def print_chain(jobs: list[JobStatus]) -> None:
+    if jobs:
+        print()
+        rows = ((it.id, it.name, it.state, _elapsed(it), ",".join(it.after)) for it in jobs)
+        print_table(("CHAIN", "NAME", "STATE", "TIME", "AFTER"), rows)
+
+
 def local_time(seconds: float | None) -> str | None:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else None
 

@@ -22,7 +22,7 @@ _RUNS = b"/.rvce/runs/"
 _BEFORE = re.compile(rb"(?:[^\w.~+-]|\x1b\[[\d;]*[A-Za-z])(?:-[A-Za-z]+)?\Z")
 # It ends where the name does. A full stop may follow, or gcc's quotation mark.
 _AFTER = rb"(?![\w~+@-]|\.\w|(?!\xe2\x80)[\x80-\xff]|/\.rvce\b)"
-_UNDECIDED = re.compile(rb"(?:%s[\d_]*)?[.\xe2]?" % re.escape(_RUNS))
+_UNDECIDED = re.compile(rb"(?:%s[\d_]*(?:-c?h?a?i?n?)?)?[.\xe2]?" % re.escape(_RUNS))
 _LONGEST_SUFFIX = 40
 
 
@@ -33,7 +33,7 @@ class LocalPaths:
         roots = {path.rstrip("/").encode(errors="surrogateescape") for path in far} - {b""}
         self._roots, self._local = sorted(roots, key=len, reverse=True), os.fsencode(local)
         either = b"|".join(map(re.escape, self._roots)) or b"(?!)"
-        snapshot = re.escape(_RUNS) + rb"\d+(?:_\d+)?"
+        snapshot = re.escape(_RUNS) + rb"\d+(?:_\d+|-chain)?"
         self._path = re.compile(rb"(?:%s)(?:%s)?%s" % (either, snapshot, _AFTER))
         self._reach = max(map(len, roots), default=0) + _LONGEST_SUFFIX
         self._before = b"\n"  # the end of what is settled

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import shlex
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from rvce.cli.terminal import Terminal, print_json
+from rvce.client.folder import DEFAULT_FILE
 from rvce.client.observer import say
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.project import Project
+from rvce.client.records.journal import RunJournal, unfinished
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions, rehearsal_dir
 from rvce.core.errors import (
@@ -21,8 +25,11 @@ from rvce.core.errors import (
     NotFoundError,
     RvceError,
 )
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import State
 from rvce.core.storage import durable
 from rvce.core.text import duration_text, plural, printable, size_text
+from rvce.desc.model import Choice
 
 if TYPE_CHECKING:
     from rvce.client.run.dry_run import DryRun
@@ -47,6 +54,7 @@ class Reporter:
         self._as_json = as_json
         self._outcomes: list[Outcome] = []
         self._ahead: dict[Path, Moved] = {}  # what was sent for the jobs submitted ahead
+        self._failed: dict[str, list[str]] = {}  # the named jobs that did, by chain
         self.extras: dict[str, object] = {}
 
     def __enter__(self) -> Self:
@@ -62,13 +70,16 @@ class Reporter:
         *,
         words: list[str] | None = None,
         overrides: Sequence[str] = (),
-        host: str | None = None,
+        choice: Choice | None = None,
+        within: Path | None = None,
         dry_run: bool = False,
     ) -> None:
-        """Carry out `rvce run`."""
+        """Carry out `rvce run`. `file` may be a named job's name, as it must `within` a file."""
         from rvce.client import loading
 
-        description, program = loading.to_run(file, words, list(overrides), host)
+        choice = replace(choice or Choice(), runs_on="local" if options.local else None)
+        file, choice = loading.choose(file, within, choice, self.terminal.on_warning)
+        description, program = loading.to_run(file, words, list(overrides), choice)
         for warning in description.warnings:
             self.terminal.on_warning(warning)
         if options.console and description.job.retry.count:
@@ -77,8 +88,17 @@ class Reporter:
         if dry_run:
             return self._show_dry_run(project.dry_run(description, program))
         if options.local:
-            say(f"rehearsing on this machine, in {rehearsal_dir(description)}")
-        return self.carry_on(project.run(description, program))
+            say(f"rehearsing on this machine, in {rehearsal_dir(description.folder)}")
+        return self.carry_on_each(project.with_its_chain(project.run(description, program)))
+
+    def carry_on_each(self, runs: Generator[Run | RunJournal]) -> None:
+        with contextlib.closing(runs):
+            for run in runs:
+                if isinstance(run, Run):
+                    self.carry_on(run)
+                else:
+                    what = f"job {run.plan.label}{run.job}" if run.job else "a run"
+                    say(f"{what} is in the hands of another rvce command")
 
     def _show_dry_run(self, plan: DryRun) -> None:
         if self._as_json:
@@ -111,7 +131,7 @@ class Reporter:
                 run.carry_on()
         except KeyboardInterrupt:
             loss = attendant.loss() if attendant else ""
-            outcome.error = _InterruptedError(loss or _how_to_go_on(outcome, run.plan.label))
+            outcome.error = _InterruptedError(loss or _how_to_go_on(run))
         error, id = outcome.error, run.plan.label + (outcome.job.id if outcome.job else "")
         if isinstance(error, LinkError | LoginError) and run.resumable:
             loss = attendant.loss() if attendant else ""
@@ -120,18 +140,35 @@ class Reporter:
             is_bare = isinstance(error, NotFoundError | NotAllowedError) and run.plan.label
             say(f"on {run.plan.remote.host}, {error}" if is_bare else str(error))
         if ahead and outcome.job and not error:
-            say(f"job {id} is submitted")
+            if not run.plan.rest:  # a chain has named its jobs
+                say(f"job {id} is submitted")
             self._ahead[run.journal.path] = self._outcomes.pop().sent
         elif run.options.later and not error:
             say("the run is recorded, with its files as they are now. `rvce resume` submits it.")
         elif run.options.detach and outcome.job and not error:
-            say(f"job {id} is submitted; sent {outcome.sent}. {_follow_with(id)}")
+            if run.plan.rest:
+                say(f"sent {outcome.sent}. {_follow_with(id, chain=True)}")
+            elif not run.is_later_in_chain:
+                say(f"job {id} is submitted; sent {outcome.sent}. {_follow_with(id)}")
             if not self._as_json:
                 print(outcome.job.id, flush=True)
         elif not error or isinstance(error, MissingResultError):
             say(outcome.summary())
+            self._advise(run)
         if isinstance(error, _InterruptedError | LinkError | LoginError):
             raise _StopError
+
+    def _advise(self, run: Run) -> None:
+        """After the last job of a chain that a failure stopped, say how to carry on."""
+        job, spec, chain = run.outcome.job, run.plan.spec, run.journal.chain_name
+        if job and run.plan.chain and job.state in (State.FAILED, State.TIMEOUT):
+            self._failed.setdefault(chain, []).append(spec.section)
+        is_last = not any(it.chain_name == chain for it in unfinished(run.folder))
+        if job and job.state is State.CANCELLED and is_last and chain in self._failed:
+            file = "" if spec.description == DEFAULT_FILE else spec.description
+            command = shlex.join(["rvce", "run", *filter(None, [file, spec.section])])
+            starts = ",".join(self._failed[chain])
+            say(f"once that is mended, `{command} --from {starts}` carries on")
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, RvceError | OSError) and not isinstance(error, BrokenPipeError):
@@ -148,15 +185,17 @@ class Reporter:
         raise SystemExit(codes[-1] if error else next(filter(None, codes), 0))
 
 
-def _follow_with(id: str) -> str:
-    return f"`rvce resume` follows it and fetches; `rvce cancel {id}` ends it."
+def _follow_with(id: str, chain: bool = False) -> str:
+    it, option = ("them", "--chain ") if chain else ("it", "")
+    return f"`rvce resume` follows {it} and fetches; `rvce cancel {option}{id}` ends {it}."
 
 
-def _how_to_go_on(outcome: Outcome, label: str) -> str:
-    if outcome.job and not outcome.job.state.final:
-        return (
-            f"detached; job {label}{outcome.job.id} goes on. {_follow_with(label + outcome.job.id)}"
-        )
+def _how_to_go_on(run: Run) -> str:
+    job, in_chain = run.outcome.job, bool(run.plan.rest or run.is_later_in_chain)
+    if job and not job.state.final:
+        id = run.plan.label + job.id
+        what = f"job {id} and the rest of its chain go on" if in_chain else f"job {id} goes on"
+        return f"detached; {what}. {_follow_with(id, in_chain)}"
     return "interrupted. `rvce resume` carries on; `rvce status` shows any job to `rvce cancel`."
 
 
@@ -167,12 +206,21 @@ def _print_dry_run(plan: DryRun) -> None:
         print_section(
             f"remove {plural(len(plan.remove), 'file')}", list(map(printable, plan.remove))
         )
+    if plan.chain:
+        print_section("chain", [printable(_link(*each)) for each in plan.chain.items()])
     for title, script in (*plan.scripts.items(), ("submit", plan.submission)):
         if script:
             print_section(printable(title), [printable(line, "\t") for line in script.splitlines()])
     if plan.fetch:
         print_section("fetch", list(map(printable, plan.fetch)))
     print(f"About {size_text(plan.link_bytes)} would cross the link{in_time(plan.seconds)}.")
+
+
+def _link(name: str, spec: JobSpec) -> str:
+    facts = [f"{key.replace('_', '-')} {earlier}" for earlier, key in spec.waits.items()]
+    facts += [plural(spec.tasks.count(), "task")] if spec.tasks else []
+    facts += ["in the chain's snapshot"] * (spec.snapshot and not spec.tasks)
+    return f"{name}: {', '.join(facts)}" if facts else name
 
 
 def in_time(seconds: float | None) -> str:

@@ -12,9 +12,11 @@ import typer
 from rvce.cli.common import (
     FileArgument,
     HostOption,
+    JobOption,
     JsonOption,
     RetryOption,
     SetOption,
+    choice_of,
     folder_of,
     patience,
 )
@@ -44,10 +46,23 @@ ReplaceOption = Annotated[
 ]
 
 
+WithinOption = Annotated[
+    Path | None,
+    typer.Option("--file", "-f", metavar="FILE", help="The description that has the named job."),
+]
+OnlyOption = Annotated[
+    bool, typer.Option("--only", help="Run the named job without those that it comes after.")
+]
+FromOption = Annotated[
+    str, typer.Option("--from", metavar="NAME", help="Start the chain at this named job.")
+]
+
+
 def register(app: typer.Typer) -> None:
     app.command(cls=_KeepsDashes, context_settings={"allow_extra_args": True})(run)
-    for command in (resume, sync, watch):
+    for command in (resume, sync):
         app.command()(command)
+    app.command(cls=_KeepsDashes)(watch)
 
 
 class _KeepsDashes(typer.core.TyperCommand):
@@ -66,8 +81,14 @@ def run(
     context: typer.Context,
     file: Annotated[
         Path,
-        typer.Argument(metavar="FILE", help="A description, or an sbatch or PBS script."),
+        typer.Argument(
+            metavar="NAME|FILE", help="A named job, a description, or an sbatch or PBS script."
+        ),
     ] = Path(DEFAULT_FILE),
+    within: WithinOption = None,
+    only: OnlyOption = False,
+    start: FromOption = "",
+    settings: JobOption = None,
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the job's id once it is submitted, and stop.")
     ] = False,
@@ -109,23 +130,36 @@ def run(
     with Reporter(as_json) as report:
         if context.args:
             raise UsageError(
-                "`rvce run` takes one file. A command, or a script's arguments, go after --: "
-                "`rvce run -- make test`, `rvce run job.sh -- 100`"
+                "`rvce run` takes one file, or one named job. A command, or a script's arguments, "
+                "go after --: `rvce run -- make test`, `rvce run job.sh -- 100`. For another "
+                "description's job, write `rvce run -f FILE NAME`"
             )
         options = RunOptions(local, wait, replace, force, detach, patience(retry_for))
         options = dataclasses.replace(options, snapshot=snapshot, later=later, name=name)
+        options = dataclasses.replace(options, only=only, start=start)
         if tty or stdin:
             from rvce.cli.attending import console_for
 
             options = dataclasses.replace(options, console=console_for(tty))
         words, sets = context.meta.get("words"), overrides or ()
-        report.run(file, options, words=words, overrides=sets, host=host, dry_run=dry_run)
+        choice = choice_of(host, settings)
+        report.run(
+            file,
+            options,
+            words=words,
+            overrides=sets,
+            choice=choice,
+            within=within,
+            dry_run=dry_run,
+        )
 
 
 def resume(
     job: Annotated[
         str | None,
-        typer.Argument(metavar="ID", help="Only this job, even if it was submitted elsewhere."),
+        typer.Argument(
+            metavar="ID", help="Only this job and its chain, even if it was submitted elsewhere."
+        ),
     ] = None,
     retry_for: RetryOption = None,
     file: Annotated[
@@ -147,12 +181,7 @@ def resume(
             say(f"nothing to resume{f' for job {job}' if job else ''}")
         for ahead in project.submit_ahead(pending):
             report.submit(ahead)
-        for journal in pending:
-            if resumed := project.resume(journal):
-                report.carry_on(resumed)
-            elif journal.path.exists():
-                what = f"job {journal.plan.label}{journal.job}" if journal.job else "a run"
-                say(f"{what} is in the hands of another rvce command")
+        report.carry_on_each(project.resume_each(pending))
 
 
 def _take_over(report: Reporter, project: Project, names: Names, job: str) -> bool:
@@ -181,13 +210,16 @@ def sync(
     from rvce.client import loading
 
     with Reporter(as_json) as report:
-        description = loading.described(file, overrides or [], host)
+        description = loading.described(file, overrides or [], choice_of(host))
         options = RunOptions(wait=wait, replace=replace, force=force, retry_for=patience(retry_for))
         report.carry_on(report.project(description.folder, options).sync(description))
 
 
 def watch(
-    file: FileArgument = Path(DEFAULT_FILE),
+    context: typer.Context,
+    file: Annotated[
+        Path, typer.Argument(metavar="NAME|FILE", help="A named job, or a description.")
+    ] = Path(DEFAULT_FILE),
     rerun: Annotated[
         bool, typer.Option("--run", help="Also run the job on each change, replacing its last.")
     ] = False,
@@ -196,14 +228,25 @@ def watch(
         bool, typer.Option("--force", help="Apply --force, as in `rvce sync`, to the first sync.")
     ] = False,
     host: HostOption = None,
+    within: WithinOption = None,
+    only: OnlyOption = False,
+    start: FromOption = "",
+    settings: JobOption = None,
 ) -> None:
     """Keep the workspace up to date as you edit, until Ctrl-C.
 
-    It rides out any outage, and holds back while a job needs the old files.
+    It rides out any outage, and holds back while a job needs the old files. With --run, words
+    after -- run in place of the steps.
     """
     from rvce.client import loading
     from rvce.client.watch.loop import Watch
 
     with Terminal() as terminal:
-        describe = functools.partial(loading.described, file, overrides or [], host)
-        Watch(describe, terminal, run=rerun, force=force).keep_current()
+        words = context.meta.get("words")
+        file, choice = loading.choose(file, within, choice_of(host, settings), terminal.on_warning)
+        if not rerun and (words is not None or choice.job or only or start or settings):
+            raise UsageError("to run that on each change, add --run")
+        describe = functools.partial(loading.described, file, overrides or [], choice)
+        options = RunOptions(force=force, only=only, start=start)
+        program = None if words is None else loading.command(words)
+        Watch(describe, terminal, options, run=rerun, program=program).keep_current()

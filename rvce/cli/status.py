@@ -18,7 +18,7 @@ from rvce.cli.common import (
     Where,
     with_options,
 )
-from rvce.cli.control import simple_verb
+from rvce.cli.control import cancel
 from rvce.cli.job_filters import Choice, Ids
 from rvce.cli.terminal import labelled, print_json
 from rvce.client.observer import Observer, say
@@ -28,7 +28,6 @@ from rvce.core.errors import UsageError
 from rvce.core.messages.control import ListJobs
 from rvce.core.model.filter import Filter
 from rvce.core.model.status import JobStatus
-from rvce.core.model.verbs import JobVerb
 from rvce.core.text import printable
 
 _RECENT = 20
@@ -38,9 +37,7 @@ def register(app: typer.Typer) -> None:
     app.command()(with_options(status))
     app.command(cls=_NotLikeTail)(with_options(logs))
     app.command()(with_options(wait))
-    app.command("cancel", help="End jobs, tasks or steps: TERM, then KILL.")(
-        simple_verb(JobVerb.CANCEL)
-    )
+    app.command("cancel", help="End jobs, tasks or steps: TERM, then KILL.")(with_options(cancel))
 
 
 def status(
@@ -63,6 +60,7 @@ def status(
     if not every and wanted == Filter():
         request = replace(request, finished=_RECENT)
     jobs: list[JobStatus] = []
+    chain: list[JobStatus] = []
     for target in choice.names.targets(ids or []):
         asked, label = replace(request, ids=tuple(target.ids)), "" if as_json else target.label
         with choice.session(target) as session:
@@ -73,11 +71,14 @@ def status(
                     found = client.watch(asked, (lambda _: None) if as_json else table.show)
                 else:
                     found = _listed(client, asked, every)
+            if single and found[0].chain and not as_json:
+                chain = [labelled(job, label) for job in client.of_chain(found[0])]
         jobs += (labelled(job, label) for job in found)
     if as_json:
         print_json([job.to_json() for job in jobs])
     elif single:
         job_tables.print_job(jobs[0], every)
+        job_tables.print_chain(chain)
     elif not jobs:
         say("no jobs" if wanted == Filter() else "no job matches")
     elif not watch:

@@ -5,21 +5,23 @@ A job that fails is an outcome, not an exception. Whatever else goes wrong raise
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rvce.client.folder import DEFAULT_FILE, choose_remote
 from rvce.client.handles import Job, Printer, Remote, file_errors
+from rvce.client.loading import choose
 from rvce.client.observer import Observer
-from rvce.client.outcome import Outcome
+from rvce.client.outcome import Outcome, combined
 from rvce.client.project import Project
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions
-from rvce.desc import compose
+from rvce.desc import compose, overrides
 from rvce.desc import load as loading
-from rvce.desc.load import on_host
-from rvce.desc.model import Description
+from rvce.desc.model import Choice, Description
 
 StrPath = str | os.PathLike[str]
 
@@ -29,9 +31,14 @@ def load(
     *,
     params: Mapping[str, object] | None = None,
     host: str | None = None,
+    job: str = "",
+    settings: Mapping[str, object] | None = None,
 ) -> Description:
-    """Read and check a description. `params` is `--set`, and `host` is `--host`."""
-    return on_host(loading.load(Path(file), overrides=_texts(params)), host)
+    """Read and check a description, or its named `job`.
+
+    `params` is `--set`, `host` is `--host`, and `settings` is `--job`.
+    """
+    return loading.load(Path(file), overrides=_texts(params), choice=_choice(job, host, settings))
 
 
 def describe(
@@ -41,14 +48,16 @@ def describe(
     name: str = "python.desc",
     params: Mapping[str, object] | None = None,
     host: str | None = None,
+    job: str = "",
+    settings: Mapping[str, object] | None = None,
 ) -> Description:
     """Build a description from its text, or from a mapping of titles to their entries.
 
     It acts as the file `name` in `folder` would. A sync removes only what the same name sent.
     """
     text = sections if isinstance(sections, str) else compose.compose(sections)
-    described = loading.load_text(text, Path(folder), name, overrides=_texts(params))
-    return on_host(described, host)
+    choice = _choice(job, host, settings)
+    return loading.load_text(text, Path(folder), name, overrides=_texts(params), choice=choice)
 
 
 def run(
@@ -61,12 +70,21 @@ def run(
     force: bool = False,
     snapshot: bool = False,
     name: str = "",
+    only: bool = False,
+    start: str = "",
 ) -> Outcome:
-    """Send, build, queue, run and fetch. The options are those of `rvce run`."""
-    options = RunOptions(
-        local, wait, replace, force, full_status=True, snapshot=snapshot, name=name
-    )
-    return _begun(Project.run, description, observer, options).result()
+    """Send, build, queue, run and fetch. The options are those of `rvce run`; `start` is `--from`.
+
+    Of a chain, the outcome's `job` is the first that did not succeed, or else the last.
+    """
+    options = RunOptions(local, wait, replace, force, snapshot=snapshot, name=name)
+    options = dataclasses.replace(options, full_status=True, only=only, start=start)
+    outcomes = _results(_begun(Project.run, description, observer, options))
+    jobs = tuple(it.job for it in outcomes if it.job)
+    if len(jobs) < 2:
+        return outcomes[0]
+    decisive = next((job for job in jobs if job.exit_status()), jobs[-1])
+    return dataclasses.replace(combined(outcomes), job=decisive, jobs=jobs)
 
 
 def submit(
@@ -79,11 +97,17 @@ def submit(
     force: bool = False,
     snapshot: bool = False,
     name: str = "",
+    only: bool = False,
+    start: str = "",
 ) -> Job:
-    """Send, and return as soon as the far end has the job, like `rvce run --detach`."""
+    """Send, and return as soon as the far end has the job, like `rvce run --detach`.
+
+    Of a chain, that is its last job.
+    """
     options = RunOptions(local, wait, replace, force, snapshot=snapshot, name=name)
+    options = dataclasses.replace(options, only=only, start=start)
     begun = _begun(Project.submit, description, observer, options)
-    job = begun.result().job
+    job = _results(begun)[-1].job
     assert job
     return Remote(begun.folder, begun.plan.remote).job(job.id)
 
@@ -108,7 +132,8 @@ def resume(folder: StrPath = ".", *, observer: Observer | None = None) -> list[O
         pending = project.unfinished()
         for ahead in project.submit_ahead(pending):
             ahead.result()
-        return [each.result() for each in map(project.resume, pending) if each]
+        with contextlib.closing(project.resume_each(pending)) as runs:
+            return [each.result() for each in runs if isinstance(each, Run)]
 
 
 def connect(
@@ -130,13 +155,29 @@ def _texts(params: Mapping[str, object] | None) -> dict[str, str]:
     }
 
 
+def _choice(job: str, host: str | None, settings: Mapping[str, object] | None) -> Choice:
+    given = overrides.parse(f"{key}={text}" for key, text in _texts(settings).items())
+    return Choice(job, host, given)
+
+
+def _results(run: Run) -> list[Outcome]:
+    project = Project(run.folder, run.session.observer)
+    with file_errors(), contextlib.closing(project.with_its_chain(run)) as runs:
+        return [each.result() for each in runs]
+
+
 def _begun(
     begin: Callable[[Project, Description], Run],
     description: Description | StrPath,
     observer: Observer | None,
     options: RunOptions,
 ) -> Run:
-    described = description if isinstance(description, Description) else load(description)
+    if isinstance(description, Description):
+        described = description
+    else:
+        file, choice = choose(Path(description), None, Choice())
+        described = loading.load(file, choice=choice)
+    described = loading.rehearsed(described) if options.local else described
     project = Project(described.folder, observer or Printer(), options)
     for warning in described.warnings:
         project.observer.on_warning(warning)

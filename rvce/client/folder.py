@@ -41,9 +41,7 @@ def choose_remote(
     from rvce.desc import load  # the parser is slow to import
 
     if file or (folder / DEFAULT_FILE).exists():
-        remote = load.load_remote(file or folder / DEFAULT_FILE)
-        if host in (None, remote.host):
-            return remote
+        return load.load_remote(file or folder / DEFAULT_FILE, host)
     if host is None:
         raise UsageError(
             f"there is no {DEFAULT_FILE} here, and this folder has used no remote yet. "

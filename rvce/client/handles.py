@@ -174,9 +174,12 @@ class Job:
             new = submissions.of_job(other.remote.folder, other._target()) if other else None
             return diff.between(old, new or submissions.of_folder(old)).text()
 
-    def cancel(self, reason: str = "") -> None:
-        """End it, if it has not ended."""
-        self._control(JobVerb.CANCEL, reason)
+    def cancel(self, reason: str = "", *, chain: bool = False) -> None:
+        """End it, if it has not ended. With `chain`, also the jobs that were submitted with it."""
+        with self._session() as session:
+            client = JobClient(session)
+            ids = client.with_chains([self.id]) if chain else [self.id]
+            raise_refusals(client.control(JobVerb.CANCEL, ids, reason=reason))
 
     def hold(self, reason: str = "") -> None:
         """Keep it from starting."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,32 +12,58 @@ from rvce.client.run.programs import batch_script
 from rvce.core.errors import UsageError
 from rvce.core.model.spec import JOB_KEYS, OF_THE_HOST, JobSpec
 from rvce.desc import load
-from rvce.desc.load import on_host
-from rvce.desc.model import Description
+from rvce.desc.model import Choice, Description
 
 
-def described(file: Path, overrides: list[str], host: str | None = None) -> Description:
+def described(file: Path, overrides: list[str], choice: Choice | None = None) -> Description:
     if file.is_file():
         state_folder(file.parent)  # where the parser keeps its work for the next command
-    return on_host(load.load(file, overrides=load.parse_overrides(overrides)), host)
+    return load.load(file, overrides=load.parse_overrides(overrides), choice=choice)
+
+
+def choose(
+    word: Path, within: Path | None, choice: Choice, warn: Callable[[str], None] | None = None
+) -> tuple[Path, Choice]:
+    """A command's word is a file if there is such a file, and else the name of a job.
+
+    It is a name in any case if the command has said `within` which description.
+    """
+    name, default = str(word), Path(DEFAULT_FILE)
+    if within:
+        return within, replace(choice, job="" if word == default else name)
+    if word.suffix == ".desc" or word.name != name or not default.is_file():
+        return word, choice
+    state_folder(default.parent)
+    names = load.job_names(default)
+    is_job = name.lower() in map(str.lower, names)
+    if word.is_file():
+        if is_job and warn:
+            warn(f"{name} is a file here, which wins over the job. That is `-f {default} {name}`")
+        return word, choice
+    is_misspelt = names and not (word.suffix or word.is_dir())
+    return (default, replace(choice, job=name)) if is_job or is_misspelt else (word, choice)
 
 
 def to_run(
-    file: Path, words: list[str] | None, overrides: list[str], host: str | None
+    file: Path, words: list[str] | None, overrides: list[str], choice: Choice
 ) -> tuple[Description, Program | None]:
     """What `rvce run FILE -- WORDS` names: a description, and what replaces its steps."""
     script = batch_script(file)
     path = file if script is None else Path(DEFAULT_FILE)
-    if (words or script) and host and path == Path(DEFAULT_FILE) and not path.exists():
+    if (words or script) and choice.host and path == Path(DEFAULT_FILE) and not path.exists():
         load.parse_overrides(overrides)  # a malformed one is still an error
-        description = on_host(replace(load.load_text("", Path.cwd()), warnings=()), host)
+        description = replace(load.load_text("", Path.cwd(), choice=choice), warnings=())
     else:
-        description = described(path, overrides, host)
-    if script is None and words is None:
-        return description, None
-    if script is None and not any(words or ()):
+        description = described(path, overrides, choice)
+    if script is None:
+        return description, None if words is None else command(words)
+    return description, Program(words or (), script, str(file))
+
+
+def command(words: list[str]) -> Program:
+    if not any(words):
         raise UsageError("no command follows --")
-    return description, Program(words or (), script, str(file) if script else "")
+    return Program(words)
 
 
 def to_allocate(file: Path | None, **asked: object) -> JobSpec:

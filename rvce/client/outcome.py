@@ -53,6 +53,8 @@ class Outcome:
     error: RvceError | None = None
     _label: str = field(default="", repr=False)  # what goes before the job's id in a message
     _folder: str = field(default="", repr=False)  # where results went, if not under the job's id
+    _name: str = field(default="", repr=False)  # by which a chain's jobs are told apart
+    jobs: tuple[JobStatus, ...] = ()  # every job, if there were several
 
     @property
     def exit_code(self) -> int:
@@ -71,7 +73,8 @@ class Outcome:
             f"{size_text(link.bytes_up)} up and {size_text(link.bytes_down)} down on the link"
         )
         line += f", {plural(link.reconnects, 'reconnection')}" if link.reconnects else ""
-        job = self.job and replace(self.job, id=self._label + self.job.id)
+        name = f" ({self._name})" if self._name else ""
+        job = self.job and replace(self.job, id=self._label + self.job.id + name)
         return f"{job.summary()}; {line}" if job else line
 
     def to_json(self) -> dict[str, object]:

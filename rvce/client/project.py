@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,6 +36,7 @@ from rvce.core.storage.records import Frozen, Record
 from rvce.core.sync.manifest import Rows, mode_of
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Source
+from rvce.core.text import some
 from rvce.desc.model import Description
 
 if TYPE_CHECKING:
@@ -53,18 +55,19 @@ class Project(Frozen):
     options: RunOptions = field(default_factory=RunOptions)
 
     def run(self, description: Description, program: Program | None = None) -> Run:
-        planned = plan.to_run(description, program, self.options)
+        planned = self.planned(description, program)
         if planned.later and self._would_overwrite(planned):
             self.observer.on_notice(
                 "an earlier run has yet to fetch the same paths, so this one gets a snapshot, and "
                 "its results go under results/"
             )
-            planned = plan.with_choices(planned, planned.name, snapshot=True)
+            apart = replace(self, observer=Observer(), options=replace(self.options, snapshot=True))
+            planned = apart.planned(description, program)
         return self._begin(planned, description)
 
     def submit(self, description: Description) -> Run:
         """A run that must have a job, and that detaches once the far end has it."""
-        planned = plan.to_run(description, None, self.options)
+        planned = self.planned(description, None)
         if not planned.token:
             raise UsageError("the description has nothing to run: give it a [run] section")
         detached = replace(self.options, detach=True, full_status=False)
@@ -73,8 +76,24 @@ class Project(Frozen):
     def dry_run(self, description: Description, program: Program | None = None) -> DryRun:
         from rvce.client.run.dry_run import dry_run
 
-        planned = plan.to_run(description, program, self.options)
-        return dry_run(self.folder, planned, self.observer)
+        return dry_run(self.folder, self.planned(description, program), self.observer)
+
+    def with_its_chain(self, run: Run) -> Generator[Run]:
+        """The run, then those of the later jobs of its chain, each to be carried on when taken.
+
+        All are locked from the start, so that one command tells how the whole chain went.
+        """
+        run.leads, mine = True, run.journal
+        try:
+            if mine.job and run.plan.chain:
+                later = (it for it in unfinished(self.folder) if it.path > mine.path)
+                run.rest += (it for it in later if it.chain_name == mine.chain_name and it.take())
+            yield run
+            for journal in run.rest:
+                yield replace(self, options=run.options)._resumed(journal)
+        finally:
+            for journal in run.rest:
+                journal.lock.release()
 
     def sync(self, description: Description) -> Run:
         return self._begin(plan.to_sync(description), description)
@@ -131,7 +150,9 @@ class Project(Frozen):
         from rvce.client.run import past_jobs
 
         record = self._record(target, job)
-        planned = past_jobs.rerun(self.folder, record, job, how, overrides or {}, file)
+        planned = past_jobs.rerun(
+            self.folder, record, job, how, overrides or {}, file, self.observer
+        )
         scanned = record.rounds[-1].scanned
         if how.same and not scanned:
             self.observer.on_warning(
@@ -158,14 +179,16 @@ class Project(Frozen):
     def unfinished(
         self, job: str | None = None, host: str | None = None, file: Path | None = None
     ) -> list[RunJournal]:
-        """The runs to resume, oldest first: all, or those of one job, host or description."""
+        """The runs to resume, oldest first: all, or those of one chain, host or description."""
         name = JobName.read(job) if job else None
         if job and (not name or is_foreign(name.id)):
             raise UsageError(f"{job!r} is not a job's id. For a description, use -f FILE.")
+        every = unfinished(self.folder)
+        chains = {journal.chain_name for journal in every if name and _is_of(journal, name)}
         found = [
             journal
-            for journal in unfinished(self.folder)
-            if not name or _is_of(journal, name)
+            for journal in every
+            if not name or journal.chain_name in chains
             if host in (None, journal.plan.remote.host)
             if not file or file.name == journal.plan.spec.description
         ]
@@ -177,6 +200,21 @@ class Project(Frozen):
         """The journal's run, or None if a live command has it."""
         if not with_room(self.folder, self.observer.on_warning, journal.take):
             return None
+        return self._resumed(journal)
+
+    def resume_each(self, pending: list[RunJournal]) -> Generator[Run | RunJournal]:
+        """Their runs, with any that submitting a chain adds. A live command's come as journals."""
+        taken = set()
+        for journal in (it for it in pending if it.path not in taken):
+            if run := self.resume(journal):
+                with contextlib.closing(self.with_its_chain(run)) as runs:
+                    for each in runs:
+                        taken.add(each.journal.path)
+                        yield each
+            elif journal.path.exists():
+                yield journal
+
+    def _resumed(self, journal: RunJournal) -> Run:
         if journal.plan.fetch is FetchKind.RESULTS and not self.options.detach:
             from rvce.client.run.choices import as_edited, as_last_asked
 
@@ -204,14 +242,40 @@ class Project(Frozen):
         with_room(self.folder, self.observer.on_warning, protocol.run)
         return protocol.outcome
 
+    def planned(self, description: Description, program: Program | None) -> RunPlan:
+        spec, options = description.job, self.options
+        names = [name for name in description._jobs if name]
+        if names and not (program or spec.run or spec.steps):
+            raise UsageError(
+                f"{description.path.name} has only named jobs, so say which to run: "
+                f"{some(names, 20)}"
+            )
+        if options.only and options.start:
+            raise UsageError("choose one of --only and --from")
+        if program and options.start:
+            raise UsageError("--from is for a chain, and a command or a script runs alone")
+        if program or not (spec.waits or options.start):
+            return plan.to_run(description, program, options)
+        from rvce.client.run import chain
+
+        return chain.to_run(description, options, self.observer)
+
     def _would_overwrite(self, planned: RunPlan) -> bool:
         """Whether the far end would refuse it for its results, if it could be asked."""
         spec, options = planned.spec, self.options
-        if spec.snapshot or spec.dependencies or options.force or options.replace or options.wait:
+        if (
+            spec.snapshot
+            or planned.dependencies
+            or options.force
+            or options.replace
+            or options.wait
+        ):
             return False
         earlier = (run.plan for run in unfinished(self.folder))
-        rivals = (it for it in earlier if it.token and it.fetch and not it.spec.snapshot)
-        return any(Selection(spec.fetch).overlaps(Selection(it.spec.fetch)) for it in rivals)
+        rivals = (
+            it for it in earlier if it.token and (it.fetch or it.rest) and not it.spec.snapshot
+        )
+        return any(_results_of(planned).overlaps(_results_of(it)) for it in rivals)
 
     def _record(self, target: Target, job: str) -> JobRecord:
         """This folder's record of a job. If it has none, the far end is asked."""
@@ -239,7 +303,7 @@ class Project(Frozen):
     ) -> Run:
         planned, options = self._with_options(planned), self.options
         records = JobRecords(self.folder)
-        before = (records.find(planned.remote, id) for id in planned.spec.dependencies)
+        before = (records.find(planned.remote, id) for id in planned.dependencies)
         planned = replace(planned, after={it.id: it.token for it in before if it and planned.token})
 
         def write() -> RunJournal:
@@ -262,6 +326,10 @@ class Project(Frozen):
             planned = replace(planned, token=token)
         planned = replace(planned, force=options.force, actor=options.actor)
         return replace(planned, replace=options.replace, replaces=options.replaces)
+
+
+def _results_of(planned: RunPlan) -> Selection:
+    return Selection(rule for it in (planned.spec, *planned.rest.values()) for rule in it.fetch)
 
 
 def _is_of(journal: RunJournal, name: JobName) -> bool:

@@ -41,6 +41,7 @@ def dry_run(it: DryRun) -> Document:
         "scripts": it.scripts,
         "fetch": it.fetch,
         "submission": it.submission,
+        "chain": [{"name": name, "after": list(spec.waits)} for name, spec in it.chain.items()],
         "link_bytes": it.link_bytes,
         "seconds": it.seconds,
     }

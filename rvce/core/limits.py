@@ -7,3 +7,4 @@ PATH_DEPTH = 200
 ENTRIES = 5_000_000  # files, folders and links in one manifest
 TASKS = 100_000
 FILE_BYTES = 16 << 40
+NAMED_JOBS = 200

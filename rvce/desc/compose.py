@@ -14,7 +14,7 @@ from rvce.desc.mistakes import quote
 def compose(sections: Mapping[str, object]) -> str:
     """Each title holds text as in a file, a list of lines, or a mapping of keys to values.
 
-    A title is written without its brackets, and a step's options follow its name:
+    A title is written without its brackets, and its options follow its name:
     `{"send": ["src"], "job": {"cpus": 4}, "step solve cpus=2": "./solve"}`.
     A mapping under `send` or `fetch` gives each source its target, or None.
     """
@@ -22,7 +22,8 @@ def compose(sections: Mapping[str, object]) -> str:
     for title, body in sections.items():
         words = title.strip("[] ").split()
         kind = "".join(words[:1]).lower()
-        head = " ".join([f"[{' '.join(words[:2])}]", *words[2:]])
+        inside = 1 if "=" in "".join(words[1:2]) else 2
+        head = " ".join([f"[{' '.join(words[:inside])}]", *words[inside:]])
         text = "\n".join([head, *_lines(kind, body), ""])
         if len(syntax.parse(text).sections) > 1:
             raise DescriptionError(f"a line under {quote(title)} reads as another title")

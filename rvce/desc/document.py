@@ -20,7 +20,7 @@ Json = dict[str, object]
 
 def to_json(description: Description) -> Json:
     job, remote = description.job, description.remote
-    tasks, trace = job.tasks, job.trace
+    named = {name: _work(spec) for name, spec in description._jobs.items() if name}
     return {
         "remote": {
             "host": remote.host,
@@ -39,6 +39,14 @@ def to_json(description: Description) -> Json:
         "mkdir": description.mkdir,
         "send": [_rule(rule) | {"gitignore": rule.gitignore} for rule in description.send],
         "ignore": description.ignore,
+        **_work(job),
+        "jobs": named,
+    }
+
+
+def _work(job: JobSpec) -> Json:
+    tasks, trace = job.tasks, job.trace
+    return {
         "env": mask_values(job.env),
         "params": mask_values(job.params),
         "sweep": _sweep(tasks) if tasks and not tasks.ranges else None,
@@ -94,6 +102,8 @@ def _job(job: JobSpec) -> Json:
         name, value = key.name.replace("-", "_"), key.get(job)
         if key.kind in ("gpus", "snapshot"):
             document[name], document[key.second] = value
+        elif key.kind == "jobs":
+            document[name] = (*value, *(it for it in job.waits if job.waits[it] == key.field))
         elif key.kind == "ports":
             document[name] = [{"local": local, "port": far} for local, far in value]
         else:

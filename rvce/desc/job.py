@@ -142,6 +142,11 @@ _KINDS: Parsers = {
 PARSERS: Parsers = {name: _KINDS[key.kind] for name, key in JOB_KEYS.items()}
 
 
+def settings(entries: list[Entry], scope: Scope) -> Settings:
+    raw = [name for name, key in JOB_KEYS.items() if key.kind in ("shell", "arguments")]
+    return scope.settings(entries, PARSERS, "[job]", raw)
+
+
 def read_job(entries: list[Entry], scope: Scope, base: JobSpec) -> JobSpec:
     """`base` with the settings applied. Its `tasks` are the sweep's, if there is one."""
     raw = [name for name, key in JOB_KEYS.items() if key.kind in ("shell", "arguments")]

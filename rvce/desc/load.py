@@ -15,23 +15,28 @@ from rvce.core import VERSION, limits
 from rvce.core.errors import DescriptionError, FormatError, UsageError
 from rvce.core.log import suppressed
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.model.spec import JobSpec
 from rvce.core.storage import journal
 from rvce.core.text import printable, size_text
-from rvce.desc import decode, job, measures, paths, remote, steps, sweep, values
-from rvce.desc.mistakes import BadValue, Mistakes, Word, nearest, quote, unknown
-from rvce.desc.model import Description
+from rvce.desc import decode, remote, sweep
+from rvce.desc.mistakes import Mistakes, nearest, quote
+from rvce.desc.model import Choice, Description
 from rvce.desc.outline import Outline
+from rvce.desc.reader import Reader, note_syntax
 from rvce.desc.scope import Scope
 
 
 def load(
-    path: Path, *, overrides: Mapping[str, str] | None = None, check_paths: bool = True
+    path: Path,
+    *,
+    overrides: Mapping[str, str] | None = None,
+    check_paths: bool = True,
+    choice: Choice | None = None,
 ) -> Description:
     """With `check_paths`, a `[send]` entry that matches nothing is a mistake."""
     outline = read_outline(path)
     scope = Scope(Mistakes(str(path), outline.text))
-    return _describe(outline, _absolute(path), scope, overrides or {}, check_paths)
+    reader = Reader(outline, _absolute(path), scope, overrides or {}, choice or Choice())
+    return reader.describe(check_paths)
 
 
 def load_text(
@@ -42,6 +47,7 @@ def load_text(
     overrides: Mapping[str, str] | None = None,
     check_paths: bool = True,
     confined: bool = False,
+    choice: Choice | None = None,
 ) -> Description:
     """As if `text` were the file `name` in `folder`.
 
@@ -55,36 +61,42 @@ def load_text(
         raise DescriptionError(f"{name} holds a character that is not valid Unicode") from None
     text, path = decode.tidy(text, name), _absolute(folder / name)
     scope = Scope(Mistakes(name, text), sandbox=path.parent if confined else None)
-    return _describe(_parse(text), path, scope, overrides or {}, check_paths)
+    reader = Reader(_parse(text), path, scope, overrides or {}, choice or Choice())
+    return reader.describe(check_paths)
+
+
+def rehearsed(description: Description) -> Description:
+    """With the `host=` sections and the defaults that are for this machine."""
+    job, host = description.job, description.remote.host
+    choice = Choice(job.section, host if description._elsewhere else None, job.given, "local")
+    text, folder, name = description.text, description.folder, description.path.name
+    return load_text(text, folder, name, overrides=description.overrides, choice=choice)
 
 
 def param_names(text: str) -> set[str]:
     return {entry.head.text for entry in _parse(text).entries("params")}
 
 
-def load_remote(path: Path) -> RemoteSettings:
+def job_names(path: Path) -> list[str]:
+    sections = read_outline(path).sections
+    return list(dict.fromkeys(part.job for part in sections if part.kind == "run" and part.job))
+
+
+def load_remote(path: Path, host: str | None = None) -> RemoteSettings:
     """`[remote]` alone, so that a mistake elsewhere does not keep a user from their jobs."""
     outline = read_outline(path)
     scope = Scope(Mistakes(str(path), outline.text))
-    entries = outline.entries("remote")
     # A broken title or line could be hiding the host.
-    if not any(entry.head.text.lower() == "host" for entry in entries):
-        _note_syntax(outline, scope)
+    if not any(entry.head.text.lower() == "host" for entry in outline.entries("remote")):
+        note_syntax(outline, scope)
     sweep.read_params(outline.entries("params"), scope, {})
-    settings, _ = remote.read_remote(entries, scope, _absolute(path).parent)
+    settings = remote.read_remote(outline, scope, _absolute(path).parent, host).settings
     scope.mistakes.raise_any()
     return settings
 
 
 def remote_for_host(host: str, folder: Path) -> RemoteSettings:
-    return _defaults_for(host, folder).settings
-
-
-def _defaults_for(host: str, folder: Path) -> remote.Remote:
-    try:
-        return remote.with_defaults({"host": remote.host(host)}, folder.resolve())
-    except BadValue as error:
-        raise UsageError(printable(f"--host: {error}")) from None
+    return remote.with_defaults({"host": remote.host_option(host)}, folder.resolve()).settings
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, str]:
@@ -134,82 +146,3 @@ def _read(path: Path) -> bytes:
         hint = f"did you mean {quote(guess)}?" if guess else "`rvce init` writes a description"
         raise DescriptionError(printable(f"there is no {path}; {hint}"))
     return decode.read_bytes(path, limits.DESCRIPTION_BYTES)
-
-
-def _note_syntax(outline: Outline, scope: Scope) -> None:
-    for mistake in outline.mistakes:
-        scope.mistakes.add(mistake, mistake.text)
-    for warning in outline.warnings:
-        scope.mistakes.warn(warning, warning.text)
-
-
-def _describe(
-    outline: Outline, path: Path, scope: Scope, overrides: Mapping[str, str], check_paths: bool
-) -> Description:
-    folder, text, entries = path.parent, outline.text, outline.entries
-    scope.homes = dict.fromkeys(job.PARSERS, "[job]") | dict.fromkeys(remote.PARSERS, "[remote]")
-    _note_syntax(outline, scope)
-    sweep.read_params(entries("params"), scope, overrides)
-    tasks = sweep.read_sweep(entries("sweep"), scope, overrides, folder)
-    _check_overrides(overrides, outline, scope)
-    settings, carried = remote.read_remote(entries("remote"), scope, folder)
-    spec = JobSpec(
-        name=folder.name,
-        backend=settings.backend,
-        **carried,
-        description=path.name,
-        env={name: values.unquote(word.text) for name, word in scope.named(entries("env")).items()},
-        params=scope.params,
-        setup=outline.script("setup"),
-        build=outline.script("build"),
-        tasks=tasks,
-        metrics=measures.read_metrics(entries("metrics"), scope),
-        trace=measures.read_trace(entries("trace"), scope),
-        fetch=paths.read_fetch(entries("fetch"), scope),
-    )
-    spec = steps.read_steps(outline, scope, job.read_job(entries("job"), scope, spec))
-    measures.warn_of_shared_reports(entries("metrics"), scope, spec)
-    mkdir = paths.read_mkdir(entries("mkdir"), scope, tasks)
-    send = paths.read_send(entries("send"), scope, tasks, folder, check_paths)
-    ignore = paths.read_ignore(entries("ignore"), scope)
-    scope.mistakes.raise_any()
-    warnings = tuple(scope.mistakes.warnings)
-    return Description(
-        path,
-        folder,
-        text,
-        settings,
-        mkdir,
-        send,
-        ignore,
-        spec,
-        warnings,
-        dict(overrides),
-        scope.table,
-    )
-
-
-def _check_overrides(overrides: Mapping[str, str], outline: Outline, scope: Scope) -> None:
-    names = [*scope.params, *sorted(scope.swept)]
-    at = next((part.title for part in outline.sections if part.kind == "params"), Word(""))
-    for name, value in overrides.items():
-        if name not in names and not scope.incomplete:
-            hint = "" if names else "; give it a default under [params]"
-            scope.mistakes.add(at, f"--set: {unknown('param', name, names)}{hint}")
-        elif "\0" in value:
-            scope.mistakes.add(at, f"--set: the value of {quote(name)} holds a NUL character")
-            scope.mistakes.raise_any()
-
-
-def on_host(description: Description, host: str | None) -> Description:
-    """The same description for another host, with that host's own defaults."""
-    if host is None or host == description.remote.host:
-        return description
-    remote, carried = _defaults_for(host, description.folder)
-    remote = dataclasses.replace(remote, dir=description.remote.dir)
-    backend = remote.backend or (description.job.backend if host != "local" else None)
-    job = dataclasses.replace(description.job, backend=backend, node_python=None)
-    job = dataclasses.replace(job, **carried)
-    return dataclasses.replace(
-        description, remote=remote, job=job, _elsewhere=bool(description.text)
-    )

@@ -74,19 +74,33 @@ class Mistakes:
         self.warnings: list[str] = []
         self._lines = text.split("\n")
         self._own: dict[Mistake, None] = {}
+        self._count = 0
         self._others: list[Mistake] = []
+        self._elsewhere: dict[int, tuple[str, int]] = {}
 
     def __len__(self) -> int:
-        return len(self._own) + len(self._others)
+        """How many have been noted. One that is met again, for another job, counts again."""
+        return self._count + len(self._others)
+
+    def elsewhere(self, file: str, line: int, source: str) -> int:
+        """A line number that stands for a line from outside this file, such as an option."""
+        self._lines.append(source)
+        self._elsewhere[len(self._lines)] = file, line
+        return len(self._lines)
+
+    def line(self, number: int) -> str:
+        return self._lines[number - 1] if number <= len(self._lines) else ""
 
     def add(self, at: Place, message: str) -> None:
-        source = self._lines[at.line - 1] if at.line <= len(self._lines) else ""
-        self._own[Mistake(self.file, at.line, at.column, message, source)] = None
+        file, line = self._elsewhere.get(at.line, (self.file, at.line))
+        self._own[Mistake(file, line, at.column, message, self.line(at.line))] = None
+        self._count += 1
         if len(self._own) > _MOST_SHOWN * 5:
             self.raise_any()  # this is some other kind of file, and suggestions are slow
 
     def warn(self, at: Place, message: str) -> None:
-        self.warnings.append(printable(f"{self.file}:{at.line}: {message}"))
+        file, line = self._elsewhere.get(at.line, (self.file, at.line))
+        self.warnings.append(printable(f"{file}:{line}: {message}"))
 
     def include(self, at: Place, error: DescriptionError) -> None:
         """Take in the failure of a file that is named at `at`."""
@@ -105,7 +119,7 @@ class Mistakes:
 
     def raise_any(self) -> None:
         if len(self):
-            raise MistakesError(sorted(self._own) + self._others)
+            raise MistakesError(sorted(self._own) + list(dict.fromkeys(self._others)))
 
 
 def quote(text: str) -> str:

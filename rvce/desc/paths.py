@@ -10,16 +10,16 @@ import dataclasses
 import os
 import posixpath
 import re
-from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from rvce.core import limits
-from rvce.core.model.spec import PathRule, Tasks
+from rvce.core.model.spec import PathRule
 from rvce.core.sync.rules import destination, expand
-from rvce.desc import sweep, values
+from rvce.desc import values
 from rvce.desc.mistakes import BadValue, Word, nearest, quote
 from rvce.desc.outline import Entry
-from rvce.desc.scope import REFERENCE, Parsers, Scope, unquoted
+from rvce.desc.scope import Parsers, Scope, unquoted
 
 JOB_VARIABLES = ("RVCE_JOB_ID", "RVCE_TASK_ID", "RVCE_ATTEMPT")
 
@@ -28,6 +28,14 @@ _OF_SEND: Parsers = {**_OPTIONS, "gitignore": values.boolean}
 _OF_FETCH: Parsers = {**_OPTIONS, "live": values.boolean, "max-size": values.size}
 _WILD = re.compile(r"[*?[]")
 _ANY = "\0"  # stands for `*` until the rest of a quoted name has been escaped
+
+
+class Case(NamedTuple):
+    """An entry, with one set of values for the swept names that it uses."""
+
+    entry: Entry
+    scope: Scope
+    given: dict[str, str]
 
 
 def inside(text: str) -> str:
@@ -40,12 +48,11 @@ def inside(text: str) -> str:
     return path
 
 
-def read_mkdir(entries: list[Entry], scope: Scope, tasks: Tasks | None) -> tuple[str, ...]:
+def read_mkdir(cases: list[Case]) -> tuple[str, ...]:
     found = []
-    for entry in entries:
-        for given in _cases(entry, tasks):
-            if text := scope.fill(unquoted(entry.head), given):
-                found.append(scope.mistakes.parse(_at(entry.head, text), inside))
+    for entry, scope, given in cases:
+        if text := scope.fill(unquoted(entry.head), given):
+            found.append(scope.mistakes.parse(_at(entry.head, text), inside))
     return tuple(dict.fromkeys(path for path in found if path and path != "."))
 
 
@@ -53,19 +60,13 @@ def read_ignore(entries: list[Entry], scope: Scope) -> tuple[str, ...]:
     return tuple(filter(None, (scope.fill(unquoted(entry.head)) for entry in entries)))
 
 
-def read_send(
-    entries: list[Entry], scope: Scope, tasks: Tasks | None, folder: Path, check: bool
-) -> tuple[PathRule, ...]:
-    """An entry that uses a sweep's names is sent once for each of their values."""
+def read_send(cases: list[Case], scope: Scope, folder: Path, check: bool) -> tuple[PathRule, ...]:
     rules: dict[PathRule, Word] = {}
-    for entry in entries:
+    for entry, own, given in cases:
         if entry.head.text.startswith("!"):
             scope.mistakes.add(entry.head, "to leave a path out, list it under [ignore]")
-            continue
-        for given in _cases(entry, tasks):
-            rule = _rule(entry, scope, given, folder)
-            if rule and _within_sandbox(rule, entry.head, scope):
-                rules.setdefault(rule, entry.head)
+        elif (rule := _rule(entry, own, given, folder)) and _within_sandbox(rule, entry.head, own):
+            rules.setdefault(rule, entry.head)
     if check:
         _check_matches(rules, scope, folder)
         _check_targets(rules, scope, folder)
@@ -90,11 +91,6 @@ def read_fetch(entries: list[Entry], scope: Scope) -> tuple[PathRule, ...]:
         if rule:
             rules[rule] = None
     return tuple(rules)
-
-
-def _cases(entry: Entry, tasks: Tasks | None) -> Iterator[dict[str, str]]:
-    text = entry.head.text + (entry.value.text if entry.value else "")
-    return sweep.combinations(tasks, {match[2] for match in REFERENCE.finditer(text)})
 
 
 def _rule(

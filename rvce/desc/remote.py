@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rvce.core.errors import DescriptionError
+from rvce.core.errors import DescriptionError, UsageError
 from rvce.core.model.clusters import CLUSTERS
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import OF_THE_HOST
-from rvce.desc import values
+from rvce.core.text import printable
+from rvce.desc import layers, values
 from rvce.desc.mistakes import BadValue, Word, quote, unknown
-from rvce.desc.outline import Entry
+from rvce.desc.outline import Entry, Outline, Section
 from rvce.desc.scope import Parsers, Scope, Settings, unquoted
 
 _TRANSPORTS = ("auto", "paramiko", "openssh", "command")
@@ -76,37 +77,88 @@ PARSERS: Parsers = {
 class Remote(NamedTuple):
     settings: RemoteSettings
     carried: Mapping[str, Any] = {}  # those of `OF_THE_HOST` that are set
+    job: Sequence[tuple[Entry, str]] = ()  # config.yaml's for `[job]`, each with its line
+    backend: str | None = None  # for the jobs
+    is_other: bool = False  # the host is not the description's own
 
 
-def read_remote(entries: list[Entry], scope: Scope, folder: Path) -> Remote:
-    if scope.sandbox and entries:
+def read_remote(outline: Outline, scope: Scope, folder: Path, other: str | None = None) -> Remote:
+    """For the description's own host, or else for `other`, which keeps only `dir` and `backend`."""
+    sections = [part for part in outline.sections if part.kind == "remote"]
+    if scope.sandbox and (entries := outline.entries("remote")):
         scope.mistakes.add(entries[0].head, "this description may not choose its own [remote]")
+    plain = _read([entry for part in sections if not part.hosts for entry in part.entries], scope)
+    by_host = [(part, _read_by_host(part, plain, scope)) for part in sections if part.hosts]
+
+    def on(host: str, start: Settings) -> Remote:
+        found = Settings()
+        for each in (start, *(it for part, it in by_host if layers.applies(part, host))):
+            found.values |= each.values
+            found.places |= each.places
+        given = {key: value for key, value in found.values.items() if value or key != "dir"}
+        try:
+            remote = with_defaults(given | {"host": host}, folder)
+        except DescriptionError as error:
+            scope.mistakes.include(found.places.get("host", Word("")), error)
+            return Remote(RemoteSettings())
+        _check_command(remote.settings, found, scope)
+        return remote
+
+    own = on(plain.values.get("host", "local"), plain)
+    if other is None or (other := host_option(other)) == own.settings.host:
+        return own._replace(backend=own.settings.backend)
+    # What a twin or config.yaml says is about the description's own host alone.
+    kept, usual = Settings(), plain.values if by_host else vars(own.settings)
+    kept.values = {"dir": usual.get("dir")}
+    remote = on(other, kept)
+    backend = remote.settings.backend or (usual.get("backend") if other != "local" else None)
+    carried = {"poll": own.carried.get("poll"), **remote.carried}
+    return remote._replace(carried=carried, backend=backend, is_other=True)
+
+
+def host_option(text: str) -> str:
+    try:
+        return host(text)
+    except BadValue as error:
+        raise UsageError(printable(f"--host: {error}")) from None
+
+
+def _read(entries: Sequence[Entry], scope: Scope) -> Settings:
     found = scope.settings(entries, PARSERS, "[remote]", raw=("dir", "command"))
     if at := found.places.get("dir"):
         found.values["dir"] = scope.fill(unquoted(at), remote=True)
     scope.fill_each(found, "command")
-    given = {key: value for key, value in found.values.items() if value or key != "dir"}
-    try:
-        remote = with_defaults(given, folder)
-    except DescriptionError as error:
-        scope.mistakes.include(found.places.get("host", Word("")), error)
-        return Remote(RemoteSettings())
-    _check_command(remote.settings, found, scope)
-    return remote
+    return found
+
+
+def _read_by_host(section: Section, plain: Settings, scope: Scope) -> Settings:
+    """People write `[remote] host=big` to choose the host too, and would then run on `local`."""
+    assert section.hosts
+    found = _read(section.entries, scope)
+    advice = "To choose the host, put `host = ...` on a line of its own under a plain [remote]"
+    if at := found.places.get("host"):
+        scope.mistakes.add(at, f"this section is for when the host is chosen already. {advice}")
+    elif not section.entries:
+        scope.mistakes.add(section.hosts, f"this section has no settings for that host. {advice}")
+    elif "host" not in plain.values and not layers.applies(section, "local"):
+        scope.mistakes.warn(section.hosts, f"this section counts only with --host. {advice}")
+    return found
 
 
 def with_defaults(given: dict[str, Any], folder: Path) -> Remote:
     settings: dict[str, Any] = {"dir": f"rvce/{folder.name or 'root'}"}
+    job: Sequence[tuple[Entry, str]] = ()
     if os.path.exists(path := config_path()):
         from rvce.desc import config
 
-        settings |= config.defaults_for(path, given.get("host", "local"), PARSERS)
+        defaults, job = config.defaults_for(path, given.get("host", "local"), PARSERS)
+        settings |= defaults
     settings |= given
     if settings.get("command"):
         settings.setdefault("transport", "command")
     settings = {key.replace("-", "_"): value for key, value in settings.items()}
     carried = {key: settings.pop(key) for key in OF_THE_HOST if key in settings}
-    return Remote(RemoteSettings(**settings), carried)
+    return Remote(RemoteSettings(**settings), carried, job)
 
 
 def config_path() -> Path:

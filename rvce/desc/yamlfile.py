@@ -64,7 +64,7 @@ def settings(node: Node | None, parsers: Parsers, mistakes: Mistakes, what: str)
             mistakes.add(name, unknown_key(name.text, parsers, what))
         elif key in found:
             mistakes.add(name, f"{quote(key)} is set twice")
-        elif (word := _flat(value)) is None:
+        elif (word := flat(value)) is None:
             mistakes.add(value, f"{quote(key)} takes a plain value")
         elif word.text not in ("", "null"):
             before, parsed = len(mistakes), mistakes.parse(word, parsers[key])
@@ -77,7 +77,7 @@ def _is_empty(node: Node) -> bool:
     return isinstance(node, Word) and node.text in ("", "~", "null")
 
 
-def _flat(node: Node) -> Word | None:
+def flat(node: Node) -> Word | None:
     if isinstance(node, Items):
         texts = [item.text for item in node.items if isinstance(item, Word)]
         whole = len(texts) == len(node.items)

@@ -21,7 +21,7 @@ from rvce.core.storage import records
 from rvce.core.sync.rules import Selection
 from rvce.core.text import printable
 from rvce.desc import load
-from rvce.desc.model import Description
+from rvce.desc.model import Choice, Description
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,14 +32,13 @@ class DescriptionSandbox:
     file: str
     remote: RemoteSettings
 
-    def from_text(self, text: str, params: Mapping[str, str]) -> Description:
-        description = self._load(text, "description", params)
+    def from_text(self, text: str, params: Mapping[str, str], job: str = "") -> Description:
+        description = self._load(text, "description", params, job)
         # A sync removes what the same name sent before, so each set of [send] entries has its own.
         digest = hashlib.sha256(records.dumps([description.send, description.ignore])).hexdigest()
-        job = dataclasses.replace(description.job, description=f"api-{digest[:8]}.desc")
-        return dataclasses.replace(description, job=job)
+        return description._with_fields(description=f"api-{digest[:8]}.desc")
 
-    def from_file(self, name: str, params: Mapping[str, str]) -> Description:
+    def from_file(self, name: str, params: Mapping[str, str], job: str = "") -> Description:
         """One of the project's own descriptions, which may repeat the project's `[remote]`."""
         if name not in self.files():
             raise DescriptionError(printable(f"the project has no description called {name}"))
@@ -48,8 +47,10 @@ class DescriptionSandbox:
         text, lines = outline.text, {entry.head.line for entry in outline.entries("remote")}
         if lines and name != self.file and not self._has_our_remote(path):
             raise DescriptionError(printable(f"{name} has another [remote] than this server"))
-        kept = ("" if n in lines else line for n, line in enumerate(text.split("\n"), 1))
-        return dataclasses.replace(self._load("\n".join(kept), name, params), text=text)
+        rows = dict(enumerate(text.split("\n"), 1)) | dict.fromkeys(lines, "")
+        titles = (part.title.line for part in outline.sections if part.kind == "remote")
+        kept = (rows | dict.fromkeys(titles, "[remote]")).values()  # without any `host=`
+        return dataclasses.replace(self._load("\n".join(kept), name, params, job), text=text)
 
     def files(self) -> list[str]:
         found = filter(Path.is_file, {*self.folder.glob("*.desc"), self.folder / self.file})
@@ -59,12 +60,15 @@ class DescriptionSandbox:
         inside = real.is_relative_to(self.folder)
         return inside and ".rvce" not in map(str.lower, real.relative_to(self.folder).parts)
 
-    def _load(self, text: str, name: str, params: Mapping[str, str]) -> Description:
+    def _load(self, text: str, name: str, params: Mapping[str, str], job: str) -> Description:
         self._check_configuration()
-        description = load.load_text(text, self.folder, name, overrides=params, confined=True)
+        choice = Choice(job, runs_on=self.remote.host)
+        description = load.load_text(
+            text, self.folder, name, overrides=params, confined=True, choice=choice
+        )
         self._check_fetch(description)
-        job = dataclasses.replace(description.job, backend=self.remote.backend, **self._carried())
-        return dataclasses.replace(description, remote=self.remote, job=job)
+        description = description._with_fields(backend=self.remote.backend, **self._carried())
+        return dataclasses.replace(description, remote=self.remote)
 
     def _check_configuration(self) -> None:
         """Loading reads the owner's config.yaml, whose mistakes would quote its lines."""
@@ -81,7 +85,7 @@ class DescriptionSandbox:
             dataclasses.replace(
                 rule, source=rule.source.lower(), target=rule.target and rule.target.lower()
             )
-            for rule in description.job.fetch
+            for rule in (*description.job.fetch, *description._other_results)
             if not rule.exclude
         ]
         for rule in rules:

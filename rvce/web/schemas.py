@@ -29,14 +29,16 @@ class Submission(_Request):
     )
     file: str | None = Field(default=None, description="A description in the project's folder.")
     params: dict[str, str] = Field(default={}, description="As `--set` gives them.")
+    job: str = Field(default="", description="A named job, which brings the jobs that it is after.")
 
     def described(self, sandbox: DescriptionSandbox) -> Description:
         if self.description is None:
-            return sandbox.from_file(self.file or sandbox.file, self.params)
+            return sandbox.from_file(self.file or sandbox.file, self.params, self.job)
         if self.file is not None:
             raise UsageError("give `description` or `file`, not both")
         given = self.description
-        return sandbox.from_text(given if isinstance(given, str) else compose(given), self.params)
+        text = given if isinstance(given, str) else compose(given)
+        return sandbox.from_text(text, self.params, self.job)
 
 
 class Batch(_Request):

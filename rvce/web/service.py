@@ -149,7 +149,7 @@ class JobService:
                 run.journal.mark(Mark.SUPERSEDED)
             raise
         assert job
-        status = self.status(job.id)
+        status = self.status(run.rest[-1].job if run.rest else job.id)
         if status.state.final:  # the mirror may have told of it while the journal was locked
             self._news.set()
         return status

@@ -181,3 +181,22 @@ def test_each_pbs_names_the_files_in_an_output_folder_in_its_own_way(site, names
 )
 def test_only_output_files_in_the_workspace_are_fetched(directives, globs):
     assert [rule.source for rule in script_output.rules(JobSpec(script=directives))] == globs
+
+
+def overruled(text, backend, resources, **fields):
+    keys = [key for key, value in vars(resources).items() if value] + list(fields)
+    given = dict.fromkeys(keys, "as typed")
+    return adopt(JobSpec(backend=backend, script=text, resources=resources, given=given, **fields))
+
+
+def test_the_job_option_wins_over_directives():
+    spec = overruled(SBATCH, "slurm", Resources(ranks=8, memory=1 << 30, time=60), queue="debug")
+    assert " ".join(spec.extra) == "--cpus-per-task 2 --mail-type END --ntasks=8"
+    assert (spec.queue, spec.resources) == ("debug", Resources(memory=1 << 30, time=60))
+    spec = overruled(SBATCH, "builtin", Resources(cpus=1))
+    assert spec.resources == Resources(cpus=1, ranks=2, time=1800, memory=200 << 20)
+    spec = overruled(PBS, "pbs", Resources(time=60))
+    assert (spec.resources.time, "walltime" in " ".join(spec.extra)) == (60, False)
+    spec = overruled(PBS, "pbs", Resources(nodes=3))
+    assert spec.resources == Resources(cpus=2, ranks=6, nodes=3, memory=1 << 30, time=90)
+    assert " ".join(spec.extra) == "-p -5 -l walltime=90"

@@ -63,16 +63,15 @@ def _places(job: Submission) -> dict[bytes, bytes]:
 
 
 def _described(job: Submission) -> dict[str, bytes]:
-    """The description, a batch script and a sweep's table. They count unless they were sent."""
+    """The description, a batch script and its sweeps' tables. They count unless they were sent."""
     plan, spec = job.plan, job.plan.spec
     files = {
         Path(spec.description).name or DEFAULT_FILE: os.fsencode(plan.text),
         Path(plan.script_file).name or "script": os.fsencode(spec.script or ""),
     }
-    if plan.table:
-        name = plan.table[0]
+    for name, data in filter(None, (plan.table, *plan.other_tables)):
         is_inside = not (manifest.path_fault(rules.normal(name)) or name.startswith("~"))
-        files[name if is_inside else Path(name).name] = plan.table[1]
+        files[name if is_inside else Path(name).name] = data
     return {name: data for name, data in files.items() if data}
 
 

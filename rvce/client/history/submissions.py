@@ -31,6 +31,7 @@ from rvce.core.sync.manifest import Change, Rows
 from rvce.core.sync.scan import Source
 from rvce.core.sync.state import TreeState
 from rvce.core.text import printable
+from rvce.desc.model import Choice
 
 _RESULTS = re.compile(r"(?:\./)?(results/[^/]+?)(_\d+)?/?").fullmatch
 
@@ -104,9 +105,8 @@ def of_job(folder: Path, target: Target) -> Submission:
 def of_folder(like: Submission, file: Path | None = None) -> Submission:
     """What `rvce run` would submit now, for that job's description."""
     folder = like.folder
-    description = loading.described(
-        file or folder / (like.plan.spec.description or DEFAULT_FILE), []
-    )
+    path = file or folder / (like.plan.spec.description or DEFAULT_FILE)
+    description = loading.described(path, [], Choice(like.plan.spec.section))
     now = plan.to_sync(description)
     if like.plan.spec.script is not None:
         now = plan.with_program(now, program_of(folder, like.plan), folder.name)

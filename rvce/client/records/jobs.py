@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -118,6 +119,17 @@ class JobRecords:
     def every(self, remote: RemoteSettings | None = None) -> list[JobRecord]:
         paths = self._records.glob(f"{host_key(remote) if remote else '[!.]*'}-*")
         return [record for record in map(JobRecord.load, paths) if record]
+
+    def newest_first(self, remote: RemoteSettings) -> Iterator[JobRecord]:
+        """By number, each read as it is taken. A purged far end's are left out."""
+        numbers = (
+            path.name.partition("-")[2] for path in self._records.glob(f"{host_key(remote)}-*")
+        )
+        last = self.latest(remote)
+        most = int(last.job or 0) if last else 0
+        for number in sorted(map(int, filter(str.isdecimal, numbers)), reverse=True):
+            if number <= most and (record := self.find(remote, str(number))):
+                yield record
 
     def is_only(self, record: JobRecord) -> bool:
         """Whether no other job that this folder recorded has its number."""

@@ -90,6 +90,23 @@ class RunJournal:
             raise
         return run
 
+    def add_to_chain(self, number: int, plan: RunPlan, *progress: Record) -> RunJournal | None:
+        """The locked journal of a job submitted with this one, unless another command has it."""
+        run = RunJournal(self.path.with_stem(f"{self.path.stem}_{number:03}"), [plan, *progress])
+        if not run.lock.take():
+            return None
+        try:
+            journal.rewrite(run.path, plan, *progress)
+        except BaseException:
+            run.lock.release()
+            raise
+        return run
+
+    @property
+    def chain_name(self) -> str:
+        """What the journals of the jobs that were submitted together have in common."""
+        return self.path.stem.partition("_")[0]
+
     @classmethod
     def load(cls, path: Path) -> RunJournal | None:
         entries: list[Record] = journal.read(path, _RECORDS)

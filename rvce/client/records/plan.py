@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import field
 
-from rvce.core.messages.run import Rerun
+from rvce.core.messages.run import Chain, Rerun
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.model.verbs import Aside, FetchKind
@@ -51,6 +51,21 @@ class RunPlan(Record, kind="intent"):
     apart: bool = False  # the far end chose the `[fetch]` entries, so all stays in `results/`
     choices: Choices = field(default_factory=Choices)
     chosen: bool = False  # the `[fetch]` entries were changed on purpose since the job was made
+    chain: Chain | None = None
+    other_results: tuple[PathRule, ...] = ()  # what the description's other jobs fetch
+    other_tables: tuple[tuple[str, bytes], ...] = ()
+
+    @property
+    def rest(self) -> dict[str, JobSpec]:
+        """The jobs that are submitted together with its own, and after it, by token."""
+        specs = self.chain.rest if self.chain else ()
+        return {f"{self.token}-{number}": spec for number, spec in enumerate(specs, 1)}
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        """The ids that its job, or any of its chain, is to come after."""
+        specs = (self.spec, *self.rest.values())
+        return tuple(dict.fromkeys(id for spec in specs for id in spec.dependencies))
 
     @property
     def frozen(self) -> bool:

@@ -11,7 +11,7 @@ from rvce.client.records.names import is_id
 from rvce.client.records.plan import RunPlan
 from rvce.client.remote.following import QUIET, Follower, asks_for_places
 from rvce.client.remote.session import Session
-from rvce.core.errors import UsageError, error_of_kind
+from rvce.core.errors import NotFoundError, UsageError, error_of_kind
 from rvce.core.messages import control as messages
 from rvce.core.messages.control import Effect, HistoryEntry, ListJobs, Page
 from rvce.core.model.filter import Filter
@@ -59,6 +59,21 @@ class JobClient:
     def own_ids(self, jobs: Sequence[str] | Filter) -> list[str]:
         """The ids given, or those of this user's jobs that match, oldest first."""
         return [job.id for job in self.own_jobs(jobs)] if isinstance(jobs, Filter) else list(jobs)
+
+    def of_chain(self, job: JobStatus) -> list[JobStatus]:
+        """The jobs of its chain, less any that have been removed."""
+        try:
+            return list(self.page(ListJobs(job.chain)).jobs)
+        except NotFoundError:
+            return [it for it in self.every(ListJobs()) if it.id in job.chain][::-1]
+
+    def with_chains(self, jobs: Sequence[str] | Filter) -> list[str]:
+        """These and the unfinished jobs of their chains, the last first so that none is set off."""
+        found = self.own_jobs(jobs) if isinstance(jobs, Filter) else self.status(jobs, tasks=False)
+        named = {job.id for job in found}
+        chains = dict.fromkeys(id for job in found for id in job.chain or [job.id])
+        left = {job.id for job in self.every(ListJobs(finished=0)) if not job.state.final}
+        return [id for id in reversed(chains) if id in named or id in left]
 
     def own_jobs(self, wanted: Filter) -> list[JobStatus]:
         """From now on their numbers mean them, in this session, whatever the folder recorded."""

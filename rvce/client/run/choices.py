@@ -10,6 +10,7 @@ from rvce.client.observer import Observer
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import unfinished
 from rvce.client.records.plan import Choices, RunPlan
+from rvce.client.run.plan import choice_of
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec, PathRule
@@ -94,7 +95,10 @@ def _spec_in(text: str, plan: RunPlan, folder: Path) -> JobSpec:
     name = plan.spec.description
     declared = load.param_names(text) if plan.spec.params else ()
     params = {key: value for key, value in plan.spec.params.items() if key in declared}
-    return load.load_text(text, folder, name, overrides=params, check_paths=False).job
+    choice = choice_of(plan)
+    return load.load_text(
+        text, folder, name, overrides=params, check_paths=False, choice=choice
+    ).job
 
 
 def _has_moved_on(plan: RunPlan, job: str, folder: Path) -> bool:
@@ -104,7 +108,10 @@ def _has_moved_on(plan: RunPlan, job: str, folder: Path) -> bool:
     others += (run.plan for run in unfinished(folder) if not run.job)
     lasts = (it for it in records.remotes() if it.job and it.remote.host != plan.remote.host)
     others += (record.plan for it in lasts if (record := records.find(it.remote, it.job)))
-    texts = {it.text for it in others if it.token and it.spec.description == plan.spec.description}
+    section = plan.spec.description, plan.spec.section
+    texts = {
+        it.text for it in others if it.token and (it.spec.description, it.spec.section) == section
+    }
     own = _entries(plan.results)
     return any(
         _entries(_spec_in(text, plan, folder).fetch) != own for text in texts - {plan.text, ""}

@@ -18,6 +18,7 @@ from rvce.core.messages.control import Preview
 from rvce.core.messages.run import Accepted
 from rvce.core.model import directives
 from rvce.core.model.clusters import CLUSTERS
+from rvce.core.model.spec import JobSpec
 from rvce.core.sync import content, listing, manifest
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.scan import Source
@@ -38,6 +39,7 @@ class DryRun:
     submission: str | None  # the exact one, on a cluster
     link_bytes: int  # an estimate that errs high for large files with a few changes
     seconds: float | None  # None until `rvce check --remote` has measured the link
+    chain: dict[str, JobSpec]  # by name, in order, if it submits a named job that waits
 
 
 def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
@@ -49,6 +51,7 @@ def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
     size = _estimate(source, change, state.store)
     facts = probe.remembered(folder, plan.remote)
     rate = probe.known_rate(folder, plan.remote, down=False)
+    specs = [plan.spec, *plan.rest.values()]
     return DryRun(
         send={
             os.fsdecode(path): manifest.size_of(change.puts[path])
@@ -56,28 +59,35 @@ def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
             if not manifest.is_folder(change.puts[path])
         },
         remove=[os.fsdecode(p) for p in change.removes if not manifest.is_folder(sent[p])],
-        scripts=_scripts(plan) if plan.token else {},
-        fetch=[rule.source for rule in plan.spec.fetch if plan.fetch and not rule.exclude],
-        submission=_submission(plan, observer),
+        scripts=_scripts(specs) if plan.token else {},
+        fetch=list(
+            dict.fromkeys(rule.source for it in specs for rule in it.fetch if not rule.exclude)
+        ),
+        submission=_submission(plan, specs, observer),
+        chain={it.section or "[run]": it for it in specs} if plan.chain else {},
         link_bytes=size,
         seconds=rate and size / rate + (facts.round_trip if facts else 0),
     )
 
 
-def _scripts(plan: RunPlan) -> dict[str, str]:
-    spec = plan.spec
-    scripts = {"setup": spec.setup, "build": spec.build, "run": spec.run, "script": spec.script}
-    scripts |= {f"step {step.name}": step.script for step in spec.steps}
+def _scripts(specs: list[JobSpec]) -> dict[str, str]:
+    scripts: dict[str, str | None] = {"setup": specs[0].setup, "build": specs[0].build}
+    for spec in specs:
+        scripts |= {f"run {spec.section}".strip(): spec.run, "script": spec.script}
+        scripts |= {f"step {step.name}": step.script for step in spec.steps}
     return {name: secrets.mask_text(script) for name, script in scripts.items() if script}
 
 
-def _submission(plan: RunPlan, observer: Observer) -> str | None:
+def _submission(plan: RunPlan, specs: list[JobSpec], observer: Observer) -> str | None:
     backend = plan.spec.backend or directives.read(plan.spec.script or "", None).backend
     if not plan.token or backend not in CLUSTERS:
         return None
+    lines: list[str] = []
     with Session(plan.remote, observer) as session:
-        reply = session.call(Preview(plan.remote.dir, plan.spec), Accepted)
-    return secrets.mask_text("\n".join(reply.notices))
+        for spec in specs:
+            lines += [f"# {spec.name}"] * (len(specs) > 1)
+            lines += session.call(Preview(plan.remote.dir, spec), Accepted).notices
+    return secrets.mask_text("\n".join(lines))
 
 
 def _without_holes(path: bytes, size: int) -> int:

@@ -74,6 +74,8 @@ class Run:
             self.session, self.plan, self._files, options, journal, in_doubt=in_doubt
         )
         self.outcome, self.companions = self._protocol.outcome, self._protocol.companions
+        self.rest = self._protocol.rest
+        self.leads = False  # whether the caller goes on with `rest`, and releases their locks
         self._warnings = warnings
         self._awaited: tuple[str, ...] = ()
 
@@ -93,7 +95,8 @@ class Run:
                 self.finish()
         finally:
             self.outcome.link = LinkUse(*self.session.link_bytes, self.session.reconnects)
-            self.journal.lock.release()
+            for journal in (self.journal, *(() if self.leads else self.rest)):
+                journal.lock.release()
         return self.outcome
 
     def result(self) -> Outcome:
@@ -107,6 +110,11 @@ class Run:
     def finish(self) -> None:
         """Leave nothing to resume."""
         self._records.finish(self.journal)
+
+    @property
+    def is_later_in_chain(self) -> bool:
+        """Whether another run submitted its job."""
+        return self.journal.path.stem != self.journal.chain_name
 
     @property
     def resumable(self) -> bool:
@@ -133,7 +141,8 @@ class Run:
             self._run_when_free()
         finally:
             if protocol.job and not was_submitted:
-                forget_traces(self.folder, plan.remote, protocol.job)
+                for job in (protocol.job, *(journal.job for journal in self.rest)):
+                    forget_traces(self.folder, plan.remote, job)
             if protocol.phase.accepted:
                 self._close_earlier_runs(submitted=bool(protocol.job) and not plan.adopted)
         if protocol.phase is Phase.DETACHED:
@@ -269,7 +278,8 @@ def _work_of(plan: RunPlan) -> object:
     """What tells apart the jobs of one description, whichever way it has been edited."""
     spec = plan.spec
     script = spec.script is not None and (spec.name, spec.script_args)
-    return spec.params, plan.overrides, plan.job, plan.command, script, plan.name
+    sections = [(each.section, each.given) for each in (spec, *plan.rest.values())]
+    return spec.params, plan.overrides, plan.job, plan.command, script, plan.name, sections
 
 
 def await_release(session: Session, jobs: tuple[str, ...], again: bool) -> None:

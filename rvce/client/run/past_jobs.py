@@ -13,7 +13,7 @@ from rvce.client.records.journal import Scanned
 from rvce.client.records.names import Target
 from rvce.client.records.plan import RunPlan
 from rvce.client.remote.session import Session
-from rvce.client.run import choices, plan
+from rvce.client.run import chain, choices, plan
 from rvce.client.run.programs import program_of
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.log import suppressed
@@ -35,7 +35,7 @@ def adopt(session: Session, folder: Path, target: Target, job: str) -> JobRecord
     own = None
     with suppressed("reading the description of an adopted job", RvceError):
         file = folder / spec.description if (folder / spec.description).is_file() else None
-        own = _described(folder, file, remote, origin.overrides, check_paths=False).spec.fetch
+        own = _described(folder, file, RunPlan(remote, spec), origin.overrides, False).spec.fetch
     known = RunPlan(remote, spec, told.text, overrides=origin.overrides, command=origin.command)
     known = replace(known, token=told.token, adopted=True, elsewhere=bool(target.label))
     known = replace(known, apart=bool(spec.fetch) and spec.fetch != own)
@@ -68,7 +68,11 @@ def fetches(
     elif paths and not job:
         known = RunPlan(remote, JobSpec(rehearsal=bool(record and record.plan.spec.rehearsal)))
     else:
-        known = _described(folder, file, remote, {}, check_paths=False)
+        like = RunPlan(remote, record.plan.spec if record and job and not file else JobSpec())
+        known = _described(folder, file, like, {}, check_paths=False)
+        if not (job or known.spec.section):  # the workspace has what any of its jobs has made
+            others = (replace(rule, optional=True) for rule in known.other_results)
+            known = replace(known, spec=replace(known.spec, fetch=(*known.spec.fetch, *others)))
     if record and job:
         known = replace(known, identity=record.token, elsewhere=record.plan.elsewhere)
     wanted = []
@@ -88,6 +92,7 @@ def rerun(
     how: Rerun,
     overrides: dict[str, str],
     file: Path | None,
+    observer: Observer,
 ) -> RunPlan:
     """A new attempt, with the current files and description, and all that was typed for the job."""
     old = record.plan
@@ -97,11 +102,12 @@ def rerun(
     if not how.same:
         file = file or folder / (old.spec.description or DEFAULT_FILE)
         file = None if not old.text and not file.exists() else file  # it needed none before
-        known = _described(folder, file, old.remote, old.overrides | overrides, check_paths=True)
+        known = _described(folder, file, old, old.overrides | overrides, check_paths=True)
         if not file:
             known = replace(known, spec=plan.in_setting_of(JobSpec(name=old.spec.name), old.spec))
         known = plan.with_program(known, program_of(folder, old), folder.name)
         known = plan.with_choices(known, old.name, old.aside is Aside.IF_HELD)
+        known = chain.as_rerun(known, old, folder, observer)
     known = replace(known, identity=record.token, elsewhere=old.elsewhere)
     return plan.as_rerun(known, str(Id.parse(job).without_step), how)
 
@@ -109,18 +115,19 @@ def rerun(
 def _described(
     folder: Path,
     file: Path | None,
-    remote: RemoteSettings,
+    like: RunPlan,
     overrides: dict[str, str],
     check_paths: bool,
 ) -> RunPlan:
-    path = file or folder / DEFAULT_FILE
+    """The description as it is now, for the job and the remote of `like`."""
+    path, remote = file or folder / DEFAULT_FILE, like.remote
     if not file and not path.exists():
         return RunPlan(remote, JobSpec(description=DEFAULT_FILE, backend=remote.backend))
     from rvce.desc import load
 
-    description = load.load(path, overrides=overrides, check_paths=check_paths)
-    if remote.dir == plan.rehearsal_dir(description):
-        known = plan.as_rehearsal(plan.to_sync(description), description)
-    else:
-        known = plan.to_sync(load.on_host(description, remote.host))
+    is_rehearsal = remote.dir == plan.rehearsal_dir(path.parent.resolve())
+    choice = plan.choice_of(replace(like, spec=replace(like.spec, rehearsal=is_rehearsal)))
+    description = load.load(path, overrides=overrides, check_paths=check_paths, choice=choice)
+    known = plan.to_sync(description)
+    known = plan.as_rehearsal(known, description) if is_rehearsal else known
     return replace(known, remote=remote, overrides=overrides)

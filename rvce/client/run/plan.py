@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from rvce.client.records.plan import RunPlan
@@ -18,7 +18,7 @@ from rvce.core.model.verbs import Aside, FetchKind
 from rvce.core.storage.records import Frozen
 from rvce.core.sync import manifest, rules
 from rvce.core.text import printable
-from rvce.desc.model import Description
+from rvce.desc.model import Choice, Description
 
 
 class RunOptions(Frozen):
@@ -38,6 +38,8 @@ class RunOptions(Frozen):
     later: bool = False
     name: str = ""
     console: ConsoleSpec | None = None  # `--tty` or `--stdin`
+    only: bool = False
+    start: str = ""  # `--from`
 
 
 class Program(NamedTuple):
@@ -54,7 +56,17 @@ def to_sync(description: Description) -> RunPlan:
         spec = replace(spec, backend="builtin")
     paths = description.mkdir, description.send, description.ignore
     plan = RunPlan(remote, spec, description.text, *paths, spec.fetch, description.overrides)
-    return replace(plan, table=description._table, elsewhere=description._elsewhere)
+    table, *others = description._tables or [None]
+    plan = replace(plan, table=table, other_tables=tuple(filter(None, others)))
+    return replace(plan, other_results=description._other_results, elsewhere=description._elsewhere)
+
+
+def choice_of(plan: RunPlan) -> Choice:
+    """What chooses the same job, on the same host, of its description as that is now."""
+    spec, host = plan.spec, plan.remote.host
+    if spec.rehearsal:
+        return Choice(spec.section, given=spec.given, runs_on=host)
+    return Choice(spec.section, host, spec.given)
 
 
 def to_run(description: Description, program: Program | None, options: RunOptions) -> RunPlan:
@@ -65,7 +77,7 @@ def to_run(description: Description, program: Program | None, options: RunOption
     spec = plan.spec
     has_work = spec.build or spec.steps or spec.alloc or (spec.run, spec.script) != (None, None)
     token = _new_token() if has_work else ""
-    plan = replace(plan, token=token, fetch=_results_of(spec), later=options.later)
+    plan = replace(plan, token=token, fetch=results_of(spec), later=options.later)
     return as_rehearsal(plan, description) if options.local else plan
 
 
@@ -73,6 +85,7 @@ def with_program(plan: RunPlan, program: Program | None, default_name: str) -> R
     spec = plan.spec
     if program is None:
         return plan
+    spec = replace(spec, waits={})
     spec = replace(spec, lines={k: v for k, v in spec.lines.items() if not k.startswith("step-")})
     if program.script is None:
         # As with ssh, one word is shell text. Several are a command and its arguments, as typed.
@@ -125,12 +138,12 @@ def in_setting_of(spec: JobSpec, other: JobSpec) -> JobSpec:
 
 def to_take_over(known: RunPlan) -> RunPlan:
     """Follow and fetch a job that exists."""
-    return replace(known, send=(), fetch=_results_of(known.spec), later=False)
+    return replace(known, send=(), fetch=results_of(known.spec), later=False)
 
 
 def as_rehearsal(plan: RunPlan, description: Description) -> RunPlan:
     """The same run on this machine, in a workspace of its own inside the project's `.rvce`."""
-    place = rehearsal_dir(description)
+    place = rehearsal_dir(description.folder)
     remote = RemoteSettings(dir=place, backend="builtin", retry_for=plan.remote.retry_for)
     spec = plan.spec.with_keys_of(JobSpec(), lambda key: key.kind == "jobs")
     elsewhere = plan.elsewhere or plan.remote.host != remote.host
@@ -138,13 +151,14 @@ def as_rehearsal(plan: RunPlan, description: Description) -> RunPlan:
     return replace(plan, remote=remote, spec=spec, elsewhere=elsewhere)
 
 
-def rehearsal_dir(description: Description) -> str:
-    return str(description.folder / ".rvce" / "rehearsal")
+def rehearsal_dir(folder: Path) -> str:
+    return str(folder / ".rvce" / "rehearsal")
 
 
 def as_rerun(plan: RunPlan, job: str, rerun: Rerun) -> RunPlan:
-    plan = replace(plan, token=_new_token(), job=job, rerun=rerun, fetch=_results_of(plan.spec))
-    return replace(plan, later=False)
+    plan = replace(plan, token=_new_token(), job=job, rerun=rerun, fetch=results_of(plan.spec))
+    chain = plan.chain and not rerun.same and replace(plan.chain, rest=())
+    return replace(plan, later=False, chain=chain or None)
 
 
 def to_fetch(known: RunPlan, job: str, kind: FetchKind, paths: Sequence[str] = ()) -> RunPlan:
@@ -170,7 +184,7 @@ def to_fetch(known: RunPlan, job: str, kind: FetchKind, paths: Sequence[str] = (
     return replace(plan, overrides=known.overrides, command=known.command)
 
 
-def _results_of(spec: JobSpec) -> FetchKind:
+def results_of(spec: JobSpec) -> FetchKind:
     return FetchKind.RESULTS if spec.fetch else FetchKind.NOTHING
 
 

@@ -86,8 +86,11 @@ class RunProtocol:
         self._full_status, self._quick = options.full_status, quick
         self.job = journal.job if journal else ""
         unsubmitted = Phase.LOOK_UP if in_doubt and plan.token else Phase.SEND
-        self.phase = Phase.FOLLOW if self.job else unsubmitted
+        submitted = Phase.DETACHED if self._detach else Phase.FOLLOW
+        self.phase = submitted if self.job else unsubmitted
+        self.rest: list[RunJournal] = []  # those of its chain, locked, once they are submitted
         self.outcome = Outcome(job=JobStatus(self.job) if self.job else None, _label=plan.label)
+        self.outcome._name = plan.spec.section if plan.chain else ""
         self.replaced: tuple[str, ...] = ()  # the tokens of the jobs that this run cancelled
         self.collected = False  # the results of a job that has ended are here
         self._follower = self._new_follower(journal.cursor if journal else Cursor())
@@ -103,6 +106,8 @@ class RunProtocol:
 
     def run(self) -> None:
         """Go on until the run is done or detached."""
+        if self.phase is Phase.DETACHED:
+            return
         fetching = self._fetching
         fetching.begin(self._plan.is_live and not self._detach)
         live = fetching.live
@@ -156,7 +161,7 @@ class RunProtocol:
     def look_up(self, channel: Channel) -> None:
         """If it is in doubt, find out whether the job exists."""
         if self.phase is Phase.LOOK_UP:
-            channel.send(Lookup(self._plan.token))
+            channel.send(Lookup(self._plan.token, bool(self._plan.rest)))
             if (reply := channel.receive(Accepted)).job:
                 self._accept(reply)
             else:
@@ -210,7 +215,7 @@ class RunProtocol:
         if own and (token := plan.token if self.job else plan.identity):
             self._session.tokens[job_of(own)] = token
         self._session.tokens |= plan.after
-        before = plan.spec.dependencies if plan.token and not (self.job or plan.same) else ()
+        before = plan.dependencies if plan.token and not (self.job or plan.same) else ()
         return [*filter(None, [own]), *before]
 
     def _request(self, sending: bool) -> tuple[RunConfig, RunRequest]:
@@ -293,17 +298,34 @@ class RunProtocol:
         if self._plan.token:
             self.job = self._plan.job or _checked_id(reply.job)
             self.outcome.job = JobStatus(self.job)
-            self._record_job(reply.version)
+            self._record_job(reply)
         self._on(Event.SUBMITTED if self.job else Event.SYNCED)
         if self._detach:
             self._on(Event.DETACH)
 
-    def _record_job(self, version: bytes | None) -> None:
+    def _record_job(self, reply: Accepted) -> None:
         timing = self._began.timing("send")
-        self._files.note_submitted(version)
+        self._files.note_submitted(reply.version)
         self._records.add(self._plan, self.job, self._files.scanned)
+        if self._plan.rest:  # first, since only this run's journal could find them again
+            self._record_chain([self.job, *map(_checked_id, reply.rest)])
         self._note(Submitted(self.job), timing)
         self._follower = self._new_follower(Cursor())
+
+    def _record_chain(self, ids: list[str]) -> None:
+        from rvce.client.run import chain
+
+        assert self._journal
+        plans, scanned = [*chain.plans_after(self._plan, ids)], self._files.scanned
+        for number, (id, plan) in enumerate(zip(ids[1:], plans, strict=False), 1):
+            self._records.add(plan, id, scanned)
+            progress = [*filter(None, [scanned]), Submitted(id)]
+            self.rest += filter(None, [self._journal.add_to_chain(number, plan, *progress)])
+        named = (
+            f"{it.label}{id} ({it.spec.name})"
+            for id, it in zip(ids, [self._plan, *plans], strict=False)
+        )
+        self._session.observer.on_notice(f"submitted jobs {', '.join(named)}")
 
     def _new_follower(self, cursor: Cursor) -> Follower:
         record = self._records.of_run(self._plan, self.job) if is_own_job(self.job) else None

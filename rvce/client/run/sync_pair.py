@@ -33,7 +33,7 @@ class SyncPair:
 
     def __init__(self, folder: Path, plan: RunPlan) -> None:
         identity = _identity(folder)
-        results = () if plan.spec.fetch else plan.results
+        results = (*(() if plan.spec.fetch else plan.results), *plan.other_results)
         self._config = RunConfig(
             identity.id,
             identity.label,
@@ -44,6 +44,7 @@ class SyncPair:
             compression.available(),
             plan.overrides,
             plan.command,
+            chain=plan.chain,
         )
         self._place = [plan.remote.host, plan.remote.command, plan.remote.dir]
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"

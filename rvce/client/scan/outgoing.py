@@ -70,7 +70,8 @@ class Outgoing:
     def of(cls, state: TreeState, plan: RunPlan) -> Outgoing:
         place = place_of(plan.remote, plan.spec.rehearsal)
         room = _HELD_FOR_A_JOB if plan.token else 0
-        return cls(state, plan.send, plan.ignore, plan.results, plan.spec.snapshot, place, room)
+        results = (*plan.results, *plan.other_results)
+        return cls(state, plan.send, plan.ignore, results, plan.spec.snapshot, place, room)
 
     @property
     def source(self) -> Source:

@@ -18,7 +18,7 @@ from rvce.client.records.store import tree_state
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
 from rvce.client.run.lifecycle import Run, await_release
-from rvce.client.run.plan import RunOptions
+from rvce.client.run.plan import Program, RunOptions
 from rvce.client.scan.outgoing import Outgoing
 from rvce.client.watch.edits import Edits
 from rvce.core.errors import LoginError, RvceError, WorkspaceBusyError
@@ -38,10 +38,19 @@ class Watch:
     """
 
     def __init__(
-        self, describe: Callable[[], Description], observer: Observer, *, run: bool, force: bool
+        self,
+        describe: Callable[[], Description],
+        observer: Observer,
+        options: RunOptions,
+        *,
+        run: bool,
+        program: Program | None = None,
     ) -> None:
-        self._describe, self._observer, self._runs, self._force = describe, observer, run, force
+        self._describe, self._observer, self._runs = describe, observer, run
+        self._options, self._force, self._program = options, options.force, program
         self._description = describe()
+        if run:  # a mistake in the command line is not mended by an edit
+            Project(self._description.folder, options=options).planned(self._description, program)
         self._edits = Edits(self._description.path, observer)
         self._state = tree_state(self._description.folder)
         self._outgoing = Outgoing.of(self._state, plan.to_sync(self._description))
@@ -74,8 +83,9 @@ class Watch:
             if self._session:
                 self._session.close()
             if self._job and (job := self._job.detach()):
+                cancel = f"rvce cancel {'--chain ' * self._job.is_chain}{job}"
                 self._observer.on_notice(
-                    f"job {job} goes on: `rvce resume` follows it, `rvce cancel {job}` ends it"
+                    f"job {job} goes on: `rvce resume` follows it, `{cancel}` ends it"
                 )
 
     @contextlib.contextmanager
@@ -123,10 +133,11 @@ class Watch:
         if not edited and not is_due:
             return
         replaces = self._job.give_way() if self._job else ()
-        options = RunOptions(wait=True, force=self._force, retry_for=math.inf, replaces=replaces)
+        options = dataclasses.replace(self._options, wait=True, force=self._force)
+        options = dataclasses.replace(options, retry_for=math.inf, replaces=replaces)
         project = Project(self._description.folder, self._observer, options)
         if self._runs:
-            self._job = _Job(project.run(self._description), self._observer)
+            self._job = _Job(project, project.run(self._description, self._program))
         else:
             self._sync(project, edited)
         self._sent, self._force, self._complaint = dict(self._outgoing.source.rows), False, ""
@@ -155,10 +166,11 @@ class Watch:
 
 
 class _Job:
-    """One run, on a thread of its own so that the next change can cut in."""
+    """One run, or a chain's, on a thread of its own so that the next change can cut in."""
 
-    def __init__(self, run: Run, observer: Observer) -> None:
-        self._run, self._observer = run, observer
+    def __init__(self, project: Project, run: Run) -> None:
+        self._project, self._first, self._current = project, run, run
+        self.is_chain = bool(run.plan.rest)
         self._dismissed = False
         self._thread = threading.Thread(target=self._carry_on, daemon=True)
         self._thread.start()
@@ -166,22 +178,32 @@ class _Job:
     def give_way(self) -> tuple[str, ...]:
         """Stop following, and return the tokens of the jobs that the next run must replace."""
         self.detach()
-        earlier = () if self._run.outcome.job else self._run.plan.replaces
-        return (*earlier, self._run.plan.token) if self._run.resumable else earlier
+        first = self._first
+        earlier = () if first.outcome.job else first.plan.replaces
+        journals = [it for it in (first.journal, *first.rest) if it.path.exists()]
+        unsubmitted = first.plan.rest if first.resumable and not first.rest else ()
+        # The last first, or cancelling one might set off the next.
+        return (*earlier, *reversed([*(it.plan.token for it in journals), *unsubmitted]))
 
     def detach(self) -> str | None:
         """Stop following, and return the job's id if it is left unfinished."""
         self._dismissed = True
-        self._run.session.interrupt()
+        self._current.session.interrupt()
         self._thread.join()
-        job = self._run.outcome.job
-        return self._run.plan.label + job.id if job and not job.state.final else None
+        job = self._current.outcome.job
+        return self._current.plan.label + job.id if job and not job.state.final else None
 
     def _carry_on(self) -> None:
-        outcome = self._run.carry_on()
-        if outcome.error and self._dismissed:
-            return
-        if outcome.error:
-            self._observer.on_notice(f"{outcome.error}\nStill watching.")
-        else:
-            self._observer.on_notice(outcome.summary())
+        observer = self._project.observer
+        with contextlib.closing(self._project.with_its_chain(self._first)) as runs:
+            for run in runs:
+                self._current = run
+                if self._dismissed and run is not self._first:
+                    return
+                outcome = run.carry_on()
+                if outcome.error and self._dismissed:
+                    return
+                if outcome.error:
+                    observer.on_notice(f"{outcome.error}\nStill watching.")
+                else:
+                    observer.on_notice(outcome.summary())

@@ -43,6 +43,8 @@ PARTS = {
     "browsing": ("rvce.core.messages.browsing", "rvce_server.agent.browsing"),
     "ports": ("rvce.core.messages.ports", "rvce.core.tunnel", "rvce_server.ports"),
     "snapshots": ("rvce_server.runner.snapshots",),
+    "chains": (*_CHOOSING, "rvce_server.runner.chains", "rvce_server.workspace.chains"),
+    "conflicts": ("rvce_server.workspace.conflicts",),
     "tracing": (
         "rvce_server.runner.tracing",
         "rvce.core.model.trace",

@@ -20,6 +20,14 @@ from rvce.core.storage import records
 from rvce.core.storage.records import Frozen, Message, Record
 
 
+class Chain(Frozen):
+    """What goes with a job that waits for named jobs, or that others wait for."""
+
+    rest: tuple[JobSpec, ...] = ()  # submitted with it, in order. The nth has the token `TOKEN-n`
+    earlier: dict[str, tuple[str, str]] = field(default_factory=dict)  # ids and tokens, by name
+    alone: bool = False  # it runs even if an earlier one has failed
+
+
 class RunConfig(Record, Message, kind="order", code=0x0120):
     """All that stays the same from one run of a description to the next."""
 
@@ -28,11 +36,12 @@ class RunConfig(Record, Message, kind="order", code=0x0120):
     spec: JobSpec
     mkdir: tuple[str, ...] = ()
     text: str = ""
-    results: tuple[PathRule, ...] = ()  # the description's `[fetch]`, if this job has none
+    results: tuple[PathRule, ...] = ()  # the description's `[fetch]` entries that this job lacks
     codecs: tuple[str, ...] = ()  # the near end's
     overrides: dict[str, str] = field(default_factory=dict)
     command: str = ""
     git: Git | None = None  # as if clean, since the first edit after a commit changes that
+    chain: Chain | None = None
 
     def digest(self) -> bytes:
         return hashlib.sha256(records.dumps(self)).digest()[:9]
@@ -88,6 +97,7 @@ class Accepted(Message, code=0x0121):
     notices: tuple[str, ...] = ()
     replaced: tuple[str, ...] = ()  # tokens
     version: bytes | None = None  # of a job that an earlier request submitted
+    rest: tuple[str, ...] = ()  # the ids of the jobs of its chain that come after it
 
 
 class FetchNotes(Message, code=0x0122):
@@ -106,6 +116,7 @@ class Lookup(Message, code=0x0301):
     """Asks whether a token has a job. Answered by `Accepted`."""
 
     token: str
+    chain: bool = False
 
 
 ARCHIVE = "rvce-archive"  # in `results/<id>/`

@@ -54,6 +54,8 @@ def of_job(job: JobStatus) -> dict[str, object]:
         "git": job.git and job.git.to_json(),
         "results": job.results,
         "warnings": list(job.warnings),
+        "after": list(job.after),
+        "chain": list(job.chain),
         "build": job.build and job.build.to_json(),
         "steps": [step.to_json() for step in job.steps],
         "tasks": [task.to_json() for task in job.tasks],

@@ -37,6 +37,7 @@ class Origin(Frozen):
     standing: tuple[str, ...] = ()  # sent files for which the workspace's newer copy stood in
 
     out_of_sight: tuple[str, ...] = ()  # jobs before it whose work stays in their snapshots
+    chain: str = ""  # the token of the first of the jobs that were submitted together
 
     @property
     def version_text(self) -> str:

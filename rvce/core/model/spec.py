@@ -192,6 +192,7 @@ class JobSpec(Frozen):
     fetch: tuple[PathRule, ...] = ()
     console: ConsoleSpec | None = None
     section: str = ""  # the NAME of its `[run NAME]`
+    waits: dict[str, str] = field(default_factory=dict)  # named jobs: each one's `after` field
     given: dict[str, str] = field(default_factory=dict)  # `--job`, as typed
     # Where each script's lines are in the description, as ranges: `setup`, `build` and `step-N`.
     lines: dict[str, str] = field(default_factory=dict, compare=False)

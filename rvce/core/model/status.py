@@ -122,6 +122,8 @@ class JobStatus(Frozen):
     _resources: Resources | None = field(default=None, repr=False)
     failed_at: str | None = None  # the description's line, as `job.desc:7`
     _pipefail: bool = field(default=False, repr=False)
+    after: tuple[str, ...] = ()  # the ids that it waits for, however they are to end
+    chain: tuple[str, ...] = ()  # the jobs that were submitted together, if it is one of several
 
     def summary(self) -> str:
         id = Id.read(self.id.rpartition(":")[2])

@@ -41,7 +41,12 @@ class _Run:
     def run(self) -> None:
         request, channel = self._request, self._channel
         self._note_collected(request.collected)
-        intake = Intake(self._workspace, self._jobs, request, self._config)
+        kind = Intake
+        if request.token and self._config.chain:
+            from rvce_server.workspace.chains.intake import ChainIntake
+
+            kind = ChainIntake
+        intake = kind(self._workspace, self._jobs, request, self._config)
         intake.check()
         if request.send or request.token:
             self._workspace.make_folders(self._config.mkdir)
@@ -72,7 +77,11 @@ class _Run:
 
     def _send_results(self, id: str, sender: Sender) -> None:
         request, channel, kind = self._request, self._channel, Results
-        if request.chosen:
+        if id and self._jobs.open(id).chain:
+            from rvce_server.workspace.chains.results import ChainResults
+
+            kind = ChainResults
+        elif request.chosen:
             from rvce_server.workspace.choosing.chosen import ChosenResults
 
             kind = ChosenResults
@@ -127,7 +136,12 @@ def _lookup(request: Lookup, context: Context) -> Accepted:
     origin = (
         context.jobs.open(id).submission.origin if id and context.jobs.store.has(int(id)) else None
     )
-    return Accepted(id, version=origin.version if origin else None)
+    rest = []
+    if id and request.chain:
+        from rvce_server.runner.chains import members
+
+        rest = members.ids(context.jobs.store, request.token)
+    return Accepted(id, version=origin.version if origin else None, rest=tuple(rest))
 
 
 HANDLERS: Handlers = {

@@ -30,10 +30,16 @@ def run(job: Job, hand_over: Callable[[Job], None]) -> None:
     """Build, in the main thread of a process with no other children. A twin does nothing."""
     job.refresh()
     start = Building(round=job.round, runner=Process.current())
+    if chain := job.round == 1 and job.first.origin and job.first.origin.chain:
+        from rvce_server.runner.chains import building
+
+        if building.follow(job, hand_over):
+            return
     if not job.counts[State.CREATED] or not patiently(lambda: job.claim_build(start)):
         return
     build = _Build(job)
     try:
+        build.rest = building.claim(job, start) if chain else []
         outcome = build.run()
     except Exception as error:
         outcome = failure(error, job)
@@ -43,6 +49,8 @@ def run(job: Job, hand_over: Callable[[Job], None]) -> None:
     ending = Built(round=start.round, outcome=outcome, cpu_seconds=usage[0], peak_memory=usage[1])
     patiently(lambda: job.end_build(ending))
     hand_over(job)
+    if chain:
+        building.conclude(job, build.rest, ending, hand_over)
 
 
 def is_in_place(job: Job) -> bool:
@@ -66,6 +74,7 @@ class _Build:
         self._folder = job.build_folder()
         self.log = LogWriter(self._folder)
         self.child: Child | None = None
+        self.rest: list[Job] = []  # of its chain
 
     def run(self) -> Outcome:
         job, outcome = self._job, Outcome("success", exit_code=0)
@@ -83,9 +92,9 @@ class _Build:
                         outcome = (self._build if aside else self._build_in_place)(supervisor)
             outcome = self._given_up(supervisor) or outcome
             if job.spec.snapshot and outcome.kind == "success":
-                from rvce_server.runner.snapshots import taking
+                from rvce_server.runner.snapshots import common
 
-                taking.ensure(job, self._say)
+                common.take(job, self.rest, self._say)
         return outcome
 
     def _build_in_place(self, supervisor: Supervisor) -> Outcome:

@@ -68,7 +68,7 @@ def environment(job: Job, task: Task | None, extra: dict[str, str]) -> dict[str,
         "RVCE_HOME": str(job.home),
         "RVCE_JOB_ID": job.id,
         "RVCE_ATTEMPT": str(task.attempt if task else job.round),
-        "RVCE_WORKSPACE": str(job.run_folder(task)) if in_own_folder else spec.workspace,
+        "RVCE_WORKSPACE": str(job.work_folder(task)) if in_own_folder else spec.workspace,
     }
     if git := origin and origin.git:
         described = git.describe + "-dirty" * git.dirty

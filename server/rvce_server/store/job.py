@@ -89,6 +89,12 @@ class Job(JobState):
         name = str(task.id) if task else self.id
         return workspace / ".rvce" / "runs" / name if self.spec.snapshot else workspace
 
+    def work_folder(self, task: Task | None) -> Path:
+        """`run_folder`, or the chain's copy to which that is a link."""
+        folder = self.run_folder(task)
+        is_shared = self.spec.snapshot and folder.is_symlink()
+        return folder.with_name(os.readlink(folder)) if is_shared else folder
+
     def incoming_folder(self) -> Path:
         return incoming_folder(self.spec.workspace, self.submission.token)
 
@@ -96,6 +102,12 @@ class Job(JobState):
     def inputs_file(self) -> Path:
         """The list of what its snapshot began with, which is written once that is whole."""
         return self.folder / "inputs"
+
+    @property
+    def chain(self) -> list[str]:
+        """The ids of the jobs that it was submitted together with, its own among them."""
+        path = self.folder / "chain"
+        return path.read_text().split() if path.exists() else []
 
     @property
     def has_run_folders(self) -> bool:

@@ -68,6 +68,7 @@ def fetch_words(job: Job, path: str) -> str:
     runs = os.path.realpath(f"{workspace}/.rvce/runs") + "/"
     if path.startswith(runs):
         id, _, name = path[len(runs) :].partition("/")
+        id = job.id if id.endswith("-chain") else id
     else:
         id, name = job.id, os.path.relpath(path, workspace)
     return f"{id} {shlex.quote(name)}"

@@ -9,10 +9,11 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from rvce.core.errors import FileError, RvceError
+from rvce.core.errors import RvceError
 from rvce.core.messages.run import Accepted, RunConfig, RunRequest
 from rvce.core.model.ids import Id
 from rvce.core.model.origin import Origin
+from rvce.core.model.spec import JobSpec
 from rvce.core.model.verbs import Aside
 from rvce.core.storage import durable
 from rvce.core.sync import manifest
@@ -26,7 +27,6 @@ from rvce.core.sync.state import TreeState
 from rvce.core.text import some
 from rvce_server.backends.builtin.scheduler import daemon
 from rvce_server.jobs.service import Jobs
-from rvce_server.runner import shares
 from rvce_server.store.job import incoming_folder
 from rvce_server.workspace import folder
 from rvce_server.workspace.folder import Workspace
@@ -58,7 +58,7 @@ class Intake(Gate):
     @property
     def policy(self) -> Policy:
         config = self._config
-        comes_back = Selection(config.spec.fetch or config.results).covers
+        comes_back = Selection(config.spec.fetch + config.results).covers
         return Policy(True, self._request.force, comes_back, exact=self._same)
 
     def check(self) -> None:
@@ -74,13 +74,12 @@ class Intake(Gate):
         if not request.token or self._jobs.find(request.token):
             return
         if request.rerun:
-            from rvce_server.workspace import reruns
-
-            again = reruns.prepare(self._state, self._jobs, request, self._spec, self._origin)
-            self._spec, self._origin, self._sent, self._built = again
+            self._prepare_rerun()
         if request.aside is Aside.ALWAYS:
             self._spec = replace(self._spec, snapshot=True)
         if request.rerun:
+            from rvce_server.workspace import reruns
+
             reruns.check(self._jobs, request, self._spec)
         else:
             if self._spec.backend == "builtin":
@@ -122,21 +121,13 @@ class Intake(Gate):
         self._keep_replaced(plan)
 
     def set_aside(self, plan: Plan, target: Rows, stage: Stage) -> bytes | None:
-        spec, token = self._spec, self._request.token
-        if not self._jobs.find(token):
-            from rvce_server.runner.snapshots import incoming
+        if self._jobs.find(token := self._request.token):
+            return None
+        from rvce_server.runner.snapshots import incoming
 
-            place = incoming_folder(spec.workspace, token)
-            shared = shares.matches(spec.workspace, spec.share)
-            incoming.set_aside(place, self._state, shared, plan, target, stage)
-            for name in self._config.mkdir:
-                (place / "tree" / name).mkdir(parents=True, exist_ok=True)
-            self._notices.append(
-                "the workspace is left as it is: this job gets a folder of its own, with the "
-                "files that were sent and what `share` names"
-            )
-            return os.fsencode(place / "tree")
-        return None
+        self._notices.append(incoming.SET_ASIDE)
+        spec, mkdir = self._spec, self._config.mkdir
+        return incoming.set_aside(spec, token, mkdir, self._state, plan, target, stage)
 
     def keeps_time(self) -> Callable[[bytes], bool]:
         comes_back, shared = self.policy.comes_back, self._leases.shared().covers
@@ -152,10 +143,9 @@ class Intake(Gate):
             return
         assert self._origin
         if self._same and digest != self._origin.version and not self._jobs.find(request.token):
-            self._failure = FileError(
-                f"job {request.label}{request.job} was last run from another folder, which has "
-                "its files. Run it again from there, or without --same."
-            )
+            from rvce_server.workspace import reruns
+
+            self._failure = reruns.from_another_folder(request)
             durable.remove_tree(incoming_folder(self._spec.workspace, request.token))
             return
         standing = tuple(map(os.fsdecode, plan.standing[:_MOST_STANDING]))
@@ -177,7 +167,7 @@ class Intake(Gate):
         if request.token and not request.send:
             with commit.locked(self._state):
                 if self._same and not self._jobs.find(request.token):
-                    self._check_again()
+                    self._prepare_rerun()  # another sync may have come since the first look
                 self._submit()
         replaced = self._leases.replaced
         notices = [f"job {request.label}{old} was replaced" for old in replaced.values()]
@@ -200,8 +190,7 @@ class Intake(Gate):
         builds = [] if self._built else self._leases.to_build(self._spec)
         return builds + self._leases.to_results(self._spec)
 
-    def _check_again(self) -> None:
-        """Another sync may have come since the first look."""
+    def _prepare_rerun(self) -> None:
         from rvce_server.workspace import reruns
 
         again = reruns.prepare(self._state, self._jobs, self._request, self._spec, self._origin)
@@ -241,8 +230,8 @@ class Intake(Gate):
             durable.remove_tree(place)
             raise
 
-    def _hand_in(self) -> str:
-        request, spec, text, origin = self._request, self._spec, self._config.text, self._origin
+    def _origin_of(self, spec: JobSpec) -> Origin | None:
+        origin = self._origin
         if origin and not self._same:
             origin = replace(origin, after=spec.dependencies)
         if origin and not spec.snapshot:
@@ -251,6 +240,11 @@ class Intake(Gate):
                 it for it in before if it.spec.snapshot and it.spec.workspace == spec.workspace
             )
             origin = replace(origin, out_of_sight=tuple(job.id for job in apart))
+        return origin
+
+    def _hand_in(self) -> str:
+        request, spec, text = self._request, self._spec, self._config.text
+        origin = self._origin_of(spec)
         if origin and self._same:
             self._version = origin.version  # another folder may have run it since this one
         if request.rerun:

@@ -14,34 +14,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rvce.core.errors import NotFoundError, WorkspaceBusyError
+from rvce.core.errors import NotFoundError
 from rvce.core.messages.run import RunRequest
 from rvce.core.model.ids import job_of
 from rvce.core.model.spec import JobSpec, PathRule
-from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import journal
 from rvce.core.sync.plan import Plan
 from rvce.core.sync.rules import Selection
 from rvce.core.text import some
 from rvce_server.jobs.service import Jobs
 from rvce_server.store import dependencies, leases
-from rvce_server.store.events import Controlled
 from rvce_server.store.job import Job
 from rvce_server.store.leases import Lease, Rival
 
 _CHECKED_EACH_TIME = 4  # finished jobs' leases, in turn
 _SNAPSHOT_WAIT = 5.0
-_WAYS_ON = (
-    "To keep working, `rvce run --snapshot` goes ahead beside it%s. Or use `rvce resume` to see it "
-    "through and fetch its results, --wait to do that first, --replace to cancel it and forget its "
-    "results, or --force to go ahead anyway."
-)
 
 
 class Objection(NamedTuple):
     holders: list[Lease]
-    why: str
-    if_forced: str  # what their jobs are told
+    kind: str  # to a change of "files", another "build", or the same "results"
+    paths: tuple[bytes, ...] = ()
 
 
 class Leases:
@@ -67,29 +60,19 @@ class Leases:
             own = paths if self._holds(lease) else _under(lease.share, tuple(paths))
             if own and (job := self._open(lease.job)) and not job.final:
                 in_the_way.setdefault(tuple(own), []).append(lease)
-        return [
-            Objection(
-                holders,
-                f"is unfinished, and this would change {some(own)} under it",
-                f"{some(own)} changed under it, in a forced sync",
-            )
-            for own, holders in in_the_way.items()
-        ]
+        return [Objection(holders, "files", own) for own, holders in in_the_way.items()]
 
     def to_build(self, spec: JobSpec) -> list[Objection]:
         build = leases.build_digest(spec)
         others = [it for it in self._active() if it.build != build] if build else []
         holders = [it for it in others if it.job != job_of(self._request.job) and self._holds(it)]
-        why = "is unfinished, and this would run a different build under it"
-        return [Objection(holders, why, "a different build was forced under it")] * bool(holders)
+        return [Objection(holders, "build")] * bool(holders)
 
     def to_results(self, spec: JobSpec) -> list[Objection]:
         rivals = self._rivals(spec)
         after = self._ancestors(spec) if rivals else set()
         holders = [lease for lease in rivals if lease.job not in after]
-        why = "is unfinished or unfetched, and this one has the same [fetch] paths"
-        told = "a job with the same [fetch] paths was forced in beside it"
-        return [Objection(holders, why, told)] * bool(holders)
+        return [Objection(holders, "results")] * bool(holders)
 
     def overcome(self, objections: list[Objection]) -> None:
         """Raise, unless the request has a way past them."""
@@ -98,14 +81,20 @@ class Leases:
             for lease in holders:
                 self.forget(lease.token)
         elif holders and not self._request.force:
-            raise self._refusal(objections[0].why, objections[0].holders, holders)
+            from rvce_server.workspace.conflicts import refusal
+
+            named, kind, paths = objections[0]
+            first, ids = min((it.job for it in named), key=int), {it.job for it in holders}
+            raise refusal(kind, paths, first, self._open(first), ids, self._request.label)
 
     def warn(self, objections: list[Objection]) -> None:
         """They are being passed by force."""
-        for holders, _, text in objections:
+        for holders, kind, paths in objections:
+            from rvce_server.workspace.conflicts import if_forced
+
             for job in map(self._open, (lease.job for lease in holders)):
                 if job and not job.final:
-                    job.warn(text)
+                    job.warn(if_forced(kind, paths))
 
     def warn_of_new_files(self, paths: list[bytes]) -> None:
         """New files stop nothing, but a job may find them, and they are not in its version."""
@@ -131,7 +120,7 @@ class Leases:
 
     def add(self, token: str, spec: JobSpec, aside: bool) -> None:
         if not spec.snapshot:
-            self._note_rival(token, spec)
+            self.note_rival(token, spec)
         active = self._active_ids()
         others = [lease for lease in self._all() if lease.token not in self.replaced]
         live = [lease for lease in others if lease.job in active]
@@ -153,14 +142,11 @@ class Leases:
         if not job.final:
             from rvce_server.jobs.manage import control
 
-            cancel = Controlled(verb=JobVerb.CANCEL, reason="replaced by a later run")
-            control.apply(self._jobs, id, cancel)
-            if not self._jobs.await_end(id, 120):
-                raise WorkspaceBusyError(f"job {id} was cancelled but has not ended yet", (id,))
+            control.cancel_for_a_later_run(self._jobs, id)
         job.mark("fetched")
         self.replaced[token] = id
 
-    def _note_rival(self, token: str, spec: JobSpec) -> None:
+    def note_rival(self, token: str, spec: JobSpec) -> None:
         """Tell the jobs whose results this one may overwrite, so that a fetch can explain."""
         rivals = {lease.job for lease in self._rivals(spec)}
         after = self._ancestors(spec) if rivals else set(map(job_of, spec.dependencies))
@@ -197,21 +183,6 @@ class Leases:
             return True  # even if replaced: the request may have ended before it cancelled
         ran = job.builder or any(task.start for task in job.tasks.values())
         return bool(ran) and not any(map(job.is_marked, ("fetched", "replaced", "salvaged")))
-
-    def _refusal(self, why: str, named: list[Lease], holders: list[Lease]) -> WorkspaceBusyError:
-        label, first = self._request.label, min((lease.job for lease in named), key=int)
-        jobs = tuple(sorted({lease.job for lease in holders}, key=int))
-        rest = [label + id for id in jobs if id != first]
-        others = f" (and so {'is job' if len(rest) == 1 else 'are jobs'} {some(rest)})" * bool(rest)
-        job = self._open(first)
-        can_move = (
-            job
-            and job.submission.origin
-            and not (job.final or job.has_started or job.spec.snapshot)
-        )
-        alter = f", and `rvce job alter {label}{first} snapshot=yes` gives it a copy of its own"
-        ways = _WAYS_ON % (alter if can_move else "")
-        return WorkspaceBusyError(f"job {label}{first} {why}{others}. {ways}", jobs)
 
     def _open(self, id: str) -> Job | None:
         with contextlib.suppress(NotFoundError):

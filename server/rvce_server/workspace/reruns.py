@@ -77,6 +77,13 @@ def check(jobs: Jobs, request: RunRequest, spec: JobSpec) -> None:
         job.mark("rerun-asked")
 
 
+def from_another_folder(request: RunRequest) -> FileError:
+    return FileError(
+        f"job {request.label}{request.job} was last run from another folder, which has its "
+        "files. Run it again from there, or without --same."
+    )
+
+
 def _refuse_if_steps_ran_since(jobs: Jobs, job: Job) -> None:
     """What its earlier steps left in the workspace may now be another job's."""
     own = {step.name for step in job.spec.steps}

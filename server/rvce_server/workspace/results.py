@@ -16,7 +16,7 @@ from rvce.core.sync import manifest
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Scanner, Source
 from rvce.core.sync.state import TreeState
-from rvce.core.text import printable, some
+from rvce.core.text import some
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import outputs
 from rvce_server.store import leases
@@ -163,7 +163,7 @@ class Results:
         runs = os.path.realpath(os.path.join(os.fsencode(job.spec.workspace), b".rvce/runs"))
         in_place, is_own = [], job.has_run_folders
         for task in tasks:
-            folder = os.path.join(runs, str(task.id).encode())
+            folder = os.path.realpath(os.path.join(runs, str(task.id).encode()))
             if is_own and os.path.isdir(folder) and (job.spec.snapshot or task.round < job.round):
                 places.append(Place([task], folder, self._prefix(task.id), True))
             elif not (job.spec.snapshot if task.round == job.round else rounds[task.round]):
@@ -224,22 +224,13 @@ class Results:
         lost: list[str],
         gone: list[str],
     ) -> None:
-        own = self._name(id)
-        cause = f"{self._name(later.id)} has run since {own}" if later else f"{own} has ended"
-        if foreign:
-            self._source.notes.append(
-                f"{cause}, so what has changed since then is not fetched: {some(foreign)}"
-            )
-        if later and later.after:  # in a chain, each job is meant to work on the last one's files
-            self._source.notes += [f"{cause}, and {some(gone)} is gone"] * bool(gone)
-            return
-        if lost:
-            self._lost.append(
-                f"{some(lost)} is no longer as {own} left it (`rvce fetch {printable(lost[0])}` "
-                "brings it as it is)"
-            )
-        if gone:
-            self._lost.append(f"{some(gone)}, which {own} made, has gone from the far end")
+        if foreign or gone:
+            from rvce_server.workspace.conflicts import of_results
+
+            name, in_turn = (self._name(later.id), later.after) if later else ("", False)
+            notes, losses = of_results(self._name(id), name, in_turn, foreign, lost, gone)
+            self._source.notes += notes
+            self._lost += losses
 
     def _successor(self, job: Job, place: Place) -> Successor | None:
         """The first job to have started since this one, of those let in to write its results."""
@@ -266,8 +257,7 @@ class Results:
 
             idle = inputs.leave_out(job, self._source, self._rules, snapshots)
             if idle and not self._unfinished:
-                note = f"all that [fetch] matches in job {some(idle)} is its own input"
-                self._source.notes.append(note)
+                self._idle(idle)
         for place in places:
             if not place.is_snapshot:
                 ran = job.builder or any(task.start for task in place.tasks)
@@ -284,10 +274,16 @@ class Results:
             if changed < began or (modified <= began and as_sent):
                 source.rows[path] = manifest.yielding(row)
             stale += [path] * (modified < began)
-        if stale:
-            source.notes.append(
-                f"older than {self._name(self._id)}, so not made by it: {some(stale)}"
+        self._stale(stale)
+
+    def _stale(self, paths: list[bytes]) -> None:
+        if paths:
+            self._source.notes.append(
+                f"older than {self._name(self._id)}, so not made by it: {some(paths)}"
             )
+
+    def _idle(self, tasks: list[str]) -> None:
+        self._source.notes.append(f"all that [fetch] matches in job {some(tasks)} is its own input")
 
 
 def _last(place: Place) -> Task:

@@ -14,13 +14,19 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from rvce.core.errors import NotAllowedError, PartMissingError, RvceError, UsageError
+from rvce.core.errors import (
+    NotAllowedError,
+    PartMissingError,
+    RvceError,
+    UsageError,
+    WorkspaceBusyError,
+)
 from rvce.core.messages.control import Control, Effect, Effects, ListJobs
 from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.status import State
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable, journal
-from rvce.core.text import duration_text, plural, printable, size_text
+from rvce.core.text import duration_text, plural, printable, size_text, some
 from rvce_server.backends.builtin.sharing import others
 from rvce_server.jobs.manage import rerun
 from rvce_server.jobs.manage.query import Lister
@@ -81,7 +87,10 @@ def serve(jobs: Jobs, request: Control) -> Effects:
                 effects.append(Effect(id, str(error), error=error.kind))
     _await_runners(jobs, list(acting.values()), request.verb)
     for place, (job, parsed) in acting.items() if request.verb == JobVerb.CANCEL else ():
-        effects[place] = replace(effects[place], text=_after_cancel(jobs, job, parsed))
+        text = _after_cancel(jobs, job, parsed)
+        if len(acting) == 1 and parsed == parsed.whole_job:
+            text += _rest_of_chain(jobs, job)
+        effects[place] = replace(effects[place], text=text)
     return Effects(tuple(effects))
 
 
@@ -126,6 +135,23 @@ def apply(jobs: Jobs, id: str, order: Controlled, force: bool = False) -> Effect
     return done
 
 
+def cancel_for_a_later_run(jobs: Jobs, id: str) -> None:
+    apply(jobs, id, Controlled(verb=JobVerb.CANCEL, reason="replaced by a later run"))
+    if not jobs.await_end(id, 120):
+        raise WorkspaceBusyError(f"job {id} was cancelled but has not ended yet", (id,))
+
+
+def _rest_of_chain(jobs: Jobs, cancelled: Job) -> str:
+    """What cancelling a job means for the others that were submitted with it."""
+    doomed, going = [cancelled.id], []
+    for job in jobs.store.each([int(id) for id in cancelled.chain if id != cancelled.id]):
+        is_doomed = not {*job.spec.after, *job.spec.after_fail}.isdisjoint(doomed)
+        doomed += [job.id] * (is_doomed and not job.has_started)
+        going += [job.id] * (not job.final and job.id not in doomed)
+    text = f", which also ends job {some(doomed[1:])}" if doomed[1:] else ""
+    return text + f". Of its chain, job {some(going)} goes on: --chain ends all" * bool(going)
+
+
 def remove(job: Job) -> None:
     """Delete a finished job's logs and snapshots. Its row in the index stays, for reports."""
     with contextlib.ExitStack() as stack:
@@ -134,6 +160,10 @@ def remove(job: Job) -> None:
         if job.refresh() and not job.final:
             raise NotAllowedError(f"job {job.id} has just been run again")
         for folder in snapshots_of(job):
+            if folder.is_symlink():
+                from rvce_server.runner.snapshots import layout
+
+                layout.unlink_shared(folder)
             durable.remove_tree(folder)
         Store(job.home).discard(job.number)
 

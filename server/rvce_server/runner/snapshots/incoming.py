@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 
 from rvce.core.errors import FileError
+from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable, journal
 from rvce.core.sync import content, manifest
 from rvce.core.sync.manifest import Rows
@@ -17,7 +18,14 @@ from rvce.core.sync.receive.stage import Stage, name_of
 from rvce.core.sync.state import TreeState
 from rvce.core.sync.table import Edit
 from rvce.core.text import printable
+from rvce_server.runner import shares
 from rvce_server.runner.snapshots import layout
+from rvce_server.store.job import incoming_folder
+
+SET_ASIDE = (
+    "the workspace is left as it is: this job gets a folder of its own, with the files that were "
+    "sent and what `share` names"
+)
 
 
 def note_manifests(folder: Path, sent: Rows, state: TreeState) -> None:
@@ -33,10 +41,16 @@ def manifests_in(folder: Path) -> tuple[Rows, Rows] | None:
 
 
 def set_aside(
-    folder: Path, state: TreeState, shared: list[bytes], plan: Plan, sent: Rows, stage: Stage
-) -> None:
-    """Lay out the files that were sent, with links to what is `shared`, in `folder`."""
-    listed = _links(state.root, shared, plan)
+    spec: JobSpec,
+    token: str,
+    mkdir: tuple[str, ...],
+    state: TreeState,
+    plan: Plan,
+    sent: Rows,
+    stage: Stage,
+) -> bytes:
+    """Lay out the files that were sent, with links to what is shared. Returns where."""
+    listed = _links(state.root, shares.matches(spec.workspace, spec.share), plan)
     for path, row in sent.items():
         if not any(each in listed and listed[each].link for each in manifest.ancestors(path)):
             listed.setdefault(path, _entry(state.root, path, row))
@@ -58,13 +72,16 @@ def set_aside(
         at = now if path in arriving else os.stat(os.path.join(state.root, path)).st_mtime_ns
         os.utime(target, ns=(at, at))
 
-    tree = folder / "tree"
+    tree = incoming_folder(spec.workspace, token) / "tree"
     durable.remove_tree(tree)
     layout.lay_out([listed[path] for path in sorted(listed)], tree, place)
     # The near end will take it that they need not cross again.
     files = ((path, sent[path]) for path in arriving)
     state.store.refresh()
     state.store.keep(files, lambda path: os.path.join(os.fsencode(tree), path))
+    for name in mkdir:
+        (tree / name).mkdir(parents=True, exist_ok=True)
+    return os.fsencode(tree)
 
 
 def _links(root: bytes, shared: list[bytes], plan: Plan) -> dict[bytes, layout.Entry]:

@@ -7,11 +7,13 @@ import time
 from pathlib import Path
 
 from rvce.core.errors import NotFoundError
+from rvce.core.storage import durable
+from rvce.core.storage.lock import Lock
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.statcache import StatCache
 from rvce.core.text import some
 from rvce_server.runner import shares
-from rvce_server.runner.snapshots import inputs, layout, taking
+from rvce_server.runner.snapshots import common, inputs, layout, taking
 from rvce_server.runner.snapshots.inputs import Input, Inputs
 from rvce_server.store import dependencies
 from rvce_server.store.job import Job, workspace_clock
@@ -27,8 +29,23 @@ def bring_in(job: Job, listed: Inputs) -> None:
     if after := origin.after if origin else job.spec.dependencies:
         heir = _Heir(job, listed)
         for earlier, tasks in _ancestors(job, after):
-            heir.inherit(earlier, tasks)
+            if common.is_in(job):
+                _bring_in_once(job, heir, earlier, tasks)
+            else:
+                heir.inherit(earlier, tasks)
         heir.warn_of_later_work()
+
+
+def _bring_in_once(job: Job, heir: _Heir, earlier: Job, tasks: list[Task]) -> None:
+    """Into a chain's copy, where other jobs may have gone on from it since, or be using it now."""
+    if os.path.realpath(earlier.run_folder()) == os.path.realpath(job.run_folder()):
+        return
+    state = durable.private_folder(job.run_folder() / ".rvce")
+    mark = state / f"brought-{tasks[0].id}-{len(tasks)}-{earlier.round}"
+    with Lock(state / "bringing"):
+        if not mark.exists():
+            heir.inherit(earlier, tasks)
+            mark.touch(0o600)
 
 
 def _ancestors(job: Job, after: tuple[str, ...]) -> list[tuple[Job, list[Task]]]:
@@ -80,6 +97,8 @@ class _Heir:
         if not folder.is_dir():
             self._job.warn(f"the snapshot of {task.id} has gone, and what it made is missing")
             return []
+        if (known := common.made_by(earlier)) is not None:
+            return self._made_in_chain(earlier, known)
         since, shared = task.start.at - _TICK if task.start else 0, set(earlier.spec.share)
 
         def is_new(entry: layout.Entry) -> bool:
@@ -90,6 +109,14 @@ class _Heir:
         own = self._shared | set(shares.matches(str(folder), shared))
         found = layout.entries(os.fsencode(folder), wanted=lambda path, _: path not in own)
         return [entry for entry in found if is_new(entry)]
+
+    def _made_in_chain(self, earlier: Job, known: dict[bytes, Input]) -> list[layout.Entry]:
+        root = os.fsencode(earlier.run_folder())
+        intact = {path for path, file in known.items() if file.is_at(root + b"/" + path)}
+        self._later = {path: id for path, id in self._later.items() if path not in intact}
+        changed = (path for path in known.keys() - intact if os.path.lexists(root + b"/" + path))
+        self._later |= dict.fromkeys(changed, earlier.id)
+        return [entry for entry in layout.entries(root) if entry.mode or entry.path in intact]
 
     def _made_in_place(self, earlier: Job, tasks: list[Task]) -> list[layout.Entry]:
         """What changed in the workspace while it ran, and was not put there by a sync."""
@@ -121,7 +148,7 @@ class _Heir:
     def warn_of_later_work(self) -> None:
         if self._later:
             self._job.warn(
-                f"{some(sorted(self._later))} changed in the workspace after job "
+                f"{some(sorted(self._later))} changed after job "
                 f"{max(self._later.values(), key=int)} ended, and so was not brought in"
             )
 

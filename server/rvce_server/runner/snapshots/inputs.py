@@ -35,6 +35,14 @@ class Input(NamedTuple):
         times = status.st_mtime_ns, status.st_ctime_ns
         return cls(status.st_mode, status.st_size, *times, status.st_ino, inherited)
 
+    @classmethod
+    def unpack(cls, row: bytes) -> Input:
+        return cls(*_INPUT.unpack(row))
+
+    @property
+    def packed(self) -> bytes:
+        return _INPUT.pack(*self)
+
     def is_at(self, path: bytes) -> bool:
         """Whether the file at `path` looks like this one, as any copy of it does."""
         try:
@@ -74,7 +82,7 @@ class Inputs:
             return content.file_digest(file.fileno(), now.size) == manifest.tail_of(self.sent[path])
 
     def save(self, job: Job) -> None:
-        files = Edit.of({path: _INPUT.pack(*file) for path, file in self.files.items()})
+        files = Edit.of({path: file.packed for path, file in self.files.items()})
         facts = _Facts(self.shared, self.ready)
         journal.rewrite(job.inputs_file, facts, files, Edit.of(self.sent), flush=False)
 
@@ -85,7 +93,7 @@ def of(job: Job) -> Inputs | None:
     edits = [each.unpack()[0] for each in found if isinstance(each, Edit)]
     if len(edits) != 2 or not isinstance(facts := found[0], _Facts):
         return None
-    files = {path: Input(*_INPUT.unpack(packed)) for path, packed in edits[0].items()}
+    files = {path: Input.unpack(packed) for path, packed in edits[0].items()}
     return Inputs(files, edits[1], facts.shared, facts.ready)
 
 

@@ -103,6 +103,15 @@ class Copier:
         shutil.copystat(source, target)
 
 
+def unlink_shared(link: Path) -> None:
+    """Remove a job's link to its chain's copy, and with the last such link the copy."""
+    name = os.readlink(link)
+    link.unlink()
+    others = (item for item in os.scandir(link.parent) if item.is_symlink())
+    if name.endswith("-chain") and all(os.readlink(item) != name for item in others):
+        durable.remove_tree(link.with_name(name))
+
+
 def make_read_only(path: bytes) -> None:
     os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) & ~0o222)
 

@@ -34,7 +34,7 @@ def move_in(job: Job) -> None:
     tree, base = job.incoming_folder() / "tree", job.run_folder()
     if not tree.is_dir():
         raise FileError(f"the files that were sent for it have gone from {printable(str(tree))}")
-    _clear_the_way(job)
+    clear_the_way(job)
     durable.private_folder(base.parent)
     if base.exists():  # `--from-step` keeps what the earlier steps wrote
         root = os.fsencode(tree)
@@ -50,7 +50,7 @@ def take(job: Job, say: Say) -> None:
     everything = _sent_to(job.spec.workspace)
     sent, others = incoming.manifests_in(job.incoming_folder()) or (everything, {})
     if not (origin and origin.aside):
-        _clear_the_way(job)
+        clear_the_way(job)
         _copy_workspace(job, sent, everything.keys() - sent.keys() - others.keys(), say)
         imports.prepare(job, for_build=False)
     files, writes = {}, writable(job)
@@ -80,16 +80,18 @@ def _sent_to(workspace: str) -> Rows:
     return {path: row for table in tables for path, row in table.rows.items()}
 
 
-def _clear_the_way(job: Job) -> None:
+def clear_the_way(job: Job) -> None:
     """A rerun starts afresh, except with `--from-step`, which needs what earlier steps wrote."""
     base = job.run_folder()
     if not job.has_run_folders:  # another home may have used this number here, and left results
         aside = base.parents[1] / "displaced" / f"runs-{os.urandom(4).hex()}"
-        for stale in filter(Path.exists, (base, *base.parent.glob(f"{job.id}_*"))):
+        for stale in filter(os.path.lexists, (base, *base.parent.glob(f"{job.id}[_-]*"))):
             stale.rename(durable.private_folder(aside) / stale.name)
         (job.folder / "has-runs").touch(0o600)
         return
     again = [task for task in job.tasks.values() if task.round == job.round]
+    if base.is_symlink() and not job.submission.from_step:
+        layout.unlink_shared(base)
     for task in () if job.submission.from_step else again:
         durable.remove_tree(job.run_folder(task))
     if job.spec.tasks:

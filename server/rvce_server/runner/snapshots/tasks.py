@@ -8,9 +8,10 @@ import os
 from collections.abc import Callable
 
 from rvce.core.errors import FileError
+from rvce.core.log import suppressed
 from rvce.core.text import printable, some
 from rvce_server.runner import shares
-from rvce_server.runner.snapshots import inherit, inputs, layout, taking
+from rvce_server.runner.snapshots import common, inherit, inputs, layout, taking
 from rvce_server.runner.snapshots.inputs import Inputs
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
@@ -41,6 +42,9 @@ class TaskFolder:
     def finish(self) -> None:
         """Check that no shared input was written, and let an array's copies shrink to links."""
         job, task = self._job, self._task
+        if self._inputs and common.is_in(job):
+            with suppressed("listing what the job made", OSError):
+                common.note_end(job, self._inputs)
         if self._inputs and job.spec.linked:
             others = (t for t in job.tasks.values() if t is not task and not t.state.final)
             is_last = task.index == next(reversed(job.tasks))
@@ -59,6 +63,8 @@ class TaskFolder:
             if listed.ready != job.round:
                 if not listed.ready:
                     inherit.bring_in(job, listed)
+                if not listed.ready and common.is_in(job):
+                    common.note_start(job, listed)
                 self._check_share(listed)
                 listed.ready = job.round
                 listed.save(job)

@@ -71,9 +71,13 @@ class Watched(Listing):
         if not job.spec.snapshot:
             prefix = self._prefix(id.whole_job) if self._request.apart else b""
             return [Place(begun, root, prefix, False)] if begun else []
-        runs = os.path.realpath(root + b"/.rvce/runs")
         return [
-            Place([task], b"%s/%s" % (runs, str(task.id).encode()), self._prefix(task.id), True)
+            Place(
+                [task],
+                os.path.realpath(os.fsencode(job.run_folder(task))),
+                self._prefix(task.id),
+                True,
+            )
             for task in begun
             if (task.id, task.attempt) not in self._listed
         ]

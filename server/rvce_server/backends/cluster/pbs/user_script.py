@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.model.spec import Resources
@@ -13,6 +14,8 @@ from rvce_server.backends.cluster.pbs.dialect import OpenPbs
 from rvce_server.backends.cluster.pbs.inventory import seconds
 from rvce_server.backends.cluster.scripts.meaning import Meaning
 from rvce_server.store.job import Job
+
+_CHUNKS = {"select", "nodes", "ncpus", "procs", "mem"}
 
 
 class Script(Meaning):
@@ -39,9 +42,27 @@ class Script(Meaning):
 
     def left_open(self, described: Resources) -> Resources:
         """A job's chunks are asked for in one piece, which is the script's or the description's."""
-        if self.pairs("resources").keys() & {"select", "nodes", "ncpus", "procs", "mem"}:
+        if self.pairs("resources").keys() & _CHUNKS:
             return Resources(time=described.time, licenses=described.licenses)
         return described
+
+    def overruled(self, keys: set[str], described: Resources) -> tuple[Meaning, Resources]:
+        """To change one figure of the chunks, rvce must ask for them all itself."""
+        dropped = {"walltime"} if "time" in keys else set()
+        if keys - {"time"} and self.pairs("resources").keys() & _CHUNKS:
+            dropped |= _CHUNKS
+            own = self.resources()
+            if "nodes" in keys and own.ranks and own.nodes and described.nodes:
+                own = replace(own, ranks=own.ranks // own.nodes * described.nodes)
+            sizes = {key: getattr(own, key) for key in ("cpus", "ranks", "nodes", "memory", "gpus")}
+            described = replace(described, **{k: v for k, v in sizes.items() if k not in keys})
+        kept = []
+        for each in self.all:
+            if each.name == "resources":
+                items = [it for it in each.value.split(",") if it.partition("=")[0] not in dropped]
+                each = replace(each, value=",".join(items), words=("-l", ",".join(items)))
+            kept += [each] * bool(each.value or each.name != "resources")
+        return replace(self, all=tuple(kept)), described
 
     def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
         asked = job.spec.resources

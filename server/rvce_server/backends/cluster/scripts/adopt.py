@@ -2,7 +2,7 @@
 
 Directives that rvce must act on itself become settings of the job. The script's own scheduler gets
 all the others just as they are written. Any other back end gets the resources that they ask for.
-What they leave unset is as `[job]` has it.
+What they leave unset is as `[job]` has it, and `--job` wins over them.
 """
 
 from __future__ import annotations
@@ -26,6 +26,16 @@ _REQUEUES = 100  # for a script that asks to be requeued, which sets no limit of
 _TAKEN_OVER = {"job-name", "partition", "account", "array", "hold", "wait", "parsable"}
 _TAKEN_OVER |= {"output", "error", "input", "join", "open-mode", "chdir", "shell"}
 _TAKEN_OVER |= {"requeue", "no-requeue", "rerun"}
+_SIZES = ("cpus", "ranks", "nodes", "memory", "gpus", "time")
+_DIRECTIVES = {
+    "name": ("job-name",),
+    "queue": ("partition",),
+    "checkpoint": ("signal",),
+    "needs": ("constraint",),
+    "start": ("begin", "-a"),
+    "priority": ("nice", "priority", "-p"),
+    **{key: (key,) for key in ("account", "array", "hold", "licenses")},
+}
 _BATCH_SIGNAL = re.compile(r"R?BR?:(?:SIG)?([A-Z][A-Z0-9]*|\d+)(?:@(\d+))?", re.IGNORECASE)
 
 
@@ -40,6 +50,7 @@ def adopt(spec: JobSpec) -> JobSpec:
     script = meaning.read(text, spec.backend)
     if not script.backend:
         return spec
+    script, spec = _overruled(script, spec)
     submit = CLUSTERS[script.backend].submit
     if not spec.backend and shutil.which(submit, path=login.capture().env["PATH"]):
         spec = replace(spec, backend=script.backend)
@@ -61,6 +72,16 @@ def adopt(spec: JobSpec) -> JobSpec:
     passed_on = [word for each in script.all if _is_passed_on(script, each) for word in each.words]
     resources = replace(script.left_open(spec.resources), time=script.time() or spec.resources.time)
     return replace(spec, resources=resources, extra=(*spec.extra, *passed_on))
+
+
+def _overruled(script: Meaning, spec: JobSpec) -> tuple[Meaning, JobSpec]:
+    """Without the directives for the keys that `--job` sets."""
+    names = {name for key in spec.given for name in _DIRECTIVES.get(key, ())}
+    script = replace(script, all=tuple(each for each in script.all if each.name not in names))
+    if not spec.given.keys() & set(_SIZES):
+        return script, spec
+    script, resources = script.overruled(spec.given.keys() & set(_SIZES), spec.resources)
+    return script, replace(spec, resources=resources)
 
 
 def _tasks(script: Meaning) -> Tasks | None:

@@ -32,6 +32,10 @@ class Meaning(Directives):
         cpus, memory = (None if asked.cpus else described.cpus), described.memory
         return replace(described, cpus=cpus, memory=None if asked.memory else memory)
 
+    def overruled(self, keys: set[str], described: Resources) -> tuple[Meaning, Resources]:
+        """The directives and `[job]`'s resources, such that these keys are as `described` says."""
+        return self, described
+
     def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
         """The variables that its scheduler would set, where another back end runs the script."""
         return {}

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.model.clusters import CLUSTERS
+from rvce.core.model.directives import Directive
 from rvce.core.model.spec import Resources
 from rvce.core.storage import durable
 from rvce_server.backends.cluster import units
@@ -18,6 +19,15 @@ from rvce_server.backends.cluster.slurm.dialect import seconds
 from rvce_server.store import audit
 from rvce_server.store.job import Job
 from rvce_server.system import parts
+
+_SET_BY = {
+    "cpus": ("cpus-per-task", "cpus-per-gpu"),
+    "ranks": ("ntasks", "ntasks-per-node"),
+    "nodes": ("nodes",),
+    "memory": ("mem", "mem-per-cpu", "mem-per-gpu"),
+    "gpus": ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"),
+    "time": ("time",),
+}
 
 
 class Script(Meaning):
@@ -50,6 +60,18 @@ class Script(Meaning):
         if any(name.startswith(("gres", "gpus")) for name in names):
             left = replace(left, gpus=None, gpu_type=None)
         return replace(left, cpus=None) if "cpus-per-gpu" in names else left
+
+    def overruled(self, keys: set[str], described: Resources) -> tuple[Meaning, Resources]:
+        """As on sbatch's command line, `--ntasks-per-node` still counts beside `--nodes`."""
+        names = {name for key in keys for name in _SET_BY[key]}
+        kept = [each for each in self.all if each.name not in names]
+        if "gpus" in keys:
+            kept = [each for each in kept if not (each.name == "gres" and "gpu" in each.value)]
+        for key in keys & {"nodes", "ranks"} if self.resources().ranks else ():
+            if count := getattr(described, key):
+                name = _SET_BY[key][0]
+                kept.append(Directive(name, str(count), (f"--{name}={count}",), 0))
+        return replace(self, all=tuple(kept)), described
 
     def stand_in(self, job: Job, hosts: list[str], folder: Path) -> dict[str, str]:
         asked, host = job.spec.resources, socket.gethostname()

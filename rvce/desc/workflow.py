@@ -1,0 +1,161 @@
+"""Named jobs: which a description has, and which of them wait for which."""
+
+from __future__ import annotations
+
+import dataclasses
+import graphlib
+import itertools
+import re
+from collections.abc import Mapping
+
+from rvce.core import limits
+from rvce.core.model.ids import Id
+from rvce.core.model.spec import JOB_KEYS, JobSpec
+from rvce.desc import layers, values
+from rvce.desc.layers import Layer
+from rvce.desc.mistakes import Mistakes, Word, nearest, quote, unknown
+from rvce.desc.outline import Entry, Outline
+from rvce.desc.scope import Scope, unquoted
+
+_NAME = re.compile(r"[^\W\d][\w.-]{0,63}").fullmatch
+_OF_A_COMPILER = re.compile(r"(MPI)?(CC|CXX|FC)|\w+FLAGS|CMAKE_\w+").fullmatch
+
+
+def names_in(outline: Outline, mistakes: Mistakes) -> dict[str, str]:
+    """The named jobs in file order, by their names in lower case."""
+    names: dict[str, str] = {}
+    titles: dict[str, Word] = {}
+    scripted: set[str] = set()
+    for part in (part for part in outline.sections if part.job and part.kind == "run"):
+        titles.setdefault(names.setdefault(part.job.lower(), part.job), part.title)
+        scripted |= {part.job.lower()} if part.script else set()
+        if len(names) > limits.NAMED_JOBS:
+            mistakes.add(part.title, f"a description has at most {limits.NAMED_JOBS} named jobs")
+            mistakes.raise_any()
+    for name, title in titles.items():
+        if not _NAME(name) or name.lower() == "none":
+            mistakes.add(title, "a job's name is one word that starts with a letter: `[run test]`")
+        elif name.lower() not in scripted:
+            mistakes.add(title, f"the job {quote(name)} has no commands")
+    for part in (part for part in outline.sections if part.job and part.job.lower() not in names):
+        guess = nearest(part.job, names.values())
+        hint = f"did you mean {quote(guess)}?" if guess else "a job needs one"
+        mistakes.add(part.title, f"there is no {quote(f'[run {part.job}]')}; {hint}")
+    return names
+
+
+class Waits:
+    """The names in the `after` keys of one job, which are taken out before `[job]` is read."""
+
+    def __init__(self, names: Mapping[str, str], scope: Scope) -> None:
+        self._names, self._scope = names, scope
+        self.keys: dict[str, str] = {}  # the spec's field, by the name of the job that is awaited
+        self.places: dict[str, Word] = {}
+
+    def take_from(self, entries: Layer) -> Layer:
+        """The entries, with only ids left in those keys."""
+        return [kept for entry in entries if (kept := self._without_names(entry))]
+
+    def drop(self, name: str) -> None:
+        del self.keys[name], self.places[name]
+
+    def _without_names(self, entry: Entry) -> Entry | None:
+        key, word = JOB_KEYS.get(values.fold(entry.head.text)), entry.value
+        if not (self._names and key and key.kind == "jobs" and word and word.text):
+            return entry
+        ids = []
+        for item in values.words(self._scope.fill(unquoted(word)) or ""):
+            name = self._names.get(item.lower())
+            if Id.read(item):
+                ids.append(item)
+            elif item.lower() == "none":
+                continue
+            elif not name:
+                self._scope.mistakes.add(word, unknown("job", item, self._names.values()))
+            elif self.keys.setdefault(name, key.field) != key.field:
+                self._scope.mistakes.add(word, f"{quote(name)} is in another `after` key too")
+            else:
+                self.places[name] = word
+        left = dataclasses.replace(word, text=", ".join(ids))
+        return dataclasses.replace(entry, value=left) if ids else None
+
+
+def settle(outline: Outline, waits: Mapping[str, Waits], mistakes: Mistakes) -> None:
+    """Refuse a circle. What the plain `[job]` waits for does not itself wait for that."""
+    plain = {
+        entry.value.line
+        for part in outline.sections
+        for entry in part.entries
+        if part.kind == "job" and not part.job and entry.value
+    }
+    shared = {
+        name for it in waits.values() for name, word in it.places.items() if word.line in plain
+    }
+    own = {
+        job: [name for name, word in it.places.items() if word.line not in plain]
+        for job, it in waits.items()
+    }
+    for job in {job for name in shared for job in _reached(own, name)}:
+        for name in waits[job].keys.keys() - set(own[job]):
+            waits[job].drop(name)
+    try:
+        graphlib.TopologicalSorter({job: it.keys for job, it in waits.items()}).prepare()
+    except graphlib.CycleError as error:
+        circle: list[str] = error.args[1][::-1]
+        places = (waits[job].places[name] for job, name in itertools.pairwise(circle))
+        at = min(places, key=lambda word: word.line)
+        mistakes.add(at, f"these jobs wait for each other: {' after '.join(circle[:20])}")
+        mistakes.raise_any()
+
+
+def chain(jobs: Mapping[str, JobSpec], last: str) -> list[str]:
+    """A job and all that it waits for, each after those that it waits for itself."""
+    return _reached({name: list(spec.waits) for name, spec in jobs.items()}, last)
+
+
+def check_chains(
+    outline: Outline, jobs: Mapping[str, JobSpec], host: str, mistakes: Mistakes
+) -> None:
+    """A chain has one build, and one copy of the workspace if it has any."""
+    awaited = {name for spec in jobs.values() for name in spec.waits}
+    for last in (name for name, spec in jobs.items() if spec.waits and name not in awaited):
+        names = chain(jobs, last)
+        first, copied = jobs[names[0]], [name for name in names if jobs[name].snapshot]
+        words = set(re.findall(r"\w+", first.build))
+        for name in names:
+            own = layers.chosen(outline, name, host)
+            for entry in layers.settings(layers.of_kind(own, "job")):
+                if copied and name not in copied and values.fold(entry.head.text) == "snapshot":
+                    mistakes.add(
+                        entry.head,
+                        f"{_called(copied[0])} has a snapshot, so all the jobs of its chain "
+                        "share one. Give them all the same `snapshot`",
+                    )
+            for entry in own.entries("env") if first.build else ():
+                variable = entry.head.text
+                counts = variable in words or _OF_A_COMPILER(variable)
+                if counts and jobs[name].env.get(variable) != first.env.get(variable):
+                    mistakes.warn(
+                        entry.head,
+                        f"a chain is built once, with the environment of {_called(names[0])}, "
+                        f"which has another {quote(variable)} than {_called(name)}",
+                    )
+
+
+def _called(name: str) -> str:
+    return quote(name or "[run]")
+
+
+def _reached(waits: Mapping[str, list[str]], last: str) -> list[str]:
+    found: list[str] = []
+    seen = set()
+
+    def visit(name: str) -> None:
+        if name not in seen:
+            seen.add(name)
+            for earlier in waits[name]:
+                visit(earlier)
+            found.append(name)
+
+    visit(last)
+    return found

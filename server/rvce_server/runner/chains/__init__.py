@@ -1,0 +1,1 @@
+"""Jobs that were submitted together: creating them all, and the one build that they share."""

@@ -1,0 +1,1 @@
+"""A chain in its workspace: taking it in, and telling its jobs' results apart."""

@@ -1,0 +1,116 @@
+"""Taking in a job that waits for named jobs, with all those that are submitted together with it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rvce.core.errors import UsageError
+from rvce.core.messages.run import Accepted, RunConfig, RunRequest
+from rvce.core.model.spec import JobSpec
+from rvce.core.model.status import State
+from rvce_server.jobs.service import Jobs, new_submission
+from rvce_server.runner.chains import members
+from rvce_server.store import audit
+from rvce_server.store.events import Description
+from rvce_server.store.job import Job
+from rvce_server.system import login
+from rvce_server.workspace.folder import Workspace
+from rvce_server.workspace.intake import Intake
+from rvce_server.workspace.leases import Objection
+
+
+class ChainIntake(Intake):
+    """The request's own job is the first. If any job of the chain is refused, they all are."""
+
+    def __init__(
+        self, workspace: Workspace, jobs: Jobs, request: RunRequest, config: RunConfig
+    ) -> None:
+        super().__init__(workspace, jobs, request, config)
+        assert config.chain
+        self._chain = config.chain
+        self._rest = [replace(it, workspace=self._spec.workspace) for it in config.chain.rest]
+
+    def check(self) -> None:
+        if not self._jobs.find(self._request.token):
+            self._spec, *self._rest = map(self._after_earlier, (self._spec, *self._rest))
+            self._notices = list(dict.fromkeys(self._notices))
+            for spec in self._rest:
+                self._checked(spec)
+        super().check()
+
+    def conclude(self) -> Accepted:
+        accepted = super().conclude()
+        rest = members.ids(self._jobs.store, self._request.token) if self._rest else ()
+        return replace(accepted, rest=tuple(rest))
+
+    def _after_earlier(self, spec: JobSpec) -> JobSpec:
+        """With the ids of the jobs that are not run again, where it can still come after them."""
+        usable = []
+        for name, key in spec.waits.items():
+            id, token = self._chain.earlier.get(name, ("", ""))
+            if not id:
+                continue
+            job, called = self._find(id, token), f"job {self._request.label}{id} ({name})"
+            if not job:
+                self._notices.append(f"{called} is gone, and what it made may be too")
+            elif not job.final or job.state is State.SUCCESS:
+                usable += [job] * (not job.final or key != "after_fail")
+            elif key == "after_any" or (key == "after_fail" and job.state is not State.CANCELLED):
+                usable.append(job)
+            elif key == "after" and (self._chain.alone or self._request.force):
+                self._notices.append(f"{called} ended as {job.state}, so its work may be half done")
+            elif key == "after":
+                raise UsageError(
+                    f"{spec.section or 'this job'} comes after {called}, which ended as "
+                    f"{job.state}. Run that again first, as `--from {name}` does, or use --force."
+                )
+        return members.after(spec, usable)
+
+    def _find(self, id: str, token: str) -> Job | None:
+        store = self._jobs.store
+        return self._jobs.current(id) if store.find(token) == id and store.has(int(id)) else None
+
+    def _checked(self, spec: JobSpec) -> JobSpec:
+        try:
+            return self._jobs.check(spec)
+        except UsageError as error:
+            raise UsageError(f"{spec.name}: {error}") from None
+
+    def _with_outsiders(self) -> list[JobSpec]:
+        """The others, each as if it came after all that those before it in the chain come after."""
+        specs = {self._spec.section: self._spec}
+        for spec in self._rest:
+            ids = [id for name in spec.waits if name in specs for id in specs[name].dependencies]
+            specs[spec.section] = replace(spec, after=(*spec.after, *ids))
+        return list(specs.values())[1:]
+
+    def _to_job(self) -> list[Objection]:
+        if self._aside or self._jobs.find(self._request.token):
+            return []
+        others = [each for spec in self._with_outsiders() for each in self._leases.to_results(spec)]
+        return super()._to_job() + others
+
+    def _hand_in(self) -> str:
+        if not self._rest:
+            return super()._hand_in()
+        request, store, submissions = self._request, self._jobs.store, []
+        for number, spec in enumerate((self._spec, *self._rest)):
+            token = f"{request.token}-{number}" if number else request.token
+            spec = self._jobs.check(
+                replace(spec, snapshot=self._spec.snapshot), self._notices.append
+            )
+            origin = self._origin_of(spec)
+            origin = origin and replace(origin, chain=request.token)
+            submission = new_submission(spec, token, request.actor, origin)
+            submissions.append(replace(submission, prepare=True))
+        self._notices = list(dict.fromkeys(self._notices))
+        own, *rest = submissions
+        for submission, spec in zip(rest, self._with_outsiders()):
+            if not submission.spec.snapshot:
+                self._leases.note_rival(submission.token, spec)
+        members.write_down(self._spec.workspace, request.token, rest)
+        first = store.create(own, Description(self._config.text), login.capture())
+        audit.record(store.home, "submit", first.id, own.spec.name, actor=request.actor)
+        members.create(store, first)
+        self._jobs.hand_over(first)
+        return first.id
