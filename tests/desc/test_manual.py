@@ -25,10 +25,16 @@ def test_descriptions(read, folder, text):
     assert read(text).warnings == ()
 
 
+@pytest.mark.parametrize("text", blocks("ini", (DOCS / "workflows.md").read_text()))
+def test_workflows(read, text):
+    assert read(text).warnings == ()
+
+
 def test_config(read, home):
     (home / ".config/rvce").mkdir(parents=True)
     (home / ".config/rvce/config.yaml").write_text(blocks("yaml")[0])
     settings = read("[remote]\nhost = me@login.example.org").remote
+    assert read("[remote]\nhost = login.example.org").job.account == "heat42"
     assert (settings.backend, settings.keep_link, settings.retry_for) == ("slurm", 8 * 3600, 3600)
 
 
