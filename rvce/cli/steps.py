@@ -60,9 +60,10 @@ def alloc(
     """
     from rvce.client import loading
 
-    asked = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus, "queue": queue}
-    spec = loading.to_allocate(where.file, name=name, **asked, **_limits(memory, time))
+    asked: dict[str, object] = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus, "queue": queue}
+    asked |= {"name": name, **_limits(memory, time)}
     (target,) = where.names.targets([])
+    spec = loading.to_allocate(where.file, target.remote.host, **asked)
     with where.session(target) as session:
         client = JobClient(session)
         id = client.allocate(spec, elsewhere=bool(target.label))

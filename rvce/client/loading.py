@@ -66,11 +66,11 @@ def command(words: list[str]) -> Program:
     return Program(words)
 
 
-def to_allocate(file: Path | None, **asked: object) -> JobSpec:
+def to_allocate(file: Path | None, host: str, **asked: object) -> JobSpec:
     """The description's resources and environment without its work, changed by `[job]` keys."""
     path, spec = file or Path(DEFAULT_FILE), JobSpec()
     if file or path.exists():
-        job = load.load(path, check_paths=False).job
+        job = load.load(path, check_paths=False, choice=Choice(host=host)).job
         spec = JobSpec(env=job.env, params=job.params, setup=job.setup)
         spec = replace(spec, **{name: getattr(job, name) for name in OF_THE_HOST})
         spec = spec.with_keys_of(job, lambda key: key.alloc)

@@ -18,7 +18,9 @@ PIECES = [
 ]
 odd = st.text(st.characters(codec="utf-8", exclude_characters="/"), max_size=2)
 scraps = st.lists(st.sampled_from(PIECES) | odd, max_size=8).map("".join)
-titles = st.sampled_from([f"[{name}]" for name in (*syntax.SECTIONS, "step a", "x")])
+NAMED = [f"{kind} a" for kind in ("step", "run", "run", "job", "env", "sweep", "fetch", "metrics")]
+names = st.sampled_from([*syntax.SECTIONS, *NAMED, "x"])
+titles = st.builds("[{}]{}".format, names, st.sampled_from([*[""] * 5, " host=local", " host=b"]))
 keys = st.sampled_from([*job.PARSERS, *remote.PARSERS, "a", "from", "interval"])
 entries = st.lists(st.builds("{} = {}".format, keys, scraps) | scraps, max_size=3).map("\n".join)
 texts = st.lists(st.builds("{}\n{}".format, titles, entries), max_size=4).map("\n".join)

@@ -102,7 +102,7 @@ def test_what_was_written_after_the_job_before_is_not_passed_off_as_its(local):
     local.rvce("job", "release", "2")
     resumed = local.rvce("resume")
     assert resumed.stdout == "1\n"
-    assert "mesh changed in the workspace after job 1 ended" in resumed.stderr
+    assert "mesh changed after job 1 ended" in resumed.stderr
 
 
 def test_rerun_same_does_not_use_what_a_later_build_installed(local):

@@ -225,6 +225,7 @@ def test_a_rerun_is_of_that_job_with_what_was_typed_and_after_the_same_jobs(loca
 def test_a_chain_that_was_put_off_keeps_its_files(local):
     local.run(CHAIN, "plot", "--later")
     local.box.write("input", "B\n")
+    assert "yet to submit `mesh`" in local.rvce("run", "plot", "--from", "solve", code=2).stderr
     assert local.rvce("resume").stdout == "mesh\nsolve\nplot\n"
     assert result(local, "plot.txt") == "A-solved-plotted\n"
 

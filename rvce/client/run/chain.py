@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rvce.client.observer import Observer
 from rvce.client.records.jobs import JobRecord, JobRecords
+from rvce.client.records.journal import unfinished
 from rvce.client.records.plan import RunPlan
 from rvce.client.run import plan
 from rvce.client.run.plan import RunOptions
@@ -33,6 +34,7 @@ def to_run(description: Description, options: RunOptions, observer: Observer) ->
         for name in names
     ]
     skipped = [it for it in whole if it not in names]
+    _refuse_if_unsent(skipped, plans[0], description.folder)
     earlier = _latest(skipped, plans[0], description.folder)
     _explain([it.spec for it in plans], earlier, observer)
     specs = [it.spec for it in plans]
@@ -83,6 +85,19 @@ def _starts(text: str, whole: list[str]) -> set[str]:
 def _from(whole: list[str], jobs: dict[str, JobSpec], starts: set[str]) -> list[str]:
     """Those jobs, and the ones that wait for them."""
     return [name for name in whole if not starts.isdisjoint(workflow.chain(jobs, name))]
+
+
+def _refuse_if_unsent(names: list[str], like: RunPlan, folder: Path) -> None:
+    """A job that has no id yet cannot be waited for, and an older one must not pass for it."""
+    for run in unfinished(folder) if names else ():
+        its = run.plan
+        is_own = (its.spec.description, its.remote) == (like.spec.description, like.remote)
+        if is_own and its.token and not (run.job or run.superseded or its.command):
+            for spec in (it for it in (its.spec, *its.rest.values()) if it.section in names):
+                raise UsageError(
+                    f"an earlier run has yet to submit {quote(spec.section)}, which this one would "
+                    "go on from. `rvce resume` submits it; or run the whole chain."
+                )
 
 
 def _latest(names: Iterable[str], like: RunPlan, folder: Path) -> dict[str, JobRecord]:
