@@ -89,7 +89,8 @@ def _print_tasks(job: JobStatus, every_task: bool) -> None:
 
 
 def _rows(job: JobStatus, steps: bool, user: bool) -> Iterator[tuple[object, ...]]:
-    reason = "; ".join(filter(None, [job.tally(), job.reason, *job.warnings]))
+    restart = f"restart {job.restart} of {job.restarts}" if job.restart else ""
+    reason = "; ".join(filter(None, [job.tally(), restart, job.reason, *job.warnings]))
     yield (
         *(job.id, job.name, job.state, _elapsed(job), job.queue, job.project),
         *(job.user if user else None, job.stage, _pairs(job.metrics), reason),

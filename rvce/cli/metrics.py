@@ -113,7 +113,7 @@ def _explain(job: JobMetrics, attempt: int | None) -> None:
         say(f"{job.title} has no values: {why}")
     if any(curve.sampled for curve in curves):
         say(f"{job.title} has no stored history, so these are the values that its status caught")
-    if attempt is None and any(curve.attempt > 1 for curve in curves):
+    if attempt is None and job.leaves_out_attempts:
         say(f"this is the latest attempt of {job.title}; --attempt N shows an earlier one")
 
 

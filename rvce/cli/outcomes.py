@@ -84,6 +84,8 @@ class Reporter:
             self.terminal.on_warning(warning)
         if options.console and description.job.retry.count:
             self.terminal.on_warning("`retries` does not apply, since input is read only once")
+        if options.console and description.job.restarts:
+            self.terminal.on_warning("`restarts` does not apply, since input is read only once")
         project = self.project(description.folder, options)
         if dry_run:
             return self._show_dry_run(project.dry_run(description, program))

@@ -60,7 +60,13 @@ def alloc(
     """
     from rvce.client import loading
 
-    asked: dict[str, object] = {"cpus": cpus, "ranks": ranks, "nodes": nodes, "gpus": gpus, "queue": queue}
+    asked: dict[str, object] = {
+        "cpus": cpus,
+        "ranks": ranks,
+        "nodes": nodes,
+        "gpus": gpus,
+        "queue": queue,
+    }
     asked |= {"name": name, **_limits(memory, time)}
     (target,) = where.names.targets([])
     spec = loading.to_allocate(where.file, target.remote.host, **asked)

@@ -122,10 +122,23 @@ def test_an_array_larger_than_slurm_takes_is_split(site):
     assert site.scheduler.run("squeue", "--noheader") == ""
 
 
-def test_slurms_own_time_limit_is_a_timeout(site):
+def test_slurms_own_time_limit_is_a_timeout_or_a_restart(site):
+    """Both at once, since Slurm looks at its limits only twice a minute."""
     id = site.submit("[run]\nsleep 300")
-    slurm_id = site.reaches(id, "running")["backend_id"]
-    site.scheduler.run("scontrol", "update", f"JobId={slurm_id}", "EndTime=now+1")
+    saves_on_term = site.start(
+        """
+        [job]
+        restarts = 1
+        [step a]
+        [ "$RVCE_RESTART" = 0 ] || { echo whole > result; exit; }
+        trap 'echo half > result; exit 0' TERM; touch ~/up; while :; do sleep 0.05; done
+        [step b]
+        [ "$RVCE_RESTART" = 0 ] || cp result used
+        """
+    )
+    for slurm_id in [site.reaches(each, "running")["backend_id"] for each in (id, saves_on_term)]:
+        site.scheduler.run("scontrol", "update", f"JobId={slurm_id}", "EndTime=now+1")
+    assert site.appears("used") == "whole\n"
     assert "Slurm's time limit" in site.rvce("wait", id, code=124).stderr
 
 

@@ -219,4 +219,4 @@ def test_a_running_job_is_paused_signalled_and_checkpointed(site):
     site.await_file("USR2")
     site.open_gate()
     assert json.loads(site.rvce("wait", id, "--json").stdout)[0]["state"] == "success"
-    assert site.rvce("logs", id, "--tail", 1).stdout == "the shell lived\n"
+    assert site.rvce("logs", id, "--tail", 2).stdout == "the shell lived\n"

@@ -134,3 +134,18 @@ def test_a_chart_puts_each_line_where_its_values_are():
 def test_a_chart_fits_whatever_the_numbers(numbers, unicode):
     rows = chart.draw([list(enumerate(numbers))], chart.Style(width=60, unicode=unicode))
     assert max(map(len, rows)) == 60
+
+
+def test_a_restart_continues_a_thinned_curve_as_if_it_had_not_stopped(tmp_path):
+    values = [str((n * 37) % 5001) for n in range(9000)]
+    whole, first, second = (
+        history.History(tmp_path / name) for name in ("whole", "first", "second")
+    )
+    for each, part in ((whole, values[:4501]), (first, values[:4501]), (whole, values[4501:])):
+        each.add("loss", part, 0)
+    first.close({}, 0)
+    assert second.carry_on(tmp_path / "first")
+    second.add("loss", values[4501:], 0)
+    for each in (whole, second):
+        each.close({}, 0)
+    assert (tmp_path / "second").read_bytes() == (tmp_path / "whole").read_bytes()

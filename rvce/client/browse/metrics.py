@@ -58,6 +58,11 @@ class JobMetrics:
         return self._is_identified and self.subject.round >= self._rounds
 
     @property
+    def leaves_out_attempts(self) -> bool:
+        """Whether a task's earlier attempts have points that its curves lack."""
+        return any(it.attempt > 1 and it.series and not it.restarted for it in self._known.tasks)
+
+    @property
     def is_whole(self) -> bool:
         return self.is_current and self._known.is_whole
 

@@ -20,7 +20,10 @@ from rvce.core.storage import durable, journal
 from rvce.core.storage.records import Record
 
 OUTPUT_KEPT = 16 << 10
-_BRIEF = ("state", "reason", "exit_code", "attempt", "stage", "metrics", "counts", "warnings")
+_BRIEF = (
+    *("state", "reason", "exit_code", "attempt", "restart", "restarts"),
+    *("stage", "metrics", "counts", "warnings"),
+)
 
 
 class Heard(Record, kind="heard"):

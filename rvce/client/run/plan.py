@@ -127,7 +127,7 @@ def _with_console(plan: RunPlan, options: RunOptions) -> RunPlan:
         raise UsageError(f"{option} is not for an array or a sweep. {instead}")
     if steps != 1:
         raise UsageError(f"{option} is for a job of one step, and this has {steps}. {instead}")
-    return replace(plan, spec=replace(spec, console=options.console, retry=Retry()))
+    return replace(plan, spec=replace(spec, console=options.console, retry=Retry(), restarts=None))
 
 
 def in_setting_of(spec: JobSpec, other: JobSpec) -> JobSpec:

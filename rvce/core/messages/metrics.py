@@ -49,6 +49,7 @@ class Measures(Message, code=0x0B01):
     sampled: bool = False  # it has no history, so the points are what its statuses caught
     ended: bool = False  # nothing more will come
     series: tuple[Series, ...] = ()
+    restarted: bool = False  # the series begin with those of the segments before it
 
     def continues(self, other: Measures) -> bool:
         """Whether the two number their matches alike."""

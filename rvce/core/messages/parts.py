@@ -8,6 +8,7 @@ _OF_COMMANDS = ("changes", "control", "metrics", "probe", "queues", "reports", "
 _DELTAS = ("rvce.core.sync.chunks", "rvce.core.sync.send.delta", "rvce.core.wire.find_edits")
 _TRANSFORMS = (*_DELTAS, "rvce.core.sync.transforms")
 _LEFT = "rvce_server.store.left_files"
+_CHECKPOINTS = "rvce_server.runner.checkpoints"
 _CHOOSING = (
     "rvce.core.messages.results",
     "rvce_server.agent.preview",
@@ -56,7 +57,9 @@ PARTS = {
         "rvce_server.system.matcher",
     ),
     "parallel": ("rvce_server.runner.parallel", "rvce_server.system.mpi"),
+    "checkpoints": (_CHECKPOINTS,),
     "cluster": (
+        _CHECKPOINTS,
         "rvce_server.backends.cluster",
         "rvce.core.messages.probe",
         "rvce.core.model.directives",

@@ -32,6 +32,8 @@ def of_job(job: JobStatus) -> dict[str, object]:
         "exit_code": job.exit_code,
         "failed_at": job.failed_at,
         "attempt": job.attempt,
+        "restart": job.restart,
+        "restarts": job.restarts,
         "stage": job.stage,
         "metrics": job.metrics,
         "counts": job.counts,

@@ -177,6 +177,7 @@ class JobSpec(Frozen):
     after_fail: tuple[str, ...] = job_key("jobs", (), site=True)
     tasks: Tasks | None = job_key("array", name="array")
     retry: Retry = field(default_factory=Retry)
+    restarts: int | None = job_key("count or zero")
     snapshot: bool = job_key("snapshot", False, second="linked")
     linked: bool = False  # the snapshot's inputs are read-only hard links
     share: tuple[str, ...] = job_key("paths", (".venv",))
@@ -203,6 +204,11 @@ class JobSpec(Frozen):
         for key in filter(chosen, JOB_KEYS.values()):
             spec = key.put(spec, key.get(other))
         return spec
+
+    @property
+    def checkpoints(self) -> bool:
+        """Whether it has a `checkpoint` signal or `restarts`."""
+        return bool(self.checkpoint_signal) or self.restarts is not None
 
     @property
     def dependencies(self) -> tuple[str, ...]:

@@ -124,12 +124,16 @@ class JobStatus(Frozen):
     _pipefail: bool = field(default=False, repr=False)
     after: tuple[str, ...] = ()  # the ids that it waits for, however they are to end
     chain: tuple[str, ...] = ()  # the jobs that were submitted together, if it is one of several
+    restart: int = 0  # how many of its `restarts` it has used; following sends both
+    restarts: int | None = None
 
     def summary(self) -> str:
         id = Id.read(self.id.rpartition(":")[2])
         noun = id.noun if id else "job"
         line = f"{noun} {self.id} {self.state}"
-        if self.attempt > 1 and not self.counts:
+        if self.restart:
+            line += f" (restart {self.restart} of {self.restarts})"
+        elif self.attempt > 1 and not self.counts:
             line += f" (attempt {self.attempt})"
         details = [self.reason, self.tally(), f"stage {self.stage}" if self.stage else ""]
         return f"{line}: {'; '.join(filter(None, details))}" if any(details) else line

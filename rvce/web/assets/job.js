@@ -81,6 +81,7 @@ function heading(job, tools) {
     Priority: job.priority || null,
     [`Id in ${job.backend}`]: job.backend_id,
     Attempt: job.attempt > 1 ? job.attempt : null,
+    Restart: job.restart ? `${job.restart} of ${job.restarts}` : null,
     Submitted: moment(job.submitted),
     Started: moment(job.started),
     Time: runTime(job),

@@ -111,7 +111,12 @@ class Jobs:
         for part in toolchain.parts_needed(spec):
             parts.require(part)
         spec = replace(spec, backend=spec.backend or _default_backend())
-        return self.backend(spec.backend).check(spec, notice)
+        spec = self.backend(spec.backend).check(spec, notice)
+        if spec.restarts:
+            from rvce_server.runner.checkpoints import restarts
+
+            restarts.advise(spec, notice)
+        return spec
 
     def preview(self, spec: JobSpec) -> str:
         spec = self.check(spec)

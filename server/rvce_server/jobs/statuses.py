@@ -38,7 +38,11 @@ class Statuses:
         metrics = dict(task.metrics)
         exit_code = task.outcome.exit_code if task.outcome and state.final else None
         stage = metrics.pop("stage", None)
-        status = JobStatus(str(id), state, reason, exit_code, task.attempt, stage, metrics)
+        status = JobStatus(
+            *(str(id), state, reason, exit_code, task.attempt, stage, metrics),
+            restart=task.restart,
+            restarts=self._job.spec.restarts,
+        )
         status = _with_line(status, task)
         return replace(status, warnings=tuple(self._job.warnings)) if id.task is None else status
 

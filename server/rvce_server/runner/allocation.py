@@ -41,6 +41,10 @@ class Allocation:
         """Deliver a signal to a step, or return False to leave it to the runner."""
         return False
 
+    def was_delivered(self, step: int, number: int) -> bool:
+        """False if a signal that `signal` took on is known to have reached no process."""
+        return True
+
     def usage(self, step: int) -> tuple[float, int] | None:
         """An ended step's CPU seconds and peak memory, if the runner could not see them."""
         return None

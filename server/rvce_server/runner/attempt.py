@@ -49,7 +49,7 @@ def run(job: Job, task: Task, attempt: int, allocation: Allocation | None = None
         except Exception as error:
             outcome = failure(error, job)
         running.stop_measuring()
-    outcome = allocation.conclude(running.finish(outcome), supervisor.terminated)
+    outcome = running.steps.conclude(running.finish(outcome))
     # An array in place has one folder, so only its last task lists that, unless NFS may lag.
     one_of_many = task.index is not None and not job.spec.snapshot
     if not one_of_many:
@@ -77,11 +77,15 @@ class _Attempt:
         self._allocation, self._supervisor = allocation, supervisor
         self._folder = job.attempt_folder(task)
         self._metrics: Metrics | None = None
-        self.steps = Steps(job, task, allocation, supervisor)
+        kind = Steps
+        if job.spec.checkpoints:
+            from rvce_server.runner.checkpoints.steps import CheckpointedSteps
+
+            kind = CheckpointedSteps
+        self.steps = kind(job, task, allocation, supervisor)
         self._verdict: Outcome | None = None
         self._requests_seen = self._warnings_seen = 0
         self._snapshot: TaskFolder | None = None
-        self._checkpointed = False
         self._began = time.monotonic()
         self._paused_at: float | None = None
         self._look_at = self._began + _LOOK_EVERY
@@ -99,7 +103,7 @@ class _Attempt:
             from rvce_server.runner.metrics.meter import Metrics
 
             env = shell.environment(job, task, {})
-            self._metrics = Metrics(job.spec.metrics, env, self.steps.logs)
+            self._metrics = Metrics(job, task, env, self.steps.logs)
         if job.submission.from_step:
             for step in self.steps.plan.kept(job.submission.from_step, task.passed):
                 self.steps.end(step, plan.KEPT)
@@ -222,7 +226,7 @@ class _Attempt:
         elif request.verb == JobVerb.SIGNAL:
             steps.signal(signal.Signals[f"SIG{request.text}"], request.step)
         elif request.verb == JobVerb.CHECKPOINT:
-            self._checkpoint(request.step)
+            steps.checkpoint(request.step)
         elif request.verb == JobVerb.PAUSE and self._paused_at is None:
             steps.signal(signal.SIGSTOP)
             self._paused_at = time.monotonic()
@@ -233,22 +237,12 @@ class _Attempt:
             self._paused_at = None
             self._notice("", State.RUNNING)
 
-    def _checkpoint(self, step: int | None = None) -> None:
-        name = f"SIG{self._job.spec.checkpoint_signal}"
-        heard = self.steps.signal(signal.Signals[name], step, must_catch=True)
-        self._notice(f"sent {name}" if heard else f"no process handles {name}, so it was not sent")
-
     def _enforce(self) -> float:
         """Act on the job's limits, and say how soon they need another look."""
         spec, clock, soonest = self._job.spec, self._clock(), _LOOK_EVERY
         if self._verdict or self._paused_at is not None:
             return soonest
         if limit := spec.resources.time:
-            if spec.checkpoint_signal and spec.checkpoint_before and not self._checkpointed:
-                soonest = limit - spec.checkpoint_before - clock
-                if soonest <= 0:
-                    self._checkpointed = True
-                    self._checkpoint()
             if clock >= limit:
                 self._stop(out_of_time(limit))
             soonest = min(soonest, limit - clock)
@@ -274,7 +268,7 @@ class _Attempt:
         self.steps.log.say(0, text)
         self._job.wakeups.wake(self._job.id)
 
-    def _notice(self, reason: str, state: State | None = None) -> None:
+    def _notice(self, reason: str, state: State) -> None:
         event = Noticed(task=self._task.index, attempt=self._number, state=state, reason=reason)
         self.steps.news.append(event)
 

@@ -125,6 +125,13 @@ class Steps:
                 processes.send(self._supervisor.members([live.child])[live.child], number)
         return delivered
 
+    def checkpoint(self, only: int | None = None) -> None:
+        """Send the job's checkpoint signal. One that has any has `CheckpointedSteps`."""
+
+    def conclude(self, outcome: Outcome) -> Outcome:
+        """The last word before the exit record."""
+        return self._allocation.conclude(outcome, self._supervisor.terminated)
+
     def enforce_time(self, clock: float) -> float:
         """Stop the steps that are out of time, and say how long the others have."""
         left = [float("inf")]

@@ -45,6 +45,7 @@ def parts_needed(spec: JobSpec) -> list[str]:
     parallel = spec.parallel or ranks > 1 or (spec.resources.gpus and spec.steps)
     needed: dict[str, object] = {_PARALLEL: parallel, _TRACING: spec.trace.kinds}
     needed |= {_SNAPSHOTS: spec.snapshot, _METRICS: bool(spec.metrics or spec.notify)}
+    needed["rvce_server.runner.checkpoints"] = spec.checkpoints
     return [part for part, why in needed.items() if why]
 
 

@@ -44,6 +44,7 @@ class Outcome(Frozen):
     line: str = ""  # where a shell section failed, as `job.desc:7`
     pipefail: bool = False  # the last command of that pipeline succeeded
     requeued: bool = False  # a cluster's scheduler starts it again, whatever `retries` says
+    restart: int = 0  # the number of the restart that is to follow, from 1
 
     @property
     def state(self) -> State:

@@ -14,7 +14,6 @@ import re
 import signal
 import socket
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import NotFoundError
@@ -197,10 +196,11 @@ class Job(JobState):
         """
         if task.stopping and outcome.kind == "lost":
             outcome = cancellation(task.stopping)
-        delay = _retry_delay(self.spec.retry, outcome, attempt - task.first_attempt)
+        delay = _retry_delay(self.spec.retry, outcome, attempt - task.first_attempt - task.restart)
         retry_at = None if delay is None or task.stopping else time.time() + delay
-        ending = Ended(task=task.index, attempt=attempt, outcome=outcome, output=output)
-        ending = replace(ending, retry_at=retry_at)
+        ending = Ended(
+            task=task.index, attempt=attempt, outcome=outcome, retry_at=retry_at, output=output
+        )
         folder = self.attempt_folder(task, attempt)
         return self._conclude(folder, ending, flush=task.index is None)
 
@@ -354,7 +354,7 @@ def _mark(home: Path, kind: str, number: int) -> None:
 
 
 def _retry_delay(retry: Retry, outcome: Outcome, retries_used: int) -> float | None:
-    if outcome.requeued:
+    if outcome.requeued or outcome.restart:
         return 0
     delay = retry.delay * 2.0 ** min(retries_used, 40)
     wanted = outcome.kind in retry.on or (

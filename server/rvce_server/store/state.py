@@ -33,12 +33,13 @@ class Task:
     attempt: int = 1
     round: int = 1  # the last that it was part of
     first_attempt: int = 1  # of this round
+    restart: int = 0  # how many of `restarts` this round has used
     held: Controlled | None = None
     urgent: bool = False  # `rvce job start`
     not_before: float = 0  # the end of a retry's delay
     queued: float | None = None
     start: events.Started | None = None
-    outcome: Outcome | None = None  # while retrying, the last attempt's
+    outcome: Outcome | None = None  # between attempts, the last attempt's
     ended: float | None = None
     output: int = 0
     stopping: Controlled | None = None  # cancelled, and its runner has yet to finish
@@ -117,7 +118,7 @@ class JobState:
             self.build = event
             for task in self._unbuilt():
                 if event.outcome.kind == "success":
-                    self._enqueue(task, State.QUEUED, event.at)
+                    self._enqueue(task, event.at)
                 else:
                     self._finish(task, event.outcome, event.at)
 
@@ -141,11 +142,11 @@ class JobState:
             if event.retry_at is None or task.stopping:
                 self._finish(task, event.outcome, event.at)
             else:
+                task.restart = event.outcome.restart or task.restart
                 self._next_attempt(task, task.attempt + 1, event.at)
                 task.outcome, task.not_before = event.outcome, event.retry_at
                 self._move(task, State.RETRYING, event.outcome.reason)
-                if task.held:
-                    self._enqueue(task, State.RETRYING, event.at)
+                self._enqueue(task, event.at)
 
     def _step(self, task: Task, event: events.StepChanged) -> None:
         known = task.steps.get(event.step)
@@ -184,8 +185,7 @@ class JobState:
             if request.verb == JobVerb.START:
                 task.urgent, task.not_before = True, 0
             if task.state.waiting:
-                again = task.attempt > task.first_attempt
-                self._enqueue(task, State.RETRYING if again else State.QUEUED, task.queued)
+                self._enqueue(task, task.queued)
         elif request.verb != JobVerb.CANCEL or request.step:
             if task.state.started or request.verb not in (JobVerb.SIGNAL, JobVerb.CHECKPOINT):
                 task.requests.append(request)
@@ -201,7 +201,7 @@ class JobState:
         self.tokens.add(event.token)
         again = []
         for task, attempt in zip(self.named(event.tasks), event.attempts):
-            task.first_attempt, task.round = attempt, event.round
+            task.first_attempt, task.round, task.restart = attempt, event.round, 0
             if attempt > task.attempt:
                 self._finish(task, Outcome("lost"), event.at)  # its ending may be read later
                 self._move(task, State.CREATED)
@@ -223,22 +223,24 @@ class JobState:
         for task in tasks:
             task.held, task.urgent = hold if submission.spec.hold else None, False
             if not submission.prepare:
-                self._enqueue(task, State.QUEUED, submission.at)
+                self._enqueue(task, submission.at)
 
     def _unbuilt(self) -> list[Task]:
         return [t for t in self.tasks.values() if t.state in (State.CREATED, State.BUILDING)]
 
-    def _enqueue(self, task: Task, state: State, at: float | None) -> None:
+    def _enqueue(self, task: Task, at: float | None) -> None:
         task.queued = at
         if task.held:
             self._move(task, State.HELD, task.held.reason or f"held by {task.held.actor}")
         else:
+            state = State.RETRYING if task.outcome and not task.outcome.restart else State.QUEUED
             self._move(task, state, task.outcome.reason if task.outcome else "")
 
     def _next_attempt(self, task: Task, attempt: int, at: float) -> None:
         task.attempt, task.queued, task.not_before, task.output = attempt, at, 0, 0
         task.start = task.outcome = task.ended = task.stopping = None
-        task.requests, task.steps, task.commands, task.metrics = [], {}, {}, {}
+        task.requests, task.steps, task.commands = [], {}, {}
+        task.metrics = task.metrics if task.restart else {}
 
     def _finish(self, task: Task, outcome: Outcome, at: float) -> None:
         if self._move(task, outcome.state, outcome.reason):

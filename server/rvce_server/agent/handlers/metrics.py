@@ -57,8 +57,12 @@ class _Stored:
     def of(self, task: Task, attempt: int) -> Measures:
         """Release 1.0 kept no history, nor can a full disk. Then the events are all there is."""
         pieces = journal.read(self._job.attempt_folder(task, attempt) / "metrics", [Series])
+        for earlier in reversed(range(task.first_attempt, attempt)) if task.restart else ():
+            # A segment's runner begins with these points, once it starts.
+            file = self._job.attempt_folder(task, earlier) / "metrics"
+            pieces = pieces or journal.read(file, [Series])
         is_over = task.state.final or attempt < task.attempt
-        found = Measures(task.index, attempt, False, is_over, merged(pieces))
+        found = Measures(task.index, attempt, False, is_over, merged(pieces), bool(task.restart))
         if pieces or (attempt == task.attempt and not task.metrics):
             return found
         samples = self._samples.get((task.index, attempt), {})

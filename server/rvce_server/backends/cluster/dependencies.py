@@ -1,7 +1,8 @@
 """A job's dependencies in a scheduler's terms. `store/dependencies.py` says what they mean.
 
-The job folders decide. A retry has a new id in the scheduler, so a job that may be retried can only
-be awaited with `afterany`; the dependent looks again when it starts, and goes back if it is early.
+The job folders decide. A retry or a restart has a new id in the scheduler, so a job that may have
+one can only be awaited with `afterany`; the dependent looks again when it starts, and goes back if
+it is early.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ class Dependencies:
 
 
 def of(job: Job, tasks: Sequence[Task]) -> Dependencies:
-    """What these tasks still wait for. A retry waits for nothing."""
+    """What these tasks still wait for. A retry or a restart waits for nothing."""
     fresh = any(task.state.waiting and task.attempt == task.first_attempt for task in tasks)
     return look_up(Store(job.home), job.spec) if fresh else Dependencies()
 

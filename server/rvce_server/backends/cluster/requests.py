@@ -55,7 +55,7 @@ def draft(
         tasks=spelling.spell(indices),
         renumbered=renumbered,
         after=tuple(waits.after),
-        last_word=waits.exact and not spec.retry.count,
+        last_word=waits.exact and not (spec.retry.count or spec.restarts),
     )
 
 

@@ -23,6 +23,7 @@ from rvce_server.backends.cluster.submissions import (
     last_line,
 )
 from rvce_server.backends.cluster.submitting import Submitter
+from rvce_server.runner.checkpoints import restarts
 from rvce_server.store.events import Noticed
 from rvce_server.store.state import Task
 
@@ -156,7 +157,7 @@ class Update:
             log = self._records.log(record, task)
             said = last_line(log) if log.exists() else None
             outcome = verdicts.explained(outcome, entry, bool(task.start), said, job)
-        ended = job.end(task, attempt, outcome)
+        ended = job.end(task, attempt, restarts.judged(job, task, outcome))
         self._records.follow_requeue(task)
         if ended and entry and entry.phase is not Phase.ENDED:
             self._requeued.append((task, record))

@@ -29,8 +29,11 @@ def word(folder: Path) -> Outcome | None:
     return found.outcome if found else None
 
 
-def start(folder: Path, explain: Callable[[], Outcome]) -> None:
-    """Watch this process, from outside its session, as it runs the attempt in `folder`."""
+def start(folder: Path, explain: Callable[[], Outcome], follow_up: Callable[[], None]) -> None:
+    """Watch this process, from outside its session, as it runs the attempt in `folder`.
+
+    `follow_up` is called once the word has been given, and nothing of the attempt is left.
+    """
     runner, (heard, kept_open) = Process.current(), os.pipe()
     if child := os.fork():
         os.close(heard)
@@ -46,5 +49,6 @@ def start(folder: Path, explain: Callable[[], Outcome]) -> None:
                 with suppressed("noting how the job ended", OSError):
                     journal.create(folder / "witness", _Word(explain()))
                 lost.kill_leftovers(folder)
+                follow_up()
     finally:
         os._exit(0)

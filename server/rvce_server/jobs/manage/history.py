@@ -26,8 +26,14 @@ def of(job: Job, id: Id) -> Iterator[HistoryEntry]:
     first = job.first
     yield HistoryEntry(first.at, job.id, "submit", first.actor, first.spec.name)
     terse = id.task is None and len(job.tasks) > _FEW_TASKS
+    allowed, began = first.spec.restarts, {}
     for event in job.history():
-        if isinstance(event, events.AttemptEvent):
+        if isinstance(event, events.Started):
+            began[event.task, event.attempt] = event.at
+        if isinstance(event, events.Ended) and event.outcome.restart and event.retry_at:
+            if id.task in (None, event.task):
+                yield _restart(job, event, allowed, began.get((event.task, event.attempt)))
+        elif isinstance(event, events.AttemptEvent):
             routine = isinstance(event, (events.Started, events.StepChanged, events.Measured)) or (
                 isinstance(event, events.Ended) and event.outcome.kind == "success"
             )
@@ -39,8 +45,9 @@ def of(job: Job, id: Id) -> Iterator[HistoryEntry]:
                 text, reason = mask_text(event.text), mask_text(event.reason)
                 yield HistoryEntry(event.at, str(subject), event.verb, event.actor, text, reason)
         elif isinstance(event, events.Reran):
-            step = job.submission_of(event.round).from_step
-            detail = f"from step {step}" if step else ""
+            again = job.submission_of(event.round)
+            allowed = again.spec.restarts
+            detail = f"from step {again.from_step}" if again.from_step else ""
             yield HistoryEntry(
                 event.at, job.id, "rerun", event.actor, detail, mask_text(event.reason)
             )
@@ -51,6 +58,17 @@ def of(job: Job, id: Id) -> Iterator[HistoryEntry]:
         elif isinstance(event, events.Built):
             action = "queued" if event.outcome.kind == "success" else event.outcome.state.value
             yield HistoryEntry(event.at, job.id, action, reason=event.outcome.reason)
+
+
+def _restart(
+    job: Job, ending: events.Ended, allowed: int | None, began: float | None
+) -> HistoryEntry:
+    """In place of the `timeout` that a segment is stored as."""
+    detail = f"{ending.outcome.restart} of {allowed}"
+    if began:
+        detail += f", after attempt {ending.attempt} ran for {duration_text(ending.at - began)}"
+    id = str(Id(job.number, ending.task))
+    return HistoryEntry(ending.at, id, "restart", detail=detail, reason=ending.outcome.reason)
 
 
 def _of_attempt(job: Job, event: events.AttemptEvent) -> Iterator[HistoryEntry]:

@@ -73,6 +73,8 @@ def _of_task(job: Job, task: Task, step: int | None, request: ReadLog) -> Iterat
             raise NotFoundError(f"{task.id} has not come to attempt {request.attempt}")
         found = next(attempt_logs(job, task, request.attempt, step), None)
         return iter([found] if found else [])
+    if task.restart and request.tail is None:  # its segments are one run
+        return attempt_logs(job, task, task.first_attempt, step)
     # Between attempts, or after a cut, the one that was being read is the one that is meant.
     first = task.attempt - (not task.start and task.attempt > task.first_attempt)
     for attempt in range(task.first_attempt, first):

@@ -11,7 +11,11 @@ from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus
 from rvce.core.model.trace import Overview, Span, Trace
+from rvce.core.storage import journal
 from rvce_server.jobs.service import Jobs
+from rvce_server.store.events import Ended, Started
+from rvce_server.store.job import Job
+from rvce_server.store.state import Task
 
 _MOST_TASKS = 1000
 
@@ -20,6 +24,9 @@ def pack(jobs: Jobs, id: str) -> bytes:
     """The trace of a job's or task's latest attempt, as it is now."""
     job = jobs.open(id)
     overview = _overview(jobs.status(id, tasks=True), job.spec)
+    if not overview.tasks:
+        earlier = _earlier_segments(job, job.task(Id.parse(id)))
+        overview = dataclasses.replace(overview, spans=(*earlier, *overview.spans))
     folder = None if overview.tasks else job.attempt_folder(job.task(Id.parse(id))) / "trace"
     if not folder or not folder.is_dir():
         return trace.encode(Trace(overview))
@@ -42,6 +49,15 @@ def _overview(status: JobStatus, spec: JobSpec) -> Overview:
         memory=asked.memory,
         max_size=spec.trace.max_size if spec.trace.kinds else 0,
     )
+
+
+def _earlier_segments(job: Job, task: Task) -> Iterator[Span]:
+    """When the attempts before the latest ran, if the task has been restarted."""
+    for attempt in range(task.first_attempt, task.attempt) if task.restart else ():
+        folder = job.attempt_folder(task, attempt)
+        start, end = journal.first(folder / "start", Started), journal.first(folder / "exit", Ended)
+        if start and end:
+            yield Span(f"attempt {attempt}", start.at, end.at)
 
 
 def _spans(status: JobStatus, last: float) -> Iterator[Span]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rvce.core.log import suppressed
@@ -51,7 +51,7 @@ class Thinned:
         return self._landmarks["last"][2]
 
     def add(self, values: list[str], seconds: float) -> None:
-        first, marks = self.count, self._landmarks
+        first = self.count
         self.count += len(values)
         while self.count > MOST_POINTS * self._stride:
             self._stride *= 2
@@ -61,6 +61,18 @@ class Thinned:
             return first + place, seconds, values[place]
 
         self._regular += map(point, range(-first % self._stride, len(values), self._stride))
+        self._mark(values, point)
+
+    def restore(self, pieces: list[Growth]) -> None:
+        """Begin with the points that an earlier segment stored."""
+        self.count, self._stride = pieces[-1].count, pieces[-1].stride
+        points = sorted({point for piece in pieces for point in piece.points})
+        self._regular = [point for point in points if not point[0] % self._stride]
+        kept = [it for it in points if not it[0] % self._stride or it[0] in pieces[-1].landmarks]
+        self._mark([value for _, _, value in kept], kept.__getitem__)
+
+    def _mark(self, values: list[str], point: Callable[[int], Point]) -> None:
+        marks = self._landmarks
         marks["last"] = point(len(values) - 1)
         numbers = _numbers(values)
         finite = list(filter(math.isfinite, numbers))
@@ -89,9 +101,20 @@ class History:
         self._saved: dict[str, int] = {}
         self._appends = self._points = 0  # since it was last written afresh
         self._due = 0.0
+        self._seconds_before = 0.0  # of earlier segments
+
+    def carry_on(self, earlier: Path) -> bool:
+        """Continue the curves of an earlier segment. False if it stored none."""
+        pieces = journal.read(earlier, [Growth])
+        for name in dict.fromkeys(piece.name for piece in pieces):
+            self._series[name] = Thinned(name)
+            self._series[name].restore([piece for piece in pieces if piece.name == name])
+        self._seconds_before = max((at for it in pieces for _, at, _ in it.points), default=0)
+        return bool(pieces)
 
     def add(self, name: str, values: list[str], seconds: float) -> None:
-        self._series.setdefault(name, Thinned(name)).add(values, round(seconds, 2))
+        seconds = round(self._seconds_before + seconds, 2)
+        self._series.setdefault(name, Thinned(name)).add(values, seconds)
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._due:

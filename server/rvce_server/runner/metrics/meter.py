@@ -12,14 +12,16 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from rvce.core.log import suppressed
 from rvce.core.model.spec import Metric
 from rvce.core.storage import durable
 from rvce_server.runner.metrics.history import History
 from rvce_server.runner.metrics.reports import Matches, Report, read_end
+from rvce_server.store.job import Job
 from rvce_server.store.output import LogReader, LogWriter
+from rvce_server.store.state import Task
 from rvce_server.system import login
 from rvce_server.system.matcher import Matcher, TooSlowError, plain
 
@@ -35,9 +37,8 @@ _TO_CATCH_UP, _TO_CATCH_UP_IF_STOPPED = 60.0, 2.0
 class Metrics:
     """The metrics of one attempt, whose `logs` may grow in number. The runner takes `warnings`."""
 
-    def __init__(
-        self, metrics: Sequence[Metric], env: Mapping[str, str], logs: list[LogWriter]
-    ) -> None:
+    def __init__(self, job: Job, task: Task, env: Mapping[str, str], logs: list[LogWriter]) -> None:
+        metrics = job.spec.metrics
         self.values: dict[str, str] = {}
         self.warnings: list[str] = []
         self._folder, self._logs = env["PWD"], logs
@@ -49,6 +50,9 @@ class Metrics:
             self._globs[file or ""] = login.expand(metric.file or "", literal)
             self._by_file.setdefault(file, []).append(metric)
         self._matcher, self._history = Matcher(_matches), History(logs[0].folder / "metrics")
+        for attempt in reversed(range(task.first_attempt, task.attempt)) if task.restart else ():
+            if self._history.carry_on(job.attempt_folder(task, attempt) / "metrics"):
+                break
         self._began = time.monotonic()
         self._strikes = dict.fromkeys(metrics, 0)
         self._readers: dict[LogWriter, LogReader] = {}

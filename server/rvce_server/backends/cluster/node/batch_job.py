@@ -72,6 +72,8 @@ class _BatchJob:
         if self._is_mine(task) and self._may_start():
             kind: type[ClusterAllocation] = load(job.spec.backend or "", "allocation").Allocation
             place = kind(self._scheduler, job, task, self._records.log(record, task))
+            if job.spec.restarts:  # the time limit may come while the restart is being submitted
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
             code = attempt.run(job, task, task.attempt, place)
             requeued = place.requeued
         # Where nodes may not submit, the record stays open for the next poll.

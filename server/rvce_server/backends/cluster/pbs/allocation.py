@@ -16,7 +16,10 @@ from rvce_server.backends.cluster import witness
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.node.allocation import ClusterAllocation
 from rvce_server.backends.cluster.pbs.dialect import TIMEOUT
+from rvce_server.backends.cluster.submissions import Submissions
+from rvce_server.backends.cluster.submitting import Submitter
 from rvce_server.runner.allocation import Share
+from rvce_server.runner.checkpoints import restarts
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
@@ -31,7 +34,7 @@ _NO_MEMORY = re.compile(
 class Allocation(ClusterAllocation):
     def __init__(self, scheduler: SchedulerCommands, job: Job, task: Task, log: Path) -> None:
         super().__init__(scheduler, job, task, log)
-        witness.start(self._folder, self._as_witnessed)
+        witness.start(self._folder, self._as_witnessed, self._restart)
 
     def wrap(self, share: Share, argv: list[str], env: dict[str, str]) -> list[str]:
         """Steps run on the first node. TORQUE lists a node for each CPU, but MPI wants ranks."""
@@ -66,6 +69,16 @@ class Allocation(ClusterAllocation):
         with suppressed("reading the job's events", RvceError, OSError):
             self._job.refresh()
         return self._stopped(self._known_limit())
+
+    def _restart(self) -> None:
+        """Do for a runner that was killed at the time limit what no client may be there to do."""
+        job, task = self._job, self._task
+        if not (word := witness.word(self._folder)) or self._folder != job.attempt_folder(task):
+            return  # a poll has seen to it
+        if (outcome := restarts.judged(job, task, word)).restart:
+            with suppressed("submitting from the node", RvceError, OSError):
+                job.end(task, task.attempt, outcome)
+                Submitter(self._scheduler, Submissions(job)).submit([task])
 
     def _known_limit(self) -> float:
         return self._job.spec.resources.time or float(os.environ.get("PBS_WALLTIME") or 0)

@@ -36,7 +36,9 @@ _DIRECTIVES = {
     "priority": ("nice", "priority", "-p"),
     **{key: (key,) for key in ("account", "array", "hold", "licenses")},
 }
-_BATCH_SIGNAL = re.compile(r"R?BR?:(?:SIG)?([A-Z][A-Z0-9]*|\d+)(?:@(\d+))?", re.IGNORECASE)
+_SIGNAL = r"(?:SIG)?([A-Z][A-Z0-9]*|\d+)(?:@(\d+))?"
+_BATCH_SIGNAL = re.compile(f"R?BR?:{_SIGNAL}", re.IGNORECASE)
+_STEP_SIGNAL = re.compile(f"(?:R:)?{_SIGNAL}", re.IGNORECASE)
 
 
 def adopt(spec: JobSpec) -> JobSpec:
@@ -69,7 +71,8 @@ def adopt(spec: JobSpec) -> JobSpec:
     if script.backend != spec.backend:
         asked = {key: value for key, value in vars(script.resources()).items() if value}
         return replace(spec, resources=replace(script.left_open(spec.resources), **asked))
-    passed_on = [word for each in script.all if _is_passed_on(script, each) for word in each.words]
+    kept = (each for each in script.all if _is_passed_on(spec, script, each))
+    passed_on = [word for each in kept for word in each.words]
     resources = replace(script.left_open(spec.resources), time=script.time() or spec.resources.time)
     return replace(spec, resources=resources, extra=(*spec.extra, *passed_on))
 
@@ -84,6 +87,11 @@ def _overruled(script: Meaning, spec: JobSpec) -> tuple[Meaning, JobSpec]:
     return script, replace(spec, resources=resources)
 
 
+def signals_steps(spec: JobSpec, script: Meaning) -> bool:
+    """Whether rvce sends a `--signal` that has no `B:`. With `restarts` it must know when."""
+    return spec.restarts is not None and bool(_STEP_SIGNAL.fullmatch(script.get("signal")))
+
+
 def _tasks(script: Meaning) -> Tasks | None:
     if not script.has("array"):
         return None
@@ -96,7 +104,8 @@ def _tasks(script: Meaning) -> Tasks | None:
 
 def _with_signal(spec: JobSpec, script: Meaning) -> JobSpec:
     """Make a checkpoint of `--signal=B:`, which would go to rvce's runner, not to the script."""
-    found = _BATCH_SIGNAL.fullmatch(script.get("signal"))
+    pattern = _STEP_SIGNAL if signals_steps(spec, script) else _BATCH_SIGNAL
+    found = pattern.fullmatch(script.get("signal"))
     if not found:
         return spec
     for known in signal.Signals:
@@ -105,9 +114,9 @@ def _with_signal(spec: JobSpec, script: Meaning) -> JobSpec:
     raise script.mistake("signal", "there is no such signal")
 
 
-def _is_passed_on(script: Meaning, directive: Directive) -> bool:
+def _is_passed_on(spec: JobSpec, script: Meaning, directive: Directive) -> bool:
     if directive.name == "signal":
-        return not _BATCH_SIGNAL.fullmatch(directive.value)
+        return not (_BATCH_SIGNAL.fullmatch(directive.value) or signals_steps(spec, script))
     if directive.name == "time":
         return not replace(script, all=(directive,)).time()
     return directive.name not in _TAKEN_OVER

@@ -20,6 +20,8 @@ from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.dialect import Command
 from rvce_server.backends.cluster.node.allocation import ClusterAllocation
 from rvce_server.backends.cluster.node.script_step import SCRIPT_PID
+from rvce_server.backends.cluster.scripts import meaning
+from rvce_server.backends.cluster.scripts.adopt import signals_steps
 from rvce_server.backends.cluster.slurm.step import RESTORE, StepUsage, is_restored, signals_file
 from rvce_server.backends.cluster.submissions import last_line
 from rvce_server.runner.allocation import Share
@@ -148,9 +150,21 @@ class Allocation(ClusterAllocation):
             with open(signals_file(self._file(step)), "a") as signals:
                 signals.write(f"{'-' * checkpoint}{int(number)}\n")
             return True
+        if name == f"SIG{self._job.spec.checkpoint_signal}" and step == 1 and self._signals_steps():
+            self._ask(["scancel", f"--signal={int(number)}", self._own_id()])
+            return True
         if checkpoint and (pid := last_line(self._folder / SCRIPT_PID)) and not wrapped:
             return processes.deliver([int(pid)], number, must_catch=True)  # as `--signal=B:` does
         return False
+
+    def was_delivered(self, step: int, number: int) -> bool:
+        report = self._report(step)
+        return not report or report.signals is None or number in report.signals
+
+    def _signals_steps(self) -> bool:
+        """Whether the checkpoint is a script's `--signal` with no `B:`, which is for its sruns."""
+        spec = self._job.spec
+        return spec.script is not None and signals_steps(spec, meaning.read(spec.script, "slurm"))
 
     def usage(self, step: int) -> tuple[float, int] | None:
         report = self._report(step)
@@ -193,6 +207,8 @@ class Allocation(ClusterAllocation):
             return Outcome("lost", f"Slurm requeued job {self._own_id()}", requeued=True)
         if outcome.kind in ("timeout", "memory"):
             return outcome
+        if self._job.spec.restarts is not None:
+            time.sleep(0.3)  # a program that saves on TERM may exit before Slurm has said why
         if outcome.kind == "success" and not _STOPPED.search(self._said()):
             return outcome
         for number, limit in self._steps.items():

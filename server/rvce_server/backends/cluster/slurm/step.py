@@ -36,6 +36,7 @@ class StepUsage:
     cpu_seconds: float = 0
     peak_memory: int = 0
     over_memory: bool = False
+    signals: tuple[int, ...] | None = None  # those that reached a process, once it has ended
 
 
 def is_restored(name: str) -> bool:
@@ -62,7 +63,8 @@ def main() -> int:
     monitor.end_the_rest()
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     peak = max(monitor.peak_memory, used.ru_maxrss << 10)
-    final = StepUsage(round(used.ru_utime + used.ru_stime, 3), peak, monitor.over_memory)
+    cpu_seconds = round(used.ru_utime + used.ru_stime, 3)
+    final = StepUsage(cpu_seconds, peak, monitor.over_memory, tuple(monitor.reached))
     with suppressed("writing a step's report", OSError):
         durable.write_file(report, records.dumps(final), flush=False)
     return code if code >= 0 else 128 - code
@@ -75,6 +77,7 @@ class _Monitor:
         self._shell, self._signals, self._limit = shell, signals, limit
         self._delivered = 0
         self._weigh_at = 0.0
+        self.reached: set[int] = set()
         self.peak_memory, self.over_memory = 0, False
 
     def wait(self) -> int:
@@ -112,7 +115,8 @@ class _Monitor:
                 sruns = set(filter(_is_srun, members := _members()))
                 processes.send(sruns, abs(asked))
                 spare = asked < 0 or (bool(sruns) and asked in _PASSED_ON)
-                processes.deliver(members.keys() - sruns, abs(asked), must_catch=spare)
+                if processes.deliver(members.keys() - sruns, abs(asked), spare) or sruns:
+                    self.reached.add(abs(asked))
 
     def _weigh(self) -> None:
         began, members = time.monotonic(), _members()
