@@ -84,7 +84,11 @@ def compare(
     choice: Choice,
     ids: Ids = None,
     sort: Annotated[
-        str | None, typer.Option(metavar="METRIC", help="Order by this metric, lowest first.")
+        str | None,
+        typer.Option(
+            metavar="METRIC",
+            help="Lowest first, by a metric, param, resource or `time`.",
+        ),
     ] = None,
     reverse: Annotated[bool, typer.Option("--reverse", help="Highest, or newest, first.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, in seconds and bytes.")] = False,
@@ -142,6 +146,7 @@ def _print(table: Comparison) -> None:
         cells[-1 - len(table.metrics)] = None if row.seconds is None else duration_text(row.seconds)
         return cells
 
-    own = {*table.params, *table.metrics}
+    own = {*table.metrics, *table.params, *(f"param_{name}" for name in table.params)}
+    own -= {*table.resources, "time"} - {*table.metrics}
     titles = [title if title in own else title.upper() for title in table.titles()]
     print_table(titles, map(shown, table.rows))

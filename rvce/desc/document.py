@@ -92,6 +92,12 @@ def _sweep(tasks: Tasks) -> Json:
             for name, axis in tasks.axes.items()
         },
         "rows": [mask_values(dict(zip(tasks.columns, row, strict=True))) for row in tasks.rows],
+        "resources": [
+            {"params": mask_values(dict(zip(names.split(), values.split("\0"), strict=False)))}
+            | {key: value for key, value in vars(asked).items() if value or value == 0}
+            for names, table in tasks.resources.items()
+            for values, asked in table.items()
+        ],
     }
 
 

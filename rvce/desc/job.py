@@ -12,14 +12,17 @@ from rvce.core import limits
 from rvce.core.errors import UsageError
 from rvce.core.model import ranges
 from rvce.core.model.ids import Id
-from rvce.core.model.spec import JOB_KEYS, Alteration, JobSpec, Tasks
-from rvce.desc import paths, values
-from rvce.desc.mistakes import BadValue, quote, unknown
+from rvce.core.model.spec import JOB_KEYS, Alteration, JobSpec, Resources, Tasks
+from rvce.desc import paths, sweep, values
+from rvce.desc.mistakes import BadValue, Word, quote, unknown
 from rvce.desc.outline import Entry
-from rvce.desc.scope import Parsers, Scope, Settings
+from rvce.desc.scope import REFERENCE, Parsers, Scope, Settings, unquoted
 
 _SIGNALS = ("USR1", "USR2", "HUP", "INT", "QUIT", "TERM", "ALRM", "URG", "XCPU", "CONT", "WINCH")
 _FAILURES = ("lost", "timeout", "memory", "failed")
+#: The keys in which a sweep's `${name}` gives each task a value of its own.
+PER_TASK = ("cpus", "ranks", "nodes", "memory", "gpus", "time")
+_MOST_FAULTS = 10  # among one key's values
 
 
 def _label(text: str) -> str:
@@ -143,20 +146,33 @@ PARSERS: Parsers = {name: _KINDS[key.kind] for name, key in JOB_KEYS.items()}
 
 
 def settings(entries: list[Entry], scope: Scope) -> Settings:
+    """The values of `[job]` entries, each parsed and checked by itself, for every task."""
+    swept = {
+        key
+        for entry in entries
+        if (key := values.fold(entry.head.text)) in PER_TASK and _swept_in(entry.value, scope)
+    }
     raw = [name for name, key in JOB_KEYS.items() if key.kind in ("shell", "arguments")]
-    return scope.settings(entries, PARSERS, "[job]", raw)
+    parsers = {**PARSERS, **dict.fromkeys(swept, str)}
+    found = scope.settings(entries, parsers, "[job]", [*raw, *swept])
+    for name in list(found.values):
+        if JOB_KEYS[name].kind == "arguments":
+            scope.fill_each(found, name)
+        elif name in swept:
+            del found.values[name]
+            _read_varied(found, name, scope)
+    return found
 
 
 def read_job(entries: list[Entry], scope: Scope, base: JobSpec) -> JobSpec:
     """`base` with the settings applied. Its `tasks` are the sweep's, if there is one."""
-    raw = [name for name, key in JOB_KEYS.items() if key.kind in ("shell", "arguments")]
-    found = scope.settings(entries, PARSERS, "[job]", raw)
+    found = settings(entries, scope)
     job = dataclasses.replace(base, snapshot=base.tasks is not None)
     for name in found.values:
-        if JOB_KEYS[name].kind == "arguments":
-            scope.fill_each(found, name)
         job = JOB_KEYS[name].put(job, found.values[name])
-    job = dataclasses.replace(job, tasks=_tasks(found, base.tasks, scope))
+    job = job.with_keys_of(JobSpec(), lambda key: key.name in found.varied)
+    tasks = base.tasks and dataclasses.replace(base.tasks, resources=_tables(found))
+    job = dataclasses.replace(job, tasks=_tasks(found, tasks, scope))
     _check(job, found, scope)
     return job
 
@@ -187,6 +203,43 @@ def read_alteration(pairs: Iterable[str]) -> Alteration:
     return Alteration(**changes)
 
 
+def _swept_in(word: Word | None, scope: Scope) -> list[str]:
+    references = REFERENCE.findall(word.text) if word else []
+    return sorted({name for escaped, name in references if not escaped} & scope.swept)
+
+
+def _read_varied(found: Settings, key: str, scope: Scope) -> None:
+    """Parse a key once for each way in which the tasks fill it. An empty value leaves it unset."""
+    word, parsed, faults = unquoted(found.places[key]), {}, 0
+    names = _swept_in(word, scope)
+    if not {*scope.tasks.axes, *scope.tasks.columns}.issuperset(names):
+        return  # the mistake is in the sweep
+    for given in sweep.combinations(scope.tasks, set(names)):
+        if (text := scope.fill(word, given)) is None:
+            return
+        try:
+            value = PARSERS[key](text.strip()) if text.strip() else JOB_KEYS[key].get(JobSpec())
+        except BadValue as error:
+            scope.mistakes.add(word, f"{error} (from {sweep.source(scope, given)})")
+            if (faults := faults + 1) == _MOST_FAULTS:
+                return
+        else:
+            parsed[tuple(given[name] for name in names)] = value
+    if not faults:
+        found.varied[key] = names, parsed
+
+
+def _tables(found: Settings) -> dict[str, dict[str, Resources]]:
+    """`Tasks.resources`, whose size follows the number of values, and not that of the tasks."""
+    tables: dict[str, dict[str, Resources]] = {}
+    for key, (names, parsed) in found.varied.items():
+        table = tables.setdefault(" ".join(names), {})
+        put = JOB_KEYS[key]._replace(group="").put
+        for given, value in parsed.items():
+            table["\0".join(given)] = put(table.get("\0".join(given), Resources()), value)
+    return tables
+
+
 def _tasks(found: Settings, sweep: Tasks | None, scope: Scope) -> Tasks | None:
     array: Tasks | None = found.values.get("array")
     if array is None:
@@ -200,11 +253,13 @@ def _tasks(found: Settings, sweep: Tasks | None, scope: Scope) -> Tasks | None:
 
 
 def _check(job: JobSpec, found: Settings, scope: Scope) -> None:
-    at, asked = found.places, job.resources
-    if asked.time and job.checkpoint_before >= asked.time:
-        scope.mistakes.add(at["checkpoint"], "this would be before the start; raise `time`")
-    if asked.nodes and asked.ranks and asked.nodes > asked.ranks:
-        scope.mistakes.add(at["nodes"], "there are more nodes than ranks to run on them")
+    at, before = found.places, job.checkpoint_before
+    whose = sweep.first_fault(job, scope, lambda it: it.time and before >= it.time)
+    if whose is not None:
+        scope.mistakes.add(at["checkpoint"], f"this would be before the start; raise `time`{whose}")
+    whose = sweep.first_fault(job, scope, lambda it: it.ranks and (it.nodes or 0) > it.ranks)
+    if whose is not None:
+        scope.mistakes.add(at["nodes"], f"there are more nodes than ranks to run on them{whose}")
     for key in ("retry-on", "retry-delay"):
         if key in at and "retries" not in at:
             scope.mistakes.warn(at[key], f"`{key}` does nothing without `retries`")

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rvce.core import limits
+from rvce.core.model.spec import Tasks
 from rvce.desc import values
 from rvce.desc.mistakes import Mistakes, Word, nearest, quote, unknown
 from rvce.desc.outline import Entry
@@ -54,6 +55,8 @@ class Settings:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.places: dict[str, Word] = {}
+        # A key that differs from task to task: the swept names in it, and its value for theirs.
+        self.varied: dict[str, tuple[list[str], dict[tuple[str, ...], Any]]] = {}
 
     def pick(self, *keys: str) -> dict[str, Any]:
         """Those of `keys` that were set, as keyword arguments."""
@@ -67,6 +70,8 @@ class Scope:
         self.sandbox = sandbox
         self.params: dict[str, str] = {}
         self.swept: set[str] = set()
+        self.tasks = Tasks()  # the sweep
+        self.row_numbers: list[int] = []  # of its rows in their file, since `--set` may pick some
         self.homes: dict[str, str] = {}  # the section that each key belongs in
         self.incomplete = False  # the sweep's file is unreadable, so any name may be a column
         self.table: tuple[str, bytes] | None = None  # the sweep's file, by name and content

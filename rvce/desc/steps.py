@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import graphlib
 import re
 
-from rvce.core.model.spec import JobSpec, StepSpec
-from rvce.desc import values
+from rvce.core.model.spec import JobSpec, Resources, StepSpec
+from rvce.desc import sweep, values
 from rvce.desc.mistakes import Word, quote, unknown
 from rvce.desc.outline import Outline, Section
 from rvce.desc.scope import Parsers, Scope, Settings
@@ -84,17 +85,21 @@ def _after(found: Settings, names: dict[str, str], scope: Scope) -> tuple[str, .
 
 
 def _check_fit(step: StepSpec, job: JobSpec, found: Settings, scope: Scope) -> None:
-    held = job.resources
-    for key, asked, most in (
-        ("cpus", step.cpus and step.total_cpus, held.cpus and held.total_cpus),
-        ("ranks", step.ranks, held.ranks and held.total_cpus),
-        ("memory", step.memory, held.memory),
-        ("gpus", step.gpus, held.gpus or 0),
-    ):
-        if asked and most is not None and asked > most:
-            scope.mistakes.add(
-                found.places[key], f"a step cannot have more than its job; raise `{key}` in [job]"
-            )
+    for key in found.pick("cpus", "ranks", "memory", "gpus"):
+        whose = sweep.first_fault(job, scope, functools.partial(_exceeds, step, key))
+        if whose is not None:
+            message = f"a step cannot have more than its job; raise `{key}` in [job]"
+            scope.mistakes.add(found.places[key], message + whose)
+
+
+def _exceeds(step: StepSpec, key: str, held: Resources) -> bool:
+    asked, most = {
+        "cpus": (step.total_cpus, held.cpus and held.total_cpus),
+        "ranks": (step.ranks, held.ranks and held.total_cpus),
+        "memory": (step.memory, held.memory),
+        "gpus": (step.gpus, held.gpus or 0),
+    }[key]
+    return bool(asked and most is not None and asked > most)
 
 
 def _check_order(steps: dict[str, StepSpec], places: dict[str, Word], scope: Scope) -> None:

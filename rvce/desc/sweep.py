@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from rvce.core import limits
 from rvce.core.errors import DescriptionError
-from rvce.core.model.spec import Tasks
+from rvce.core.model.spec import JobSpec, Resources, Tasks
 from rvce.desc import values
 from rvce.desc.mistakes import Word, quote
 from rvce.desc.outline import Entry
@@ -54,7 +54,8 @@ def read_sweep(
         count = f"{total:,}" if total < 10**15 else "far too many"
         scope.mistakes.add(entries[0].head, f"{count} tasks: the limit is {limits.TASKS:,}")
         axes = {name: axis[:1] for name, axis in axes.items()}
-    return Tasks(axes=axes, columns=table.columns, rows=table.rows)
+    scope.tasks = Tasks(axes=axes, columns=table.columns, rows=table.rows)
+    return scope.tasks
 
 
 def combinations(tasks: Tasks | None, names: set[str]) -> Iterator[dict[str, str]]:
@@ -65,6 +66,30 @@ def combinations(tasks: Tasks | None, names: set[str]) -> Iterator[dict[str, str
     rows = dict.fromkeys(tuple(row[index] for index in used.values()) for row in tasks.rows)
     for row, *rest in itertools.product(rows or [()], *axes.values()):
         yield dict(zip([*used, *axes], [*row, *rest], strict=True))
+
+
+def source(scope: Scope, given: Mapping[str, str]) -> str:
+    """Where these values of swept names were written: in lists, or first in a row of the table."""
+    tasks = scope.tasks
+    places = [f"{quote(given[n])} in the list {quote(n)}" for n in given if n in tasks.axes]
+    used = {index: name for index, name in enumerate(tasks.columns) if name in given}
+    if used and scope.table:
+        rows = zip(scope.row_numbers, tasks.rows, strict=True)
+        number = next(n for n, row in rows if all(row[i] == given[it] for i, it in used.items()))
+        cells = ", ".join(quote(f"{name} = {given[name]}") for name in used.values())
+        places.append(f"{cells} in row {number} of {scope.table[0]}")
+    return " and ".join(places)
+
+
+def first_fault(job: JobSpec, scope: Scope, is_faulty: Callable[[Resources], object]) -> str | None:
+    """None unless the job's resources, or some task's, are faulty. Else words that say whose."""
+    for index, own in job.shapes().items():
+        if is_faulty(own.resources):
+            if index is None or not job.tasks:
+                return ""
+            params, names = job.tasks.params(index), " ".join(job.tasks.resources).split()
+            return f" (task {index}, with {source(scope, {name: params[name] for name in names})})"
+    return None
 
 
 def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path) -> Tasks:
@@ -84,7 +109,9 @@ def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path)
     scope.table = name, (folder / os.path.expanduser(name)).read_bytes()
     scope.mistakes.warnings += warnings[:10]
     wanted = {index: overrides[key] for index, key in enumerate(table.columns) if key in overrides}
-    rows = tuple(row for row in table.rows if all(row[i] == text for i, text in wanted.items()))
+    every = dict(enumerate(table.rows, 1))
+    rows = {n: row for n, row in every.items() if all(row[i] == it for i, it in wanted.items())}
     if not rows:
         scope.mistakes.add(word, "no row has the values that --set gives for its columns")
-    return Tasks(columns=table.columns, rows=rows or table.rows)
+    scope.row_numbers = list(rows or every)
+    return Tasks(columns=table.columns, rows=tuple((rows or every).values()))

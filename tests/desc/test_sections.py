@@ -270,7 +270,7 @@ def test_metrics_and_trace(read):
         ("[job]\nshare = ../data", "outside the tree"),
         ("[job]\nextra = --a='b", "not closed"),
         ("[params]\nsize = 1\n[job]\ncpus = ${szie}", "4:8 unknown param `szie`; did you mean"),
-        ("[sweep]\nn = 1, 2\n[job]\ncpus = ${n}", "differs from task to task"),
+        ("[sweep]\nn = 1, 2\n[job]\nqueue = ${n}", "differs from task to task"),
         ("[sweep]\nn = 1\n[fetch]\na -> ${n}", "differs from task to task"),
         ("[sweep]\nn =", "needs values"),
         ("[sweep]\n" + "".join(f"{n} = 1,2,3,4,5,6,7\n" for n in "abcdef"), "117,649 tasks"),

@@ -62,7 +62,8 @@ def warnings(
         suffixes = {os.path.splitext(name)[1].lower() for name, _ in listed}
         found += _about_scheduler(job, machine, host)
         found += _about_tools(job, suffixes, machine, host)
-        found += _about_resources(job, machine, host)
+        each = (_about_resources(own, machine, host) for own in job.shapes().values())
+        found += dict.fromkeys(text for texts in each for text in texts)
     return [printable(text) for text in found]
 
 

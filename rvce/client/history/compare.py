@@ -114,9 +114,8 @@ class Gatherer:
             known = job.submitted or job.state.final  # release 1.0 recorded no state
             rows = [replace(self._row(job, job, heard.took), state=job.state if known else None)]
         elif not heard.tasks and tasks:
-            blank = replace(self._row(job, job, None), state=None)
-            own = {index: mask_values(tasks.params(index)) for index in tasks.indexes()}
-            rows = [replace(blank, id=f"{blank.id}_{n}", params=job.params | own[n]) for n in own]
+            each = (JobStatus(f"{job.id}_{index}") for index in tasks.indexes())
+            rows = [replace(self._task_row(record, job, task, 0), state=None) for task in each]
         else:
             rows = [self._task_row(record, job, task, seconds) for task, seconds in heard.tasks]
         rows = self._chosen(rows, id)
@@ -129,11 +128,14 @@ class Gatherer:
             ran = next((it for it in reversed(record.rounds) if it.version == version), None)
             spec, index = (ran.plan if ran else record.plan).spec, Id.parse(task.id).task
             own = spec.tasks.params(index) if spec.tasks and index is not None else {}
+            altered = replace(spec, resources=job._resources or spec.resources)
+            asked = task._resources or altered.of_task(index).resources
             task = replace(task, params=mask_values(spec.params | own), version=version)
+            task = replace(task, _resources=asked)
         return self._row(task, job, seconds)
 
     def _row(self, status: JobStatus, job: JobStatus, seconds: float | None) -> Row:
-        asked = vars(job._resources or Resources())
+        asked = vars(status._resources or job._resources or Resources())
         resources = {name: asked[name] for name in _RESOURCES if asked[name] is not None}
         return Row(
             *(self._target.label + status.id, job.name, status.version, status.params, resources),
@@ -161,14 +163,12 @@ class Comparison:
     @classmethod
     def of(cls, rows: list[Row], sort: str | None = None, reverse: bool = False) -> Comparison:
         metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
-        if sort and metrics and sort not in metrics:
-            raise UsageError(
-                f"none of them has the metric {sort!r}. They have {some(metrics, 20)}."
-            )
-        rows = sorted(rows, key=lambda row: _rank(row.metrics.get(sort), reverse)) if sort else rows
+        rows = _sorted(rows, metrics, sort, reverse) if sort else rows
         labels = _differing([{"name": row.name, "version": row.version} for row in rows])
         params = _differing([dict(row.params) for row in rows])
         resources = _differing([row.resources for row in rows])
+        # With `ranks = ${ranks}`, one column says it all.
+        params = [name for name in params if name not in resources or not _agree(rows, name)]
         return cls(rows[::-1] if reverse and not sort else rows, labels, params, resources, metrics)
 
     def cells(self, row: Row) -> Iterator[object]:
@@ -179,14 +179,47 @@ class Comparison:
         yield from (row.state, row.seconds, *map(row.metrics.get, self.metrics))
 
     def titles(self) -> list[str]:
-        resources = ["time_limit" if name == "time" else name for name in self.resources]
-        return ["id", *self.labels, *self.params, *resources, "state", "time", *self.metrics]
+        """A param that has the name of one of rvce's own columns is `param_NAME`."""
+        before, after = ["id", *self.labels], [*map(_title, self.resources), "state", "time"]
+        params = [f"param_{it}" if it in (*before, *after) else it for it in self.params]
+        return [*before, *params, *after, *self.metrics]
 
     def csv(self) -> str:
         text = io.StringIO()
         lines = (self.titles(), *map(self.cells, self.rows))
         csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
         return text.getvalue()
+
+
+def _title(resource: str) -> str:
+    return "time_limit" if resource == "time" else resource
+
+
+def _agree(rows: list[Row], name: str) -> bool:
+    return all(row.params.get(name, "") == str(row.resources.get(name, "")) for row in rows)
+
+
+def _sorted(rows: list[Row], metrics: list[str], name: str, reverse: bool) -> list[Row]:
+    """By the metric of that name, or else the time taken, a resource or a param."""
+
+    def others(row: Row) -> dict[str, object]:
+        resources = {_title(key): value for key, value in row.resources.items()}
+        return {f"param_{key}": value for key, value in row.params.items()} | resources
+
+    def value(row: Row) -> object:
+        if name in metrics:
+            return row.metrics.get(name)
+        return row.seconds if name == "time" else others(row).get(column)
+
+    known = dict.fromkeys(key for row in rows for key in others(row))
+    column = name if name in known else f"param_{name}"
+    if metrics and name not in (*metrics, "time") and column not in known:
+        rest = dict.fromkeys(["time", *(key.removeprefix("param_") for key in known)])
+        raise UsageError(
+            f"none of them has the metric {name!r}. They have {some(metrics, 20)}. "
+            f"--sort also takes {some(list(rest), 20)}."
+        )
+    return sorted(rows, key=lambda row: _rank(value(row), reverse))
 
 
 def _differing(rows: Sequence[dict[str, object]]) -> list[str]:
@@ -201,11 +234,11 @@ def _number(text: str) -> float | None:
         return None
 
 
-def _rank(value: str | None, reverse: bool) -> tuple[int, float, str]:
+def _rank(value: object, reverse: bool) -> tuple[int, float, str]:
     """Numbers, then other text, and last the rows that have no value."""
-    if value is not None and (number := _number(value)) is not None:
+    if value is not None and (number := _number(str(value))) is not None:
         return 0, -number if reverse else number, ""
-    return (2, 0, "") if value is None else (1, 0, value)
+    return (2, 0, "") if value is None else (1, 0, str(value))
 
 
 def _csv_cell(cell: object) -> str:

@@ -31,6 +31,7 @@ PARTS = {
         *(f"rvce.core.model.{name}" for name in ("documents", "filter", "inventory", "trace")),
         "rvce.core.model.spelling",
         "rvce_server.backends.builtin.admin",
+        "rvce_server.backends.builtin.rehearsal",
         "rvce_server.backends.builtin.sharing",
         "rvce_server.runner.notify",  # `cancel` may end a job that another version submitted
         "rvce_server.system.matcher",
@@ -41,6 +42,7 @@ PARTS = {
     "bonding": ("rvce.core.wire.bond", "rvce_server.agent.bonding"),
     "choosing": _CHOOSING,
     "live": (*_TRANSFORMS, *_CHOOSING, "rvce.core.sync.live", "rvce_server.workspace.live"),
+    "shapes": ("rvce_server.backends.builtin.shapes",),
     "browsing": ("rvce.core.messages.browsing", "rvce_server.agent.browsing"),
     "ports": ("rvce.core.messages.ports", "rvce.core.tunnel", "rvce_server.ports"),
     "snapshots": ("rvce_server.runner.snapshots",),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import field, replace
 
 from rvce.core.model.job_keys import JobKey, declared_in, job_key
 from rvce.core.storage.records import Frozen
@@ -87,6 +87,9 @@ class Tasks(Frozen):
     columns: tuple[str, ...] = ()
     rows: tuple[tuple[str, ...], ...] = ()
     throttle: int | None = None
+    # What `[job]` keys take from the sweep: by the names that they use, parted by spaces, and then
+    # by those names' values, parted by NULs. A later entry wins over an earlier one.
+    resources: dict[str, dict[str, Resources]] = field(default_factory=dict)
 
     def count(self) -> int:
         """The number of tasks, or more than that if ranges overlap."""
@@ -204,6 +207,28 @@ class JobSpec(Frozen):
         for key in filter(chosen, JOB_KEYS.values()):
             spec = key.put(spec, key.get(other))
         return spec
+
+    def shape(self, index: int | None) -> tuple[str, ...]:
+        """A task's key in each table of `Tasks.resources`. Tasks of one shape ask for the same."""
+        if not (index and self.tasks and self.tasks.resources):
+            return ()
+        params = self.tasks.params(index)
+        return tuple("\0".join(params[n] for n in names.split()) for names in self.tasks.resources)
+
+    def of_task(self, index: int | None) -> JobSpec:
+        """The spec with a task's own resources. What is set for the whole job wins over those."""
+        if not (self.tasks and (shape := self.shape(index))):
+            return self
+        each = [*map(dict.get, self.tasks.resources.values(), shape), self.resources]
+        asked = {k: v for one in each for k, v in vars(one).items() if v is not None}
+        return replace(self, resources=Resources(**asked))
+
+    def shapes(self) -> dict[int | None, JobSpec]:
+        """The spec of the first task of each shape. If all ask for the same, one, under None."""
+        firsts: dict[object, int] = {}
+        for index in self.tasks.indexes() if self.tasks and self.tasks.resources else ():
+            firsts.setdefault(self.shape(index), index)
+        return {index: self.of_task(index) for index in firsts.values()} or {None: self}
 
     @property
     def checkpoints(self) -> bool:

@@ -58,7 +58,7 @@ class ExecStep:
             raise NotAllowedError(f"job {task.id} has ended, and a step needs a running job")
         if not any(command.argv):
             raise UsageError("give the command after `--`")
-        if problem := plan.excess(job.spec, command):
+        if problem := plan.excess(job.spec.of_task(task.index), command):
             raise UsageError(f"the step {problem}")
         durable.private_folder(self.folder)
         request = Controlled(

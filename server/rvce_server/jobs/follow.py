@@ -87,8 +87,10 @@ def ending(jobs: Jobs, job: Job, id: Id, *, full: bool = False) -> Finished:
 
 def _task_ending(statuses: Statuses, job: Job, task: Task) -> tuple[JobStatus, float]:
     status = statuses.brief(task.id)
-    if task.round != job.round:
-        status = replace(status, version=statuses.full(task.id, steps=False).version)
+    # The near end can work out a task's resources, unless this end has changed them.
+    if task.round != job.round or (job.spec.rehearsal and job.spec.shape(task.index)):
+        whole = statuses.full(task.id, steps=False)
+        status = replace(status, version=whole.version, _resources=whole._resources)
     return status, _seconds(task.start.at if task.start else None, task.ended) or 0
 
 

@@ -105,11 +105,12 @@ class Jobs:
                 self.statuses(self.store.open(Id.parse(other).job)).brief(Id.parse(other))
             except NotFoundError as error:
                 raise UsageError(f"the job cannot come after {other}: {error}") from None
-        for step in () if spec.rehearsal else spec.steps:
-            if problem := plan.excess(spec, step):
-                raise UsageError(f"step {step.name} {problem}. Raise the figure in [job].")
-        for part in toolchain.parts_needed(spec):
-            parts.require(part)
+        for own in spec.shapes().values():
+            for step in () if spec.rehearsal else spec.steps:
+                if problem := plan.excess(own, step):
+                    raise UsageError(f"step {step.name} {problem}. Raise the figure in [job].")
+            for part in toolchain.parts_needed(own):
+                parts.require(part)
         spec = replace(spec, backend=spec.backend or _default_backend())
         spec = self.backend(spec.backend).check(spec, notice)
         if spec.restarts:

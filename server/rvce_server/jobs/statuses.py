@@ -52,9 +52,10 @@ class Statuses:
         members = list(job.tasks.values()) if is_array else [job.task(id)]
         view = self._views.get(id.task) or self._views.get(None, _NO_VIEW)
         start = None if is_array else members[0].start
-        own = spec.tasks.params(id.task) if spec.tasks and id.task is not None else {}
         brief = self.brief(id)
         round = job.round if is_array else members[0].round
+        ran = members[0].spec or spec if round < job.round else spec  # a rerun left it out
+        own = ran.tasks.params(id.task) if ran.tasks and id.task is not None else {}
         origin = (job.submission if round == job.round else self._submission_of(round)).origin
         started = min((task.start.at for task in members if task.start), default=None)
         # A rerun of some tasks leaves the others as an earlier submission ran them.
@@ -67,7 +68,7 @@ class Statuses:
             project=spec.project,
             account=spec.account,
             tags=spec.tags,
-            params=mask_values(spec.params | own),
+            params=mask_values(ran.params | own),
             notes=tuple(map(mask_text, job.notes)) if id.task is None else (),
             user=job.first.user,
             host=start.host if start else view.host,
@@ -83,7 +84,7 @@ class Statuses:
             after=spec.dependencies,
             chain=tuple(job.chain),
             _mark=job.first.token[:MARK_LENGTH],
-            _resources=spec.resources,
+            _resources=ran.of_task(id.task).resources,
         )
         if id.step is not None:
             step = self.step(id)

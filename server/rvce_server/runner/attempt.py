@@ -239,7 +239,7 @@ class _Attempt:
 
     def _enforce(self) -> float:
         """Act on the job's limits, and say how soon they need another look."""
-        spec, clock, soonest = self._job.spec, self._clock(), _LOOK_EVERY
+        spec, clock, soonest = self._job.spec.of_task(self._task.index), self._clock(), _LOOK_EVERY
         if self._verdict or self._paused_at is not None:
             return soonest
         if limit := spec.resources.time:

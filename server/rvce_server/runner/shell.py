@@ -62,7 +62,7 @@ _CONDA_HINT = (
 
 def environment(job: Job, task: Task | None, extra: dict[str, str]) -> dict[str, str]:
     """For a task's step, or with no task for the build. `extra` wins over the login's variables."""
-    spec, origin = job.spec, job.submission.origin
+    spec, origin = job.spec.of_task(task.index if task else None), job.submission.origin
     in_own_folder = task or (origin and origin.aside)
     own = spec.params | {
         "RVCE_HOME": str(job.home),

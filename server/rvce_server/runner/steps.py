@@ -43,7 +43,7 @@ class Steps:
         self._job, self._task, self._attempt = job, task, task.attempt
         self._allocation, self._supervisor = allocation, supervisor
         self._folder = job.attempt_folder(task)
-        self.plan = Plan(job.spec, allocation.nodes)
+        self.plan = Plan(job.spec.of_task(task.index), allocation.nodes)
         self.log = LogWriter(self._folder)
         self.logs = [self.log]
         self.live: dict[Step, _Live] = {}
@@ -188,7 +188,8 @@ class Steps:
         if share.gpus:
             from rvce_server.runner.parallel import gpus
 
-            env |= gpus.narrowed(env, job.spec.resources.gpus or 0, share.gpus)
+            has = job.spec.of_task(self._task.index).resources.gpus
+            env |= gpus.narrowed(env, has or 0, share.gpus)
         wrapped = self._allocation.wrap(share, argv, env)
         if console and tty and wrapped != argv:
             # srun makes a terminal of its own, and what is typed while it starts is for that.

@@ -53,12 +53,13 @@ def row_of(job: JobState) -> Row:
     for began, ended in spans:
         ran += max(0, ended - max(began, until))
         until = max(until, ended)
+    held = (spec.of_task(i).resources.total_cpus * took for i, took in job.seconds.items())
     task, ready = job.decisive(), (job.build or job.submission).at
     return Row(
         *(job.number, time.time(), *labels, job.state, task.reason),
         started=spans[0][0] if spans else None,
         ended=max(task.ended or 0 for task in tasks),
-        allocated=round(spec.resources.total_cpus * sum(end - start for start, end in spans), 3),
+        allocated=round(sum(held), 3),
         attempts=len(spans),
         waited=round(max(0, spans[0][0] - ready), 3) if spans else None,
         ran=round(ran, 3) if spans else None,

@@ -6,7 +6,7 @@ earlier attempt, or asks for a change that `CHANGES` does not list, is passed ov
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -48,6 +48,7 @@ class Task:
     commands: dict[str, int] = field(default_factory=dict)  # each `rvce exec` step, by token
     metrics: dict[str, str] = field(default_factory=dict)
     passed: set[str] = field(default_factory=set)  # steps that succeeded when they last ran
+    spec: JobSpec | None = None  # the job's, when it last ended
 
     @property
     def index(self) -> int | None:
@@ -139,6 +140,7 @@ class JobState:
             task.output = event.output
             if task.start:
                 self.spans.append((task.start.at, event.at))
+                self.seconds[task.index] += event.at - task.start.at
             if event.retry_at is None or task.stopping:
                 self._finish(task, event.outcome, event.at)
             else:
@@ -212,6 +214,7 @@ class JobState:
     def _begin_round(self, tasks: list[Task]) -> None:
         submission, self.warnings = self.submission, []
         self.spans: list[tuple[float, float]] = []  # when each attempt of this round ran
+        self.seconds: dict[int | None, float] = defaultdict(float)  # and for how long, by task
         if submission.origin and (standing := submission.origin.standing):
             self.warnings.append(f"it has the far end's newer {some(standing)}, not what was sent")
         if submission.origin and (unseen := submission.origin.out_of_sight):
@@ -244,7 +247,7 @@ class JobState:
 
     def _finish(self, task: Task, outcome: Outcome, at: float) -> None:
         if self._move(task, outcome.state, outcome.reason):
-            task.outcome, task.ended = outcome, at
+            task.outcome, task.ended, task.spec = outcome, at, self.spec
             for number, step in task.steps.items():
                 if not step.state.final:
                     task.steps[number] = replace(step, state=outcome.state, ended=at)

@@ -15,6 +15,7 @@ from rvce.core.errors import BackendError, NotAllowedError, UsageError
 from rvce.core.messages.queues import ServerStatus
 from rvce.core.model.inventory import HostInfo, QueueInfo
 from rvce.core.model.queues import Capacity, Queue
+from rvce.core.model.spec import JobSpec
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
 from rvce_server.backends.base import Backend
@@ -39,8 +40,9 @@ def view(store: Store) -> View:
     waiting: list[Request] = []
     for job in store.each(store.active()):
         if job.submission.by.is_here and job.spec.backend in (None, "builtin"):
-            tasks, terms = job.tasks.values(), offers.terms(job)
-            running += [Grant(str(task.id), terms, 0) for task in tasks if task.state.started]
+            tasks = job.tasks.values()
+            started = (task.id for task in tasks if task.state.started)
+            running += [Grant(str(id), offers.terms(job, id.task), 0) for id in started]
             waiting += offers.requests(job, [task for task in tasks if task.state.waiting], "")
     config = machine.in_force(machine.stored_config(store.home))
     return View(config, running=tuple(running), waiting=tuple(waiting))
@@ -153,5 +155,9 @@ def check_control(
         raise NotAllowedError("on a shared machine only an admin may put a job first")
     if request.alteration:
         altered = request.alteration.applied_to(job.spec)
-        if backend.check(altered, lambda _: None).resources.time != altered.resources.time:
+        if _time_limits(backend.check(altered, lambda _: None)) != _time_limits(altered):
             raise UsageError(f"queue {altered.queue} has a time limit: alter `time` as well")
+
+
+def _time_limits(spec: JobSpec) -> list[float | None]:
+    return [own.resources.time for own in spec.shapes().values()]

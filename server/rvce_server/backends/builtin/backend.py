@@ -42,10 +42,17 @@ class Builtin(Backend):
         if terms.role == "viewer":
             raise NotAllowedError(f"you may only view the queue that {terms.shared_by} shares here")
         if spec.rehearsal:
-            spec = admission.cut_down(spec, terms.config.resources, notice)
+            from rvce_server.backends.builtin import rehearsal
+
+            spec = rehearsal.cut_down(spec, terms.config.resources, notice)
         workspace = Path(spec.workspace or self.store.home)
         existing = next(folder for folder in (workspace, *workspace.parents) if folder.exists())
-        return admission.admit(spec, terms.config, shutil.disk_usage(existing).total)
+        disk = shutil.disk_usage(existing).total
+        if spec.shape(1):
+            from rvce_server.backends.builtin import shapes
+
+            return shapes.admit(spec, terms.config, disk, self.store.home)
+        return admission.admit(spec, terms.config, disk)
 
     def preview(self, spec: JobSpec) -> str:
         cpus = plural(spec.resources.total_cpus, "CPU")
@@ -78,9 +85,7 @@ class Builtin(Backend):
         for job in mine:
             if any(count and state.started for state, count in job.counts.items()):
                 lost.check(job)
-        waiting = tuple(
-            job.id for job in mine if job.counts[State.QUEUED] + job.counts[State.RETRYING]
-        )
+        waiting = tuple({id for job in mine for id in _to_ask_after(job).values()})
         if daemon.stop_mark(self.store.home).exists():
             self._why = dict.fromkeys(waiting, "the scheduler is stopped until `rvce server start`")
         elif not parts.has_room(self.store.home):
@@ -93,11 +98,11 @@ class Builtin(Backend):
                 self._why = dict.fromkeys(waiting, str(error))
 
     def views(self, job: Job) -> dict[int | None, View]:
-        if not job.counts[State.QUEUED] + job.counts[State.RETRYING]:
-            return {}
         accepted = job.submission.by
-        why = self._why.get(job.id, "") if accepted.is_here else f"waits on {accepted.host}"
-        return {None: View(reason=why)}
+        away = "" if accepted.is_here else f"waits on {accepted.host}"
+        return {
+            i: View(reason=away or self._why.get(id, "")) for i, id in _to_ask_after(job).items()
+        }
 
     def hosts(self) -> list[HostInfo]:
         from rvce_server.backends.builtin import admin
@@ -132,6 +137,17 @@ class Builtin(Backend):
                 f"{_SHARED_AWAY}: ask the owner of {address} for `rvce server start --shared`"
             )
         return line.call(protocol.Ask(), protocol.View)
+
+
+def _to_ask_after(job: Job) -> dict[int | None, str]:
+    """By task, as in `views`: whose reason for waiting is also its own."""
+    if not job.counts[State.QUEUED] + job.counts[State.RETRYING]:
+        return {}
+    if not job.spec.shape(1):
+        return {None: job.id}
+    from rvce_server.backends.builtin import shapes
+
+    return {None: job.id, **shapes.to_ask_after(job)}
 
 
 backend = Builtin

@@ -119,14 +119,14 @@ class SchedulerCommands:
         with suppressed(f"asking the scheduler to {verb}", BackendError):
             self.control(verb, ids)
 
-    def alter(self, old: Request, new: Request, ids: Sequence[str]) -> None:
-        """Change these jobs, or undo what was done and raise BackendError."""
-        for done, id in enumerate(ids):
+    def alter(self, changes: Sequence[tuple[Request, Request, str]]) -> None:
+        """Change each job from an old request to a new, or undo all that and raise BackendError."""
+        for done, (old, new, id) in enumerate(changes):
             for place, command in enumerate(self.dialect.alter(old, new, id)):
                 reply = self.run(command)
                 if reply.code and not (reply.code < 0 and self._took_time(id, old, new)):
-                    for each in ids[: done + bool(place)]:
-                        for undo in self.dialect.alter(new, old, each):
+                    for before, after, each in changes[: done + bool(place)]:
+                        for undo in self.dialect.alter(after, before, each):
                             self.run(undo)
                     raise reply.error(command)
 

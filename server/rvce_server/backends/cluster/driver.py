@@ -26,7 +26,7 @@ from rvce_server.backends.cluster import (
     verdicts,
 )
 from rvce_server.backends.cluster.commands import SchedulerCommands
-from rvce_server.backends.cluster.dialect import Command, Request
+from rvce_server.backends.cluster.dialect import Request
 from rvce_server.backends.cluster.poll_cache import Listing
 from rvce_server.backends.cluster.poller import Poller
 from rvce_server.backends.cluster.submissions import SubmissionRecord, Submissions, last_line
@@ -58,15 +58,17 @@ class Cluster(Backend):
             other = self.store.open(Id.parse(name).job)
             if not other.final and other.spec.backend != self.name:
                 raise UsageError(f"{self.name} cannot wait for job {name}, which it does not run")
-        commands = [self._scheduler.dialect.submit(request) for _, request in self._drafts(spec)]
-        if spec.build:  # or a refusal would come only after it
-            self._try(commands[0], spec)
+        drafts = self._drafts(spec)
+        for _, request in drafts:
+            self._scheduler.dialect.submit(request)  # it may refuse
+        if spec.build or spec.shape(1):  # or a refusal would come after that, or after other tasks
+            self._try(drafts)
         return spec
 
     def preview(self, spec: JobSpec) -> str:
         dialect, drafts = self._scheduler.dialect, self._drafts(spec)
         commands = [dialect.submit(request) for _, request in drafts]
-        self._try(commands[0], spec)
+        self._try(drafts)
         file = drafts[0][1].file
         folder = spec.workspace if dialect.submits_from_workspace else str(file.parent)
         lines = [f"cd {shlex.quote(folder)}", *map(shlex.join, commands), f"# {file.name}:"]
@@ -83,27 +85,34 @@ class Cluster(Backend):
         drafts: list[tuple[SubmissionRecord, Request]] = []
         if not waits.can_be_told(scheduler, spec):
             waits.after = []  # it is submitted once they are met
-        while indices or not drafts:
-            size = requests.piece(site, spec, indices)
-            draft, indices = (
-                requests.draft(scheduler, spec, indices[:size], 1, waits),
-                indices[size:],
-            )
+        pieces = []
+        for rest in requests.by_shape(spec, indices):
+            while rest:
+                size = requests.piece(site, spec, rest)
+                pieces.append(rest[:size])
+                del rest[:size]
+        for piece in pieces or [[]]:
+            draft = requests.draft(scheduler, spec, piece, 1, waits)
             record = replace(draft, number=len(drafts) + 1, token="TOKEN")
             behind = ["PREVIOUS"] if drafts and requests.chains(scheduler, spec) else []
             request = requests.request_for(record, spec, site, folder, spec.hold, begin, behind)
             drafts.append((record, request))
         return drafts
 
-    def _try(self, command: Command, spec: JobSpec) -> None:
-        """Ask whether the scheduler would take a submission, where it can be asked."""
-        dialect = self._scheduler.dialect
-        if dialect.trial_flag:
-            trial = [*command[:-1], dialect.trial_flag]
+    def _try(self, drafts: list[tuple[SubmissionRecord, Request]]) -> None:
+        """Ask whether the scheduler would take a submission of each shape, if it can be asked."""
+        dialect, tried = self._scheduler.dialect, None
+        for record, request in drafts:
+            spec = request.spec
+            if not dialect.trial_flag or spec.resources == tried:
+                continue
+            tried = spec.resources
+            command = dialect.submit(replace(request, after=record.after))
+            trial, first = [*command[:-1], dialect.trial_flag], next(iter(record.members))
             reply = self._scheduler.run(trial, given="#!/bin/sh\n", extra=spec.extra)
             excused = dialect.trial_excuse and dialect.trial_excuse in reply.complaint
             excused = excused or (bool(spec.dependencies) and reply.says(dialect.bad_dependency))
-            if not excused and (error := submitting.refusal(dialect, reply)):
+            if not excused and (error := submitting.refusal(dialect, reply, spec, first)):
                 raise error
 
     def submit(self, job: Job) -> None:
@@ -143,11 +152,15 @@ class Cluster(Backend):
         records = self._records(job)
         scheduler = self._scheduler_of(records)
         if request.alteration:
-            old = Request(job.spec, Path(), Path(), hosts=scheduler.site(job.spec).hosts)
-            new = replace(old, spec=request.alteration.applied_to(job.spec))
-            scheduler.dialect.submit(new)
-            unfinished = [task for task in job.tasks.values() if not task.state.final]
-            scheduler.alter(old, new, self._ids(records, unfinished))
+            hosts, changes = scheduler.site(job.spec).hosts, []
+            unfinished = (task.index for task in job.tasks.values() if not task.state.final)
+            for indices in requests.by_shape(job.spec, unfinished):
+                old = Request(job.spec.of_task(indices[0]), Path(), Path(), hosts=hosts)
+                new = replace(old, spec=request.alteration.applied_to(old.spec))
+                scheduler.dialect.submit(new)
+                ids = self._ids(records, [job.tasks[index] for index in indices])
+                changes += [(old, new, id) for id in ids]
+            scheduler.alter(changes)
         elif request.verb in _QUEUE_VERBS:
             scheduler.dialect.control(request.verb, self._to_hold(records, tasks))  # it may refuse
 

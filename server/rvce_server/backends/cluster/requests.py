@@ -5,9 +5,10 @@ from __future__ import annotations
 import bisect
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from time import time
+from typing import Optional, TypeVar
 
 from rvce.core.model import directives, spelling
 from rvce.core.model.spec import JobSpec
@@ -16,6 +17,19 @@ from rvce_server.backends.cluster.dependencies import Dependencies
 from rvce_server.backends.cluster.dialect import Request, Site, dialect_called
 from rvce_server.backends.cluster.submissions import SubmissionRecord, log_path
 from rvce_server.system import parts
+
+T = TypeVar("T", bound=Optional[int])
+
+
+def by_shape(spec: JobSpec, indices: Iterable[T]) -> list[list[T]]:
+    """These tasks, in groups that ask for the same resources, as one array's members must."""
+    asked: dict[object, str] = {}
+    groups: dict[str, list[T]] = {}
+    for index in indices:
+        if (shape := spec.shape(index)) not in asked:
+            asked[shape] = repr(spec.of_task(index).resources)  # `1G` is the same as `1024M`
+        groups.setdefault(asked[shape], []).append(index)
+    return list(groups.values())
 
 
 def piece(site: Site, spec: JobSpec, indices: Sequence[int]) -> int:
@@ -70,7 +84,7 @@ def request_for(
 ) -> Request:
     """What to ask for. `behind` are earlier submissions of the job, which a throttle must count."""
     return Request(
-        spec=spec,
+        spec=spec.of_task(next(iter(record.members))),
         file=folder / f"rvce-{record.token}.sh",
         log=log_path(folder, record),
         array=[member for member in record.members.values() if member is not None],

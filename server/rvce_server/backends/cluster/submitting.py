@@ -14,6 +14,7 @@ from pathlib import Path
 
 from rvce.core.errors import BackendError, RvceError
 from rvce.core.log import suppressed
+from rvce.core.model.spec import JobSpec
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
@@ -29,11 +30,14 @@ _BEHIND = 50  # earlier pieces that a throttled one waits for; the last alone ma
 _LOOK_AGAIN = 20  # seconds to wait for a dependency that the scheduler cannot be told of yet
 
 
-def refusal(dialect: Dialect, reply: Reply) -> BackendError | None:
-    """The error for a submission, unless the scheduler's answer is one that is known to pass."""
+def refusal(
+    dialect: Dialect, reply: Reply, spec: JobSpec, index: int | None
+) -> BackendError | None:
+    """The error for a submission whose first task is this, unless the answer is known to pass."""
     if reply.code <= 0 or reply.says(dialect.no_answer) or reply.says(dialect.queue_full):
         return None
-    return BackendError(f"{dialect.name} refused the job: {reply.complaint}")
+    what = f"task {index} of the job" if spec.shape(index) else "the job"
+    return BackendError(f"{dialect.name} refused {what}: {reply.complaint}")
 
 
 class Submitter:
@@ -60,20 +64,33 @@ class Submitter:
 
     def submit(self, tasks: Sequence[Task], size: int | None = None) -> None:
         """Submit those of `tasks` that wait with no record. Raises BackendError if refused."""
-        records = self._records
+        records, refused = self._records, []
         for task in tasks:
             records.follow_requeue(task)
         while due := [t for t in tasks if t.state.waiting and not records.of(t)]:
             now = time.time()
             terms = _terms(min(due, key=lambda task: bool(task.held)), now)
-            if not self.issue([task for task in due if _terms(task, now) == terms], size):
-                return
+            alike = (task.index for task in due if _terms(task, now) == terms)
+            indices = requests.by_shape(self._job.spec, alike)[0]
+            group = [self._job.tasks[index] for index in indices]
+            try:
+                if not self.issue(group, size):
+                    break
+            except BackendError as error:
+                if not self._job.spec.shape(indices[0]):
+                    raise
+                refused.append(str(error))  # the other shapes may yet be taken
+                left = set(group)
+                tasks = [task for task in tasks if task not in left]
             self._job.refresh()
+        if refused:
+            raise BackendError("; ".join(refused[:3]))
 
     def issue(self, tasks: Sequence[Task], size: int | None = None, *, early: bool = False) -> bool:
-        """New records for tasks that wait on the same terms, unless a rival is doing that.
+        """New records for tasks that have one shape and wait on the same terms.
 
-        False if some go into the backlog. The first offer is of at most `size` tasks.
+        A rival may be doing it instead. False if some go into the backlog. The first offer is
+        of at most `size` tasks.
         `early`: they were started before their dependencies were met.
         """
         records = self._records
@@ -212,7 +229,7 @@ class Submitter:
             records.claim(record, Claim(""))
         else:
             durable.write_file(records.path("unanswered", record), reply.complaint.encode())
-            if error := refusal(dialect, reply):
+            if error := refusal(dialect, reply, request.spec, next(iter(record.members))):
                 raise error
             # Once, it may have been queued under words that rvce cannot read.
             if not reply.code and not durable.create_file(records.path("no-id", record), b""):

@@ -23,7 +23,7 @@ _MOST_TASKS = 1000
 def pack(jobs: Jobs, id: str) -> bytes:
     """The trace of a job's or task's latest attempt, as it is now."""
     job = jobs.open(id)
-    overview = _overview(jobs.status(id, tasks=True), job.spec)
+    overview = _overview(jobs.status(id, tasks=True), job.spec.of_task(Id.parse(id).task))
     if not overview.tasks:
         earlier = _earlier_segments(job, job.task(Id.parse(id)))
         overview = dataclasses.replace(overview, spans=(*earlier, *overview.spans))

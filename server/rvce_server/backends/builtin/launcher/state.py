@@ -173,7 +173,7 @@ class LauncherState:
         for id, work in granted.items():
             start = job.tasks[id.task].start
             began = start.at if start else time.time()
-            self._running.append(Grant(str(id), offers.terms(job), began, work.gpus))
+            self._running.append(Grant(str(id), offers.terms(job, id.task), began, work.gpus))
         self._withdrawn.add(number)
         self._offered[number] = offers.requests(job, self._idle(job), verdict.reason)
         return self._wake_dependents(number)

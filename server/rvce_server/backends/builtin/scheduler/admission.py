@@ -1,14 +1,13 @@
-"""Whether the builtin queue takes a job, and how `run --local` makes one fit. No I/O."""
+"""Whether the builtin queue takes a job. No I/O."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from rvce.core.errors import NotAllowedError, UsageError
-from rvce.core.model.queues import Capacity, QueueConfig
-from rvce.core.model.spec import JOB_KEYS, JobSpec
-from rvce.core.text import duration_text, plural, size_text, some
+from rvce.core.model.queues import QueueConfig
+from rvce.core.model.spec import JobSpec
+from rvce.core.text import duration_text, some
 from rvce_server.backends.builtin.scheduler import reasons
 from rvce_server.backends.builtin.scheduler.model import Request
 from rvce_server.backends.builtin.scheduler.pool import ResourcePool, demand
@@ -41,43 +40,3 @@ def admit(spec: JobSpec, config: QueueConfig, disk: int) -> JobSpec:
             "or declare what the machine has with `rvce queue apply`."
         )
     return replace(spec, queue=name, resources=replace(asked, time=asked.time or queue.max_time))
-
-
-def cut_down(spec: JobSpec, has: Capacity, notice: Callable[[str], None]) -> JobSpec:
-    """The job cut down to this machine, without what exists only at the real remote."""
-    asked = spec.resources
-    cpus, ranks = _within(has.cpus or 1, asked.cpus, asked.ranks)
-    memory = _at_most(asked.memory, has.memory)
-    gpus = _at_most(asked.gpus, has.gpus)
-    given = replace(asked, cpus=cpus, ranks=ranks, memory=memory, gpus=gpus, gpu_type=None)
-    steps = []
-    for step in spec.steps:
-        cpus, ranks = _within(given.total_cpus, step.cpus, step.ranks)
-        steps.append(replace(step, cpus=cpus, ranks=ranks, memory=_at_most(step.memory, memory)))
-
-    cuts = [
-        f"{key} {text(before)} -> {text(getattr(given, key) or 0)}"
-        for key, text in (("ranks", str), ("cpus", str), ("memory", size_text), ("gpus", str))
-        if (before := getattr(asked, key)) and before != getattr(given, key)
-    ]
-    fitted = replace(spec, resources=given, steps=tuple(steps))
-    local = fitted.with_keys_of(JobSpec(), lambda key: key.site)
-    ignored = [name for name, key in JOB_KEYS.items() if key.get(local) != key.get(fitted)]
-    if asked.nodes == 1:
-        ignored.remove("nodes")
-    changes = [f"scaled down ({', '.join(cuts)})"] if cuts else []
-    if ignored:
-        changes.append(f"ignoring {', '.join(ignored)}")
-    if changes:
-        notice(f"rehearsing on this machine's {plural(has.cpus or 1, 'CPU')}: {'; '.join(changes)}")
-    return local
-
-
-def _within(total: int, cpus: int | None, ranks: int | None) -> tuple[int | None, int | None]:
-    """CPUs and ranks that fit in `total`. Ranks come first: they change what a program does."""
-    ranks = _at_most(ranks, total)
-    return _at_most(cpus, total // (ranks or 1)), ranks
-
-
-def _at_most(asked: int | None, limit: int | None) -> int | None:
-    return min(asked or 0, limit or 0) or None

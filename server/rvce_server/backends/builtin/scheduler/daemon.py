@@ -42,6 +42,7 @@ class Address(Record, kind="address"):
     process: Process
     socket: str = ""  # a scheduler's own; for a launcher, that of the shared scheduler it uses
     command: str = ""  # names its agent, which must not be cleaned away
+    knows_shapes: bool = False  # release 1.0 would grant each task what the whole job asks for
 
 
 def host_folder(home: Path, host: str | None = None) -> Path:
@@ -134,7 +135,7 @@ class Daemon:
         return BackendError(f"the {self.name} did not start{why}")
 
     def publish(self, at: str = "") -> None:
-        address = Address(Process.current(), at, self._command[-1])
+        address = Address(Process.current(), at, self._command[-1], True)
         journal.rewrite(self.folder / self.name, address, flush=False)
 
     def is_published(self) -> bool:

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+from rvce.core.model.spec import Resources
 from rvce.core.storage import durable
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.dialect import DIALECT
@@ -34,6 +35,11 @@ class ClusterAllocation(Allocation, abc.ABC):
         self._folder = durable.private_folder(job.attempt_folder(task))
         self._began = time.monotonic()
         self.requeued = False  # the scheduler means to start this batch job again
+
+    @property
+    def _asked(self) -> Resources:
+        """What this task asks for, with any alterations."""
+        return self._job.spec.of_task(self._task.index).resources
 
     def conclude(self, outcome: Outcome, terminated: bool) -> Outcome:
         return outcome if self._task.stopping else self._explain(outcome, terminated)

@@ -42,7 +42,7 @@ class Allocation(ClusterAllocation):
         with suppressed("writing the node file", KeyError, OSError):
             slots = Path(self.env["PBS_NODEFILE"]).read_text().split()
             if self._scheduler.dialect.name == "TORQUE":
-                slots = slots[:: self._job.spec.resources.cpus or 1]
+                slots = slots[:: self._asked.cpus or 1]
             path = self._folder / "nodes"
             durable.write_file(path, "".join(f"{slot}\n" for slot in slots).encode(), flush=False)
             env["RVCE_NODEFILE"] = str(path)
@@ -81,7 +81,7 @@ class Allocation(ClusterAllocation):
                 Submitter(self._scheduler, Submissions(job)).submit([task])
 
     def _known_limit(self) -> float:
-        return self._job.spec.resources.time or float(os.environ.get("PBS_WALLTIME") or 0)
+        return self._asked.time or float(os.environ.get("PBS_WALLTIME") or 0)
 
     def _stopped(self, limit: float) -> Outcome:
         # PBS's clock started before this one, with the prologue.

@@ -50,7 +50,7 @@ class Allocation(ClusterAllocation):
     def __init__(self, scheduler: SchedulerCommands, job: Job, task: Task, log: Path) -> None:
         super().__init__(scheduler, job, task, log)
         self.nodes = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
-        self._has_gpus = bool(job.spec.resources.gpus or os.environ.get("SLURM_JOB_GPUS"))
+        self._has_gpus = bool(self._asked.gpus or os.environ.get("SLURM_JOB_GPUS"))
         # `--export=NONE` is meant for the login's variables, and would also stop the job's own.
         self.env |= {name: "ALL" for name in _EXPORT if name in {*self.env, *job.login().env}}
         self._log_start = log.stat().st_size if log.exists() else 0
@@ -82,7 +82,7 @@ class Allocation(ClusterAllocation):
         for name in [*filter(_HIDDEN.match, env)]:
             del env[name]
 
-        limit = self._steps[share.step] = share.memory or spec.resources.memory or 0
+        limit = self._steps[share.step] = share.memory or self._asked.memory or 0
         signals_file(self._file(share.step)).touch(0o600)
         monitor = parts.python_command("rvce_server.backends.cluster.slurm.step")
         command = [*options, *monitor, str(self._file(share.step)), str(limit), *argv]
@@ -112,7 +112,7 @@ class Allocation(ClusterAllocation):
         self, share: Share, env: dict[str, str], manner: list[str], overlap: bool = False
     ) -> None:
         """Set `$RVCE_LAUNCH`. With `overlap`, any other srun in the step is to overlap too."""
-        asked, ranks = self._job.spec.resources, share.ranks
+        asked, ranks = self._asked, share.ranks
         if share.step == 1 and not asked.ranks:
             ranks = int(self.env.get("SLURM_NTASKS", self.nodes))
         words = ["srun", f"--ntasks={ranks}", f"--cpus-per-task={share.cpus}"]
@@ -126,7 +126,7 @@ class Allocation(ClusterAllocation):
         """Slurm names the GPUs afresh for each task, and only a task prolog runs after that."""
         path = self._file(share.step).with_suffix(".gpus")
         command = parts.python_command("rvce_server.runner.parallel.gpus")
-        command += map(str, (self._job.spec.resources.gpus, *share.gpus))
+        command += map(str, (self._asked.gpus, *share.gpus))
         path.write_bytes(os.fsencode(f"#!/bin/sh\nexec {shlex.join(command)}\n"))
         path.chmod(0o700)
         return str(path)
