@@ -12,6 +12,7 @@ __all__ = [
     "DescriptionError",
     "DiskFullError",
     "FileError",
+    "HostJobs",
     "Job",
     "JobStatus",
     "LinkError",
@@ -28,8 +29,10 @@ __all__ = [
     "UsageError",
     "WaitTimeoutError",
     "WorkspaceBusyError",
+    "all_hosts",
     "connect",
     "describe",
+    "forget_host",
     "load",
     "resume",
     "run",
@@ -39,6 +42,7 @@ __all__ = [
 
 TYPE_CHECKING = False  # importing `typing` would slow every start
 if TYPE_CHECKING:
+    from rvce.client.all_hosts import HostJobs, all_hosts, forget_host
     from rvce.client.api import connect, describe, load, resume, run, submit, sync
     from rvce.client.handles import Job, Remote, WaitTimeoutError
     from rvce.client.observer import Observer
@@ -61,7 +65,14 @@ if TYPE_CHECKING:
     from rvce.core.model.status import JobStatus, State, StepStatus
     from rvce.desc.model import Description
 
-_HOMES = ("core.errors", "core.model.status", "desc.model", "client.handles", "client.api")
+_HOMES = (
+    "core.errors",
+    "core.model.status",
+    "desc.model",
+    "client.handles",
+    "client.api",
+    "client.all_hosts",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -7,12 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from rvce.cli import job_tables
 from rvce.cli.terminal import labelled
 from rvce.client.observer import say
-from rvce.client.records.last_known import LastKnown, with_results
+from rvce.client.records.last_known import LastKnown
 from rvce.client.records.names import Target
 from rvce.client.remote.session import Session
 from rvce.core.model.filter import Filter
@@ -65,10 +64,7 @@ def show_jobs(session: Session, target: Target, wanted: Filter) -> None:
         kept = LastKnown.on_host(session.records.folder, target.remote)
     found: list[tuple[JobStatus, float]] = []
     for known in kept:
-        if (heard := known.read()) and heard.status.submitted and wanted.matches(heard.status):
-            job = with_results(heard.status, heard.results)
-            if job.state.final and not job.started and heard.took is not None:
-                job = replace(job, started=known.heard_at - heard.took, ended=known.heard_at)
+        if (job := known.status()) and wanted.matches(job):
             found.append((job, known.heard_at))
     found.sort(key=lambda each: each[0].submitted or 0)
     old = [job for job, _ in found if job.state.final][:-_RECENT] if not target.ids else []

@@ -16,6 +16,7 @@ import typer
 from rvce.cli import job_tables, last_known
 from rvce.cli.common import (
     Where,
+    seconds,
     with_options,
 )
 from rvce.cli.control import cancel
@@ -48,6 +49,13 @@ def status(
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Keep showing changes, until the jobs named end.")
     ] = False,
+    all_hosts: Annotated[
+        bool, typer.Option("--all-hosts", help="Ask every host that you have used, in any folder.")
+    ] = False,
+    timeout: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="With --all-hosts: how long a host may be silent."),
+    ] = None,
 ) -> None:
     """List the unfinished and the latest jobs, or show one with its steps."""
     wanted, as_json = choice.filter(), choice.as_json
@@ -59,6 +67,15 @@ def status(
     request = ListJobs((), wanted, steps=steps or as_json or single, tasks=as_json or single)
     if not every and wanted == Filter():
         request = replace(request, finished=_RECENT)
+    if all_hosts:
+        if ids or watch or choice.host or choice.file:
+            raise UsageError("--all-hosts lists every host once, so no id, --watch, --host or -f")
+        from rvce.cli.all_hosts import status as of_all_hosts
+
+        patience = None if timeout is None else seconds("--timeout", timeout)
+        return of_all_hosts(request, every, patience, as_json)
+    if timeout is not None:
+        raise UsageError("--timeout goes with --all-hosts")
     jobs: list[JobStatus] = []
     chain: list[JobStatus] = []
     for target in choice.names.targets(ids or []):
@@ -83,6 +100,7 @@ def status(
         say("no jobs" if wanted == Filter() else "no job matches")
     elif not watch:
         job_tables.print_jobs(jobs, steps)
+    return None
 
 
 def _listed(client: JobClient, request: ListJobs, every: bool) -> list[JobStatus]:

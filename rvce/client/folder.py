@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import os
 from pathlib import Path
 
 from rvce.core.errors import UsageError
@@ -26,8 +27,21 @@ def state_folder(folder: Path) -> Path:
     return state
 
 
+def cache_folder() -> Path:
+    """Where rvce keeps what all of this user's folders share."""
+    cache = os.environ.get("XDG_CACHE_HOME", "")
+    return (Path(cache) if os.path.isabs(cache) else Path.home() / ".cache") / "rvce"
+
+
+def anchored(remote: RemoteSettings) -> RemoteSettings:
+    """With the folder that its `command` is run in, since that may name a relative path."""
+    if remote._cwd or not remote.command:
+        return remote
+    return dataclasses.replace(remote, _cwd=os.getcwd())
+
+
 def remember_remote(folder: Path, remote: RemoteSettings) -> None:
-    if _last_used(folder) != remote:
+    if last_used(folder) != remote:
         journal.rewrite(state_folder(folder) / "remote", _LastUsed(remote))
 
 
@@ -35,7 +49,7 @@ def choose_remote(
     folder: Path, file: Path | None = None, host: str | None = None
 ) -> RemoteSettings:
     """The remote in `file`, else the one last used, else job.desc's. `host` overrides them."""
-    remote = None if file else _last_used(folder)
+    remote = None if file else last_used(folder)
     if remote and host in (None, remote.host):
         return remote
     from rvce.desc import load  # the parser is slow to import
@@ -56,6 +70,6 @@ def host_key(remote: RemoteSettings) -> str:
     return hashlib.sha256(records.dumps([remote.host, remote.command])).hexdigest()[:12]
 
 
-def _last_used(folder: Path) -> RemoteSettings | None:
+def last_used(folder: Path) -> RemoteSettings | None:
     found = journal.first(folder / ".rvce" / "remote", _LastUsed)
     return found.remote if found else None

@@ -75,11 +75,7 @@ class Remote:
         limit: int | None = 100,
     ) -> list[JobStatus]:
         """The jobs that match every filter given, newest first. `name` may be a glob."""
-        try:
-            wanted = tuple(map(State, _several(states)))
-        except ValueError as error:
-            raise UsageError(f"{error}: use {', '.join(State)}") from None
-        request = ListJobs(filter=Filter(wanted, project, _several(tags), name, queue, user))
+        request = ListJobs(filter=job_filter(states, project, tags, name, queue, user))
         with Session(self.settings, folder=self.folder) as session:
             client = JobClient(session)
             if limit is None or limit > request.limit:
@@ -285,6 +281,20 @@ def file_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise durable.file_error(error) from error
+
+
+def job_filter(
+    states: Iterable[State | str],
+    project: str | None,
+    tags: Iterable[str],
+    *labels: str | None,
+) -> Filter:
+    """From the API's arguments. `labels` are the name, the queue and the user."""
+    try:
+        wanted = tuple(map(State, _several(states)))
+    except ValueError as error:
+        raise UsageError(f"{error}: use {', '.join(State)}") from None
+    return Filter(wanted, project, _several(tags), *labels)
 
 
 def _several(words: Iterable[str]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from rvce.core.wire.channel import Stream
 from rvce.link import transports
 from rvce.link.own_login import OwnLogin
 from rvce.link.prompts import Console
+from rvce.link.transport import User
 
 
 def open_agent(
@@ -18,12 +19,13 @@ def open_agent(
     notice: Callable[[str], None],
     progressed: Callable[[], None],
     login: OwnLogin | None = None,
+    user: User | None = None,
 ) -> Stream:
     """`progressed` is called as the agent is uploaded, which may take several connections.
 
     If no connection is kept, the agent shares that of `login`.
     """
-    user = Console(notice)
+    user = user or Console(notice)
     if settings.host == "local" and settings.transport in transports.BUILT_IN:
         settings = dataclasses.replace(settings, python=settings.python or sys.executable)
     elif settings.keep_link:

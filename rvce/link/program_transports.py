@@ -120,10 +120,11 @@ class Command:
         if not settings.command:
             raise UsageError("`transport = command` needs `command = PREFIX` in [remote]")
         self._argv = [*settings.command, "sh"]
+        self._cwd = Path(settings._cwd) if os.path.isdir(settings._cwd) else None
         self._pipes: list[ProgramPipe] = []
 
     def open_shell(self) -> Pipe:
-        pipe = _CommandPipe(self._argv)
+        pipe = _CommandPipe(self._argv, cwd=self._cwd)
         self._pipes = [*(old for old in self._pipes if old.is_open), pipe]
         return pipe
 
@@ -159,7 +160,7 @@ def _spawn(
     argv: Sequence[str], end: socket.socket, env: Mapping[str, str] | None, cwd: Path | None
 ) -> subprocess.Popen[bytes]:
     if sys.platform == "win32":
-        return _spawn_on_pipes(argv, end.dup(), env)
+        return _spawn_on_pipes(argv, end.dup(), env, cwd)
     # A session of its own, so that Ctrl-C reaches rvce alone.
     return subprocess.Popen(
         argv,
@@ -173,11 +174,11 @@ def _spawn(
 
 
 def _spawn_on_pipes(
-    argv: Sequence[str], end: socket.socket, env: Mapping[str, str] | None
+    argv: Sequence[str], end: socket.socket, env: Mapping[str, str] | None, cwd: Path | None
 ) -> subprocess.Popen[bytes]:
     """Windows cannot give a child a socket, so two threads stand between."""
     pipe = subprocess.PIPE
-    process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env)
+    process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd)
 
     def feed() -> None:
         assert process.stdin

@@ -16,6 +16,7 @@ EXPORTED = """
     RvceError BackendError ConflictError DescriptionError DiskFullError FileError LinkError
     LoginError MissingResultError NotAllowedError NotFoundError UsageError WaitTimeoutError
     WorkspaceBusyError
+    HostJobs all_hosts forget_host
 """
 METHODS = """
     status wait follow logs fetch rerun checkout diff

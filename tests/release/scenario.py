@@ -172,6 +172,7 @@ def _runs(story):
 
 def _history(story):
     if "checkout" in story.box.rvce("--help").stdout:  # release 1.0 lacks these
+        story.ask("status", "--all-hosts", case="of every host")
         story.ask("checkout", "1", story.box.root / "checkout")
         story.ask("diff", "1")
         story.ask("compare", "1")

@@ -46,11 +46,11 @@ class VisitedRig(Rig):
             _, err = command.communicate()
             assert command.returncode == 0, err
 
-    def at_terminal(self, *dialogue, code=0):
+    def at_terminal(self, *dialogue, code=0, options=()):
         """Wait for each prompt and type its answer. Returns all that the terminal showed."""
         terminal, theirs = os.openpty()
         process = subprocess.Popen(
-            ["rvce", "status"], cwd=self.work, env=self.env,
+            ["rvce", "status", *options], cwd=self.work, env=self.env,
             stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True,
             preexec_fn=_take_terminal,
         )  # fmt: skip

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rvce.client.folder import host_key, state_folder
+from rvce.client.records import hosts
 from rvce.client.records.journal import RunJournal, Scanned, Submitted, Timing, unfinished
 from rvce.client.records.last_known import LastKnown
 from rvce.client.records.plan import RunPlan
@@ -167,6 +168,7 @@ class JobRecords:
         record = JobRecord.load(path)
         assert record
         record.last_known.begin(_as_submitted(record, time.time()))
+        hosts.note(plan.remote, self.folder)
         return record
 
     def finish(self, run: RunJournal) -> None:

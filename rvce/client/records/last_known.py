@@ -55,6 +55,15 @@ class LastKnown:
     def read(self) -> Heard | None:
         return journal.first(self._path, Heard)
 
+    def status(self) -> JobStatus | None:
+        """As a list of jobs shows it. Release 1.0 recorded none."""
+        if not ((heard := self.read()) and heard.status.submitted):
+            return None
+        job = with_results(heard.status, heard.results)
+        if job.state.final and not job.started and heard.took is not None:
+            return replace(job, started=self.heard_at - heard.took, ended=self.heard_at)
+        return job
+
     @property
     def heard_at(self) -> float:
         return self._path.stat().st_mtime

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rvce.client.folder import DEFAULT_FILE, choose_remote, host_key
+from rvce.client.folder import DEFAULT_FILE, choose_remote, host_key, last_used
+from rvce.client.records import hosts
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import unfinished
 from rvce.core.errors import RvceError, UsageError
@@ -59,7 +60,7 @@ class Names:
         for name in map(JobName.parse, words):
             if name.host and self._host not in (None, name.host):
                 raise UsageError(f"{name.host}:{name.id} is not on --host {self._host}")
-            remote = self._remote(name.host)
+            remote = self._remote(name.host, name.mark)
             if changing and not (name.host or name.mark or self._host or self._file):
                 self._refuse_if_ambiguous(remote, name.id)
             number, last = job_of(name.id), targets[-1] if targets else None
@@ -68,7 +69,8 @@ class Names:
                 or last.remote != remote
                 or (last.marks.get(number, "") != name.mark and (number in map(job_of, last.ids)))
             ):
-                targets.append(Target(remote, self._label(remote), named=bool(name.host)))
+                named = bool(name.host)
+                targets.append(Target(remote, self._label(remote, named), named=named))
             targets[-1].ids.append(name.id)
             targets[-1].marks |= {number: name.mark} if name.mark else {}
         return targets or [Target(remote := self._remote(None), self._label(remote))]
@@ -94,21 +96,40 @@ class Names:
     def is_job(self, word: str) -> bool:
         """Where a word might also be a path or text, `HOST:ID` counts only for a known host."""
         name = JobName.read(word)
-        used = {each.remote.host for each in self._records.remotes()} if name and name.host else ()
-        return name is not None and (
-            not name.host or name.host in (self._host, *used) or name.host == self._own_host()
-        )
+        if not name or not name.host:
+            return name is not None
+        used = {each.remote.host for each in self._records.remotes()}
+        known = name.host in (self._host, *used) or hosts.used(name.host)
+        return bool(known) or name.host == self._own_host()
 
-    def _remote(self, host: str | None) -> RemoteSettings:
+    def _remote(self, host: str | None, mark: str = "") -> RemoteSettings:
+        """A host that an id names is as this folder knows it, or else as it was last used."""
         if host and not self._file:
-            for each in self._records.remotes():
-                if each.remote.host == host:
-                    return each.remote
+            own = (each.remote for each in self._records.remotes())
+            known = hosts.with_job(host, mark)
+            for remote in own:
+                if remote.host == host and (not known or known.remote.command == remote.command):
+                    return remote
+            if known := known or self._used_elsewhere(host):
+                return with_own_dir(known.remote, self._folder)
         return choose_remote(self._folder, self._file, host or self._host)
 
-    def _label(self, remote: RemoteSettings) -> str:
+    def _used_elsewhere(self, host: str) -> hosts.UsedHost | None:
+        last = last_used(self._folder)
+        if (last and last.host == host) or self._own_host() == host:
+            return None
+        if len(alike := hosts.used(host)) > 1:
+            raise UsageError(
+                f"{len(alike)} different commands have reached a host called {host}. Write the id "
+                "with its @, as `rvce status --all-hosts` shows it."
+            )
+        return alike[0] if alike else None
+
+    def _label(self, remote: RemoteSettings, named: bool = False) -> str:
         if latest := self._records.latest(remote):
             elsewhere = latest.elsewhere
+        elif named and not self._own_host():  # a bare id would mean nothing here
+            elsewhere = True
         else:
             elsewhere = self._own_host() not in (None, remote.host)
         return f"{remote.host}:" if elsewhere else ""
@@ -137,6 +158,15 @@ class Names:
             return False
         tokens = (run.plan.job_token for run in unfinished(self._folder))
         return record.plan.spec.alloc or record.token in tokens
+
+
+def with_own_dir(remote: RemoteSettings, folder: Path) -> RemoteSettings:
+    """Another folder's remote, for this one, whose files must not go to the other's workspace."""
+    with contextlib.suppress(RvceError):  # a broken description must not hide the jobs
+        return replace(remote, dir=choose_remote(folder, None, remote.host).dir)
+    from rvce.desc import load
+
+    return replace(remote, dir=load.remote_for_host(remote.host, folder).dir)
 
 
 def is_id(text: str, *, any_owner: bool = True) -> bool:

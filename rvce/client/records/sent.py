@@ -5,11 +5,9 @@ It is a guess: the far end copies what it still has, and asks for the rest.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 
-from rvce.client.folder import host_key
+from rvce.client.folder import cache_folder, host_key
 from rvce.core.log import suppressed
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage import durable, journal
@@ -31,9 +29,7 @@ class _Sent(Record, kind="sent"):
 
 class SentToHost:
     def __init__(self, remote: RemoteSettings) -> None:
-        cache = os.environ.get("XDG_CACHE_HOME", "")
-        base = Path(cache) if os.path.isabs(cache) else Path.home() / ".cache"
-        self._path, self._dir = base / "rvce" / f"sent-{host_key(remote)}", remote.dir
+        self._path, self._dir = cache_folder() / f"sent-{host_key(remote)}", remote.dir
 
     def add(self, rows: Iterable[bytes]) -> None:
         blob = b"".join(manifest.tail_of(row)[:_SHORT] for row in rows if manifest.is_file(row))

@@ -11,7 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
+from rvce.client.folder import anchored
 from rvce.client.observer import Observer, Reconnecting
+from rvce.client.records import hosts
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.last_known import LastKnown
 from rvce.core.errors import AskAgainError, FileError, LinkError, PartMissingError, RvceError
@@ -27,6 +29,7 @@ from rvce.core.wire.frames import M
 from rvce.link import connect, log_files, transports
 from rvce.link.agent import bundle
 from rvce.link.own_login import OwnLogin
+from rvce.link.transport import User
 
 if TYPE_CHECKING:
     from rvce.link.bonding.watch import Bonding
@@ -60,6 +63,7 @@ class Session:
         self.records = JobRecords(folder) if folder else None
         self.tokens = dict(tokens or {})
         self.observer = observer or Observer()
+        self.user: User | None = None  # who answers a login's questions, if not the console
         self.reconnects = 0
         self.has_failed = False
         log_files.to_file()
@@ -213,7 +217,10 @@ class Session:
     def _connected(self) -> Channel:
         if self._channel is None and not self._interrupted.is_set():
             notice = self.observer.on_notice
-            stream = connect.open_agent(self.settings, notice, self.progressed, self._login)
+            settings = anchored(self.settings)
+            stream = connect.open_agent(settings, notice, self.progressed, self._login, self.user)
+            if self.records:
+                hosts.note(settings)
             self._repeatable_by = transports.repeatable_by(stream)
             self._channel = Channel(stream, watchful=True, bandwidth=self.settings.bandwidth)
             self._channel.on_notice = self._hear

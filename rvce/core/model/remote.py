@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -17,3 +17,5 @@ class RemoteSettings:
     keep_link: float = 600  # 0 for never
     retry_for: float = 600
     connections: int | None = None  # the most for one transfer; None for `auto`
+    # Where `command` is run, if not in the current folder. No description sets it.
+    _cwd: str = field(default="", repr=False, compare=False)

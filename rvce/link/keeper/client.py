@@ -134,7 +134,7 @@ class _Loan:
 def _socket_path(settings: RemoteSettings) -> Path:
     """Named by all that decides where a connection leads and which code keeps it."""
     # A command prefix may name a program, or a project, relative to this folder.
-    command = settings.transport == "command" and (settings.command, os.getcwd())
+    command = settings.transport == "command" and (settings.command, settings._cwd or os.getcwd())
     key = (settings.transport, command, settings.python, VERSION, messages.__file__)
     return sockets.private_folder() / f"{_prefix(settings.host)}{_digest(key)[:8]}"
 
