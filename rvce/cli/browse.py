@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 import stat
 import sys
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -54,12 +56,17 @@ def ls(where: Where, words: Words = None, workspace: Workspace = False) -> None:
             chosen, session, lambda place: list_folder(session, where.folder, place, show)
         )
     if where.as_json:
-        print_json([views.listed(each) for each in found])
+        print_json([views.listed(_as_typed(each, chosen)) for each in found])
     else:
         table.close()
     if snapshot and chosen.by_default:
         job = chosen.target.label + snapshot
         say(f"that is in the snapshot of job {job}; --workspace lists the workspace")
+
+
+def _as_typed(listed: Listed, chosen: places.Chosen) -> Listed:
+    """With its path as `cat` takes it in this folder."""
+    return replace(listed, path=posixpath.normpath(posixpath.join(chosen.typed, listed.entry.name)))
 
 
 def cat(
@@ -84,7 +91,7 @@ def cat(
 ) -> None:
     """Print a far file, or part of one. Only that part crosses the link."""
     span, chosen = _span(head, tail, offsets), places.choose(where.names, words or [], workspace)
-    if not (path := chosen.place.path):
+    if not (path := chosen.typed):
         hint = f" For a file called {words[0]}, write ./{words[0]}" if words else ""
         raise UsageError(f"name the file to print: rvce cat [ID] PATH.{hint}")
     kept = bytearray()

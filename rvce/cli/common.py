@@ -13,6 +13,7 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from rvce.cli.terminal import Terminal
+from rvce.client.folder import project_folder
 from rvce.client.records.names import Names, Target
 from rvce.client.remote.session import Session
 from rvce.core.errors import NotAllowedError, NotFoundError, UsageError
@@ -54,7 +55,7 @@ class Where:
 
     @property
     def folder(self) -> Path:
-        return folder_of(self.file)
+        return project_folder(self.file, self.host)
 
     @property
     def names(self) -> Names:
@@ -93,11 +94,6 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
     vars(grouped)["__signature__"] = inspect.Signature(parameters)
     grouped.__annotations__ = {each.name: each.annotation for each in parameters}
     return grouped
-
-
-def folder_of(file: Path | None) -> Path:
-    """The project's folder: that of `--file`, or else the current one."""
-    return file.absolute().parent if file else Path.cwd()
 
 
 def choice_of(host: str | None, settings: list[str] | None = None) -> Choice:

@@ -12,7 +12,7 @@ from rvce.cli.terminal import Terminal, print_json
 from rvce.client import loading, views
 from rvce.client.check import inspection
 from rvce.client.check.inspection import Inspection
-from rvce.client.folder import DEFAULT_FILE
+from rvce.client.folder import DEFAULT_FILE, description_file
 from rvce.client.observer import say
 from rvce.client.remote.probe import Facts
 from rvce.core.errors import RvceError
@@ -60,7 +60,7 @@ def check(
     """
     try:
         file, choice = loading.choose(file, None, choice_of(host, settings))
-        params = load.parse_overrides(assignments or ())
+        file, params = description_file(file), load.parse_overrides(assignments or ())
         description = load.load(file, overrides=params, choice=choice)
         with Terminal(as_json) as terminal:
             found = inspection.inspect(description, terminal, connect=remote)

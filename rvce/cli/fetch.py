@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, RetryOption, folder_of, patience
+from rvce.cli.common import FileOption, HostOption, JsonOption, RetryOption, patience
 from rvce.cli.outcomes import Reporter, in_time, print_section
+from rvce.client.folder import from_project, project_folder, subfolder
 from rvce.client.records.names import Names
 from rvce.client.records.plan import Choices
 from rvce.client.run.plan import RunOptions
@@ -58,15 +59,17 @@ def fetch(
     """Bring back a job's results, or any path in the workspace. It works during a run too."""
     paths = list(words or [])
     with Reporter(as_json) as report:
-        choices = Choices(follow, _size(max_size), tuple(exclude or ()))
+        folder = project_folder(file, host)
+        choices = Choices(follow, _size(max_size), tuple(map(_anchored, exclude or ())))
         if dry_run and (follow or archive):
             raise UsageError(
                 "--dry-run lists results as they are, so not with --follow or --archive"
             )
-        project = report.project(folder_of(file), RunOptions(retry_for=patience(retry_for)))
+        project = report.project(folder, RunOptions(retry_for=patience(retry_for)))
         names = Names(project.folder, file, host)
         is_job = paths and names.is_job_with_files(paths[0])
         (target,) = names.targets([paths.pop(0)] if is_job else [])
+        paths = [from_project(path, pattern=True) for path in paths]
         if dry_run:
             preview = project.preview_fetch(target, paths, file, choices)
             report.extras = {"plan": dataclasses.asdict(preview)}
@@ -74,6 +77,13 @@ def fetch(
         for each in project.fetch(target, paths, archive, file, choices):
             report.carry_on(each)
     return None
+
+
+def _anchored(pattern: str) -> str:
+    """A pattern with no `/` within it matches at any depth, wherever it was typed."""
+    if "/" not in pattern.rstrip("/") or not subfolder():
+        return pattern
+    return from_project(pattern.rstrip("/"), pattern=True) + "/" * pattern.endswith("/")
 
 
 def _size(text: str | None) -> int | None:

@@ -130,7 +130,8 @@ def _typed(job: Submission) -> str:
     ]
     words += [Path(plan.script_file).name] * bool(plan.script_file)
     rest = [plan.command] if plan.command else list(plan.spec.script_args)
-    return mask_text(shlex.join(words + ["--"] * bool(rest) + rest))
+    place = f", in {plan.spec.subfolder}" if plan.spec.subfolder else ""
+    return mask_text(shlex.join(words + ["--"] * bool(rest) + rest)) + place
 
 
 def _print(table: Comparison) -> None:

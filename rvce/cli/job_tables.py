@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from rvce.cli.terminal import print_table
+from rvce.client.folder import from_here
 from rvce.client.outcome import failed_line
 from rvce.core.model.status import JobStatus, StepStatus
 from rvce.core.text import duration_text, printable, size_text
@@ -21,8 +22,9 @@ def print_jobs(jobs: Sequence[JobStatus], steps: bool) -> None:
 
 def print_job(job: JobStatus, every_task: bool) -> None:
     print(printable(job.summary()))
+    line = job.failed_at and from_here(job.failed_at)
     facts = {
-        "failed at": failed_line(job) if job._pipefail else job.failed_at,
+        "failed at": failed_line(job) if job._pipefail else line,
         "name": job.name,
         "queue": job.queue,
         "priority": job.priority or None,
@@ -37,7 +39,7 @@ def print_job(job: JobStatus, every_task: bool) -> None:
         "ended": local_time(job.ended),
         "version": job.version if job.version and job.version.strip("0") else None,
         "git": job.git,
-        "results": job.results if job.results != "." else None,
+        "results": from_here(job.results) if job.results and job.results != "." else None,
         "params": _pairs(job.params),
         "metrics": _pairs(job.metrics),
     }
@@ -106,9 +108,10 @@ def _step_row(step: StepStatus) -> tuple[object, ...]:
 
 
 def _elapsed(status: JobStatus | StepStatus) -> str | None:
+    before = status._before if isinstance(status, JobStatus) else 0
     if not status.started:
-        return None
-    return duration_text(max(0, (status.ended or time.time()) - status.started))
+        return duration_text(before) if before else None
+    return duration_text(before + max(0, (status.ended or time.time()) - status.started))
 
 
 def _pairs(values: Mapping[str, str]) -> str:

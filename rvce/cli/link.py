@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rvce.cli.common import FileOption, HostOption
-from rvce.client.folder import choose_remote
+from rvce.client.folder import choose_remote, project_folder
 from rvce.client.observer import say
 from rvce.client.records import hosts as used_hosts
 from rvce.link import connect
@@ -29,7 +28,7 @@ def disconnect(
     ] = False,
 ) -> None:
     """Close the kept connection. Jobs carry on, and the next command logs in again."""
-    chosen = None if everywhere else host or choose_remote(Path.cwd(), file).host
+    chosen = None if everywhere else host or choose_remote(project_folder(file), file).host
     if forget:
         say(f"forgot {', '.join(used_hosts.forget(chosen)) or 'nothing'}")
     hosts = connect.disconnect(chosen)

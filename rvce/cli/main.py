@@ -49,12 +49,16 @@ def _run() -> None:
 
 def _dispatch(words: list[str]) -> None:
     """`rvce run [FILE]`, which follows every edit, has nothing to parse, and so loads no parser."""
+    import contextlib
     from pathlib import Path
 
-    from rvce.client.folder import DEFAULT_FILE
+    from rvce.client.folder import DEFAULT_FILE, description_file
 
-    file = words[1] if len(words) == 2 else DEFAULT_FILE
-    if words in (["run"], ["run", file]) and file[:1].isalnum() and os.access(file, os.R_OK):
+    file, is_plain = words[1] if len(words) == 2 else DEFAULT_FILE, False
+    if words in (["run"], ["run", file]) and file[:1].isalnum():
+        with contextlib.suppress(FileNotFoundError):  # the current folder has been removed
+            is_plain = os.access(description_file(Path(file)), os.R_OK)
+    if is_plain:
         from rvce.cli.outcomes import Reporter
         from rvce.cli.pipes import until_pipe_closes
         from rvce.client.run.plan import RunOptions

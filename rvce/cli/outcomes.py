@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from rvce.cli.terminal import Terminal, print_json
-from rvce.client.folder import DEFAULT_FILE
+from rvce.client.folder import DEFAULT_FILE, from_here
 from rvce.client.observer import say
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.project import Project
@@ -167,8 +167,8 @@ class Reporter:
             self._failed.setdefault(chain, []).append(spec.section)
         is_last = not any(it.chain_name == chain for it in unfinished(run.folder))
         if job and job.state is State.CANCELLED and is_last and chain in self._failed:
-            file = "" if spec.description == DEFAULT_FILE else spec.description
-            command = shlex.join(["rvce", "run", *filter(None, [file, spec.section])])
+            file = [] if spec.description == DEFAULT_FILE else ["-f", from_here(spec.description)]
+            command = shlex.join(["rvce", "run", *file, *filter(None, [spec.section])])
             starts = ",".join(self._failed[chain])
             say(f"once that is mended, `{command} --from {starts}` carries on")
 

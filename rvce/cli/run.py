@@ -17,12 +17,11 @@ from rvce.cli.common import (
     RetryOption,
     SetOption,
     choice_of,
-    folder_of,
     patience,
 )
 from rvce.cli.outcomes import Reporter
 from rvce.cli.terminal import Terminal
-from rvce.client.folder import DEFAULT_FILE
+from rvce.client.folder import DEFAULT_FILE, description_file, project_folder
 from rvce.client.observer import say
 from rvce.client.project import Project
 from rvce.client.records.names import Names
@@ -173,7 +172,7 @@ def resume(
 ) -> None:
     """Carry on this folder's unfinished runs, oldest first, each from where it stopped."""
     with Reporter(as_json) as report:
-        project = report.project(folder_of(file), RunOptions(retry_for=patience(retry_for)))
+        project = report.project(project_folder(file), RunOptions(retry_for=patience(retry_for)))
         pending = project.unfinished(job, host, file)
         if not pending and not (
             job and _take_over(report, project, Names(project.folder, file, host), job)
@@ -246,6 +245,7 @@ def watch(
         file, choice = loading.choose(file, within, choice_of(host, settings), terminal.on_warning)
         if not rerun and (words is not None or choice.job or only or start or settings):
             raise UsageError("to run that on each change, add --run")
+        file = description_file(file)  # which a command needs to know its subfolder
         describe = functools.partial(loading.described, file, overrides or [], choice)
         options = RunOptions(force=force, only=only, start=start)
         program = None if words is None else loading.command(words)

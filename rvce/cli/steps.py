@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,7 @@ from rvce.cli.common import (
 from rvce.cli.keyboard import Keyboard, terminal_size, terminal_variables
 from rvce.cli.piped_input import PipedInput
 from rvce.cli.terminal import Terminal, labelled, print_json
+from rvce.client.folder import in_subfolder, subfolder
 from rvce.client.observer import say
 from rvce.client.records.names import JobName, Target
 from rvce.client.remote.exec import Execution
@@ -126,6 +128,9 @@ def execute(
     where = Where(file, host)
     (target,) = where.names.targets([name_of_job] if name_of_job else [], changing=True)
     id = next(iter(target.ids), None)
+    if subfolder():
+        name = name or (argv[0].split() or [""])[0].rpartition("/")[2]
+        argv = (in_subfolder(subfolder(), argv[0] if len(argv) == 1 else shlex.join(argv)),)
     command = Command(
         *(argv, name, cpus, ranks),
         **_limits(memory, time),

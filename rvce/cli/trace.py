@@ -14,7 +14,7 @@ import typer
 
 from rvce.cli.common import FileOption, HostOption, Where
 from rvce.client import replays
-from rvce.client.folder import state_folder
+from rvce.client.folder import from_here, state_folder
 from rvce.client.observer import say
 from rvce.replay import page, perfetto, text
 
@@ -76,7 +76,7 @@ def trace(
         print(document, end="", flush=True)
         return
     # Beside the project's own files it would be sent with the next run.
-    path = output or state_folder(Path()) / f"trace-{replay.overview.job}{suffix}"
+    path = output or state_folder(Path(from_here("."))) / f"trace-{replay.overview.job}{suffix}"
     path.write_text(document, encoding="utf-8")
     say(f"wrote {path}")
     if form is Format.HTML and output is None and _has_browser():

@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import FileOption, HostOption, JsonOption, folder_of
+from rvce.cli.common import FileOption, HostOption, JsonOption
 from rvce.cli.terminal import print_json, print_table
-from rvce.client.folder import DEFAULT_FILE, choose_remote
+from rvce.client.folder import DEFAULT_FILE, choose_remote, project_folder
 from rvce.client.observer import say
 from rvce.core.errors import UsageError
 from rvce.web import tokens
@@ -55,7 +55,7 @@ def ui(
         raise UsageError("`rvce ui` needs FastAPI and uvicorn: pip install 'rvce[ui]'")
     from rvce.web.server import Server
 
-    folder = folder_of(file).resolve()
+    folder = project_folder(file, host).resolve()
     remote = choose_remote(folder, file, host)
     described = file.name if file else DEFAULT_FILE
     server = Server(folder, described, remote, bind, port, names or [], say)
@@ -77,7 +77,7 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Print a new token. It is stored hashed, so it cannot be shown again."""
-    token, secret = tokens.create(folder_of(file).resolve(), role, name)
+    token, secret = tokens.create(project_folder(file).resolve(), role, name)
     say(f"created the {role} token {token.name}")
     if as_json:
         print_json(token.to_json() | {"token": secret})
@@ -87,7 +87,7 @@ def create(
 
 def list_tokens(file: ProjectOption = None, as_json: JsonOption = False) -> None:
     """Show this folder's tokens."""
-    found = tokens.stored(folder_of(file).resolve())
+    found = tokens.stored(project_folder(file).resolve())
     if as_json:
         return print_json([token.to_json() for token in found])
     rows = (
@@ -102,4 +102,4 @@ def revoke(
     file: ProjectOption = None,
 ) -> None:
     """End a token at once, in a running `rvce ui` too."""
-    say(f"revoked {tokens.revoke(folder_of(file).resolve(), name).name}")
+    say(f"revoked {tokens.revoke(project_folder(file).resolve(), name).name}")

@@ -175,7 +175,7 @@ def _begun(
     if isinstance(description, Description):
         described = description
     else:
-        file, choice = choose(Path(description), None, Choice())
+        file, choice = choose(Path(description), None, Choice(), look_up=False)
         described = loading.load(file, choice=choice)
     described = loading.rehearsed(described) if options.local else described
     project = Project(described.folder, observer or Printer(), options)

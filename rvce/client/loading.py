@@ -6,7 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from rvce.client.folder import DEFAULT_FILE, state_folder
+from rvce.client.folder import (
+    DEFAULT_FILE,
+    description_file,
+    from_here,
+    from_project,
+    state_folder,
+    subfolder,
+)
 from rvce.client.run.plan import Program
 from rvce.client.run.programs import batch_script
 from rvce.core.errors import UsageError
@@ -16,13 +23,17 @@ from rvce.desc.model import Choice, Description
 
 
 def described(file: Path, overrides: list[str], choice: Choice | None = None) -> Description:
-    if file.is_file():
+    if (file := description_file(file)).is_file():
         state_folder(file.parent)  # where the parser keeps its work for the next command
     return load.load(file, overrides=load.parse_overrides(overrides), choice=choice)
 
 
 def choose(
-    word: Path, within: Path | None, choice: Choice, warn: Callable[[str], None] | None = None
+    word: Path,
+    within: Path | None,
+    choice: Choice,
+    warn: Callable[[str], None] | None = None,
+    look_up: bool = True,
 ) -> tuple[Path, Choice]:
     """A command's word is a file if there is such a file, and else the name of a job.
 
@@ -31,7 +42,10 @@ def choose(
     name, default = str(word), Path(DEFAULT_FILE)
     if within:
         return within, replace(choice, job="" if word == default else name)
-    if word.suffix == ".desc" or word.name != name or not default.is_file():
+    if word.suffix == ".desc" or word.name != name:
+        return word, choice
+    default = description_file(default) if look_up and not word.is_file() else default
+    if not default.is_file():
         return word, choice
     state_folder(default.parent)
     names = load.job_names(default)
@@ -57,18 +71,18 @@ def to_run(
         description = described(path, overrides, choice)
     if script is None:
         return description, None if words is None else command(words)
-    return description, Program(words or (), script, str(file))
+    return description, Program(words or (), script, from_project(str(file)), subfolder())
 
 
 def command(words: list[str]) -> Program:
     if not any(words):
         raise UsageError("no command follows --")
-    return Program(words)
+    return Program(words, subfolder=subfolder())
 
 
 def to_allocate(file: Path | None, host: str, **asked: object) -> JobSpec:
     """The description's resources and environment without its work, changed by `[job]` keys."""
-    path, spec = file or Path(DEFAULT_FILE), JobSpec()
+    path, spec = file or Path(from_here(DEFAULT_FILE)), JobSpec()
     if file or path.exists():
         job = load.load(path, check_paths=False, choice=Choice(host=host)).job
         spec = JobSpec(env=job.env, params=job.params, setup=job.setup)

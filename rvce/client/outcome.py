@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, replace
 
+from rvce.client.folder import from_here
 from rvce.core.errors import MissingResultError, RvceError
 from rvce.core.model.status import JobStatus
 from rvce.core.storage.records import Frozen
@@ -67,7 +68,7 @@ class Outcome:
     def summary(self) -> str:
         link = self.link
         tasks = "_*" if self.job and self.job.counts else ""
-        into = f" into {self._folder}{tasks}/" if self._folder else ""
+        into = f" into {from_here(self._folder)}{tasks}/" if self._folder else ""
         line = (
             f"sent {self.sent}, fetched {self.fetched}{into}; "
             f"{size_text(link.bytes_up)} up and {size_text(link.bytes_down)} down on the link"
@@ -105,7 +106,7 @@ def combined(outcomes: Iterable[Outcome]) -> Outcome:
 
 def failed_line(job: JobStatus) -> str | None:
     """Where a job's shell failed, and why if that may be a surprise."""
-    place = f"{job.failed_at}: " if job.failed_at else ""
+    place = f"{from_here(job.failed_at)}: " if job.failed_at else ""
     if not job._pipefail:
         return f"{place}this line failed" if place else None
     cause = "an earlier one failed"

@@ -100,8 +100,10 @@ def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path)
         scope.mistakes.add(word, "`from` needs a CSV, TSV, YAML or JSON file")
     if not name or not scope.may_read(name, word):
         return Tasks()
+    above = os.path.dirname(scope.mistakes.file)  # so that a mistake's place can be opened
+    shown = name if os.path.isabs(above) or name[0] == "~" else os.path.join(above, name)
     try:
-        table, warnings = tables.read(folder / os.path.expanduser(name), name, scope.params)
+        table, warnings = tables.read(folder / os.path.expanduser(name), shown, scope.params)
     except DescriptionError as error:
         scope.mistakes.include(word, error)
         return Tasks()

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rvce.client import loading
-from rvce.client.folder import DEFAULT_FILE
+from rvce.client.folder import DEFAULT_FILE, from_project
 from rvce.client.records.jobs import JobRecord, JobRecords, Round
-from rvce.client.records.names import Names, Target
+from rvce.client.records.names import JobName, Names, Target
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
 from rvce.client.records.store import store_of, tree_state
@@ -52,10 +52,17 @@ class Submission:
 
 def targets_of(folder: Path, names: Names, words: list[str]) -> list[Target]:
     """The jobs that ids name, or whose results are in folders such as `results/big-3`."""
-    words = [os.path.relpath(word, folder) if os.path.isabs(word) else word for word in words]
+    words = [_within(folder, word) for word in words]
     if not any(map(_RESULTS, words)):
         return names.targets(words)
     return [_target_of(folder, names, word) for word in words]
+
+
+def _within(folder: Path, word: str) -> str:
+    if os.path.isabs(word):
+        return os.path.relpath(word, folder)
+    is_id = "/" not in word and JobName.read(word)
+    return path if _RESULTS(path := from_project(word)) and not is_id else word
 
 
 def _target_of(folder: Path, names: Names, word: str) -> Target:

@@ -140,7 +140,8 @@ def with_results(status: JobStatus, name: str | None) -> JobStatus:
 
 
 def took(status: JobStatus) -> float | None:
-    return round(status.ended - status.started, 1) if status.started and status.ended else None
+    began, ended = status.started, status.ended
+    return round(status._before + ended - began, 1) if began and ended else None
 
 
 def _same_ending(old: Heard, status: JobStatus) -> JobStatus:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from rvce.client.folder import in_subfolder
 from rvce.client.records.plan import RunPlan
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
@@ -48,6 +49,7 @@ class Program(NamedTuple):
     words: Sequence[str]  # the command, or the script's arguments
     script: str | None = None
     script_file: str = ""
+    subfolder: str = ""  # of the project, where it is to run
 
 
 def to_sync(description: Description) -> RunPlan:
@@ -87,10 +89,12 @@ def with_program(plan: RunPlan, program: Program | None, default_name: str) -> R
         return plan
     spec = replace(spec, waits={})
     spec = replace(spec, lines={k: v for k, v in spec.lines.items() if not k.startswith("step-")})
+    spec = replace(spec, subfolder=program.subfolder)
     if program.script is None:
         # As with ssh, one word is shell text. Several are a command and its arguments, as typed.
         command = program.words[0] if len(program.words) == 1 else shlex.join(program.words)
-        spec = replace(spec, run=command, steps=(), fetch=(), tasks=None)
+        run = in_subfolder(spec.subfolder, command)
+        spec = replace(spec, run=run, steps=(), fetch=(), tasks=None)
         return replace(plan, spec=replace(spec, snapshot=False, linked=False), command=command)
     from rvce.client.run import script_output
 

@@ -36,7 +36,7 @@ def batch_script(file: Path) -> str | None:
 def program_of(folder: Path, old: RunPlan) -> Program | None:
     """What ran in place of a past job's steps. A script is read again, if it is still there."""
     if old.spec.script is None:
-        return Program([old.command]) if old.command else None
+        return Program([old.command], subfolder=old.spec.subfolder) if old.command else None
     current = batch_script(folder / old.script_file) if old.script_file else None
     name = old.script_file or old.spec.name
-    return Program(old.spec.script_args, current or old.spec.script, name)
+    return Program(old.spec.script_args, current or old.spec.script, name, old.spec.subfolder)

@@ -15,7 +15,8 @@ _NUMBER = "[0-9]*"
 def rules(spec: JobSpec) -> list[PathRule]:
     """Globs, since ids are not known yet. A file outside the workspace is left where it is."""
     script = directives.read(spec.script or "", spec.backend)
-    name, folder = script.get("job-name") or spec.name, glob.escape(script.get("chdir"))
+    name = script.get("job-name") or spec.name
+    folder = glob.escape(posixpath.join(spec.subfolder, script.get("chdir")))
     tasks = script.has("array") or spec.tasks is not None
     patterns = []
     for stream in filter(script.get, ("output", "error")):

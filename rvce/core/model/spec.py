@@ -161,6 +161,7 @@ class JobSpec(Frozen):
     steps: tuple[StepSpec, ...] = ()
     script: str | None = None  # a batch script's text, which replaces the steps
     script_args: tuple[str, ...] = ()
+    subfolder: str = ""  # where a command or a batch script was submitted from, and so runs
     alloc: bool = False  # no steps: hold the resources until cancelled or out of time
     rehearsal: bool = False  # `run --local`: scale the request down to this machine
 

@@ -126,6 +126,7 @@ class JobStatus(Frozen):
     chain: tuple[str, ...] = ()  # the jobs that were submitted together, if it is one of several
     restart: int = 0  # how many of its `restarts` it has used; following sends both
     restarts: int | None = None
+    _before: float = field(default=0, repr=False)  # seconds that its earlier segments ran
 
     def summary(self) -> str:
         id = Id.read(self.id.rpartition(":")[2])

@@ -82,7 +82,7 @@ def ending(jobs: Jobs, job: Job, id: Id, *, full: bool = False) -> Finished:
     brief = replace(statuses.brief(id), id="")
     if job.spec != job.submission.spec or job.spec.script is not None:
         brief = replace(brief, name=whole.name, _resources=whole._resources)
-    return Finished(brief, _seconds(whole.started, whole.ended), each)
+    return Finished(brief, _seconds(whole.started, whole.ended, whole._before), each)
 
 
 def _task_ending(statuses: Statuses, job: Job, task: Task) -> tuple[JobStatus, float]:
@@ -91,11 +91,11 @@ def _task_ending(statuses: Statuses, job: Job, task: Task) -> tuple[JobStatus, f
     if task.round != job.round or (job.spec.rehearsal and job.spec.shape(task.index)):
         whole = statuses.full(task.id, steps=False)
         status = replace(status, version=whole.version, _resources=whole._resources)
-    return status, _seconds(task.start.at if task.start else None, task.ended) or 0
+    return status, _seconds(task.start.at if task.start else None, task.ended, task.before) or 0
 
 
-def _seconds(began: float | None, ended: float | None) -> float | None:
-    return round(ended - began, 1) if began and ended else None
+def _seconds(began: float | None, ended: float | None, before: float) -> float | None:
+    return round(before + ended - began, 1) if began and ended else None
 
 
 class JobStream:

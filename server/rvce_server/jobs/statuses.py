@@ -41,6 +41,7 @@ class Statuses:
         status = JobStatus(
             *(str(id), state, reason, exit_code, task.attempt, stage, metrics),
             restart=task.restart,
+            _before=round(task.before, 1),
             restarts=self._job.spec.restarts,
         )
         status = _with_line(status, task)

@@ -34,6 +34,7 @@ class Task:
     round: int = 1  # the last that it was part of
     first_attempt: int = 1  # of this round
     restart: int = 0  # how many of `restarts` this round has used
+    before: float = 0  # how long the segments before them ran
     held: Controlled | None = None
     urgent: bool = False  # `rvce job start`
     not_before: float = 0  # the end of a retry's delay
@@ -144,7 +145,8 @@ class JobState:
             if event.retry_at is None or task.stopping:
                 self._finish(task, event.outcome, event.at)
             else:
-                task.restart = event.outcome.restart or task.restart
+                if event.outcome.restart:
+                    task.restart, task.before = event.outcome.restart, self.seconds[task.index]
                 self._next_attempt(task, task.attempt + 1, event.at)
                 task.outcome, task.not_before = event.outcome, event.retry_at
                 self._move(task, State.RETRYING, event.outcome.reason)
@@ -203,7 +205,7 @@ class JobState:
         self.tokens.add(event.token)
         again = []
         for task, attempt in zip(self.named(event.tasks), event.attempts):
-            task.first_attempt, task.round, task.restart = attempt, event.round, 0
+            task.first_attempt, task.round, task.restart, task.before = attempt, event.round, 0, 0
             if attempt > task.attempt:
                 self._finish(task, Outcome("lost"), event.at)  # its ending may be read later
                 self._move(task, State.CREATED)

@@ -56,7 +56,7 @@ def finished_steps(history: Iterable[Event], task: Task) -> set[str]:
 
 def advise(spec: JobSpec, notice: Callable[[str], None]) -> None:
     """Say what `restarts` cannot do for this job, as its back end has admitted it."""
-    if spec.resources.time:
+    if all(own.resources.time for own in spec.shapes().values()):
         return
     if spec.backend == "builtin":
         by_hand = " but after `rvce job checkpoint`" * bool(spec.checkpoint_signal)

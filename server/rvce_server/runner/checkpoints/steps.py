@@ -12,6 +12,7 @@ import time
 from dataclasses import replace
 
 from rvce.core.log import suppressed
+from rvce.core.model.spec import JobSpec
 from rvce.core.model.verbs import JobVerb
 from rvce_server.runner import plan
 from rvce_server.runner.allocation import Allocation
@@ -51,6 +52,11 @@ class CheckpointedSteps(Steps):
         self._stopped_at: float | None = None  # by a signal to the runner
         self._last_end = 0.0
 
+    @property
+    def _spec(self) -> JobSpec:
+        """The task's own, with any alterations."""
+        return self._job.spec.of_task(self._task.index)
+
     def start_ready(self, env: dict[str, str], clock: float) -> None:
         if self._task.restart and not self._has_begun:
             self._carry_on()
@@ -76,7 +82,7 @@ class CheckpointedSteps(Steps):
         return bool(told)
 
     def enforce_time(self, clock: float) -> float:
-        soonest, spec = super().enforce_time(clock), self._job.spec
+        soonest, spec = super().enforce_time(clock), self._spec
         if not (limit := spec.resources.time):
             return soonest
         if self._signal and spec.checkpoint_before and not self._was_due:
@@ -159,7 +165,7 @@ class CheckpointedSteps(Steps):
                 return outcome
             self._put_off_the_rest()
             return Outcome("timeout", _after_the_signal(outcome), outcome.exit_code)
-        if outcome.kind != "lost" and outcome != out_of_time(self._job.spec.resources.time or 0):
+        if outcome.kind != "lost" and outcome != out_of_time(self._spec.resources.time or 0):
             self._unsignalled[step] = self._last_end
         if self._restarts is not None and self._supervisor.terminated and outcome.kind == "success":
             return _CUT_OFF  # now, since the runner may not live to doubt it

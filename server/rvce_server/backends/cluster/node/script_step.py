@@ -35,11 +35,15 @@ def main() -> int:
     script = meaning.read(spec.script or "", spec.backend)
     file = folder / "script"
     durable.write_file(file, os.fsencode(spec.script or ""), flush=False)
+    if spec.subfolder:  # as if it had been submitted from there
+        env["PWD"] = os.path.join(env["PWD"], spec.subfolder)
     if script.backend:
         env = script.pairs("export") | env | _variables(job, script, env, folder)
     argv = [*_interpreter(spec.script or "", script), str(file), *spec.script_args]
     try:
-        os.chdir(script.get("chdir") or ".")
+        if spec.subfolder:
+            os.makedirs(spec.subfolder, exist_ok=True)
+        os.chdir(os.path.join(spec.subfolder, script.get("chdir") or "."))
         env["PWD"] = os.getcwd() if script.has("chdir") else env["PWD"]
         return _run(argv, env, script, spec.name)
     except OSError as error:
