@@ -152,3 +152,12 @@ def test_restarts_that_can_do_nothing_are_pointed_out(local):
     assert "has no time limit" in local.run("[job]\nrestarts = 2\n[run]\ntrue").stderr
     assert "`restarts` does not apply" in local.rvce("run", "--stdin").stderr
     assert local.job("2")["restarts"] is None
+
+
+def test_each_task_is_signalled_before_its_own_time_limit_and_its_time_is_of_all_segments(local):
+    keys = "time = ${t}\ncheckpoint = USR1 59m58s\nrestarts = 3\n[sweep]\nt = 1h"
+    local.run(describe(local, keys, "[run]\nexec sh solve.sh 2"))
+    task = local.job("1_1")
+    assert (task["state"], task["restart"]) == ("success", 1)
+    (row,) = local.json("compare", "1")
+    assert row["seconds"] >= 2  # the signal is due no sooner

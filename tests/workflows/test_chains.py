@@ -266,3 +266,12 @@ print(last.id, [each.job.state.value for each in rvce.resume()])
         "solve ('x',) 1",
         "8 ['cancelled', 'cancelled', 'cancelled']",
     ], done.stderr
+
+
+def test_a_name_works_from_a_subfolder(local):
+    local.describe(CHAIN)
+    below = local.box.write("src/a", "").parent
+    local.rvce("run", "plot", cwd=below)
+    assert result(local, "plot.txt") == "A-solved-plotted\n"
+    assert local.rvce("run", "lint", "--", "ls", cwd=below).stdout == "a\n"
+    assert os.listdir(below) == ["a"]
