@@ -85,6 +85,7 @@ def _summary(found: Inspection) -> str:
     remote, job = found.description.remote, found.description.job
     steps = len(job.steps) + (job.run is not None)
     parts = [f"{plural(found.files, 'file')} ({size_text(found.size)}) to send"]
+    parts += ["a Python environment"] * bool(job.python)
     parts += ["a build"] * bool(job.build) + [plural(steps, "step")] * bool(steps)
     parts += [plural(len(job.tasks.indexes()), "task")] if job.tasks else []
     if names := [name for name in found.description._jobs if name]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shlex
 from pathlib import Path
@@ -61,6 +62,7 @@ def alloc(
     What the options leave out comes from the description, as do its environment and setup.
     """
     from rvce.client import loading
+    from rvce.client.python import supply
 
     asked: dict[str, object] = {
         "cpus": cpus,
@@ -74,7 +76,8 @@ def alloc(
     spec = loading.to_allocate(where.file, target.remote.host, **asked)
     with where.session(target) as session:
         client = JobClient(session)
-        id = client.allocate(spec, elsewhere=bool(target.label))
+        submit = functools.partial(supply.call, session, spec=spec)
+        id = client.allocate(spec, bool(target.label), submit)
         if not where.as_json:
             print(id, flush=True)
         job = client.status([id])[0] if detach else client.wait(id, for_start=True)

@@ -86,6 +86,7 @@ def to_allocate(file: Path | None, host: str, **asked: object) -> JobSpec:
     if file or path.exists():
         job = load.load(path, check_paths=False, choice=Choice(host=host)).job
         spec = JobSpec(env=job.env, params=job.params, setup=job.setup)
+        spec = replace(spec, python=job.python, recipe=job.recipe)
         spec = replace(spec, **{name: getattr(job, name) for name in OF_THE_HOST})
         spec = spec.with_keys_of(job, lambda key: key.alloc)
     for name, value in asked.items():

@@ -135,6 +135,12 @@ class FilesNeededError(RvceError):
     kind = "files-needed"
 
 
+class PythonNeededError(RvceError):
+    """The far end must be surveyed for a `[python]`; the message is its recipe's digest."""
+
+    kind = "python-needed"
+
+
 def error_of_kind(kind: str, message: str, jobs: tuple[str, ...] = ()) -> RvceError:
     """Rebuild an error that was raised in another process."""
     if kind == WorkspaceBusyError.kind:

@@ -14,6 +14,7 @@ from rvce.core.model.spec import JOB_KEYS, JobSpec, PathRule, StepSpec, Tasks
 from rvce.core.secrets import MASK, is_secret, mask_text, mask_values
 from rvce.desc.mistakes import MistakesError
 from rvce.desc.model import Description
+from rvce.desc.python import section
 
 Json = dict[str, object]
 
@@ -51,6 +52,7 @@ def _work(job: JobSpec) -> Json:
         "params": mask_values(job.params),
         "sweep": _sweep(tasks) if tasks and not tasks.ranges else None,
         "setup": mask_text(job.setup),
+        "python": section.to_json(job),
         "build": mask_text(job.build),
         "job": _job(job),
         "run": job.run and mask_text(job.run),

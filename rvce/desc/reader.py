@@ -55,7 +55,8 @@ class Reader:
     def describe(self, check_paths: bool) -> Description:
         outline, mistakes = self._outline, self._mistakes
         overrides.check_names(self._choice.given, self._names)
-        jobs = {name: self._read_job(name) for name in self._scopes}
+        common = self._read_common(check_paths)
+        jobs = {name: self._read_job(name, common) for name in self._scopes}
         workflow.settle(outline, self._waits, mistakes)
         jobs = {k: dataclasses.replace(it, waits=self._waits[k].keys) for k, it in jobs.items()}
         workflow.check_chains(outline, jobs, self._host, mistakes)
@@ -110,26 +111,46 @@ class Reader:
             entries.append(Entry(head, value))
         return entries
 
-    def _read_job(self, name: str) -> JobSpec:
+    def _read_common(self, check_paths: bool) -> JobSpec:
+        """What no job has its own of."""
+        scope, outline = self._scopes[""], layers.chosen(self._outline, "", self._host)
+        spec = JobSpec(
+            backend=self._remote.backend,
+            **self._remote.carried,
+            description=self._path.name,
+            params=scope.params,
+            setup=outline.script("setup"),
+            build=outline.script("build"),
+            given=self._choice.given,
+        )
+        if not self._outline.entries("python"):
+            return spec
+        from rvce.desc.python import section
+
+        for part in self._outline.sections:
+            if part.kind == "python" and not layers.applies(part, self._host):
+                section.settings(list(part.entries), scope)
+        entries = layers.settings(layers.of_kind(outline, "python"))
+        return (
+            section.read_python(entries, scope, spec, self._folder, check_paths)
+            if entries
+            else spec
+        )
+
+    def _read_job(self, name: str, common: JobSpec) -> JobSpec:
         scope, outline = self._scopes[name], layers.chosen(self._outline, name, self._host)
         if not name and self._names and not (outline.script("run") or outline.script("step")):
             scope = self._lenient_scope()
         metrics = layers.settings(layers.of_kind(outline, "metrics"), fold=False)
-        spec = JobSpec(
+        spec = dataclasses.replace(
+            common,
             name=name or self._folder.name,
-            backend=self._remote.backend,
-            **self._remote.carried,
-            description=self._path.name,
             env=layers.variables(map(scope.named, layers.of_kind(outline, "env"))),
-            params=scope.params,
-            setup=outline.script("setup"),
-            build=outline.script("build"),
             tasks=self._sweeps[name],
             metrics=measures.read_metrics(metrics, scope),
             trace=measures.read_trace(outline.entries("trace"), scope),
             fetch=self._read_fetch(outline, scope),
             section=name,
-            given=self._choice.given,
         )
         spec = steps.read_steps(outline, scope, job.read_job(self._job_entries(name), scope, spec))
         measures.warn_of_shared_reports(metrics, scope, spec)

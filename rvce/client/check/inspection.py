@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import dataclass
 
 from rvce.client.check import pitfalls
@@ -9,7 +10,10 @@ from rvce.client.observer import Observer
 from rvce.client.remote import probe
 from rvce.client.remote.session import Session
 from rvce.client.scan.outgoing import preview
+from rvce.core.python.recipe import BUILD_FILES
+from rvce.core.text import printable
 from rvce.desc.model import Description
+from rvce.desc.python.section import recipe_of
 
 
 @dataclass(frozen=True)
@@ -30,5 +34,16 @@ def inspect(description: Description, observer: Observer, *, connect: bool = Fal
             backend = description.job.backend or ""
             facts = probe.probe(session, description.folder, pitfalls.PROGRAMS, backend)
     warnings = pitfalls.warnings(description, files)
+    warnings += _unsent(description, {name for name, _ in files})
     size = sum(path.stat().st_size for _, path in files)
     return Inspection(description, len(files), size, facts, (*description.warnings, *warnings))
+
+
+def _unsent(description: Description, sent: set[str]) -> list[str]:
+    """Warnings of what `[python]` installs from the job's folder, and `[send]` leaves out."""
+    if not (recipe := recipe_of(description.job)):
+        return []
+    built = (project.path for project in recipe.projects if project.is_built)
+    files = [posixpath.normpath(f"{path}/{name}") for path in built for name in BUILD_FILES]
+    needed = (name for name in (*files, *recipe.archives) if (description.folder / name).exists())
+    return [f"[python] needs {printable(it)}; add it to [send]" for it in needed if it not in sent]

@@ -58,6 +58,7 @@ def _text(found: Survey, host: str, uses_git: bool) -> str:
         ["[send]", *send],
         ["[ignore]", *ignore] if ignore else [],
         _setup(found),
+        _python(found),
         ["[build]", *found.build] if found.build else [],
         _job(found),
         _run(found),
@@ -67,15 +68,12 @@ def _text(found: Survey, host: str, uses_git: bool) -> str:
 
 
 def _setup(found: Survey) -> list[str]:
-    if found.requirements:
-        return [
-            "[setup]",
-            "# To install the requirements at the far end:",
-            "# [ -d .venv ] || python3 -m venv .venv",
-            "# . .venv/bin/activate",
-            "# pip install --quiet -r requirements.txt",
-        ]
     return ["[setup]", f"# module load {'openmpi' if found.mpi else 'gcc'}"] if found.build else []
+
+
+def _python(found: Survey) -> list[str]:
+    lines = [f"{key} = {', '.join(values)}" for key, values in found.python.items()]
+    return ["[python]", *lines, "# python = python3.12"] if lines else []
 
 
 def _job(found: Survey) -> list[str]:

@@ -10,9 +10,10 @@ import contextlib
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rvce.client.init import python
 from rvce.core.model.clusters import BY_DIRECTIVE, CLUSTERS, DIRECTIVE
 
 _RESULTS = ("out", "output", "outputs", "results")
@@ -42,7 +43,7 @@ class Survey:
     results: tuple[str, ...] = ()
     mpi: bool = False
     script: str | None = None  # a batch script's name
-    requirements: bool = False
+    python: dict[str, list[str]] = field(default_factory=dict)  # the keys of `[python]`
     other: str | None = None  # a command that the user may have meant instead
 
 
@@ -52,12 +53,24 @@ def survey(folder: Path) -> Survey:
     found = found or _one_source(sources) or Survey()
     guess = found if found.run else _python(folder, sources, found)
     found = _batch(sources, found) or _tests(folder, guess)
+    found = _with_environment(folder, found)
     quoted = " ".join(re.findall(r"""["' ](?:\./)?(\w+)["'/]""", "\n".join(sources.values())))
     results = [name for name in _RESULTS if (folder / name).is_dir()]
     results = results or [name for name in _RESULTS if name in quoted.split()][:1]
     environments = [f"/{marker.parent.name}/" for marker in sorted(folder.glob("*/pyvenv.cfg"))]
     products = [name for name in (*found.products, *environments) if name != "/.venv/"]
     return replace(found, results=tuple(results or ["out"]), products=tuple(products))
+
+
+def _with_environment(folder: Path, found: Survey) -> Survey:
+    """With `[python]`, if it has any. A project's code is then found without PYTHONPATH."""
+    keys = python.section(folder, runs_pytest=(found.run or "").endswith("-m pytest"))
+    if "project" not in keys:
+        return replace(found, python=keys)
+    run, other = (it and it.removeprefix("PYTHONPATH=src ") for it in (found.run, found.other))
+    kind = "Python" if found.kind == "plain" else found.kind
+    products = (*found.products, "*.egg-info/")
+    return replace(found, kind=kind, python=keys, run=run, other=other, products=products)
 
 
 def _tests(folder: Path, guess: Survey) -> Survey:
@@ -282,7 +295,6 @@ def _python(folder: Path, sources: dict[str, str], built: Survey) -> Survey:
         kind="Python" if built.kind == "plain" else built.kind,
         run=None if risky else prefix + _start(program, mpi),
         mpi=mpi and not risky,
-        requirements=(folder / "requirements.txt").is_file(),
     )
 
 

@@ -24,6 +24,8 @@ from rvce.core.wire.channel import Channel
 
 _PAGE = 1000
 
+_Submit = Callable[[Message, type[messages.Allocated]], messages.Allocated]
+
 
 class JobClient:
     """Requests about jobs. The audit log names `actor`, or else the account at the far end."""
@@ -166,13 +168,19 @@ class JobClient:
         reply = self._session.call(messages.ReadHistory(tuple(ids)), messages.History, ids)
         return list(reply.entries)
 
-    def allocate(self, spec: JobSpec, elsewhere: bool = False) -> str:
-        """Submit a job that has no steps, and holds its resources until it is cancelled."""
+    def allocate(
+        self, spec: JobSpec, elsewhere: bool = False, submit: _Submit | None = None
+    ) -> str:
+        """Submit a job that has no steps, and holds its resources until it is cancelled.
+
+        `submit` stands in for `Session.call`, where the far end may need more than the request.
+        """
         remote = self._session.settings
         backend = remote.backend or ("builtin" if remote.host == "local" else None)
         spec = replace(spec, backend=backend)
-        request = messages.Allocate(spec, remote.dir, secrets.token_hex(16), self._actor)
-        id = self._session.call(request, messages.Allocated).id
+        token = secrets.token_hex(16)
+        request = messages.Allocate(replace(spec, recipe=""), remote.dir, token, self._actor)
+        id = (submit or self._session.call)(request, messages.Allocated).id
         if records := self._session.records:
             plan = RunPlan(
                 remote, replace(spec, alloc=True), token=request.token, elsewhere=elsewhere

@@ -86,7 +86,7 @@ def as_edited(plan: RunPlan, job: str, folder: Path, observer: Observer) -> RunP
 
 
 def _work_of(spec: JobSpec) -> object:
-    return spec.setup, spec.build, spec.run, spec.steps, spec.env, spec.tasks
+    return spec.setup, spec.build, spec.run, spec.steps, spec.env, spec.tasks, spec.python
 
 
 def _spec_in(text: str, plan: RunPlan, folder: Path) -> JobSpec:

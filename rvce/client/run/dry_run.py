@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rvce.client.observer import Observer
@@ -24,6 +24,7 @@ from rvce.core.sync.manifest import Change
 from rvce.core.sync.scan import Source
 from rvce.core.sync.store import ContentStore
 from rvce.core.wire import compression
+from rvce.desc.python import section
 
 _TRIAL_BYTES = 16 << 20
 
@@ -71,7 +72,9 @@ def dry_run(folder: Path, plan: RunPlan, observer: Observer) -> DryRun:
 
 
 def _scripts(specs: list[JobSpec]) -> dict[str, str]:
-    scripts: dict[str, str | None] = {"setup": specs[0].setup, "build": specs[0].build}
+    recipe = section.recipe_of(first := specs[0])
+    python = "\n".join(section.listed(recipe)) if recipe else None
+    scripts = {"setup": first.setup, "python": python, "build": first.build}
     for spec in specs:
         scripts |= {f"run {spec.section}".strip(): spec.run, "script": spec.script}
         scripts |= {f"step {step.name}": step.script for step in spec.steps}
@@ -86,7 +89,9 @@ def _submission(plan: RunPlan, specs: list[JobSpec], observer: Observer) -> str 
     with Session(plan.remote, observer) as session:
         for spec in specs:
             lines += [f"# {spec.name}"] * (len(specs) > 1)
-            lines += session.call(Preview(plan.remote.dir, spec), Accepted).notices
+            lines += session.call(
+                Preview(plan.remote.dir, replace(spec, recipe="")), Accepted
+            ).notices
     return secrets.mask_text("\n".join(lines))
 
 

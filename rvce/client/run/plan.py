@@ -137,7 +137,7 @@ def _with_console(plan: RunPlan, options: RunOptions) -> RunPlan:
 def in_setting_of(spec: JobSpec, other: JobSpec) -> JobSpec:
     """A copy that runs where `other` does, with its environment, build and metrics."""
     kept = ("backend", *OF_THE_HOST, "description", "env", "params", "setup", "build", "metrics")
-    return replace(spec, **{name: getattr(other, name) for name in kept})
+    return replace(spec, **{name: getattr(other, name) for name in (*kept, "python", "recipe")})
 
 
 def to_take_over(known: RunPlan) -> RunPlan:

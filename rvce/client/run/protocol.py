@@ -35,6 +35,7 @@ from rvce.core.errors import (
     LinkError,
     PartMissingError,
     ProtocolError,
+    PythonNeededError,
     WorkspaceBusyError,
 )
 from rvce.core.log import suppressed
@@ -176,7 +177,7 @@ class RunProtocol:
         """One connection's share: a request for the phases that are left, then each in turn."""
         self.look_up(channel)
         if self.phase is not Phase.DETACHED:
-            self._accept(self._ask(channel))
+            self._accept(self._ask_with_python(channel))
         if self.phase is Phase.FOLLOW:
             self._follow(channel)
         elif self.phase is Phase.FETCH and self._fetching.live:
@@ -185,6 +186,21 @@ class RunProtocol:
             if self._plan.fetch:
                 self._fetch(channel)
             self._on(Event.FETCHED)
+
+    def _ask_with_python(self, channel: Channel) -> Accepted:
+        """The far end asks for packages after the sync, so the same agent can go on."""
+        try:
+            return self._ask(channel)
+        except PythonNeededError as needed:
+            from rvce.client.python.supply import Supplier
+
+            files, plan, folder = self._files, self._plan, self._state.folder.parent
+            git = files.scanned.git if files.scanned else None
+            supplier = Supplier(
+                self._session, folder, plan.spec, lambda: files.source, git, plan.actor
+            )
+            supplier.settle(channel, needed)
+        return self._ask(channel)
 
     def _ask(self, channel: Channel) -> Accepted:
         sending = self._sends and self.phase is Phase.SEND

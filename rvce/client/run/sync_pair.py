@@ -11,6 +11,7 @@ from rvce.client.folder import state_folder
 from rvce.client.records.plan import RunPlan
 from rvce.core.messages.run import RunConfig
 from rvce.core.model.origin import Git
+from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable, journal, records
 from rvce.core.storage.records import Record
 from rvce.core.wire import compression
@@ -32,19 +33,19 @@ class SyncPair:
     """One description in this folder, paired with one workspace."""
 
     def __init__(self, folder: Path, plan: RunPlan) -> None:
-        identity = _identity(folder)
+        identity, chain = _identity(folder), plan.chain
         results = (*(() if plan.spec.fetch else plan.results), *plan.other_results)
         self._config = RunConfig(
             identity.id,
             identity.label,
-            plan.spec,
+            _as_sent(plan.spec),
             plan.mkdir,
             plan.text,
             results,
             compression.available(),
             plan.overrides,
             plan.command,
-            chain=plan.chain,
+            chain=chain and dataclasses.replace(chain, rest=tuple(map(_as_sent, chain.rest))),
         )
         self._place = [plan.remote.host, plan.remote.command, plan.remote.dir]
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"
@@ -75,6 +76,10 @@ class SyncPair:
         if after != before:
             durable.private_folder(self._path.parent)
             journal.rewrite(self._path, after, flush=False)
+
+
+def _as_sent(spec: JobSpec) -> JobSpec:
+    return dataclasses.replace(spec, recipe="")
 
 
 def _identity(folder: Path) -> _Identity:

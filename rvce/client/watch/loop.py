@@ -132,6 +132,8 @@ class Watch:
         is_due = time.monotonic() >= self._check_at and self._session and self._session.connected
         if not edited and not is_due:
             return
+        if self._description.job.python:  # it holds what its requirements files said
+            self._description = self._describe()
         replaces = self._job.give_way() if self._job else ()
         options = dataclasses.replace(self._options, wait=True, force=self._force)
         options = dataclasses.replace(options, retry_for=math.inf, replaces=replaces)

@@ -48,6 +48,12 @@ PARTS = {
     "snapshots": ("rvce_server.runner.snapshots",),
     "chains": (*_CHOOSING, "rvce_server.runner.chains", "rvce_server.workspace.chains"),
     "conflicts": ("rvce_server.workspace.conflicts",),
+    "python": (
+        "rvce.core.messages.python",
+        "rvce.core.python",
+        "rvce_server.agent.environments",
+        "rvce_server.runner.environments",
+    ),
     "tracing": (
         "rvce_server.runner.tracing",
         "rvce.core.model.trace",

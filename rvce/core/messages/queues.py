@@ -62,7 +62,7 @@ class Clean(Message, code=0x0507):
 
 
 class Removed(Frozen):
-    kind: str  # "agent", "cache", "displaced", "half-made" or "job"
+    kind: str  # such as "agent", "cache", "displaced", "environment", "half-made" or "job"
     name: str
     size: int
     near: bool = False

@@ -196,6 +196,8 @@ class JobSpec(Frozen):
     trace: TraceSpec = field(default_factory=TraceSpec)
     fetch: tuple[PathRule, ...] = ()
     console: ConsoleSpec | None = None
+    python: str = ""  # the digest of its `[python]`,
+    recipe: str = ""  # and that as JSON, which crosses the link only when it is asked for
     section: str = ""  # the NAME of its `[run NAME]`
     waits: dict[str, str] = field(default_factory=dict)  # named jobs: each one's `after` field
     given: dict[str, str] = field(default_factory=dict)  # `--job`, as typed
@@ -235,6 +237,11 @@ class JobSpec(Frozen):
     def checkpoints(self) -> bool:
         """Whether it has a `checkpoint` signal or `restarts`."""
         return bool(self.checkpoint_signal) or self.restarts is not None
+
+    @property
+    def builds(self) -> bool:
+        """Whether it has a `[build]`, or an environment to make."""
+        return bool(self.build.strip() or self.python)
 
     @property
     def dependencies(self) -> tuple[str, ...]:

@@ -37,6 +37,7 @@ _AREAS = {
     0x0B: "rvce_server.agent.handlers.metrics",
     0x0C: "rvce_server.ports.serve",
     0x0D: "rvce_server.agent.preview",
+    0x0F: "rvce_server.agent.environments",
 }
 
 

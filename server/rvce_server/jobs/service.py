@@ -210,7 +210,11 @@ class Jobs:
 
 def new_submission(spec: JobSpec, token: str, actor: str, origin: Origin | None) -> Submission:
     user = audit.user_name(os.getuid())
-    prepare = bool(spec.build.strip() or spec.snapshot)
+    prepare = spec.builds or spec.snapshot
+    if spec.python:
+        from rvce_server.runner.environments import hooks
+
+        hooks.require_settled(spec)
     Path(spec.workspace).mkdir(parents=True, exist_ok=True)
     who, clock = (user, Process.current(), actor or user), workspace_clock(spec.workspace)
     return Submission(time.time(), spec, token, *who, prepare, clock=clock, origin=origin)

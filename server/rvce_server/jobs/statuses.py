@@ -155,7 +155,7 @@ class Statuses:
 
     def _build(self) -> StepStatus | None:
         job = self._job
-        if not job.builder or not job.spec.build.strip():
+        if not job.builder or not job.spec.builds:
             return None
         if not job.build:
             return StepStatus(job.id, "build", State.RUNNING, started=job.builder.at)

@@ -87,10 +87,14 @@ class _Build:
                     taking.move_in(job)
                 else:
                     stack.enter_context(self._turn(supervisor))
-                if job.spec.build.strip() and not self._given_up(supervisor):
+                if job.spec.builds and not self._given_up(supervisor):
                     with shares.watched(job):
                         outcome = (self._build if aside else self._build_in_place)(supervisor)
             outcome = self._given_up(supervisor) or outcome
+            if self.rest and outcome.kind == "success":
+                from rvce_server.runner.chains import building
+
+                building.share_environment(job, self.rest)
             if job.spec.snapshot and outcome.kind == "success":
                 from rvce_server.runner.snapshots import common
 

@@ -100,6 +100,10 @@ def command(job: Job, file: Path, script: str, prelude: str, *, setup: bool = Tr
             "note": note,
             "hint": shlex.quote(_CONDA_HINT) if needs_hook else "",
         }
+    if setup and job.spec.python:
+        from rvce_server.runner.environments import hooks
+
+        before += hooks.prelude(job, file)
     options = ["-e", "-o", "pipefail"] if is_bash else ["-e"]
     on_error = _ON_ERROR % (note, shlex.quote(str(file.with_suffix(".piped"))))
     trap = "set -E; " * (not _MAY_TRAP(script)) + f"trap {shlex.quote(on_error)} ERR"

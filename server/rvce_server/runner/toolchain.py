@@ -46,6 +46,7 @@ def parts_needed(spec: JobSpec) -> list[str]:
     needed: dict[str, object] = {_PARALLEL: parallel, _TRACING: spec.trace.kinds}
     needed |= {_SNAPSHOTS: spec.snapshot, _METRICS: bool(spec.metrics or spec.notify)}
     needed["rvce_server.runner.checkpoints"] = spec.checkpoints
+    needed["rvce_server.runner.environments"] = spec.python
     return [part for part, why in needed.items() if why]
 
 

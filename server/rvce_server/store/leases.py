@@ -53,9 +53,8 @@ def build_digest(spec: JobSpec) -> str:
         return ""
     words = set(re.findall(r"\w+", " ".join([spec.setup, spec.build, *spec.env.values()])))
     params = {name: value for name, value in spec.params.items() if name in words}
-    return hashlib.sha256(records.dumps([spec.setup, spec.build, spec.env, params])).hexdigest()[
-        :16
-    ]
+    decisive = [spec.setup, spec.build + spec.python, spec.env, params]
+    return hashlib.sha256(records.dumps(decisive)).hexdigest()[:16]
 
 
 def _path(home: Path, workspace: str) -> Path:

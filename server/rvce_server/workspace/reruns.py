@@ -48,7 +48,8 @@ def prepare(
     built = not job.submission.prepare or bool(job.build and job.build.outcome.kind == "success")
     if origin is None:
         return Again(spec, None, {}, built and job.run_folder().exists())
-    if job.spec.snapshot and _is_intact(state, job, bool(how.from_step)):
+    has_python = not spec.python or _has_environment(job)
+    if job.spec.snapshot and has_python and _is_intact(state, job, bool(how.from_step)):
         return Again(spec, origin, {}, True)
     if origin.standing:
         raise FileError(
@@ -57,7 +58,8 @@ def prepare(
         )
     sent = _in_workspace(state, origin.version, bool(how.from_step))
     if sent is not None and not origin.aside:
-        built = built and not job.spec.snapshot and (not spec.build or build.is_in_place(job))
+        built = built and has_python and not job.spec.snapshot
+        built = built and (not spec.builds or build.is_in_place(job))
         return Again(spec, origin, sent, built)
     if how.from_step:
         raise UsageError(
@@ -82,6 +84,12 @@ def from_another_folder(request: RunRequest) -> FileError:
         f"job {request.label}{request.job} was last run from another folder, which has its "
         "files. Run it again from there, or without --same."
     )
+
+
+def _has_environment(job: Job) -> bool:
+    from rvce_server.runner.environments import hooks
+
+    return hooks.is_ready(job)
 
 
 def _refuse_if_steps_ran_since(jobs: Jobs, job: Job) -> None:

@@ -61,7 +61,7 @@ class Cluster(Backend):
         drafts = self._drafts(spec)
         for _, request in drafts:
             self._scheduler.dialect.submit(request)  # it may refuse
-        if spec.build or spec.shape(1):  # or a refusal would come after that, or after other tasks
+        if spec.builds or spec.shape(1):  # or a refusal would come after that, or other tasks
             self._try(drafts)
         return spec
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -30,8 +31,14 @@ _LARGE_OUTPUT = 1 << 20
 
 
 def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: int) -> Cleaned:
-    """Remove old jobs, unused agents, and what `workspaces` and every job's own can spare."""
+    """Remove old jobs, unused agents and environments, and what workspaces can spare.
+
+    Those are `workspaces`, and every job's own.
+    """
     store, gone, spared = Store(home), [], []
+    if has_python := (home / "python").is_dir():
+        # This part may have to be sent, and so comes before anything is removed.
+        from rvce_server.runner.environments import unused
     cutoff = time.time() - request.older_than
     waiting = (job for job in store.each(store.active()) if job.spec.snapshot and not job.final)
     needed = {
@@ -56,7 +63,8 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
         doomed += [("half-made", path) for path in _half_made(store, state)]
         if size := size_of(state / "cache"):
             stores.append(StoreUse(str(state / "cache"), size, budget))
-    for kind, path in doomed:
+    of_python = unused.unused(store, {job.name for job in gone}) if has_python else ()
+    for kind, path in itertools.chain(doomed, of_python):
         size = size_of(path)
         if (size or kind == "half-made") and not path.is_symlink():
             gone.append(Removed(kind, str(path), size))

@@ -46,6 +46,14 @@ def claim(first: Job, start: Building) -> list[Job]:
     return [job for job in rest if job.counts[State.CREATED] and _claim(job, start)]
 
 
+def share_environment(first: Job, rest: list[Job]) -> None:
+    if first.spec.python:
+        from rvce_server.runner.environments import hooks
+
+        for job in rest:
+            hooks.share(first, job)
+
+
 def conclude(first: Job, rest: list[Job], ending: Built, hand_over: Callable[[Job], None]) -> None:
     """One at a time, so that a scheduler knows each job before any that is to wait for it."""
     outcome = ending.outcome

@@ -101,8 +101,9 @@ class ChainIntake(Intake):
             )
             origin = self._origin_of(spec)
             origin = origin and replace(origin, chain=request.token)
-            submission = new_submission(spec, token, request.actor, origin)
-            submissions.append(replace(submission, prepare=True))
+            built = replace(spec, python="") if number else spec  # only the first job makes that
+            submission = new_submission(built, token, request.actor, origin)
+            submissions.append(replace(submission, spec=spec, prepare=True))
         self._notices = list(dict.fromkeys(self._notices))
         own, *rest = submissions
         for submission, spec in zip(rest, self._with_outsiders()):

@@ -1,0 +1,1 @@
+"""Getting Python packages to a far end that cannot download them."""

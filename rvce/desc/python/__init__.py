@@ -1,0 +1,1 @@
+"""`[python]`: the section, and the requirements files and projects that it names."""
