@@ -275,3 +275,14 @@ def test_a_name_works_from_a_subfolder(local):
     assert result(local, "plot.txt") == "A-solved-plotted\n"
     assert local.rvce("run", "lint", "--", "ls", cwd=below).stdout == "a\n"
     assert os.listdir(below) == ["a"]
+
+
+def test_a_job_gets_no_snapshot_that_would_hide_its_work_from_its_chain(local):
+    local.run(CHAIN + "[job mesh]\nhold = yes", "plot", "--detach")
+    local.until("1", state="held")
+    refused = local.rvce("job", "alter", "1", "snapshot=yes", code=None)
+    assert refused.returncode and "job 2 comes after job 1" in refused.stderr
+    local.rvce("job", "alter", "3", "2", "1", "snapshot=yes")
+    local.rvce("job", "release", "1")
+    local.rvce("resume")
+    assert result(local, "results/3/plot.txt") == "A-solved-plotted\n"

@@ -239,9 +239,9 @@ def _check_snapshot(job: Job, linked: bool) -> None:
         raise _Unsuited(f"job {job.id} has started in the workspace, so it is too late for a copy")
     store = Store(job.home)
     rivals = journal.read(job.folder / "rivals", [Rival]) if not job.spec.snapshot else []
-    for other in store.each(
-        [int(id) for it in rivals if it.after and (id := store.find(it.token))]
-    ):
+    later = [int(id) for it in rivals if it.after and (id := store.find(it.token))]
+    chain = store.each([*map(int, job.chain)]) if not job.spec.snapshot else ()
+    for other in (*store.each(later), *(it for it in chain if job.id in it.spec.dependencies)):
         if not (other.final or other.spec.snapshot):
             raise _Unsuited(
                 f"job {other.id} comes after job {job.id}, and would miss its work in the "
