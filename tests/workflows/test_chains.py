@@ -286,3 +286,16 @@ def test_a_job_gets_no_snapshot_that_would_hide_its_work_from_its_chain(local):
     local.rvce("job", "release", "1")
     local.rvce("resume")
     assert result(local, "results/3/plot.txt") == "A-solved-plotted\n"
+
+
+def test_replace_ends_the_old_chain_though_only_its_last_job_has_results(local):
+    text = "[run a]\nGATE\n[job b]\nafter-any = a\n[run b]\necho $RVCE_JOB_ID >> ~/ran\n"
+    local.run(text + "[job c]\nafter = b\n[run c]\ntouch x\n[fetch c]\nx", "c", "--detach")
+    local.until("1", state="running")
+    local.rvce("run", "c", "--only", "--replace", "--detach")
+    assert local.job("1")["state"] == "running"
+    local.rvce("run", "c", "--replace", "--detach")
+    assert [local.job(id)["state"] for id in "1234"] == ["cancelled"] * 4
+    local.open_gate()
+    local.rvce("resume")
+    assert lines(local, "ran") == ["6"]

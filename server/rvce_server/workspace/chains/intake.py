@@ -8,9 +8,10 @@ from rvce.core.errors import UsageError
 from rvce.core.messages.run import Accepted, RunConfig, RunRequest
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import State
+from rvce.core.sync.plan import Plan
 from rvce_server.jobs.service import Jobs, new_submission
 from rvce_server.runner.chains import members
-from rvce_server.store import audit
+from rvce_server.store import audit, dependencies
 from rvce_server.store.events import Description
 from rvce_server.store.job import Job
 from rvce_server.system import login
@@ -88,7 +89,26 @@ class ChainIntake(Intake):
         if self._aside or self._jobs.find(self._request.token):
             return []
         others = [each for spec in self._with_outsiders() for each in self._leases.to_results(spec)]
-        return super()._to_job() + others
+        return self._to_replace(super()._to_job() + others)
+
+    def _to_files(self, plan: Plan) -> list[Objection]:
+        return self._to_replace(super()._to_files(plan))
+
+    def _to_replace(self, objections: list[Objection]) -> list[Objection]:
+        """For `--replace`: also those jobs of the holders' chains that this one runs again.
+
+        The last comes first, or cancelling one might set off the next.
+        """
+        if not (objections and self._request.replace):
+            return objections
+        store, sections = self._jobs.store, {it.section for it in (self._spec, *self._rest)}
+        holders = {lease.job: lease for each in objections for lease in each.holders}
+        before = store.each([id.job for id in dependencies.ancestors(store, tuple(holders))])
+        chains = store.each(sorted({int(id) for job in before for id in job.chain}))
+        redone = {job.id for job in chains if job.spec.section in sections}
+        holders |= {lease.job: lease for lease in self._leases.holders() if lease.job in redone}
+        ordered = [holders[id] for id in sorted(holders, key=int, reverse=True)]
+        return [objections[0]._replace(holders=ordered)]
 
     def _hand_in(self) -> str:
         if not self._rest:
