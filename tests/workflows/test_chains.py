@@ -299,3 +299,12 @@ def test_replace_ends_the_old_chain_though_only_its_last_job_has_results(local):
     local.open_gate()
     local.rvce("resume")
     assert lines(local, "ran") == ["6"]
+
+
+def test_a_sweep_sees_what_an_earlier_job_made_of_a_sent_file(local):
+    text = "[send]\ninput\n[run a]\necho Z >> input\n[sweep b]\nn = 1\n[job b]\nafter = a\n"
+    text += "[run b]\ncat input > o\n[job c]\nafter = b\n[run c]\ncat results/*/o"
+    assert local.run(text, "c").stdout == "A\nZ\n"
+    assert local.rvce("run", "c", "--from", "b").stdout == "A\nZ\n"
+    local.box.write("input", "B\n")
+    assert local.rvce("run", "c", "--from", "b").stdout == "B\n"

@@ -9,6 +9,7 @@ from pathlib import Path
 from rvce.core.errors import NotFoundError
 from rvce.core.storage import durable
 from rvce.core.storage.lock import Lock
+from rvce.core.sync.manifest import Rows
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.statcache import StatCache
 from rvce.core.text import some
@@ -75,19 +76,21 @@ class _Heir:
     def inherit(self, earlier: Job, tasks: list[Task]) -> None:
         if not earlier.spec.snapshot:
             root = os.fsencode(earlier.spec.workspace)
-            return self._add(earlier, root, self._made_in_place(earlier, tasks))
+            return self._add(earlier, root, self._made_in_place(earlier, tasks), {})
         began = inputs.of(earlier)
         made = {task: self._made_in_snapshot(earlier, task, began) for task in tasks}
+        had = began.sent if began and self._job.spec.waits else {}
         makers: dict[bytes, int] = {}
         for entry in (entry for each in made.values() for entry in each if not entry.mode):
             makers[entry.path] = makers.get(entry.path, 0) + 1
         for task, each in made.items():
             root = os.fsencode(earlier.run_folder(task))
             # Of a name that several tasks wrote, no one file is the job's.
-            self._add(earlier, root, [entry for entry in each if makers.get(entry.path, 0) < 2])
+            own = [entry for entry in each if makers.get(entry.path, 0) < 2]
+            self._add(earlier, root, own, had)
             if task.index is not None:
                 link = layout.Entry(b"results/%s" % str(task.id).encode(), link=root)
-                self._add(earlier, root, [layout.Entry(b"results", mode=0o755), link])
+                self._add(earlier, root, [layout.Entry(b"results", mode=0o755), link], {})
         return None
 
     def _made_in_snapshot(
@@ -152,11 +155,18 @@ class _Heir:
                 f"{max(self._later.values(), key=int)} ended, and so was not brought in"
             )
 
-    def _add(self, earlier: Job, root: bytes, made: list[layout.Entry]) -> None:
-        """A file that was sent for this job stands, unless it is a result too."""
+    def _add(self, earlier: Job, root: bytes, made: list[layout.Entry], had: Rows) -> None:
+        """A file that was sent for this job stands, unless it is a result too.
+
+        In a chain it also gives way to what an earlier job made of the very file that it `had`.
+        """
         job, sent, copy = self._job, self._listed.sent, layout.Copier(root)
         is_result = Selection((*job.spec.fetch, *earlier.spec.fetch)).covers
-        made = [e for e in made if e.mode or e.path not in sent or is_result(e.path)]
+        made = [
+            e
+            for e in made
+            if e.mode or sent.get(e.path) in (None, had.get(e.path)) or is_result(e.path)
+        ]
 
         def place(path: bytes, target: bytes) -> None:
             copy(path, target)
