@@ -308,3 +308,10 @@ def test_a_sweep_sees_what_an_earlier_job_made_of_a_sent_file(local):
     assert local.rvce("run", "c", "--from", "b").stdout == "A\nZ\n"
     local.box.write("input", "B\n")
     assert local.rvce("run", "c", "--from", "b").stdout == "B\n"
+
+
+def test_the_same_rerun_does_not_go_on_from_what_later_jobs_wrote(local):
+    text = "[fetch]\nm\n[job b]\nafter = a\n[run a]\necho a >> m\n[run b]\necho b >> m\n"
+    local.run(f"[send]\ninput\n{SNAPSHOT}{text}", "b")
+    local.rvce("job", "rerun", "1", "--same")
+    assert (result(local, "results/1/m"), local.rvce("cat", "2", "m").stdout) == ("a\n", "a\nb\n")

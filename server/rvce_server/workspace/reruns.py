@@ -108,11 +108,13 @@ def _refuse_if_steps_ran_since(jobs: Jobs, job: Job) -> None:
 
 def _is_intact(state: TreeState, job: Job, goes_on: bool) -> bool:
     """Whether its snapshot still has the files that were sent. Steps may have changed theirs."""
-    from rvce_server.runner.snapshots import inputs
+    from rvce_server.runner.snapshots import common, inputs
 
     began = inputs.of(job)
     if not began or not job.run_folder().is_dir():
         return False
+    if common.is_in(job) and not goes_on:
+        return False  # its chain's other jobs have written there, and have their results there
     shared = shares.fingerprints(job.spec.workspace, began.shared)
     if job.spec.build and not goes_on and shared != began.shared:
         return False  # another build has installed its own code there
