@@ -11,12 +11,9 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from rvce.desc import values
-from rvce.desc.mistakes import Word
 from rvce.desc.outline import Entry, Outline, Section
 
 Layer = list[Entry]
-
-_VARIABLE = re.compile(r"\\\$|\$(?:(\w+)|\{(\w+)\})")
 
 
 def spellings(host: str) -> list[str]:
@@ -70,40 +67,6 @@ def settings(layers: Iterable[Layer], fold: bool = True) -> Layer:
         keys = set(map(key, layer))
         merged = [entry for entry in merged if key(entry) not in keys] + layer
     return merged
-
-
-def variables(layers: Iterable[dict[str, Word]]) -> dict[str, str]:
-    """`[env]`, in an order in which each value comes after those that it uses.
-
-    A value that uses its own name, as `PATH = bin:$PATH` does, builds on the weaker layer's.
-    """
-    merged: dict[str, str] = {}
-    uses: dict[str, list[str]] = {}
-    for layer in layers:
-        for name, word in layer.items():
-            text = values.unquote(word.text)
-            used = [it[1] or it[2] for it in _VARIABLE.finditer(text) if (it[1] or it[2]) in merged]
-            if name in used:
-                used = [*uses[name], *(other for other in used if other != name)]
-                text = _put_in(text, name, merged[name])
-            merged[name], uses[name] = text, used
-    ordered: dict[str, str] = {}
-    seen = set()
-
-    def place(name: str) -> None:
-        if name not in seen:
-            seen.add(name)
-            for other in uses[name]:
-                place(other)
-            ordered[name] = merged[name]
-
-    for name in merged:
-        place(name)
-    return ordered
-
-
-def _put_in(text: str, name: str, value: str) -> str:
-    return _VARIABLE.sub(lambda it: value if name in (it[1], it[2]) else it[0], text)
 
 
 def _strength(section: Section) -> tuple[bool, bool]:

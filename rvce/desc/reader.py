@@ -14,7 +14,18 @@ from pathlib import Path
 from rvce.core.errors import UsageError
 from rvce.core.model.spec import JobSpec, PathRule, Tasks
 from rvce.core.text import printable
-from rvce.desc import job, layers, measures, overrides, paths, remote, steps, sweep, workflow
+from rvce.desc import (
+    environment,
+    job,
+    layers,
+    measures,
+    overrides,
+    paths,
+    remote,
+    steps,
+    sweep,
+    workflow,
+)
 from rvce.desc.layers import Layer
 from rvce.desc.mistakes import Mistakes, Word, quote, unknown
 from rvce.desc.model import Choice, Description
@@ -145,7 +156,7 @@ class Reader:
         spec = dataclasses.replace(
             common,
             name=name or self._folder.name,
-            env=layers.variables(map(scope.named, layers.of_kind(outline, "env"))),
+            env=environment.merge(map(scope.named, layers.of_kind(outline, "env")), scope.mistakes),
             tasks=self._sweeps[name],
             metrics=measures.read_metrics(metrics, scope),
             trace=measures.read_trace(outline.entries("trace"), scope),

@@ -14,6 +14,7 @@ from rvce.core.model.spec import JOB_KEYS, JobSpec
 from rvce.desc import layers, values
 from rvce.desc.layers import Layer
 from rvce.desc.mistakes import Mistakes, Word, nearest, quote, unknown
+from rvce.desc.ordering import needs_first
 from rvce.desc.outline import Entry, Outline
 from rvce.desc.scope import Scope, unquoted
 
@@ -95,7 +96,7 @@ def settle(outline: Outline, waits: Mapping[str, Waits], mistakes: Mistakes) -> 
         job: [name for name, word in it.places.items() if word.line not in plain]
         for job, it in waits.items()
     }
-    for job in {job for name in shared for job in _reached(own, name)}:
+    for job in needs_first(own, shared):
         for name in waits[job].keys.keys() - set(own[job]):
             waits[job].drop(name)
     try:
@@ -110,7 +111,7 @@ def settle(outline: Outline, waits: Mapping[str, Waits], mistakes: Mistakes) -> 
 
 def chain(jobs: Mapping[str, JobSpec], last: str) -> list[str]:
     """A job and all that it waits for, each after those that it waits for itself."""
-    return _reached({name: list(spec.waits) for name, spec in jobs.items()}, last)
+    return needs_first({name: spec.waits for name, spec in jobs.items()}, [last])
 
 
 def check_chains(
@@ -144,18 +145,3 @@ def check_chains(
 
 def _called(name: str) -> str:
     return quote(name or "[run]")
-
-
-def _reached(waits: Mapping[str, list[str]], last: str) -> list[str]:
-    found: list[str] = []
-    seen = set()
-
-    def visit(name: str) -> None:
-        if name not in seen:
-            seen.add(name)
-            for earlier in waits[name]:
-                visit(earlier)
-            found.append(name)
-
-    visit(last)
-    return found

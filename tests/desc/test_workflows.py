@@ -6,6 +6,7 @@ from rvce.core.errors import UsageError
 from rvce.desc import document, load, overrides, workflow
 from rvce.desc.mistakes import MistakesError
 from rvce.desc.model import Choice
+from rvce_server.system import login
 
 
 @pytest.fixture
@@ -265,3 +266,26 @@ def test_the_option_is_for_every_job_unless_it_names_one(chosen):
 def test_a_mistake_in_the_option(chosen, given, error, words):
     with pytest.raises(error, match=words):
         chosen("[run a]\n:", given=[given])
+
+
+@pytest.mark.parametrize(
+    ("plain", "own", "meant"),
+    [
+        ("~/bin:$P", "x:$P", "x:/h/bin:p"),
+        ("$HOME", "${P}_2", "/h_2"),
+        ("a", "${P:-b}:c", "a:c"),
+        ('""', "${P:-b}:c", "b:c"),
+    ],
+)
+def test_the_weaker_value_means_what_it_meant_alone(chosen, plain, own, meant):
+    env = chosen(f"[env]\nP = {plain}\n[env x]\nP = {own}\n[run x]\n:", "x").job.env
+    assert login.expand(env["P"], {"HOME": "/h", "P": "p"}) == meant
+
+
+def test_values_may_build_on_each_other_at_length_but_not_without_bound(chosen):
+    plain = "".join(f"V{n} = 1\n" for n in range(1500))
+    own = "".join(f"V{n} = ${{V{n + 1}:-}}\n" for n in range(1500))
+    assert next(iter(chosen(f"[env]\n{plain}[env x]\n{own}[run x]\n:", "x").job.env)) == "V1499"
+    doubling = "".join(f"[env] host=local, h{n}\nA = $A$A\n" for n in range(40))
+    with pytest.raises(MistakesError, match="too long"):
+        chosen(doubling)
