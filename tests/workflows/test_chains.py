@@ -315,3 +315,10 @@ def test_the_same_rerun_does_not_go_on_from_what_later_jobs_wrote(local):
     local.run(f"[send]\ninput\n{SNAPSHOT}{text}", "b")
     local.rvce("job", "rerun", "1", "--same")
     assert (result(local, "results/1/m"), local.rvce("cat", "2", "m").stdout) == ("a\n", "a\nb\n")
+
+
+def test_cancelling_the_job_that_builds_says_that_it_ends_them_all(local):
+    local.run("[build]\nGATE\n[run a]\n:\n[job b]\nafter-any = a\n[run b]\n:", "b", "--detach")
+    local.until("1", state="building")
+    assert "also ends job 2" in local.rvce("cancel", "1").stderr
+    local.until("2", state="cancelled")

@@ -144,8 +144,10 @@ def cancel_for_a_later_run(jobs: Jobs, id: str) -> None:
 def _rest_of_chain(jobs: Jobs, cancelled: Job) -> str:
     """What cancelling a job means for the others that were submitted with it."""
     doomed, going = [cancelled.id], []
+    built = cancelled.round > 1 or (cancelled.build and cancelled.build.outcome.kind == "success")
+    was_building = cancelled.chain[:1] == doomed and not built  # for them all
     for job in jobs.store.each([int(id) for id in cancelled.chain if id != cancelled.id]):
-        is_doomed = not {*job.spec.after, *job.spec.after_fail}.isdisjoint(doomed)
+        is_doomed = was_building or not {*job.spec.after, *job.spec.after_fail}.isdisjoint(doomed)
         doomed += [job.id] * (is_doomed and not job.has_started)
         going += [job.id] * (not job.final and job.id not in doomed)
     text = f", which also ends job {some(doomed[1:])}" if doomed[1:] else ""
