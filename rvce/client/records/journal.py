@@ -83,24 +83,20 @@ class RunJournal:
         order = max([time.time_ns(), *(int(start) + 1 for start in starts if start.isdecimal())])
         run = cls(runs / f"{order:020}-{os.urandom(3).hex()}.run", [plan, *progress])
         run.lock.take()
-        try:
-            journal.rewrite(run.path, plan, *progress)
-        except BaseException:
-            run.lock.release()
-            raise
-        return run
+        return run._written()
 
     def add_to_chain(self, number: int, plan: RunPlan, *progress: Record) -> RunJournal | None:
         """The locked journal of a job submitted with this one, unless another command has it."""
         run = RunJournal(self.path.with_stem(f"{self.path.stem}_{number:03}"), [plan, *progress])
-        if not run.lock.take():
-            return None
+        return run._written() if run.lock.take() else None
+
+    def _written(self) -> RunJournal:
         try:
-            journal.rewrite(run.path, plan, *progress)
+            journal.rewrite(self.path, *self._entries)
         except BaseException:
-            run.lock.release()
+            self.lock.release()
             raise
-        return run
+        return self
 
     @property
     def chain_name(self) -> str:
