@@ -62,11 +62,9 @@ def settings(layers: Iterable[Layer], fold: bool = True) -> Layer:
     def key(entry: Entry) -> str:
         return values.fold(entry.head.text) if fold else entry.head.text
 
-    merged: Layer = []
-    for layer in layers:
-        keys = set(map(key, layer))
-        merged = [entry for entry in merged if key(entry) not in keys] + layer
-    return merged
+    entries = [(number, entry) for number, layer in enumerate(layers) for entry in layer]
+    strongest = {key(entry): number for number, entry in entries}
+    return [entry for number, entry in entries if strongest[key(entry)] == number]
 
 
 def _strength(section: Section) -> tuple[bool, bool]:

@@ -55,8 +55,7 @@ class Reader:
         note_syntax(outline, scope)
         sweep.read_params(outline.entries("params"), scope, params)
         self._names = workflow.names_in(outline, scope.mistakes)
-        self._scopes = {name: copy.copy(scope) for name in ("", *self._names.values())}
-        self._sweeps = {name: self._read_sweep(name) for name in self._scopes}
+        self._scopes, self._sweeps = self._read_sweeps(scope)
         self._check_params()
         self._remote = remote.read_remote(outline, self._scopes[""], self._folder, choice.host)
         self._host = choice.runs_on or self._remote.settings.host
@@ -92,10 +91,19 @@ class Reader:
             raise UsageError(printable(problem))
         return self._names.get(name.lower(), "")
 
-    def _read_sweep(self, name: str) -> Tasks | None:
-        stack = layers.of_kind(layers.chosen(self._outline, name, ""), "sweep")
-        entries = layers.settings(stack, fold=False)
-        return sweep.read_sweep(entries, self._scopes[name], self._params, self._folder)
+    def _read_sweeps(self, start: Scope) -> tuple[dict[str, Scope], dict[str, Tasks | None]]:
+        """By job. The plain sweep, whose table may be large, is read once for all that share it."""
+        own = {part.job.lower() for part in self._outline.sections if part.kind == "sweep"}
+        scopes: dict[str, Scope] = {}
+        sweeps: dict[str, Tasks | None] = {}
+        for name in ("", *self._names.values()):
+            if name and name.lower() not in own:
+                scopes[name], sweeps[name] = copy.copy(scopes[""]), sweeps[""]
+                continue
+            stack = layers.of_kind(layers.chosen(self._outline, name, ""), "sweep")
+            entries, scopes[name] = layers.settings(stack, fold=False), copy.copy(start)
+            sweeps[name] = sweep.read_sweep(entries, scopes[name], self._params, self._folder)
+        return scopes, sweeps
 
     def _check_params(self) -> None:
         scopes, mistakes = self._scopes.values(), self._mistakes

@@ -119,28 +119,43 @@ def check_chains(
 ) -> None:
     """A chain has one build, and one copy of the workspace if it has any."""
     awaited = {name for spec in jobs.values() for name in spec.waits}
+    # For each job: the first job of each chain that it is in, and that chain's first snapshot.
+    found: dict[str, dict[tuple[str, str | None], None]] = {}
     for last in (name for name, spec in jobs.items() if spec.waits and name not in awaited):
         names = chain(jobs, last)
-        first, copied = jobs[names[0]], [name for name in names if jobs[name].snapshot]
-        words = set(re.findall(r"\w+", first.build))
+        copied = next((name for name in names if jobs[name].snapshot), None)
         for name in names:
-            own = layers.chosen(outline, name, host)
-            for entry in layers.settings(layers.of_kind(own, "job")):
-                if copied and name not in copied and values.fold(entry.head.text) == "snapshot":
-                    mistakes.add(
-                        entry.head,
-                        f"{_called(copied[0])} has a snapshot, so all the jobs of its chain "
-                        "share one. Give them all the same `snapshot`",
-                    )
-            for entry in own.entries("env") if first.build else ():
-                variable = entry.head.text
-                counts = variable in words or _OF_A_COMPILER(variable)
-                if counts and jobs[name].env.get(variable) != first.env.get(variable):
-                    mistakes.warn(
-                        entry.head,
-                        f"a chain is built once, with the environment of {_called(names[0])}, "
-                        f"which has another {quote(variable)} than {_called(name)}",
-                    )
+            found.setdefault(name, {})[names[0], copied] = None
+    for name, chains in found.items():
+        own = layers.chosen(outline, name, host)
+        for first, copied in chains:
+            if copied is not None and not jobs[name].snapshot:
+                _refuse_own_snapshot_key(own, copied, mistakes)
+            if jobs[first].build:
+                _warn_of_environment(own, jobs[name], jobs[first], mistakes)
+
+
+def _refuse_own_snapshot_key(own: Outline, copied: str, mistakes: Mistakes) -> None:
+    for entry in layers.settings(layers.of_kind(own, "job")):
+        if values.fold(entry.head.text) == "snapshot":
+            mistakes.add(
+                entry.head,
+                f"{_called(copied)} has a snapshot, so all the jobs of its chain share one. "
+                "Give them all the same `snapshot`",
+            )
+
+
+def _warn_of_environment(own: Outline, spec: JobSpec, first: JobSpec, mistakes: Mistakes) -> None:
+    words = set(re.findall(r"\w+", first.build))
+    for entry in own.entries("env"):
+        variable = entry.head.text
+        counts = variable in words or _OF_A_COMPILER(variable)
+        if counts and spec.env.get(variable) != first.env.get(variable):
+            mistakes.warn(
+                entry.head,
+                f"a chain is built once, with the environment of {_called(first.section)}, "
+                f"which has another {quote(variable)} than {_called(spec.section)}",
+            )
 
 
 def _called(name: str) -> str:

@@ -3,7 +3,7 @@
 import pytest
 
 from rvce.core.errors import UsageError
-from rvce.desc import document, load, overrides, workflow
+from rvce.desc import document, load, overrides, tables, workflow
 from rvce.desc.mistakes import MistakesError
 from rvce.desc.model import Choice
 from rvce_server.system import login
@@ -289,3 +289,11 @@ def test_values_may_build_on_each_other_at_length_but_not_without_bound(chosen):
     doubling = "".join(f"[env] host=local, h{n}\nA = $A$A\n" for n in range(40))
     with pytest.raises(MistakesError, match="too long"):
         chosen(doubling)
+
+
+def test_the_plain_sweeps_table_is_read_once_for_all_jobs(chosen, folder, monkeypatch):
+    (folder / "t.csv").write_text("n\n1\n2\n")
+    reads, read = [], tables.read
+    monkeypatch.setattr(tables, "read", lambda *given: reads.append(given) or read(*given))
+    job = chosen("[sweep]\nfrom = t.csv\n[run a]\n:\n[run b]\n:", "b").job
+    assert (job.tasks.count(), len(reads)) == (2, 1)
