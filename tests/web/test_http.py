@@ -170,3 +170,14 @@ def test_a_bad_request_is_explained(ui, method, path, body, status, words):
     reply = ui.owner.request(method, path, json=body)
     assert reply.status_code == status, reply.text
     assert words in reply.json()["error"]["message"]
+
+
+def test_a_chain_is_submitted_once_and_each_jobs_results_are_collected(site, ui):
+    text = "[run a]\necho a >> a.txt\n[fetch a]\na.txt\n[job b]\nafter = a\n"
+    body = {"description": text + "[run b]\ncp a.txt b.txt\n[fetch b]\nb.txt", "job": "b"}
+    replies = [ui.owner.post("/jobs", json=body, headers={"Idempotency-Key": "c"}) for _ in "12"]
+    first, again = (reply.json() for reply in replies)
+    assert (first["name"], again["id"]) == ("b", first["id"])
+    made = [site.work / "a.txt", site.work / "b.txt"]
+    wait_until(lambda: all(path.exists() for path in made))
+    assert [path.read_text() for path in made] == ["a\n", "a\n"]
