@@ -15,6 +15,7 @@ from rvce.client.observer import say
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.project import Project
 from rvce.client.records.journal import RunJournal, unfinished
+from rvce.client.records.plan import RunPlan
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions, rehearsal_dir
 from rvce.core.errors import (
@@ -26,7 +27,7 @@ from rvce.core.errors import (
     RvceError,
 )
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.status import State
+from rvce.core.model.status import JobStatus, State
 from rvce.core.storage import durable
 from rvce.core.text import duration_text, plural, printable, size_text
 from rvce.desc.model import Choice
@@ -54,7 +55,7 @@ class Reporter:
         self._as_json = as_json
         self._outcomes: list[Outcome] = []
         self._ahead: dict[Path, Moved] = {}  # what was sent for the jobs submitted ahead
-        self._failed: dict[str, list[str]] = {}  # the named jobs that did, by chain
+        self._stopped: dict[str, list[tuple[RunPlan, JobStatus]]] = {}  # by chain
         self.extras: dict[str, object] = {}
 
     def __enter__(self) -> Self:
@@ -162,15 +163,13 @@ class Reporter:
 
     def _advise(self, run: Run) -> None:
         """After the last job of a chain that a failure stopped, say how to carry on."""
-        job, spec, chain = run.outcome.job, run.plan.spec, run.journal.chain_name
-        if job and run.plan.chain and job.state in (State.FAILED, State.TIMEOUT):
-            self._failed.setdefault(chain, []).append(spec.section)
+        job, chain = run.outcome.job, run.journal.chain_name
+        if job and run.plan.chain and run.outcome.exit_code:
+            self._stopped.setdefault(chain, []).append((run.plan, job))
         is_last = not any(it.chain_name == chain for it in unfinished(run.folder))
-        if job and job.state is State.CANCELLED and is_last and chain in self._failed:
-            file = [] if spec.description == DEFAULT_FILE else ["-f", from_here(spec.description)]
-            command = shlex.join(["rvce", "run", *file, *filter(None, [spec.section])])
-            starts = ",".join(self._failed[chain])
-            say(f"once that is mended, `{command} --from {starts}` carries on")
+        stopped = self._stopped.get(chain, []) if is_last else []
+        if job and job.state is State.CANCELLED and (advice := _how_to_carry_on(stopped)):
+            say(advice)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, RvceError | OSError) and not isinstance(error, BrokenPipeError):
@@ -185,6 +184,24 @@ class Reporter:
             print_json(views.outcomes(self._outcomes) | self.extras)
         codes = [outcome.exit_code for outcome in self._outcomes]
         raise SystemExit(codes[-1] if error else next(filter(None, codes), 0))
+
+
+def _how_to_carry_on(jobs: list[tuple[RunPlan, JobStatus]]) -> str:
+    """`jobs` are those of a chain that did not succeed, in order."""
+    failed = [(plan, job) for plan, job in jobs if job.state in (State.FAILED, State.TIMEOUT)]
+    if not failed:
+        return ""
+    (plan, job), target = failed[0], jobs[-1][0].spec
+    if plan.spec.snapshot and plan.spec.restarts is not None and job.state is State.TIMEOUT:
+        rest = " ".join(its.label + it.id for its, it in jobs if it.state is State.CANCELLED)
+        return (  # `--from` would take a new copy
+            f"`rvce job rerun {plan.label}{job.id} --from-step run` goes on from its checkpoint, "
+            f"and then `rvce job rerun {rest}` runs the rest"
+        )
+    words = [] if target.description == DEFAULT_FILE else ["-f", from_here(target.description)]
+    words += [*filter(None, [target.section]), "--from"]
+    words.append(",".join(plan.spec.section for plan, _ in failed))
+    return f"once that is mended, `rvce run {shlex.join(words)}` carries on"
 
 
 def _follow_with(id: str, chain: bool = False) -> str:

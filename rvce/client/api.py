@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rvce.client.folder import DEFAULT_FILE, choose_remote
@@ -71,20 +71,21 @@ def run(
     snapshot: bool = False,
     name: str = "",
     only: bool = False,
-    start: str = "",
+    start: str | Sequence[str] = "",
 ) -> Outcome:
     """Send, build, queue, run and fetch. The options are those of `rvce run`; `start` is `--from`.
 
     Of a chain, the outcome's `job` is the first that did not succeed, or else the last.
     """
     options = RunOptions(local, wait, replace, force, snapshot=snapshot, name=name)
-    options = dataclasses.replace(options, full_status=True, only=only, start=start)
+    options = dataclasses.replace(options, full_status=True, only=only, start=_text(start))
     outcomes = _results(_begun(Project.run, description, observer, options))
     jobs = tuple(it.job for it in outcomes if it.job)
     if len(jobs) < 2:
         return outcomes[0]
-    decisive = next((job for job in jobs if job.exit_status()), jobs[-1])
-    return dataclasses.replace(combined(outcomes), job=decisive, jobs=jobs)
+    decisive = next((it for it in outcomes if it.exit_code), outcomes[-1])
+    total = dataclasses.replace(combined(outcomes), jobs=jobs, _was_spared=decisive._was_spared)
+    return dataclasses.replace(total, job=decisive.job)
 
 
 def submit(
@@ -98,14 +99,14 @@ def submit(
     snapshot: bool = False,
     name: str = "",
     only: bool = False,
-    start: str = "",
+    start: str | Sequence[str] = "",
 ) -> Job:
     """Send, and return as soon as the far end has the job, like `rvce run --detach`.
 
     Of a chain, that is its last job.
     """
     options = RunOptions(local, wait, replace, force, snapshot=snapshot, name=name)
-    options = dataclasses.replace(options, only=only, start=start)
+    options = dataclasses.replace(options, only=only, start=_text(start))
     begun = _begun(Project.submit, description, observer, options)
     job = _results(begun)[-1].job
     assert job
@@ -149,10 +150,11 @@ def connect(
 
 def _texts(params: Mapping[str, object] | None) -> dict[str, str]:
     """Params as `--set` would give them. A list stands for a sweep's values."""
-    return {
-        name: ", ".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
-        for name, value in (params or {}).items()
-    }
+    return {name: _text(value) for name, value in (params or {}).items()}
+
+
+def _text(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
 
 
 def _choice(job: str, host: str | None, settings: Mapping[str, object] | None) -> Choice:

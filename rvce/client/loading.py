@@ -16,7 +16,7 @@ from rvce.client.folder import (
 )
 from rvce.client.run.plan import Program
 from rvce.client.run.programs import batch_script
-from rvce.core.errors import UsageError
+from rvce.core.errors import RvceError, UsageError
 from rvce.core.model.spec import JOB_KEYS, OF_THE_HOST, JobSpec
 from rvce.desc import load
 from rvce.desc.model import Choice, Description
@@ -50,12 +50,23 @@ def choose(
     state_folder(default.parent)
     names = load.job_names(default)
     is_job = name.lower() in map(str.lower, names)
-    if word.is_file():
+    if word.is_file() and (not is_job or _can_be_run(word)):
         if is_job and warn:
-            warn(f"{name} is a file here, which wins over the job. That is `-f {default} {name}`")
+            warn(
+                f"this runs the file {name}, and not the job of that name. For the job, write "
+                f"`rvce run -f {default} {name}`"
+            )
         return word, choice
     is_misspelt = names and not (word.suffix or word.is_dir())
     return (default, replace(choice, job=name)) if is_job or is_misspelt else (word, choice)
+
+
+def _can_be_run(file: Path) -> bool:
+    """Whether it is a batch script or a description, and not such a thing as a compiled program."""
+    try:
+        return batch_script(file) is not None or bool(load.read_outline(file).sections)
+    except RvceError:
+        return False
 
 
 def to_run(

@@ -55,12 +55,14 @@ class Outcome:
     _label: str = field(default="", repr=False)  # what goes before the job's id in a message
     _folder: str = field(default="", repr=False)  # where results went, if not under the job's id
     _name: str = field(default="", repr=False)  # by which a chain's jobs are told apart
+    _was_spared: bool = field(default=False, repr=False)  # it was for a failure, and none came
     jobs: tuple[JobStatus, ...] = ()  # every job, if there were several
 
     @property
     def exit_code(self) -> int:
         """What rvce exits with. A job's own failure outranks only a missing result."""
         own = self.job.exit_status() if self.job and self.job.state.final else 0
+        own = 0 if self._was_spared else own
         if self.error and not (own and isinstance(self.error, MissingResultError)):
             return self.error.exit_code
         return own

@@ -115,7 +115,7 @@ class Project(Frozen):
     ) -> Preview:
         from rvce.client.run.preview import preview
 
-        (planned,) = self._fetches(target, paths, False, file, choices)
+        planned = self._fetches(target, paths, False, file, choices)[-1]
         with self._session(target) as session:
             return preview(self.folder, planned, session)
 
@@ -137,6 +137,9 @@ class Project(Frozen):
         plans = past_jobs.fetches(
             self.folder, target.remote, job, record, paths, archive, file, self.observer
         )
+        if not (target.ids or paths or archive or file or choices.follow):
+            before = past_jobs.before_the_last(self.folder, target.remote, self.observer)
+            plans = [*before, *plans]
         return [with_choices(each, choices) for each in plans]
 
     def rerun(
@@ -254,7 +257,8 @@ class Project(Frozen):
             raise UsageError("choose one of --only and --from")
         if program and options.start:
             raise UsageError("--from is for a chain, and a command or a script runs alone")
-        if program or not (spec.waits or options.start):
+        is_awaited = any(spec.section in other.waits for other in description._jobs.values())
+        if program or not (spec.waits or is_awaited or options.start):
             return plan.to_run(description, program, options)
         from rvce.client.run import chain
 

@@ -50,7 +50,7 @@ def parse(text: str) -> Outline:
                 continue
             options = sum(branch.data == "option" for branch in _branches(tree))
             entries = _entries(tree)
-            hosts = _hosts(kind, entries[:options], mistakes)
+            hosts = _hosts(kind, name, entries[:options], mistakes)
             sections.append(Section(kind, title, entries[options:], script, name, hosts))
     warnings = [warning for script in scripts.values() for warning in script.warnings]
     if not sections:
@@ -58,11 +58,13 @@ def parse(text: str) -> Outline:
     return Outline(VERSION, text, tuple(sections), tuple(mistakes), tuple(warnings))
 
 
-def _hosts(kind: str, options: tuple[Entry, ...], mistakes: list[Word]) -> Word | None:
+def _hosts(kind: str, job: str, options: tuple[Entry, ...], mistakes: list[Word]) -> Word | None:
     """The value of `host=`, which is the one option that any title but a step's may have."""
     for number, option in enumerate(options):
-        if number or option.head.text.lower() != "host":
-            problem = _ALONE
+        if kind == "run" and job:
+            problem = f"a job's settings go under {quote(f'[job {job}]')}, one on each line"
+        elif number or option.head.text.lower() != "host":
+            problem = _ALONE + "; only `host=` may follow it" * (kind in _BY_HOST)
         elif kind not in _BY_HOST:
             problem = f"`host=` goes only after {_titles_of(_BY_HOST)}"
         elif not (option.value and option.value.text):

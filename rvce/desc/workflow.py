@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from rvce.core import limits
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JOB_KEYS, JobSpec
+from rvce.core.sync.rules import Selection
 from rvce.desc import layers, values
 from rvce.desc.layers import Layer
 from rvce.desc.mistakes import Mistakes, Word, nearest, quote, unknown
@@ -42,7 +43,19 @@ def names_in(outline: Outline, mistakes: Mistakes) -> dict[str, str]:
         guess = nearest(part.job, names.values())
         hint = f"did you mean {quote(guess)}?" if guess else "a job needs one"
         mistakes.add(part.title, f"there is no {quote(f'[run {part.job}]')}; {hint}")
+    _warn_of_steps(outline, mistakes)
     return names
+
+
+def _warn_of_steps(outline: Outline, mistakes: Mistakes) -> None:
+    """A `[step]` right below a `[run NAME]` looks like a part of that job."""
+    scripts = [part for part in outline.sections if part.kind in ("run", "step")]
+    for above, part in itertools.pairwise(scripts):
+        if above.job and part.kind == "step":
+            mistakes.warn(
+                part.title,
+                f"this step is the unnamed job's, so `rvce run {above.job}` does not run it",
+            )
 
 
 class Waits:
@@ -74,7 +87,10 @@ class Waits:
             elif not name:
                 self._scope.mistakes.add(word, unknown("job", item, self._names.values()))
             elif self.keys.setdefault(name, key.field) != key.field:
-                self._scope.mistakes.add(word, f"{quote(name)} is in another `after` key too")
+                self._scope.mistakes.add(
+                    word,
+                    f"{quote(name)} is in another `after` key, on line {self.places[name].line}",
+                )
             else:
                 self.places[name] = word
         left = dataclasses.replace(word, text=", ".join(ids))
@@ -123,6 +139,7 @@ def check_chains(
     found: dict[str, dict[tuple[str, str | None], None]] = {}
     for last in (name for name, spec in jobs.items() if spec.waits and name not in awaited):
         names = chain(jobs, last)
+        _check_results(outline, {name: jobs[name] for name in names}, mistakes)
         copied = next((name for name in names if jobs[name].snapshot), None)
         for name in names:
             found.setdefault(name, {})[names[0], copied] = None
@@ -133,6 +150,34 @@ def check_chains(
                 _refuse_own_snapshot_key(own, copied, mistakes)
             if jobs[first].build:
                 _warn_of_environment(own, jobs[name], jobs[first], mistakes)
+
+
+def _check_results(outline: Outline, jobs: Mapping[str, JobSpec], mistakes: Mistakes) -> None:
+    """Jobs that run side by side in one folder cannot tell their results apart."""
+    titles = {it.job.lower(): it.title for it in outline.sections if it.kind == "fetch"}
+    before: dict[str, set[str]] = {}
+    for name, spec in jobs.items():  # each comes after those that it waits for
+        before[name] = set(spec.waits).union(*(before[other] for other in spec.waits))
+    sharing = [name for name, it in jobs.items() if it.fetch and not (it.tasks and it.snapshot)]
+    plain = {
+        entry.head.text
+        for it in outline.sections
+        if (it.kind, it.job) == ("fetch", "")
+        for entry in it.entries
+    }
+    own = {k: Selection(it for it in jobs[k].fetch if it.source not in plain) for k in sharing}
+    mixed = ""
+    for first, second in itertools.combinations(sharing, 2):
+        if first in before[second]:
+            continue
+        both = f"{_called(first)} and {_called(second)} may run side by side in one folder"
+        if {first.lower(), second.lower()} <= titles.keys() and own[first].overlaps(own[second]):
+            advice = "Give their results different names, or put one `after` the other"
+            mistakes.add(titles[second.lower()], f"{both}, and fetch the same paths. {advice}")
+        elif "" in titles and any(spec.snapshot for spec in jobs.values()):
+            mixed = mixed or f"{both}, so either's results may have the other's files"
+    if mixed:
+        mistakes.warn(titles[""], mixed)
 
 
 def _refuse_own_snapshot_key(own: Outline, copied: str, mistakes: Mistakes) -> None:

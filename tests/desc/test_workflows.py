@@ -140,14 +140,19 @@ def test_what_the_plain_job_waits_for_does_not_wait_for_itself(chosen):
         ("[job a]\nafter = a", "6:9 these jobs wait for each other: a after a"),
         ("[run mesh]\n:\n[job a]\nafter = msh", "8:9 unknown job `msh`; did you mean `mesh`?"),
         ("[run mesh]\n:\n[job msh]", "7:1 there is no `[run msh]`; did you mean `mesh`?"),
-        ("[job a]\nafter = b\nafter-fail = b", "7:14 `b` is in another `after` key too"),
+        ("[job a]\nafter = b\nafter-fail = b", "7:14 `b` is in another `after` key, on line 6"),
         ("[run c]", "5:1 the job `c` has no commands"),
         ("[run two words]\n:", "5:1 a job's name is one word"),
         ("[run 12]\n:", "5:1 a job's name is one word"),
         ("[job]\ncpus = many", "6:8 expected a whole number"),
         ("[job b]\ncpus = 1\n[job b]\ncpus = 2", "8:1 `cpus` is set twice; first on line 6"),
         ("[send b]\nsrc", "5:1 `[send]` takes no name"),
-        ("[run b] cpus=4", "5:9 a title stands alone"),
+        ("[run b] cpus=4", "5:9 a job's settings go under `[job b]`"),
+        ("[job b] cpus=4", "5:9 a title stands alone"),
+        (
+            "[fetch a]\nx\n[fetch b]\n*\n[job]\nafter = a, b\n[run]\n:",
+            "7:1 `a` and `b` may run side",
+        ),
         ("[build] host=big", "5:9 `host=` goes only after"),
         ("[job] host=", "5:7 `host=` needs a host's name"),
         ("[job] host=big\ncpus = many", "6:8 expected a whole number"),
@@ -160,6 +165,21 @@ def test_what_the_plain_job_waits_for_does_not_wait_for_itself(chosen):
 def test_mistakes(mistakes, text, expected):
     (found,) = mistakes(f"[run a]\n:\n[run b]\n:\n{text}")
     assert found.startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[run c]\n:\n[step post]\n:", "`rvce run c` does not run it"),
+        (
+            "[fetch]\nx\n[job]\nsnapshot = yes\n[job c]\nafter = a, b\n[run c]\n:",
+            "the other's files",
+        ),
+    ],
+)
+def test_warnings(chosen, text, words):
+    (warning,) = chosen(f"[run a]\n:\n[run b]\n:\n{text}").warnings
+    assert words in warning
 
 
 def test_a_chain_warns_of_an_environment_that_its_build_would_not_see(chosen):

@@ -191,8 +191,6 @@ def test_a_chain_has_one_environment_with_what_its_build_installed(online):
     write_project(online.box)
     show = "python -c 'import app, lib; print(app.WORD, lib.VERSION)'"
     text = "[send]\n.\n[python]\nproject = .\n[build]\npip install -q --no-deps lib==2\n"
-    text += (
-        f"[sweep a]\nn = 1\n[run a]\n{show}\n[job b]\nafter = a\n[env b]\nX = 1\n[run b]\n{show}"
-    )
-    assert online.run(text, "b").stdout.count("first 2\n") == 2
-    assert online.rvce("run", "b", "--only").stdout == "first 2\n"
+    text += f"[sweep a]\nn = 1\n[run a]\n{show} > seen\n[job b]\nafter = a\n[env b]\nX = 1\n"
+    assert online.run(f"{text}[run b]\ncat seen; {show}", "b").stdout == "first 2\n" * 2
+    assert online.rvce("run", "b", "--only").stdout == "first 2\n" * 2

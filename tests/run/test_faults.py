@@ -69,7 +69,7 @@ def test_the_job_runs_once_and_nothing_is_lost(box, fault):
 
 
 def test_a_warm_edit_and_run_takes_one_round_trip(box):
-    box.describe(DESCRIPTION)
+    box.describe(DESCRIPTION + "[job]\ntime = 1h\nretry-delay = 1s\nretries = 1")
     trips = []
     for turn in range(2):
         edit(box, turn)

@@ -101,7 +101,7 @@ def test_a_failure_stops_what_follows_and_from_carries_on(local, extra, plot):
     assert failed.stderr.endswith("`rvce run plot --from solve` carries on\n")
     assert "matches" not in failed.stderr
     refused = local.rvce("run", "plot", "--from", "plot", code=2)
-    assert "job 2 (solve), which ended as failed" in refused.stderr
+    assert "job 2 (solve) ended as failed" in refused.stderr
     (local.box.home / "broken").unlink()
     local.box.write("input", "B\n")
     assert "going on from job 1 (mesh)" in local.rvce("run", "plot", "--from", "solve").stderr

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from rvce.core.storage import durable, journal
 from rvce.core.storage.records import Frozen, Record
 
 KEPT = 10_000
+_RECENT = 500
 
 
 class Latest(Record, kind="latest"):
@@ -121,16 +121,11 @@ class JobRecords:
         paths = self._records.glob(f"{host_key(remote) if remote else '[!.]*'}-*")
         return [record for record in map(JobRecord.load, paths) if record]
 
-    def newest_first(self, remote: RemoteSettings) -> Iterator[JobRecord]:
-        """By number, each read as it is taken. A purged far end's are left out."""
-        numbers = (
-            path.name.partition("-")[2] for path in self._records.glob(f"{host_key(remote)}-*")
-        )
-        last = self.latest(remote)
-        most = int(last.job or 0) if last else 0
-        for number in sorted(map(int, filter(str.isdecimal, numbers)), reverse=True):
-            if number <= most and (record := self.find(remote, str(number))):
-                yield record
+    def recent(self, remote: RemoteSettings) -> list[JobRecord]:
+        """The last few hundred that were written, less those whose numbers have been reused."""
+        paths = (it for it in self._records.glob(f"{host_key(remote)}-*") if "@" not in it.name)
+        found = map(JobRecord.load, sorted(paths, key=os.path.getmtime)[-_RECENT:])
+        return [record for record in found if record]
 
     def is_only(self, record: JobRecord) -> bool:
         """Whether no other job that this folder recorded has its number."""

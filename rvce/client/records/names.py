@@ -33,7 +33,11 @@ class JobName(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> JobName:
-        return cls.read(text) or cls(None, str(Id.parse(text)))
+        try:
+            return cls.read(text) or cls(None, str(Id.parse(text)))
+        except UsageError as error:
+            hint = f" `rvce status --name {text}` lists the jobs of that name."
+            raise UsageError(f"{error}{hint * text.isidentifier()}") from None
 
 
 @dataclass

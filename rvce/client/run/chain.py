@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from rvce.client.run.plan import RunOptions
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Chain
 from rvce.core.model.spec import JobSpec
-from rvce.core.secrets import mask_values
 from rvce.core.text import printable
 from rvce.desc import values, workflow
 from rvce.desc.mistakes import quote, unknown
@@ -36,7 +35,7 @@ def to_run(description: Description, options: RunOptions, observer: Observer) ->
     skipped = [it for it in whole if it not in names]
     _refuse_if_unsent(skipped, plans[0], description.folder)
     earlier = _latest(skipped, plans[0], description.folder)
-    _explain([it.spec for it in plans], earlier, observer)
+    _warn_of_missing([it.spec for it in plans], earlier, observer)
     specs = [it.spec for it in plans]
     before = [*(jobs[name] for name in skipped), *(it.plan.spec for it in earlier.values())]
     if any(spec.snapshot for spec in (*specs, *before)):
@@ -47,12 +46,11 @@ def to_run(description: Description, options: RunOptions, observer: Observer) ->
 
 def as_rerun(new: RunPlan, old: RunPlan, folder: Path, observer: Observer) -> RunPlan:
     """One job again, after the same jobs as before."""
-    if not new.spec.waits:
+    if not (new.spec.waits or old.chain):
         return new
     chain = old.chain or Chain()
     added = _latest([name for name in new.spec.waits if name not in chain.earlier], new, folder)
-    only_added = {name: key for name, key in new.spec.waits.items() if name not in chain.earlier}
-    _explain([replace(new.spec, waits=only_added)], added, observer)
+    _warn_of_missing([new.spec], {*chain.earlier, *added}, observer)
     return replace(new, chain=replace(chain, earlier=chain.earlier | _ids(added)))
 
 
@@ -102,40 +100,32 @@ def _refuse_if_unsent(names: list[str], like: RunPlan, folder: Path) -> None:
 
 def _latest(names: Iterable[str], like: RunPlan, folder: Path) -> dict[str, JobRecord]:
     """This folder's last job of each name, from the same description and in the same workspace."""
-    wanted, found = set(names), {}
-    for record in JobRecords(folder).newest_first(like.remote) if wanted else ():
+    wanted, found = set(names), []
+    for record in JobRecords(folder).recent(like.remote) if wanted else ():
         its = record.plan
         is_own = (its.spec.description, its.remote.dir) == (like.spec.description, like.remote.dir)
-        if is_own and its.spec.section in wanted and not its.command and its.spec.script is None:
-            found[its.spec.section] = record
-            wanted.remove(its.spec.section)
-        if not wanted:
-            break
-    return found
+        if is_own and its.spec.section in wanted and not its.command:
+            found.append(record)
+    return {record.plan.spec.section: record for record in sorted(found, key=_submitted)}
+
+
+def _submitted(record: JobRecord) -> float:
+    """When its latest round was."""
+    heard = record.last_known.read()
+    return (heard and heard.status.submitted) or 0
 
 
 def _ids(records: dict[str, JobRecord]) -> dict[str, tuple[str, str]]:
     return {name: (record.id, record.token) for name, record in records.items()}
 
 
-def _explain(specs: list[JobSpec], earlier: dict[str, JobRecord], observer: Observer) -> None:
-    """Say what stands in for the jobs that are not run."""
-    own = {spec.section for spec in specs}
-    params = specs[0].params
-    for name in dict.fromkeys(it for spec in specs for it in spec.waits if it not in own):
-        if not (record := earlier.get(name)):
-            observer.on_warning(
-                f"{quote(name)} is left out, and this folder has not run it there, so what it "
-                "makes may be missing"
-            )
-            continue
-        job, had = f"job {record.plan.label}{record.id} ({name})", record.plan.spec.params
-        other = mask_values({key: had[key] for key in had if params.get(key) != had[key]})
-        if other:
-            listed = ", ".join(f"{key}={value}" for key, value in other.items())
-            observer.on_warning(printable(f"going on from {job}, which ran with {listed}"))
-        else:
-            observer.on_notice(f"going on from {job}")
+def _warn_of_missing(specs: list[JobSpec], earlier: Collection[str], observer: Observer) -> None:
+    known = {*earlier, *(spec.section for spec in specs)}
+    for name in dict.fromkeys(it for spec in specs for it in spec.waits if it not in known):
+        observer.on_warning(
+            f"{quote(name)} is left out, and this folder has not run it there, so what it makes "
+            "may be missing"
+        )
 
 
 def _sharing_a_snapshot(specs: list[JobSpec]) -> list[JobSpec]:

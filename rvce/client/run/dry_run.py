@@ -88,7 +88,8 @@ def _submission(plan: RunPlan, specs: list[JobSpec], observer: Observer) -> str 
     lines: list[str] = []
     with Session(plan.remote, observer) as session:
         for spec in specs:
-            lines += [f"# {spec.name}"] * (len(specs) > 1)
+            waits = f", with a dependency on {', '.join(spec.waits)}" * bool(spec.waits)
+            lines += [f"# {spec.name}{waits}"] * (len(specs) > 1)
             lines += session.call(
                 Preview(plan.remote.dir, replace(spec, recipe="")), Accepted
             ).notices

@@ -147,11 +147,23 @@ class Run:
                 self._close_earlier_runs(submitted=bool(protocol.job) and not plan.adopted)
         if protocol.phase is Phase.DETACHED:
             return self._describe_job()
+        self.outcome._was_spared = self._was_spared()
         if protocol.job and plan.spec.trace.kinds:
             from rvce.client.remote import traces
 
             traces.collect(self.session, self.folder, protocol.job)
         return self.finish()
+
+    def _was_spared(self) -> bool:
+        """Whether its job was `after-fail` of one of its chain that has succeeded."""
+        plan, job = self.plan, self.outcome.job
+        if not (plan.chain and job and job.state is State.CANCELLED):
+            return False
+        keys = plan.spec.waits
+        named = (it for name, it in plan.chain.earlier.items() if keys.get(name) == "after_fail")
+        records = filter(None, (self._records.find(plan.remote, *it) for it in named))
+        heard = filter(None, (record.last_known.read() for record in records))
+        return any(it.status.state is State.SUCCESS for it in heard)
 
     @property
     def _has_lost_its_input(self) -> bool:

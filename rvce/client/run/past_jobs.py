@@ -85,6 +85,20 @@ def fetches(
     return wanted + [plan.to_fetch(known, job, FetchKind.ARCHIVE)] * archive
 
 
+def before_the_last(folder: Path, remote: RemoteSettings, observer: Observer) -> list[RunPlan]:
+    """The fetches of the jobs that were submitted together with this folder's last, before it."""
+    records, plans = JobRecords(folder), []
+    latest = records.latest(remote)
+    last = records.find(remote, latest.job) if latest and latest.job else None
+    if not (last and last.plan.chain):
+        return []
+    for id, token in last.plan.chain.earlier.values():
+        is_of_chain = token.partition("-")[0] == last.token.partition("-")[0]
+        if is_of_chain and (record := records.find(remote, id, token)) and record.plan.spec.fetch:
+            plans += fetches(folder, remote, id, record, (), False, None, observer)
+    return plans
+
+
 def rerun(
     folder: Path,
     record: JobRecord,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rvce.client.folder import in_subfolder
 from rvce.client.records.plan import RunPlan
 from rvce.core.errors import UsageError
-from rvce.core.messages.run import Rerun
+from rvce.core.messages.run import Chain, Rerun
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import OF_THE_HOST, ConsoleSpec, JobSpec, PathRule, Retry
 from rvce.core.model.verbs import Aside, FetchKind
@@ -161,8 +161,8 @@ def rehearsal_dir(folder: Path) -> str:
 
 def as_rerun(plan: RunPlan, job: str, rerun: Rerun) -> RunPlan:
     plan = replace(plan, token=_new_token(), job=job, rerun=rerun, fetch=results_of(plan.spec))
-    chain = plan.chain and not rerun.same and replace(plan.chain, rest=())
-    return replace(plan, later=False, chain=chain or None)
+    chain = plan.chain and (Chain() if rerun.same else replace(plan.chain, rest=()))
+    return replace(plan, later=False, chain=chain)
 
 
 def to_fetch(known: RunPlan, job: str, kind: FetchKind, paths: Sequence[str] = ()) -> RunPlan:

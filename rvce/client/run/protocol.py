@@ -138,15 +138,15 @@ class RunProtocol:
             self._converse_until_understood()
 
     def _converse_until_understood(self) -> None:
-        """Ask again, with what the far end turned out to lack. Each can happen but once."""
+        """Ask again, with what the far end turned out to lack. Once for each connection."""
         seen = set()
         while True:
             try:
                 return self._session.converse(self._converse)
             except (ConfigUnknownError, FilesNeededError, WrongFolderError) as error:
-                if type(error) in seen:
+                if (asked := (type(error), self._session.reconnects)) in seen:
                     raise ProtocolError("the other end keeps asking for the same thing") from None
-                seen.add(type(error))
+                seen.add(asked)
                 if isinstance(error, ConfigUnknownError):
                     self.pair.forget_config()
                 elif isinstance(error, FilesNeededError):
@@ -339,7 +339,7 @@ class RunProtocol:
             progress = [*filter(None, [scanned]), Submitted(id)]
             self.rest += filter(None, [self._journal.add_to_chain(number, plan, *progress)])
         named = (
-            f"{it.label}{id} ({it.spec.name})"
+            f"{it.label}{id} ({it.spec.section or it.spec.name})"
             for id, it in zip(ids, [self._plan, *plans], strict=False)
         )
         self._session.observer.on_notice(f"submitted jobs {', '.join(named)}")

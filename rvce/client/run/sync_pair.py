@@ -51,7 +51,11 @@ class SyncPair:
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"
 
     def config(self, git: Git | None) -> RunConfig:
-        return dataclasses.replace(self._config, git=git and dataclasses.replace(git, dirty=False))
+        """As the far end will read it, with `60.0` for `60`, so that both get the same digest."""
+        config = dataclasses.replace(
+            self._config, git=git and dataclasses.replace(git, dirty=False)
+        )
+        return records.loads(RunConfig, records.dumps(config))
 
     def name(self, purpose: str = "") -> str:
         """The name of its manifest: for sending, or for a kind of fetch."""

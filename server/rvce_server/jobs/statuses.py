@@ -59,6 +59,7 @@ class Statuses:
         own = ran.tasks.params(id.task) if ran.tasks and id.task is not None else {}
         origin = (job.submission if round == job.round else self._submission_of(round)).origin
         started = min((task.start.at for task in members if task.start), default=None)
+        started = min(job.spans)[0] if is_array and spec.restarts and job.spans else started
         # A rerun of some tasks leaves the others as an earlier submission ran them.
         kept = spec.tasks and started and started < job.submission.at
         status = replace(

@@ -15,11 +15,13 @@ _WHY = {
     "files": "is unfinished, and this would change %s under it",
     "build": "is unfinished, and this would run a different build under it%s",
     "results": "is unfinished or unfetched, and this one has the same [fetch] paths%s",
+    "inputs": "is unfinished, and this would run again a job whose work it uses%s",
 }
 _IF_FORCED = {
     "files": "%s changed under it, in a forced sync",
     "build": "a different build was forced under it%s",
     "results": "a job with the same [fetch] paths was forced in beside it%s",
+    "inputs": "a job whose work it uses was run again under it, by force%s",
 }
 
 

@@ -33,7 +33,7 @@ _SNAPSHOT_WAIT = 5.0
 
 class Objection(NamedTuple):
     holders: list[Lease]
-    kind: str  # to a change of "files", another "build", or the same "results"
+    kind: str  # to a change of "files", another "build", the same "results", or new "inputs"
     paths: tuple[bytes, ...] = ()
 
 

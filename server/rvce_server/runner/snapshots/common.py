@@ -57,9 +57,11 @@ def is_in(job: Job) -> bool:
 
 def note_start(job: Job, listed: Inputs) -> None:
     """What the jobs before it left in the copy is its input, and not its result."""
+    own = (job.submission.from_step and inputs.made_by(job)) or {}
     listed.files = {
         path: known if (known := listed.files.get(path)) and known[:4] == now[:4] else now
         for path, now in _files(job.run_folder(), inherited=True).items()
+        if path not in own
     }
 
 
@@ -69,13 +71,7 @@ def note_end(job: Job, listed: Inputs) -> None:
     own = {
         p: it.packed for p, it in files if p not in listed.files or listed.files[p][:4] != it[:4]
     }
-    journal.rewrite(job.folder / "made", Edit.of(own), flush=False)
-
-
-def made_by(job: Job) -> dict[bytes, Input] | None:
-    """None unless it ran in a chain's copy, and its runner saw it end."""
-    found = journal.first(job.folder / "made", Edit) if is_in(job) else None
-    return {path: Input.unpack(row) for path, row in found.unpack()[0].items()} if found else None
+    journal.rewrite(inputs.made_file(job), Edit.of(own), flush=False)
 
 
 def _files(folder: Path, inherited: bool) -> dict[bytes, Input]:

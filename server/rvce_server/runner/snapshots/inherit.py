@@ -100,7 +100,7 @@ class _Heir:
         if not folder.is_dir():
             self._job.warn(f"the snapshot of {task.id} has gone, and what it made is missing")
             return []
-        if (known := common.made_by(earlier)) is not None:
+        if (known := inputs.made_by(earlier)) is not None:
             return self._made_in_chain(earlier, known)
         since, shared = task.start.at - _TICK if task.start else 0, set(earlier.spec.share)
 

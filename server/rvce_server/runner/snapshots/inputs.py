@@ -97,6 +97,16 @@ def of(job: Job) -> Inputs | None:
     return Inputs(files, edits[1], facts.shared, facts.ready)
 
 
+def made_file(job: Job) -> Path:
+    return job.folder / "made"
+
+
+def made_by(job: Job) -> dict[bytes, Input] | None:
+    """What it wrote in its chain's copy. None unless it ran there, and its runner saw it end."""
+    found = journal.first(made_file(job), Edit) if job.run_folder().is_symlink() else None
+    return {path: Input.unpack(row) for path, row in found.unpack()[0].items()} if found else None
+
+
 def leave_out(
     job: Job,
     source: Source,

@@ -16,9 +16,10 @@ from rvce.core.sync.statcache import signature
 from rvce.core.sync.state import TreeState
 from rvce.core.text import printable, size_text
 from rvce_server.runner import shares
-from rvce_server.runner.snapshots import imports, incoming, layout
+from rvce_server.runner.snapshots import imports, incoming, inputs, layout
 from rvce_server.runner.snapshots.inputs import Input, Inputs
 from rvce_server.store.job import Job
+from rvce_server.store.store import Store
 
 Say = Callable[[str], None]
 
@@ -51,11 +52,14 @@ def take(job: Job, say: Say) -> None:
     sent, others = incoming.manifests_in(job.incoming_folder()) or (everything, {})
     if not (origin and origin.aside):
         clear_the_way(job)
-        _copy_workspace(job, sent, everything.keys() - sent.keys() - others.keys(), say)
+        later = everything.keys() - sent.keys() - others.keys()
+        _copy_workspace(job, sent, later | _made_by_its_chain(job), say)
         imports.prepare(job, for_build=False)
     files, writes = {}, writable(job)
+    # What `--from-step` has kept is still the job's own work.
+    since = (job.submission.from_step and job.submission.clock) or 0
     for entry in layout.entries(os.fsencode(base)):
-        if entry.item:
+        if entry.item and (entry.path in sent or entry.item.stat().st_ctime_ns >= since):
             is_own = origin and origin.aside and entry.item.stat().st_nlink == 1
             if job.spec.linked and is_own and not writes(entry.path):
                 layout.make_read_only(entry.item.path)
@@ -73,6 +77,12 @@ def ensure(job: Job, say: Say) -> None:
 def writable(job: Job) -> Callable[[bytes], bool]:
     """Which inputs the job is expected to write, so that they are never links."""
     return rules.Selection(job.spec.fetch).covers
+
+
+def _made_by_its_chain(job: Job) -> set[bytes]:
+    """What `--from-step` finds in a chain's copy, and the workspace's files must not replace."""
+    chain = Store(job.home).each([*map(int, job.chain)]) if job.run_folder().is_symlink() else ()
+    return {path for each in chain for path in inputs.made_by(each) or ()}
 
 
 def _sent_to(workspace: str) -> Rows:

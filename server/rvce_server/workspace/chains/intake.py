@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Accepted, RunConfig, RunRequest
+from rvce.core.model.ids import job_of
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.status import State
 from rvce.core.sync.plan import Plan
 from rvce_server.jobs.service import Jobs, new_submission
 from rvce_server.runner.chains import members
 from rvce_server.store import audit, dependencies
 from rvce_server.store.events import Description
-from rvce_server.store.job import Job
 from rvce_server.system import login
+from rvce_server.workspace.chains.earlier import Earlier
 from rvce_server.workspace.folder import Workspace
 from rvce_server.workspace.intake import Intake
 from rvce_server.workspace.leases import Objection
@@ -33,8 +33,11 @@ class ChainIntake(Intake):
 
     def check(self) -> None:
         if not self._jobs.find(self._request.token):
-            self._spec, *self._rest = map(self._after_earlier, (self._spec, *self._rest))
-            self._notices = list(dict.fromkeys(self._notices))
+            earlier = Earlier(self._jobs, self._request, self._chain)
+            if self._same:
+                earlier.check_unchanged(self._jobs.open(self._request.job))
+            self._spec, *self._rest = map(earlier.put_before, (self._spec, *self._rest))
+            self._notices += earlier.notices
             for spec in self._rest:
                 self._checked(spec)
         super().check()
@@ -43,33 +46,6 @@ class ChainIntake(Intake):
         accepted = super().conclude()
         rest = members.ids(self._jobs.store, self._request.token) if self._rest else ()
         return replace(accepted, rest=tuple(rest))
-
-    def _after_earlier(self, spec: JobSpec) -> JobSpec:
-        """With the ids of the jobs that are not run again, where it can still come after them."""
-        usable = []
-        for name, key in spec.waits.items():
-            id, token = self._chain.earlier.get(name, ("", ""))
-            if not id:
-                continue
-            job, called = self._find(id, token), f"job {self._request.label}{id} ({name})"
-            if not job:
-                self._notices.append(f"{called} is gone, and what it made may be too")
-            elif not job.final or job.state is State.SUCCESS:
-                usable += [job] * (not job.final or key != "after_fail")
-            elif key == "after_any" or (key == "after_fail" and job.state is not State.CANCELLED):
-                usable.append(job)
-            elif key == "after" and (self._chain.alone or self._request.force):
-                self._notices.append(f"{called} ended as {job.state}, so its work may be half done")
-            elif key == "after":
-                raise UsageError(
-                    f"{spec.section or 'this job'} comes after {called}, which ended as "
-                    f"{job.state}. Run that again first, as `--from {name}` does, or use --force."
-                )
-        return members.after(spec, usable)
-
-    def _find(self, id: str, token: str) -> Job | None:
-        store = self._jobs.store
-        return self._jobs.current(id) if store.find(token) == id and store.has(int(id)) else None
 
     def _checked(self, spec: JobSpec) -> JobSpec:
         try:
@@ -89,7 +65,23 @@ class ChainIntake(Intake):
         if self._aside or self._jobs.find(self._request.token):
             return []
         others = [each for spec in self._with_outsiders() for each in self._leases.to_results(spec)]
-        return self._to_replace(super()._to_job() + others)
+        return self._to_replace(super()._to_job() + others + self._to_inputs())
+
+    def _to_inputs(self) -> list[Objection]:
+        """The jobs that go on from what an earlier one of these names has left in the workspace."""
+        spec, store, holders = self._spec, self._jobs.store, []
+        redone = {(it.description, it.section) for it in (spec, *self._rest) if not it.snapshot}
+        awaited = {str(id.job) for id in dependencies.ancestors(store, spec.dependencies)}
+        for lease in self._leases.holders():
+            job = store.open(lease.job)
+            before = dependencies.ancestors(store, job.spec.dependencies) if job.spec.waits else []
+            for other in store.each([id.job for id in before]):
+                will_wait = other.id == job_of(self._request.job) and not job.has_started
+                is_redone = (other.spec.description, other.spec.section) in redone
+                if is_redone and not will_wait and job.id not in awaited:
+                    holders.append(lease)
+                    break
+        return [Objection(holders, "inputs")] * bool(holders)
 
     def _to_files(self, plan: Plan) -> list[Objection]:
         return self._to_replace(super()._to_files(plan))

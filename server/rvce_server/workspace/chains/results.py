@@ -19,7 +19,7 @@ from rvce_server.workspace.results import Successor
 
 
 class ChainResults(ChosenResults):
-    """Each job is meant to work on what the others leave, so that is no loss."""
+    """A result that a later job has changed is lost, unless that job's fetch has it too."""
 
     def notes(self) -> FetchNotes:
         notes, job = super().notes(), self._job
@@ -42,6 +42,7 @@ class ChainResults(ChosenResults):
     def _is_anothers(self, entry: str) -> bool:
         """Whether a later job has this entry too, or the tasks of an earlier one have met it."""
         later = {other.id for other in self._later()}
+        entry = entry.split("/", 2)[-1] if self._apart else entry  # without `results/ID/`
         for other in self._others():
             rules = [rule for rule in other.spec.fetch if rule.source == entry]
             tasks = other.tasks.values() if other.spec.tasks and other.spec.snapshot else ()
@@ -85,9 +86,10 @@ class ChainResults(ChosenResults):
         ]
         if (later and later.id not in job.chain) or not since:
             return super()._report(id, later, foreign, lost, gone)
-        if paths := self._unclaimed([*map(os.fsencode, (*lost, *gone))]):
-            self._source.notes.append(
-                f"{self._name(since[0])} has run since {self._name(id)}, so what has changed or "
-                f"gone since then is not fetched: {some(paths)}"
-            )
+        paths = [*map(os.fsencode, (*lost, *gone))]
+        cause = f"{self._name(since[0])} has run since {self._name(id)}"
+        if unclaimed := self._unclaimed(paths):
+            self._lost.append(f"{cause}, and {some(unclaimed)} is no longer as that left it")
+        elif paths and self._apart:  # in place, the later job's fetch brings the same path
+            self._source.notes.append(f"{cause}, so {some(paths)} comes only with its results")
         return None
