@@ -150,7 +150,10 @@ def _junk(section: Tree[Token]) -> list[Word]:
     found = []
     for tree in (section, *_branches(section)):
         for word in (_word(token) for token in _tokens(tree) if token.type == "JUNK"):
-            found.append(Word(_EXPECTED.get(tree.data, _ALONE), word.line, word.column))
+            text = _EXPECTED.get(tree.data, _ALONE)
+            if tree.data == "setting" and _title_words(str(section.children[0]))[0] == "python":
+                text += ", such as `packages = numpy, rich`"
+            found.append(Word(text, word.line, word.column))
     return found
 
 

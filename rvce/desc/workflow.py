@@ -148,8 +148,9 @@ def check_chains(
         for first, copied in chains:
             if copied is not None and not jobs[name].snapshot:
                 _refuse_own_snapshot_key(own, copied, mistakes)
-            if jobs[first].build:
-                _warn_of_environment(own, jobs[name], jobs[first], mistakes)
+            if jobs[first].builds and first != name:
+                entries = [*own.entries("env"), *layers.chosen(outline, first, host).entries("env")]
+                _warn_of_environment(entries, jobs[name], jobs[first], mistakes)
 
 
 def _check_results(outline: Outline, jobs: Mapping[str, JobSpec], mistakes: Mistakes) -> None:
@@ -190,10 +191,12 @@ def _refuse_own_snapshot_key(own: Outline, copied: str, mistakes: Mistakes) -> N
             )
 
 
-def _warn_of_environment(own: Outline, spec: JobSpec, first: JobSpec, mistakes: Mistakes) -> None:
+def _warn_of_environment(entries: Layer, spec: JobSpec, first: JobSpec, mistakes: Mistakes) -> None:
+    """`entries` are those of both jobs' `[env]`. The later job's place is named if it has one."""
     words = set(re.findall(r"\w+", first.build))
-    for entry in own.entries("env"):
-        variable = entry.head.text
+    if first.python:  # these choose the interpreter and the packages
+        words |= {"PATH", "PYTHONPATH", *re.findall(r"\$\{?(\w+)", first.recipe)}
+    for variable, entry in {it.head.text: it for it in reversed(entries)}.items():
         counts = variable in words or _OF_A_COMPILER(variable)
         if counts and spec.env.get(variable) != first.env.get(variable):
             mistakes.warn(

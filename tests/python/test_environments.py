@@ -194,3 +194,26 @@ def test_a_chain_has_one_environment_with_what_its_build_installed(online):
     text += f"[sweep a]\nn = 1\n[run a]\n{show} > seen\n[job b]\nafter = a\n[env b]\nX = 1\n"
     assert online.run(f"{text}[run b]\ncat seen; {show}", "b").stdout == "first 2\n" * 2
     assert online.rvce("run", "b", "--only").stdout == "first 2\n" * 2
+
+
+def test_watch_follows_unsent_requirements_and_pythonpath_is_warned_of(online):
+    box = online.box
+    (box.home / "site").mkdir()
+    (box.home / "site/lib.py").write_text("def main(): print('of the site')")
+    box.write("r.txt", "-r pins/base.txt")
+    box.write("pins/base.txt", "lib==1")
+    text = "[setup]\nexport PYTHONPATH=~/site\n[python]\nrequirements = r.txt\n[run]\n"
+    online.describe(f"{text}PYTHONPATH= tool")
+    watching = box.start("watch", "--run")
+    assert watching.stdout.readline() == "tool 1\n"
+    assert any("lib will be imported from" in line for line in watching.stderr)
+    box.write("pins/base.txt", "lib==2")
+    assert watching.stdout.readline() == "tool 2\n"
+
+
+def test_a_run_that_is_replaced_by_one_with_a_new_section_is_not_resumed(online):
+    online.box.write("a", "1")
+    online.run("[send]\na\n[job]\nhold = yes\n[run]\ntrue", "--detach")
+    online.box.write("a", "22")
+    online.run("[send]\na\n[python]\npython = python3\n[run]\ntrue", "--replace")
+    assert "cancelled" not in online.rvce("resume").stderr

@@ -84,7 +84,8 @@ def test_wheels_cross_once_through_cuts_and_before_a_detach(bare, firewall, inde
     bare.link.cut_every = 1 << 20
     sent = succeed(bare, "cd cut; rvce run --detach")
     bare.link.cut_every = None
-    assert "sending 3 Python packages to far, 2.0 MiB" in sent.err
+    assert sent.err.count("sending 3 Python packages to far, 2.0 MiB") == 1
+    assert "going on with " in sent.err
     assert sent.connections > 2
     assert sent.bytes < (3 << 20) + (2 << 20) * ("sending pip" in sent.err)
     assert succeed(bare, "cd cut; rvce resume").out == "1\n"
@@ -127,3 +128,20 @@ def test_nothing_is_downloaded_here_for_somebody_else(tmp_path):
     )
     with pytest.raises(NotAllowedError, match="may run their code"):
         supplier._download(Target("id", "3.11"), "recipe", tmp_path)
+
+
+def test_a_variable_has_the_jobs_value_wherever_the_download_is(bare, firewall):
+    (folder := bare.work / "variable").mkdir()
+    (folder / "r.txt").write_text("lib==${V}")
+    text = f"[remote]\n{REMOTE}\n[python]\nrequirements = r.txt\n[run]\ntool\n"
+    (folder / "job.desc").write_text(text)
+    assert "use ${V}, which the job" in bare.measure("cd variable; V=1 rvce run", 250).err
+    (folder / "job.desc").write_text(f"{text}[params]\nV = 1")
+    assert succeed(bare, "cd variable; V=2 rvce run").out == "tool 1\n"
+    assert succeed(bare, "cd variable; rvce run --set V=2").out == "tool 2\n"
+
+
+def test_a_path_at_the_far_end_is_not_opened_here(tmp_path):
+    downloader = Downloader(Target("id", "3.11"), tmp_path, tmp_path, pytest.fail)
+    with pytest.raises(RvceError, match="`b @ file:///w/b` names a path at the far end"):
+        downloader.packages(Recipe(requirements=("b @ file:///w/b",)), pytest.fail, None)

@@ -5,7 +5,8 @@ import pytest
 from rvce.client.init import scaffold
 from rvce.core.errors import DescriptionError
 from rvce.core.model.origin import Git
-from rvce.core.python import versions
+from rvce.core.python import rounds, variables, versions
+from rvce.core.python.recipe import Recipe
 from rvce.desc import load
 from rvce.desc.python.section import listed, recipe_of
 from tests.support.packages import write_wheel
@@ -18,7 +19,7 @@ PINS = "# für Tests\nnumpy==2.1  # pinned\n\nrich>=13 ; python_version >= '3.9'
 def read(tmp_path):
     def read(keys, files=None):
         for name, content in (files or {}).items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         return load.load_text(f"[python]\n{keys}\n", tmp_path).job
 
@@ -88,7 +89,20 @@ def test_groups_of_the_standard_and_of_poetry(read):
         ("requirements = r", {"r": "a\n-r b"}, "r:2: there is no file `b`"),
         ("requirements = r", {"r": "numpy=1.2=py39_0"}, "r:1: `numpy=1.2=py39_0` is not a req"),
         ("requirements = r", {"r": "-e .."}, "outside the description's folder"),
-        ("packages = numpy scipy", {}, "with a comma"),
+        ("packages = numpy scipy", {}, "with a comma before"),
+        ("requirements = r", {"r": "numpy scipy"}, "with a new line before"),
+        ("six==1.16", {}, "`packages = "),
+        ("six>=1.16", {}, "`packages = "),
+        ("six", {}, "`packages = "),
+        ("requirements = six", {}, "`packages = six`"),
+        ("requirements = environment.yml", {}, "conda file"),
+        ("python = 3.11", {}, "`python3.11`"),
+        ("requirements = r", {"r": "b @ file:///c/b_1620240208055/work"}, "--format=freeze"),
+        (
+            "project = .",
+            {"pyproject.toml": PROJECT + 'dependencies=["b"]\n[tool.uv.sources]\nb.workspace=true'},
+            "which source of `b`",
+        ),
         ("package = numpy", {}, "did you mean `packages`"),
         ("extras = test", {}, "add `project = .`"),
         ("project = .", {}, "no pyproject.toml or setup.py"),
@@ -176,3 +190,71 @@ def test_check_and_a_dry_run_show_it(box):
         == box.json("run", "--dry-run")["plan"]["scripts"]["python"]
         == shown
     )
+
+
+def named(name, more=""):
+    return f'[project]\nname = "{name}"\nversion = "1"\n{more}\n'
+
+
+@pytest.mark.parametrize(
+    ("toml", "installs"),
+    [
+        ('dependencies = ["B"]\n[tool.uv.sources]\nb = {path = "libs/b"}', ["-e ./libs/b"]),
+        ('optional-dependencies.x = ["b"]\n[tool.uv.sources]\nb = {path = "libs/b"}', []),
+        (
+            'dependencies = ["b"]\n[tool.uv]\nworkspace.members = ["libs/*"]\n'
+            "sources.b.workspace = true",
+            ["-e ./libs/b"],
+        ),
+        (
+            'dependencies = ["b"]\n[tool.uv.sources]\nb = {git = "https://h/b", tag = "v1"}',
+            ["b @ git+https://h/b@v1"],
+        ),
+        ('[tool.poetry]\npackage-mode = false\ndependencies.b.path = "libs/b"', ["-e ./libs/b"]),
+    ],
+)
+def test_a_dependency_with_a_source_of_its_own_is_not_the_indexs(read, toml, installs):
+    files = {"pyproject.toml": PROJECT + toml, "libs/b/pyproject.toml": named("b")}
+    recipe = recipe_of(read("project = .", files))
+    assert [line for line in listed(recipe) if line != "-e ."] == installs
+    assert "libs" not in recipe.projects[0].metadata
+
+
+def test_a_back_ends_path_to_a_local_project_becomes_its_name():
+    needs = ("Requires-Dist: B[x] @ file:///w/libs/b ; os_name == 'posix'", "Requires-Dist: c @ /c")
+    stubs = [rounds.Stub("a", "1", needs, ()), rounds.Stub("b", "1", (), ())]
+    first, _ = rounds.together(stubs, Recipe())
+    assert first.needs == ("Requires-Dist: B[x] ; os_name == 'posix'", needs[1])
+
+
+def test_a_source_that_is_an_index_is_warned_of(tmp_path):
+    uv = '[tool.uv]\nsources.b.index = "own"\nindex = [{name = "own", url = "https://h/cpu"}]'
+    (tmp_path / "pyproject.toml").write_text(named("a", f'dependencies = ["b"]\n{uv}'))
+    warnings = load.load_text("[python]\nproject = .\n[run]\ntrue", tmp_path).warnings
+    assert "--extra-index-url https://h/cpu" in warnings[0]
+
+
+def test_a_credential_is_no_part_of_an_environment(read):
+    text = "-i https://${ME}:${PW}@h/${TOKEN}/${CUDA}\n-f ${LINKS}\n-f https://abc@h/\nb==${V}"
+    recipe = recipe_of(read("requirements = r.txt", {"r.txt": text}))
+    env = dict.fromkeys(("ME", "PW", "TOKEN", "CUDA", "V"), "1") | {"LINKS": "https://a:b@h/"}
+    assert variables.values(recipe, env) == {"CUDA": "1", "LINKS": "https://h/", "V": "1"}
+    assert "-f https://***@h/" in listed(recipe)
+
+
+@pytest.mark.parametrize("job", ["one", "two"])
+def test_a_chain_with_two_paths_is_warned_of(tmp_path, job):
+    text = "[python]\npackages = b\n[run one]\ntrue\n[job two]\nafter = one\n[run two]\ntrue\n"
+    (warning,) = load.load_text(f"{text}[env {job}]\nPATH = /usr/bin:$PATH", tmp_path).warnings
+    assert "another `PATH`" in warning
+
+
+def test_init_puts_a_tested_project_before_a_makefile_below(tmp_path):
+    (tmp_path / "paper").mkdir()
+    (tmp_path / "paper/Makefile").write_text("default: ms.pdf\nms.pdf:\n\tpdflatex ms\n")
+    (tmp_path / "pyproject.toml").write_text(PROJECT)
+    (tmp_path / "test_a.py").touch()
+    scaffold.write_description(tmp_path / "job.desc")
+    description = load.load(tmp_path / "job.desc")
+    assert (description.job.build, description.job.run) == ("", "python3 -m pytest")
+    assert "*.cpython-*.so" in description.ignore

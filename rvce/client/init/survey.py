@@ -21,6 +21,7 @@ _SOURCES = (".c", ".cc", ".cpp", ".f", ".f90", ".py", ".sh", ".sbatch", ".slurm"
 _ENTRY_POINTS = ("main.py", "run.py", "train.py", "__main__.py", "app.py")
 _NOT_ENTRY_POINTS = r"setup\.py|conftest\.py|noxfile\.py|__init__\.py|test_.*|.*_test\.py"
 _MOST_FILES = 200
+_EXTENSION_MODULES = ("*.cpython-*.so", "*.abi3.so", "*.pyd")  # not a library that is shipped
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _RISKY_NAME = re.compile(
     r"(?i)release|deploy|publish|upload|push|install|clean|clobber|delete|remove|purge|wipe|reset"
@@ -49,7 +50,9 @@ class Survey:
 
 def survey(folder: Path) -> Survey:
     sources = {name: _text(folder / name) for name in _source_names(folder)}
-    found = _cmake(folder) or _make(folder, sources) or _cargo(folder) or _make_below(folder)
+    found = _cmake(folder) or _make(folder, sources) or _cargo(folder)
+    if not (_has_pytests(folder) and "project" in python.section(folder, runs_pytest=False)):
+        found = found or _make_below(folder)
     found = found or _one_source(sources) or Survey()
     guess = found if found.run else _python(folder, sources, found)
     found = _batch(sources, found) or _tests(folder, guess)
@@ -69,7 +72,7 @@ def _with_environment(folder: Path, found: Survey) -> Survey:
         return replace(found, python=keys)
     run, other = (it and it.removeprefix("PYTHONPATH=src ") for it in (found.run, found.other))
     kind = "Python" if found.kind == "plain" else found.kind
-    products = (*found.products, "*.egg-info/")
+    products = (*found.products, "*.egg-info/", *_EXTENSION_MODULES)
     return replace(found, kind=kind, python=keys, run=run, other=other, products=products)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,8 +13,10 @@ from rvce.client.python import builds
 from rvce.core.errors import FileError, UsageError
 from rvce.core.messages.python import Target
 from rvce.core.model.origin import Git
+from rvce.core.python import variables
 from rvce.core.python.recipe import Recipe, canonical, fingerprint
-from rvce.core.python.rounds import Stub, rounds, write_lines
+from rvce.core.python.rounds import Stub, rounds, together, write_lines
+from rvce.core.secrets import mask_text
 from rvce.core.sync.scan import Source
 from rvce.core.text import printable
 
@@ -27,6 +30,7 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
 # With those options pip wants `--only-binary` on its command line. A file can take that back.
 _SOURCES_TOO = ("--only-binary :none:",)
+_FAR_PATH = re.compile(r"(-[rc]\s*|--[a-z]+[\s=]+|[^@;]*@\s*)?(file://|[/~])").match
 
 
 class Downloader:
@@ -44,6 +48,12 @@ class Downloader:
         self, recipe: Recipe, source: Callable[[], Source], git: Git | None
     ) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The files to install, and those that builds at the far end will need."""
+        recipe = variables.filled(recipe, self._target.variables)
+        for line in filter(_FAR_PATH, (*recipe.wanted, *recipe.constraints)):
+            raise UsageError(
+                f"[python]: `{printable(mask_text(line))}` names a path at the far end, but the "
+                "packages must be downloaded here. Put the file in this folder, or give a version."
+            )
         for name, expected in recipe.archives.items():
             if (
                 not (self._project / name).is_file()
@@ -67,6 +77,7 @@ class Downloader:
                 stubs.append(Stub.of(metadata, project.extras))
                 for extra in stubs[-1].unknown_extras:
                     raise UsageError(f"[python] {stubs[-1].name} has no extra called `{extra}`")
+            stubs = together(stubs, recipe)
             chosen: dict[str, str] = {}
             for arguments in rounds(recipe, stubs, scratch, _SOURCES_TOO):
                 found = self._download(arguments, [stub.file_name for stub in stubs])

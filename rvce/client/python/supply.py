@@ -72,24 +72,32 @@ class Supplier:
         self._actor = actor
         self._session, self._folder, self._spec = session, folder, spec
         self._source, self._git, self._best = source, git, (0, -1)
+        self._resumed = ""  # to be said once it is known how much is left
 
-    def settle(self, channel: Channel, needed: PythonNeededError) -> None:
-        """Afterwards the refused request may be repeated on the same channel."""
+    def settle(
+        self, channel: Channel, needed: PythonNeededError, replacing: bool = False
+    ) -> tuple[str, ...]:
+        """Afterwards the refused request may be repeated on the same channel.
+
+        If that was `replacing` jobs, this returns their tokens.
+        """
         own, wanted = self._spec, str(needed)
         recipe = own.recipe if own.python == wanted else ""
         spec = JobSpec(env=own.env, params=own.params, setup=own.setup, python=wanted)
         place = self._place(wanted)
         with Lock(place.with_suffix(".lock")):
-            for _ in ("pip", "packages", "nothing"):
+            for turn in ("first", "after pip", "after packages"):
                 if (place / "offer").exists():
                     offer = records.loads(Supply, (place / "offer").read_bytes())
-                    self._send(channel, offer, place / "files")
+                    self._send(channel, offer, place / "files", is_resumed=turn == "first")
                 durable.remove_tree(place)
                 channel.begin()
-                channel.send(Survey(self._session.settings.dir, replace(spec, recipe=recipe)))
+                workspace = self._session.settings.dir
+                channel.send(Survey(workspace, replace(spec, recipe=recipe), replacing))
                 lack, recipe = channel.receive(Lack), ""
                 if not lack.target:
-                    return channel.begin()
+                    channel.begin()
+                    return lack.replaced
                 files = durable.private_folder(place / "files")
                 offer = self._download(lack.target, "" if lack.pip else wanted, files)
                 durable.write_file(place / "offer", records.dumps(offer))
@@ -124,7 +132,7 @@ class Supplier:
         say(f"{host} cannot get the Python packages by itself, so they are downloaded here")
         return Supply(target.id, name, *downloader.packages(recipe, self._source, self._git))
 
-    def _send(self, channel: Channel, offer: Supply, folder: Path) -> None:
+    def _send(self, channel: Channel, offer: Supply, folder: Path, is_resumed: bool) -> None:
         files, session = (*offer.install, *offer.build), self._session
         channel.begin()
         channel.send(offer)
@@ -134,7 +142,12 @@ class Supplier:
             what = plural(len(absent), "Python package") if offer.recipe else "pip"
             there = len(set(files) - absent)
             rest = f"; it has the other {there} already" * bool(there)
-            session.observer.on_notice(f"sending {what} to {session.settings.host}, {size}{rest}")
+            if is_resumed:
+                self._resumed = f"going on with {what} for {session.settings.host}"
+            else:
+                session.observer.on_notice(
+                    f"sending {what} to {session.settings.host}, {size}{rest}"
+                )
         state = TreeState(folder, 0)
 
         def scan() -> Source:
@@ -157,6 +170,9 @@ class Supplier:
         session.progressed()
 
     def _progress(self, done: int, total: int) -> None:
+        if self._resumed and total > done:
+            self._session.observer.on_notice(f"{self._resumed}, {size_text(total - done)} left")
+            self._resumed = ""
         if done and (total, done) != self._best:
             self._best = (total, done)
             self._session.progressed()

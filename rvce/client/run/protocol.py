@@ -199,7 +199,7 @@ class RunProtocol:
             supplier = Supplier(
                 self._session, folder, plan.spec, lambda: files.source, git, plan.actor
             )
-            supplier.settle(channel, needed)
+            self.replaced += supplier.settle(channel, needed, plan.replace)
         return self._ask(channel)
 
     def _ask(self, channel: Channel) -> Accepted:

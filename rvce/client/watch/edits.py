@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from rvce.client.observer import Observer
@@ -26,6 +27,7 @@ class Edits:
         self._observer = observer
         self._hints = Hints(self._matters)
         self._outgoing: Outgoing | None = None
+        self._also: set[bytes] = set()
         self._scanning = False
         self._check_every, self._scan_took = _FIRST_CHECK, 0.0
 
@@ -38,6 +40,12 @@ class Edits:
             changed = self._hints.watch(self._places())
         if changed:
             self._scan()  # for whatever happened before the watches were in place
+
+    def also(self, files: Iterable[Path]) -> None:
+        """Wake for these too, though they may not be sent."""
+        self._also = {real_path(os.fsencode(file)) for file in files}
+        if self._hints.watch(self._places()):
+            self._scan()
 
     def wait(self) -> None:
         """Return when something may have changed, or it is time to look."""
@@ -90,8 +98,10 @@ class Edits:
 
     def _matters(self, path: bytes, is_folder: bool) -> bool:
         outgoing = self._outgoing
-        return path == self._description or bool(
-            outgoing and outgoing.could_send(self._key(path), is_folder)
+        return (
+            path == self._description
+            or path in self._also
+            or bool(outgoing and outgoing.could_send(self._key(path), is_folder))
         )
 
     def _places(self) -> dict[bytes, bool]:
@@ -106,6 +116,7 @@ class Edits:
                 names = [item.name for item in os.scandir(root) if item.is_dir()]
                 tops |= {name for name in names if self._outgoing.could_send(name, True)}
         places = {root: False, os.path.dirname(self._description): False}
+        places |= {os.path.dirname(it): False for it in self._also if os.path.exists(it)}
         for top in sorted(tops):
             full = Source(root).place(top)
             places.setdefault(os.path.dirname(full), False)

@@ -7,7 +7,8 @@ import dataclasses
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from rvce.client.folder import remember_remote
 from rvce.client.later import LaterRuns
@@ -26,6 +27,7 @@ from rvce.core.storage import durable
 from rvce.core.sync.manifest import Rows
 from rvce.core.text import some
 from rvce.desc.model import Description
+from rvce.desc.python.section import recipe_of
 
 _QUICK_ABOVE = 2000  # entries; fewer are checked at the far end in a few milliseconds
 _CHECK_EVERY = 300.0
@@ -59,6 +61,7 @@ class Watch:
         self._sent: Rows | None = None  # None: the far end must look at everything
         self._job: _Job | None = None
         self._complaint = ""
+        self._needs: dict[Path, int | None] = {}  # the files of `[python]`, as of the last run
         self._check_at = 0.0  # when the far end is next to look at everything
 
     def keep_current(self) -> None:
@@ -129,11 +132,18 @@ class Watch:
 
     def _act(self) -> None:
         edited = self._sent is None or self._outgoing.has_edits(self._sent)
+        edited = edited or self._needs != _changed_at(self._needs)
         is_due = time.monotonic() >= self._check_at and self._session and self._session.connected
         if not edited and not is_due:
             return
         if self._description.job.python:  # it holds what its requirements files said
+            before = _changed_at(self._needs)
             self._description = self._describe()
+            now = _changed_at(self._python_files())
+            self._needs = {file: before.get(file, at) for file, at in now.items()}
+            self._edits.also(self._needs)
+        else:
+            self._needs = {}
         replaces = self._job.give_way() if self._job else ()
         options = dataclasses.replace(self._options, wait=True, force=self._force)
         options = dataclasses.replace(options, retry_for=math.inf, replaces=replaces)
@@ -143,6 +153,10 @@ class Watch:
         else:
             self._sync(project, edited)
         self._sent, self._force, self._complaint = dict(self._outgoing.source.rows), False, ""
+
+    def _python_files(self) -> list[Path]:
+        recipe = recipe_of(self._description.job) if self._runs else None
+        return [self._description.folder / name for name in recipe.files] if recipe else []
 
     def _sync(self, project: Project, edited: bool) -> None:
         assert self._session
@@ -165,6 +179,10 @@ class Watch:
             self._complain(outcome.error)
         elif edited or outcome.sent != Moved():
             self._observer.on_notice(f"up to date; sent {outcome.sent}")
+
+
+def _changed_at(files: Iterable[Path]) -> dict[Path, int | None]:
+    return {file: file.stat().st_mtime_ns if file.exists() else None for file in files}
 
 
 class _Job:

@@ -17,6 +17,7 @@ class Target(Frozen):
     abis: tuple[str, ...] = ()
     platforms: tuple[str, ...] = ()
     markers: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # the job's, which are part of `id`
 
 
 class Survey(Message, code=0x0F00):
@@ -24,6 +25,7 @@ class Survey(Message, code=0x0F00):
 
     dir: str
     spec: JobSpec
+    replace: bool = False  # the refused request had it
 
 
 class Lack(Message, code=0x0F01):
@@ -31,6 +33,7 @@ class Lack(Message, code=0x0F01):
 
     target: Target | None = None
     pip: bool = False  # it lacks pip; if not, a package index
+    replaced: tuple[str, ...] = ()  # the tokens of the workspace's lately replaced jobs
 
 
 class Supply(Message, code=0x0F02):

@@ -36,6 +36,7 @@ class Recipe(Record, kind="python"):
     archives: dict[str, str] = field(default_factory=dict)  # local ones: `fingerprint` by path
     projects: tuple[LocalProject, ...] = ()
     keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    files: tuple[str, ...] = ()  # that it was read from. Like `keys`, they are not in its digest
 
     @property
     def wanted(self) -> tuple[str, ...]:

@@ -12,10 +12,12 @@ from collections.abc import Sequence
 from email.parser import HeaderParser
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from rvce.core.python.recipe import HASH, Recipe, canonical, name_in
 
 _WHEEL = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_BY_PATH = re.compile(r"^(Requires-Dist: ([\w.-]+)[^@;]*?)\s*@\s*((?:file:|(?![\w+]+:))\S+)")
 
 
 class Stub(NamedTuple):
@@ -60,6 +62,18 @@ class Stub(NamedTuple):
             for name, text in (("METADATA", self.metadata), ("WHEEL", _WHEEL), ("RECORD", "")):
                 wheel.writestr(f"{self.stem}.dist-info/{name}", text)
         return f"{path}[{','.join(self.extras)}]" if self.extras else str(path)
+
+
+def together(stubs: Sequence[Stub], recipe: Recipe) -> list[Stub]:
+    """Where one needs a local project or archive by its path, as with Poetry, the name will do."""
+    names = {stub.name for stub in stubs}
+    archives = tuple(f"/{name.rpartition('/')[2]}" for name in recipe.archives)
+
+    def by_name(found: re.Match[str]) -> str:
+        is_known = canonical(found[2]) in names or unquote(found[3]).endswith(archives)
+        return found[1] if is_known else found[0]
+
+    return [it._replace(needs=tuple(_BY_PATH.sub(by_name, n) for n in it.needs)) for it in stubs]
 
 
 def rounds(

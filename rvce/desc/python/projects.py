@@ -130,8 +130,8 @@ def _from_poetry(dependencies: Toml) -> Iterator[str]:
                 continue
             extras = f"[{','.join(it['extras'])}]" if it.get("extras") else ""
             wanted = name + extras + ",".join(map("".join, _bounds(str(it.get("version", "*")))))
-            if "path" in it:
-                wanted = f"./{it['path']}{extras}"
+            if "path" in it:  # `sources` finds it
+                wanted = name + extras
             elif "git" in it:
                 at = it.get("rev") or it.get("tag") or it.get("branch")
                 wanted = f"{name}{extras} @ git+{it['git']}" + f"@{at}" * bool(at)

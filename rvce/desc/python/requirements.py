@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from rvce.core.python.recipe import LocalProject, Recipe, fingerprint, name_in
+from rvce.core.python.recipe import BUILD_FILES, LocalProject, Recipe, fingerprint, name_in
+from rvce.core.secrets import mask_text
 from rvce.core.text import printable
 from rvce.desc import decode, values
 from rvce.desc.mistakes import BadValue, quote
-from rvce.desc.python import projects
+from rvce.desc.python import projects, sources
 
 _LARGEST = 4 << 20
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
@@ -30,6 +31,8 @@ _PLAUSIBLE = re.compile(
     r"[\w.-]+\s*(\[[^\]]*\])?\s*(@.+|\(?(\s*(===?|[<>]=?|[!~]=)\s*[^\s,;()=]+\s*,?)*+\)?)"
     r"\s*(;.*|--.*)?"
 ).fullmatch
+# Where conda built a package, which is what `pip freeze` then gives for it.
+_OF_CONDA = re.compile(r"@\s*file://\S*(_\d{10,}/work|/(conda-bld|feedstock_root|croot)/)").search
 
 
 class Requirements:
@@ -45,6 +48,7 @@ class Requirements:
         self._archives: dict[str, str] = {}
         self._projects: dict[str, LocalProject] = {}
         self._files: set[tuple[str, bool]] = set()
+        self.warnings: list[str] = []
 
     def recipe(self, interpreter: str) -> Recipe:
         lines = (self._options, self.requirements, self._constraints, self.packages)
@@ -54,13 +58,64 @@ class Requirements:
             interpreter, options, requirements, constraints, packages, self._archives, local
         )
 
+    def files(self) -> tuple[str, ...]:
+        """Those that it has read, or would have if they were there."""
+        built = (f"{project}/{name}" for project in self._projects for name in BUILD_FILES)
+        listed = (os.path.relpath(path, self.folder.resolve()) for path, _ in self._files)
+        return tuple(sorted({*listed, *built, *self._archives}))
+
+    def add_sources(self, top: str | None) -> None:
+        """Take in what the projects, and the pyproject.toml in `top`, have their own source for."""
+        done: set[tuple[str, ...]] = set()
+        while True:
+            asked = [(top, name, it) for name, it in sources.wanted(self.packages).items() if top]
+            for path, project in self._projects.items():
+                needs = sources.wanted(sources.needs(self.folder / path, project.extras))
+                asked += ((path, name, extras) for name, extras in needs.items())
+            new = {(str(path), name, *sorted(extras)) for path, name, extras in asked} - done
+            if not new:
+                return
+            for path, name, *extras in sorted(new):
+                self._add_source([path, top or path], name, tuple(extras))
+            done |= new
+
+    def _add_source(self, folders: list[str], name: str, extras: tuple[str, ...]) -> None:
+        lines = [*self.requirements, *self.packages]
+        own = [path for path in self._projects if sources.name_of(self.folder / path) == name]
+        if own:
+            self.add_local(own[0], extras)
+        if own or any(name_in(it) == name and not sources.wanted([it]) for it in lines):
+            return
+        found = (sources.find(self.folder / folder, name) for folder in folders)
+        if not (source := next(filter(None, found), None)):
+            return
+        if source.path and not self.add_local(path := self._within(source.path), extras):
+            self.add(f"./{path}", self.packages)
+        elif source.url:
+            self.packages.append(f"{name} @ {source.url}")
+        elif source.indexes and not any(
+            url.rstrip("/") in line for url in source.indexes for line in self._options
+        ):
+            self.warnings.append(
+                f"pyproject.toml takes {quote(name)} from an index of its own, which pip does not "
+                f"know. Put `--extra-index-url {printable(mask_text(source.indexes[0]))}` in a "
+                "requirements file, with the version that only that index has"
+            )
+
     def add_file(self, path: Path, constrains: bool = False) -> None:
         if (key := (os.path.realpath(path), constrains)) in self._files or not self.may_read(path):
             return
         self._files.add(key)
         name = os.path.relpath(path, self.folder)
+        if path.suffix in (".yml", ".yaml"):
+            raise BadValue(
+                f"{quote(name)} looks like a conda file, which is not read. List its packages for "
+                "pip, or leave out [python] and activate the environment in [setup]"
+            )
         if not path.is_file():
-            raise BadValue(f"there is no file {quote(name)}")
+            is_package = path.suffix not in (".txt", ".in") and _is_plausible(name)
+            hint = f"; for a package, write {quote(f'packages = {name}')}" * is_package
+            raise BadValue(f"there is no file {quote(name)}{hint}")
         for number, line in _logical_lines(decode.read_text(path, _LARGEST)):
             try:
                 self._add_line(line, path.parent, constrains)
@@ -69,15 +124,21 @@ class Requirements:
 
     def add(self, requirement: str, lines: list[str]) -> None:
         """A package goes into `lines`. So does a local archive, but not a local project."""
+        if _OF_CONDA(requirement):
+            raise BadValue(
+                f"{quote(name_in(requirement))} is given as the folder in which conda built it. "
+                "Write the file with `pip list --format=freeze`, and not `pip freeze`"
+            )
         local = _LOCAL.fullmatch(requirement)
         path = values.unquote(local[2].strip()).replace("\\", "/") if local else ""
         path = unquote(path) if "file:" in requirement else path
         is_path = path.startswith(".") or "/" in path or path.endswith(_ARCHIVES)
         if not local or not is_path or re.match(r"[/~]|.*(://|\$\{)", path):
             if not (is_path or "://" in requirement or _is_plausible(requirement)):
+                between = "a comma" if lines is self.packages else "a new line"
                 raise BadValue(
                     f"{quote(requirement)} is not a requirement; write one such as `numpy` or "
-                    "`numpy==2.1`, with a comma or a new line before the next"
+                    f"`numpy==2.1`, with {between} before the next"
                 )
             return lines.append(requirement)
         extras, rest = local[1] or local[3] or "", local[4] or ""

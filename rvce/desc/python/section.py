@@ -9,7 +9,7 @@ from pathlib import Path
 from rvce.core.errors import DescriptionError
 from rvce.core.model.spec import JobSpec
 from rvce.core.python.recipe import HASH, Recipe, digest
-from rvce.core.secrets import mask_text
+from rvce.core.secrets import MASK, mask_text
 from rvce.core.storage import records
 from rvce.desc import values
 from rvce.desc.mistakes import BadValue, quote
@@ -18,11 +18,20 @@ from rvce.desc.python import projects
 from rvce.desc.python.requirements import Requirements
 from rvce.desc.scope import Parsers, Scope, Settings
 
+_TOKEN = re.compile(r"(?<=https://)[^\s/:@$]+(?=:?@)")  # in the place of a URL's user
+
 
 def _packages(text: str) -> tuple[str, ...]:
     """A comma within `a[x,y]` or `a>=1,<2` parts nothing."""
     items = re.findall(r'(?:"[^"]*+"|\[[^\]]*+\]|,(?=\s*[<>=!~])|[^,])++', text)
     return tuple(values.unquote(item.strip()) for item in items if item.strip())
+
+
+def _interpreter(text: str) -> str:
+    if re.fullmatch(r"\d[\d.]*", text):
+        name = "python" + ".".join(text.split(".")[:2])
+        raise BadValue(f"this names a program, and not a version; did you mean {quote(name)}?")
+    return text
 
 
 PARSERS: Parsers = {
@@ -31,12 +40,23 @@ PARSERS: Parsers = {
     "extras": values.words,
     "groups": values.words,
     "packages": _packages,
-    "python": str,
+    "python": _interpreter,
 }
 
 
 def settings(entries: list[Entry], scope: Scope) -> Settings:
+    for entry in filter(_is_requirement, entries):
+        scope.mistakes.add(
+            entry.head, "packages go in one line, as in `packages = numpy==2.1, rich`"
+        )
+    entries = [entry for entry in entries if not _is_requirement(entry)]
     return scope.settings(entries, PARSERS, "[python]", raw=("packages", "requirements"))
+
+
+def _is_requirement(entry: Entry) -> bool:
+    """`six==1.16` reads as a key and a value."""
+    is_pin = entry.value and entry.value.text.startswith("=")
+    return bool(is_pin or entry.head.text.endswith(tuple("<>~!")))
 
 
 def read_python(
@@ -50,7 +70,7 @@ def read_python(
     project = found.values.get("project")
     if "extras" in keys and not project:
         scope.mistakes.add(found.places["extras"], "these are a project's; add `project = .`")
-    needs = Requirements(folder)
+    needs, mistakes_before = Requirements(folder), len(scope.mistakes)
     for key in ("requirements", "project", "groups", "packages"):
         for item in keys.get(key, ()):
             at = found.places[key]
@@ -61,8 +81,18 @@ def read_python(
                 if check_paths or key == "packages":
                     scope.mistakes.add(at, str(error))
                 needs.requirements.append(f"-r {item}")
+    if place := found.places.get("project") or next(iter(found.places.values()), None):
+        top = (project or ".").partition("[")[0] if project or "groups" in keys else None
+        try:
+            needs.add_sources(top if top and needs.may_read(folder / top) else None)
+        except (BadValue, DescriptionError) as error:
+            if check_paths and len(scope.mistakes) == mistakes_before:
+                scope.mistakes.add(place, str(error))
+        for warning in needs.warnings:
+            scope.mistakes.warn(place, warning)
     recipe = needs.recipe(found.values.get("python", ""))
-    text = records.dumps(replace(recipe, keys=keys)).decode()
+    files = (*needs.files(), *["pyproject.toml"] * ("groups" in keys))
+    text = records.dumps(replace(recipe, keys=keys, files=files)).decode()
     return replace(spec, python=digest(recipe), recipe=text)
 
 
@@ -104,4 +134,4 @@ def listed(recipe: Recipe) -> list[str]:
     for project in recipe.projects:
         extras = f"[{','.join(project.extras)}]" * bool(project.extras)
         lines.append(f"-e {'./' * (project.path != '.')}{project.path}{extras}")
-    return [mask_text(HASH.sub("", line)) for line in lines]
+    return [_TOKEN.sub(MASK, mask_text(HASH.sub("", line))) for line in lines]

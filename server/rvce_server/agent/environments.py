@@ -15,6 +15,7 @@ from rvce.core.errors import FileError, ProtocolError, UsageError
 from rvce.core.messages.python import Absent, Lack, Supply, Survey
 from rvce.core.messages.sync import Offer
 from rvce.core.model.spec import JobSpec
+from rvce.core.python import variables
 from rvce.core.python.recipe import Recipe
 from rvce.core.storage import durable, records
 from rvce.core.sync.plan import Policy
@@ -27,10 +28,12 @@ from rvce_server.runner import shell
 from rvce_server.runner.environments import interpreter, survey
 from rvce_server.runner.environments.places import Places
 from rvce_server.store.job import Job
+from rvce_server.store.store import Store
 from rvce_server.system import login, parts
 from rvce_server.workspace import folder
 
 _SETUP_PATIENCE = 900
+_LOOKED_BACK = 200  # jobs
 _DIGEST = re.compile(r"[0-9a-f]{16}").fullmatch
 _FILE = re.compile(r"[0-9a-f]{16}/[^/.][^/]*").fullmatch
 
@@ -67,7 +70,8 @@ def _after_setup(home: Path, spec: JobSpec) -> Lack:
             raise UsageError("\n".join(words).removeprefix("rvce: "))
         lack = records.loads(Lack, (scratch / "lack").read_bytes())
         if not lack.target:
-            places.settle(spec, os.fsdecode((scratch / "interpreter").read_bytes()))
+            names = variables.names(places.recipe(spec.python) or Recipe())
+            places.settle(spec, os.fsdecode((scratch / "interpreter").read_bytes()), names)
     return lack
 
 
@@ -80,7 +84,18 @@ def _survey(request: Survey, context: Context) -> Lack:
     elif not places.recipe(spec.python):
         raise FileError("neither end has the job's [python] any more. Run it without --same.")
     workspace = folder.Workspace(request.dir).path
-    return _after_setup(context.home, replace(spec, workspace=str(workspace)))
+    lack = _after_setup(context.home, replace(spec, workspace=str(workspace)))
+    return replace(
+        lack, replaced=_replaced(context.home, str(workspace)) if request.replace else ()
+    )
+
+
+def _replaced(home: Path, workspace: str) -> tuple[str, ...]:
+    """The request that was refused for want of a survey had no answer in which to name them."""
+    store = Store(home)
+    jobs = store.each(store.numbers()[-_LOOKED_BACK:])
+    gone = (job for job in jobs if job.spec.workspace == workspace and job.is_marked("replaced"))
+    return tuple(job.submission.token for job in gone)
 
 
 def _supply(request: Supply, context: Context) -> Done:

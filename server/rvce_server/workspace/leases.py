@@ -65,6 +65,11 @@ class Leases:
     def to_build(self, spec: JobSpec) -> list[Objection]:
         build = leases.build_digest(spec)
         others = [it for it in self._active() if it.build != build] if build else []
+        if spec.python:
+            from rvce_server.runner.environments import hooks
+
+            if hooks.recompiles(spec):
+                others = self._active()
         holders = [it for it in others if it.job != job_of(self._request.job) and self._holds(it)]
         return [Objection(holders, "build")] * bool(holders)
 

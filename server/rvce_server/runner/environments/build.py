@@ -9,11 +9,11 @@ from pathlib import Path
 
 from rvce.core.errors import FileError, RvceError
 from rvce.core.storage import durable
-from rvce_server.runner.environments import shared
-from rvce_server.runner.environments.interpreter import Interpreter, say
+from rvce_server.runner.environments import shadows, shared
+from rvce_server.runner.environments.interpreter import Interpreter, say, site_packages
 from rvce_server.runner.environments.overlay import Overlay
 from rvce_server.runner.environments.places import Places, overlay_of
-from rvce_server.runner.environments.projects import Projects
+from rvce_server.runner.environments.projects import ProjectError, Projects
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 
@@ -26,7 +26,11 @@ def main() -> int:
         _build(job, places)
     except (RvceError, OSError) as error:
         places.unsettle(job.spec.python)
-        say(f"the Python environment could not be made: {durable.explained(error)}")
+        is_own = isinstance(error, ProjectError)
+        what = (
+            "project could not be installed" if is_own else "Python environment could not be made"
+        )
+        say(f"the {what}: {durable.explained(error)}")
         return os.EX_UNAVAILABLE
     return 0
 
@@ -50,3 +54,6 @@ def _build(job: Job, places: Places) -> None:
                 overlay.add_application(Path(project.path).resolve(), stub.stem, stub.metadata)
         python.has_pip()  # for the job's own use
         overlay.finish(job.spec.workspace, job.run_folder(), python.pip_folder)
+    own = [project.path for project in recipe.projects]
+    for text in shadows.warnings(os.environ.get("PYTHONPATH", ""), site_packages(folder), own):
+        job.warn(text)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rvce.core.errors import PythonNeededError
 from rvce.core.model.spec import JobSpec
-from rvce_server.runner.environments.places import Places, overlay_of
+from rvce.core.storage import journal
+from rvce_server.runner.environments.places import Installed, Places, overlay_of, setting
 from rvce_server.store.job import Job
 from rvce_server.system import parts
 
@@ -22,6 +23,16 @@ def require_settled(spec: JobSpec) -> None:
     """It runs under the workspace's lock, so it only looks at what a survey has left."""
     if not Places(parts.rvce_home()).is_settled(spec):
         raise PythonNeededError(spec.python)
+
+
+def recompiles(spec: JobSpec) -> bool:
+    """Whether the workspace has modules that were compiled with another `[setup]` or `[env]`."""
+    places = Places(parts.rvce_home())
+    last = journal.first(places.installed_from(spec.workspace) / "installed", Installed)
+    if not (last and last.modules) or last.setting == setting(spec):
+        return False
+    recipe = places.recipe(spec.python)  # if it is new, the job is judged again once it is known
+    return bool(recipe and any(project.is_built for project in recipe.projects))
 
 
 def prelude(job: Job, script: Path) -> str:

@@ -3,7 +3,7 @@
 envs/NAME                   a shared environment
 recipes/DIGEST/recipe       a recipe, which so crosses the link only once
 recipes/DIGEST/settled-KEY  jobs with this recipe and `[setup]` may be submitted
-recipes/DIGEST/wheels-ID    the files that the near end chose for this interpreter
+recipes/DIGEST/wheels-ID    the files that the near end chose for this interpreter and variables
 wheels/FINGERPRINT/FILE     what the near end has sent
 pips/ID/pip                 an interpreter's pip
 projects/KEY                what was last installed from a workspace's own projects
@@ -14,6 +14,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Iterable
+from dataclasses import field
 from pathlib import Path
 
 from rvce.core.messages.python import Supply
@@ -28,6 +30,24 @@ from rvce_server.store.job import Job
 class _Settled(Record, kind="settled"):
     interpreter: str
     stamp: str
+    params: dict[str, str] = field(default_factory=dict)  # `_given` for each of its variables
+
+
+class Installed(Record, kind="installed"):
+    """What was last installed from a workspace's own projects."""
+
+    inputs: str  # nothing if that failed
+    interpreter: str
+    outputs: dict[str, str]  # what it left among the sources, with sizes and times
+    metadata: tuple[str, ...]  # of each project
+    setting: str = ""
+    sources: str = ""  # if it has compiled modules: `compiled.sources` for `named`
+    named: tuple[str, ...] = ()
+
+    @property
+    def modules(self) -> list[str]:
+        """The compiled ones."""
+        return [path for path in self.outputs if path.endswith(".so")]
 
 
 class Places:
@@ -43,12 +63,14 @@ class Places:
     def keep_recipe(self, name: str, recipe: Recipe) -> None:
         journal.rewrite(durable.private_folder(self.recipes / name) / "recipe", recipe)
 
-    def settle(self, spec: JobSpec, interpreter: str) -> None:
-        journal.rewrite(self._mark(spec), _Settled(interpreter, stamp(interpreter)))
+    def settle(self, spec: JobSpec, interpreter: str, variables: Iterable[str]) -> None:
+        mark = _Settled(interpreter, stamp(interpreter), _given(spec, variables))
+        journal.rewrite(self._mark(spec), mark)
 
     def is_settled(self, spec: JobSpec) -> bool:
         mark = journal.first(self._mark(spec), _Settled)
         is_current = mark and mark.stamp == stamp(mark.interpreter)
+        is_current = is_current and mark and mark.params == _given(spec, mark.params)
         return bool(is_current) and (self.recipes / spec.python / "recipe").exists()
 
     def unsettle(self, recipe: str) -> None:
@@ -81,6 +103,10 @@ def setting(spec: JobSpec) -> str:
     env = {name: it for name, it in spec.env.items() if not name.startswith("RVCE_AFTER_")}
     words = set(re.findall(r"\w+", " ".join([spec.setup, *env.values()])))
     return digest(spec.setup, env, {k: v for k, v in spec.params.items() if k in words})
+
+
+def _given(spec: JobSpec, names: Iterable[str]) -> dict[str, str]:
+    return {name: digest(spec.params.get(name)) for name in names}
 
 
 def overlay_of(job: Job) -> Path:

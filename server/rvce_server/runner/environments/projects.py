@@ -12,40 +12,34 @@ import posixpath
 import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from rvce.core.errors import FileError, UsageError
+from rvce.core.errors import FileError, RvceError, UsageError
 from rvce.core.python import versions
 from rvce.core.python.recipe import BUILD_FILES, LocalProject, digest
-from rvce.core.python.rounds import Stub
+from rvce.core.python.rounds import Stub, together
 from rvce.core.storage import durable, journal
-from rvce.core.storage.records import Record
 from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.state import TreeState
-from rvce.core.text import some
+from rvce_server.runner.environments import compiled
 from rvce_server.runner.environments.interpreter import say, site_packages
-from rvce_server.runner.environments.places import overlay_of, setting, stamp
+from rvce_server.runner.environments.places import Installed, overlay_of, setting, stamp
 from rvce_server.runner.environments.shared import Installer, scratch
 from rvce_server.store.job import Job
-from rvce_server.store.store import Store
 
-_COMPILED = re.compile(
-    r"(?i).*\.(c|cc|cpp|cxx|cu|h|hh|hpp|hxx|cuh|inc|i|s|pyx|pxd|pxi|tp|\w+\.in|rs|f|f\d\d|pyf|go|zig"
-    r"|cmake|proto)|CMakeLists\.txt|Cargo\.\w+|meson\.\w+|\w*_build\.py|_*build\w*\.py|hatch\.toml"
-).fullmatch
 _MAY_HOLD_VERSION = re.compile(r"(?i)_*version_*(\.\w+)?|__(init|about|meta\w*)__\.py").fullmatch
 _MAY_BE_WRITTEN = re.compile(
     r"(?i).*(\.egg-info/.*|version[^/]*|__about__\.py|\.(c|cpp|h|so|lock|git_archival\.txt))"
 ).fullmatch
+_OF_A_COMPILER = re.compile(r"\w*FLAGS|CC|CXX|FC").fullmatch
+_SUFFIXES = "import importlib.machinery as it; print(it.EXTENSION_SUFFIXES)"
 _LARGEST = 16 << 20
 
 
-class _Installed(Record, kind="installed"):
-    inputs: str
-    interpreter: str
-    outputs: dict[str, str]  # what it left among the sources, with sizes and times
-    metadata: tuple[str, ...]  # of each project
+class ProjectError(RvceError):
+    """The fault is in the job's own project, and not in its environment."""
 
 
 class Projects:
@@ -70,7 +64,7 @@ class Projects:
         for stub in stubs:
             for extra in stub.unknown_extras:
                 raise UsageError(f"[python] {stub.name} has no extra called `{extra}`")
-        return stubs
+        return together(stubs, self._installer.recipe)
 
     def _metadata(self) -> tuple[str, ...]:
         sent, python = self._sent(), self._installer.python
@@ -80,40 +74,49 @@ class Projects:
             os.getcwd(),
             [self._inputs(project, sent) for project in self._built],
         )
-        last = None if self._is_aside else journal.first(self.venv / "installed", _Installed)
-        is_intact = last and all(stamp(path) == it for path, it in last.outputs.items())
-        if last and last.inputs == inputs and is_intact:
+        last = None if self._is_aside else journal.first(self.venv / "installed", Installed)
+        if last and last.inputs == inputs and _is_current(last, sent):
             return last.metadata
+        old = [path for path in last.modules if path not in sent] if last else []
+        try:
+            compiled.make_way(self._job, old)
+            for path in old if last and last.interpreter == python.id else ():
+                Path(path).unlink(missing_ok=True)  # its source may have gone
+            return self._install_all(inputs, sent)
+        except RvceError as error:
+            raise ProjectError(str(error)) from None
+
+    def _install_all(self, inputs: str, sent: dict[str, bytes]) -> tuple[str, ...]:
+        python, mark = self._installer.python, self.venv / "installed"
         durable.private_folder(self.venv.parent)
-        (self.venv / "installed").unlink(missing_ok=True)
+        mark.unlink(missing_ok=True)
         durable.remove_tree(self.venv)
         python.make_venv(self.venv)
-        if last and last.interpreter == python.id:
-            self._remove(
-                [path for path in last.outputs if path.endswith(".so") and path not in sent]
-            )
         before = self._files()
-        metadata = tuple(self._install(project, sent) for project in self._built)
-        made = {p: it for p, it in self._files().items() if before.get(p) != it and p not in sent}
-        journal.rewrite(self.venv / "installed", _Installed(inputs, python.id, made, metadata))
+        with scratch() as spare, _unchanged(sent, spare):
+            try:
+                metadata = tuple(self._install(project) for project in self._built)
+            finally:  # what a failed install leaves must be removed by the next
+                after = self._files()
+                made = {path: it for path, it in after.items() if before.get(path) != it}
+                outputs = {path: it for path, it in made.items() if path not in sent}
+                record = Installed("", python.id, outputs, (), setting(self._job.spec))
+                journal.rewrite(mark, record)
+        if modules := [path for path in made if path.endswith(".so")]:
+            compiled.refuse_sent(sent, modules, python.ask(_SUFFIXES))
+        # A back end may have found its modules up to date, or have put them in the venv.
+        if any(it.endswith(".so") for it in after.keys() - sent) or any(self.venv.rglob("*.so")):
+            named = compiled.named_by_sources(sent)
+            record = replace(record, named=named, sources=compiled.sources(sent, named))
+        journal.rewrite(mark, replace(record, inputs=inputs, metadata=metadata))
         return metadata
 
-    def _remove(self, compiled: list[str]) -> None:
-        """Some may be of modules that have gone. The jobs that run among them are told."""
-        job, store = self._job, Store(self._job.home)
-        for other in store.each(store.active()) if compiled else ():
-            is_beside = other.spec.workspace == job.spec.workspace and other.holds_workspace
-            if other.id != job.id and other.spec.python and other.build and is_beside:
-                other.warn(f"{some(compiled)} changed under it, in the build of job {job.id}")
-        for path in compiled:
-            Path(path).unlink(missing_ok=True)
-
-    def _install(self, project: LocalProject, sent: dict[str, bytes]) -> str:
+    def _install(self, project: LocalProject) -> str:
         folder, site = Path(project.path).resolve(), site_packages(self.venv)
         say(f"installing the project in {project.path}, to be imported from the job's folder")
         known = set(site.glob("*-info"))
         options = ["--quiet", "--no-warn-script-location", "--use-pep517", "--no-deps"]
-        with scratch() as spare, _unchanged(sent, spare), self._archival(folder):
+        with scratch() as spare, self._archival(folder):
             options += self._installer.sources(spare)
             self._installer.python.pip(self.venv, "install", *options, "-e", str(folder))
         found = [info / "METADATA" for info in set(site.glob("*-info")) - known]
@@ -165,14 +168,19 @@ class Projects:
             # setup.py may run a module that it names, or import one that is beside it.
             is_run = "setup(" in text and name != "__init__.py"
             is_run &= name in named or (not depth and name[:-3] in named)
-            if _COMPILED(name) or ((compiles_python or is_run) if is_code else name in named):
+            is_compiled = compiled.is_source(name) or name.endswith(".so")
+            if is_compiled or ((compiles_python or is_run) if is_code else name in named):
                 found[path] = row.hex()
             elif depth < 4 and (_MAY_HOLD_VERSION(name) or (is_code and name[:-3] in named)):
                 found[path] = _versions_in(path)
             elif is_code and posixpath.dirname(path) in (top[:-1], f"{top}src"):
                 found[path] = _versions_in(path) if name in named else ""  # a module of its own
         git = versions.archival(folder, self._git)
-        return project, text, git, sorted(found.items())
+        quoted, params = re.findall(r"""["'](\w+)["']""", text), self._job.spec.params
+        read = {
+            k: v for k, v in params.items() if _OF_A_COMPILER(k) or (k.isupper() and k in quoted)
+        }
+        return project, text, git, read, sorted(found.items())
 
     def _files(self) -> dict[str, str]:
         """The modules in the projects' folders, less those in the folders of tools."""
@@ -185,6 +193,12 @@ class Projects:
                 paths = (os.path.normpath(os.path.join(parent, name)) for name in files)
                 found |= {path: stamp(path) for path in paths if path.endswith((".py", ".so"))}
         return found
+
+
+def _is_current(last: Installed, sent: dict[str, bytes]) -> bool:
+    """Whether its products are as it left them, and all that they may be compiled from."""
+    is_intact = all(stamp(path) == it and path not in sent for path, it in last.outputs.items())
+    return is_intact and (not last.sources or last.sources == compiled.sources(sent, last.named))
 
 
 @contextlib.contextmanager

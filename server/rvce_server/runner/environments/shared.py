@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rvce.core.errors import FileError
 from rvce.core.messages.python import Supply
+from rvce.core.python import variables
 from rvce.core.python.recipe import Recipe, digest, fingerprint
 from rvce.core.python.rounds import Stub, rounds, write_lines
 from rvce.core.storage import durable, journal
@@ -38,10 +39,13 @@ class Installer:
 
     def __init__(self, places: Places, python: Interpreter, recipe: Recipe, name: str) -> None:
         self.places, self.python, self.recipe, self._name = places, python, recipe, name
+        self.variables = variables.values(recipe, os.environ)
+        #: What the near end's choice of files holds for.
+        self.target = digest(python.id, self.variables) if self.variables else python.id
 
     @property
     def supply(self) -> Supply | None:
-        return self.places.supply(self._name, self.python.id)
+        return self.places.supply(self._name, self.target)
 
     def sources(self, spare: Path) -> list[str]:
         """The arguments that tell pip where a build's own requirements are."""
@@ -77,10 +81,9 @@ class Installer:
 @contextlib.contextmanager
 def ensured(installer: Installer, stubs: Sequence[Stub]) -> Iterator[tuple[Path, Made]]:
     """The environment for a recipe and its projects. It is not removed while this lasts."""
-    python, recipe = installer.python, replace(installer.recipe, interpreter="", keys={})
+    python, recipe = installer.python, replace(installer.recipe, interpreter="", keys={}, files=())
     needs = [(it.name, it.needs, it.extras) for it in stubs]
-    filled_in = list(map(os.path.expandvars, (*recipe.wanted, *recipe.constraints)))
-    name = digest(python.id, _modules(), replace(recipe, projects=()), filled_in, needs)
+    name = digest(python.id, _modules(), replace(recipe, projects=()), installer.variables, needs)
     folder = installer.places.envs / name
     lock = lock_of(folder)
     if not lock.take():

@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.errors import RvceError
@@ -20,6 +21,7 @@ from rvce.core.python.recipe import Recipe, name_in
 from rvce.core.storage import records
 from rvce_server.runner.environments.interpreter import Interpreter, pip_environment, say
 from rvce_server.runner.environments.places import Places
+from rvce_server.runner.environments.shared import Installer
 
 _SILENCE, _PATIENCE = 4, 15  # seconds: for one connection, and for the whole look at the index
 _UNREACHED = re.compile(r"Could not fetch URL .*(connection error|timed out|ssl certificate)")
@@ -41,7 +43,8 @@ def main() -> int:
     assert recipe
     try:
         python = Interpreter(places, recipe.interpreter)
-        lack = Lack() if places.supply(name, python.id) else _lack(python, recipe)
+        installer = Installer(places, python, recipe, name)
+        lack = Lack() if installer.supply else _lack(installer)
     except RvceError as error:
         say(str(error))
         return 1
@@ -50,14 +53,16 @@ def main() -> int:
     return 0
 
 
-def _lack(python: Interpreter, recipe: Recipe) -> Lack:
+def _lack(installer: Installer) -> Lack:
+    python, recipe = installer.python, installer.recipe
     if not (recipe.wanted or recipe.projects):
         return Lack()
     if not python.has_pip():
         return Lack(Target(python.id, python.version), pip=True)
     if "--no-index" in recipe.options or _reaches_index(python, recipe):
         return Lack()
-    return Lack(Target(python.id, python.version, *python.ask(_TAGS, str(python.pip_folder))))
+    target = Target(installer.target, python.version, *python.ask(_TAGS, str(python.pip_folder)))
+    return Lack(replace(target, variables=installer.variables))
 
 
 def _reaches_index(python: Interpreter, recipe: Recipe) -> bool:
