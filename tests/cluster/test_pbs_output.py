@@ -90,7 +90,7 @@ def test_whose_job_it_is():
     ],
 )
 def test_which_refusals_pass(dialect, said, final):
-    assert bool(submitting.refusal(dialect, Reply(190, "", f"{said}\n"))) == final
+    assert bool(submitting.refusal(dialect, Reply(190, "", f"{said}\n"), JobSpec(), None)) == final
 
 
 @pytest.mark.parametrize(
@@ -136,4 +136,4 @@ def test_a_qalter_that_never_answers_is_judged_by_qstat(tmp_path, now, taken):
         Request(JobSpec(resources=Resources(time=t)), tmp_path, tmp_path) for t in (540, 480)
     )
     with contextlib.nullcontext() if taken else pytest.raises(BackendError, match="timed out"):
-        scheduler.alter(old, new, ["41.gate"])
+        scheduler.alter([(old, new, "41.gate")])

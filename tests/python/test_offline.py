@@ -19,6 +19,7 @@ from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec
 from rvce.core.python.recipe import Recipe
 from tests.support import packages
+from tests.support.link import Profile
 from tests.support.rig import Rig
 
 EXAMPLE = Path(__file__).parents[2] / "examples/python-tests"
@@ -81,9 +82,9 @@ def test_wheels_cross_once_through_cuts_and_before_a_detach(bare, firewall, inde
     text = f"[remote]\n{REMOTE}\n[send]\n.\n[python]\nproject = .\n[run]\npython -m app\n"
     (folder / "job.desc").write_text(text)
     bare.link.cut()
-    bare.link.cut_every = 1 << 20
+    bare.link.profile, bare.link.cut_every = Profile(20_000, 2), 1 << 20
     sent = succeed(bare, "cd cut; rvce run --detach")
-    bare.link.cut_every = None
+    bare.link.profile, bare.link.cut_every = Profile(), None
     assert sent.err.count("sending 3 Python packages to far, 2.0 MiB") == 1
     assert "going on with " in sent.err
     assert sent.connections > 2

@@ -25,7 +25,7 @@ echo b$(cat input) >> ~/runs
 def test_each_job_runs_once_on_the_files_that_were_sent(box, fault):
     box.describe(CHAIN)
     runs = box.home / "runs"
-    for turn in itertools.count(step=3):
+    for turn in itertools.count(step=4):
         box.write("input", str(turn))
         runs.write_text("")
         report = box.root / f"fired-{turn}"
