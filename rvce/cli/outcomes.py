@@ -166,9 +166,10 @@ class Reporter:
         job, chain = run.outcome.job, run.journal.chain_name
         if job and run.plan.chain and run.outcome.exit_code:
             self._stopped.setdefault(chain, []).append((run.plan, job))
-        is_last = not any(it.chain_name == chain for it in unfinished(run.folder))
-        stopped = self._stopped.get(chain, []) if is_last else []
-        if job and job.state is State.CANCELLED and (advice := _how_to_carry_on(stopped)):
+        if not (job and job.state is State.CANCELLED):
+            return
+        advice = _how_to_carry_on(self._stopped.get(chain, []))
+        if advice and not any(it.chain_name == chain for it in unfinished(run.folder)):
             say(advice)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

@@ -16,7 +16,7 @@ from rvce.core.model.spec import JOB_KEYS, Alteration, JobSpec, Resources, Tasks
 from rvce.desc import paths, sweep, values
 from rvce.desc.mistakes import BadValue, Word, quote, unknown
 from rvce.desc.outline import Entry
-from rvce.desc.scope import REFERENCE, Parsers, Scope, Settings, unquoted
+from rvce.desc.scope import Parsers, Scope, Settings, referenced, unquoted
 
 _SIGNALS = ("USR1", "USR2", "HUP", "INT", "QUIT", "TERM", "ALRM", "URG", "XCPU", "CONT", "WINCH")
 _FAILURES = ("lost", "timeout", "memory", "failed")
@@ -170,7 +170,6 @@ def read_job(entries: list[Entry], scope: Scope, base: JobSpec) -> JobSpec:
     job = dataclasses.replace(base, snapshot=base.tasks is not None)
     for name in found.values:
         job = JOB_KEYS[name].put(job, found.values[name])
-    job = job.with_keys_of(JobSpec(), lambda key: key.name in found.varied)
     tasks = base.tasks and dataclasses.replace(base.tasks, resources=_tables(found))
     job = dataclasses.replace(job, tasks=_tasks(found, tasks, scope))
     _check(job, found, scope)
@@ -204,8 +203,7 @@ def read_alteration(pairs: Iterable[str]) -> Alteration:
 
 
 def _swept_in(word: Word | None, scope: Scope) -> list[str]:
-    references = REFERENCE.findall(word.text) if word else []
-    return sorted({name for escaped, name in references if not escaped} & scope.swept)
+    return sorted(referenced(word.text) & scope.swept) if word else []
 
 
 def _read_varied(found: Settings, key: str, scope: Scope) -> None:

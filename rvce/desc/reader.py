@@ -30,7 +30,7 @@ from rvce.desc.layers import Layer
 from rvce.desc.mistakes import Mistakes, Word, quote, unknown
 from rvce.desc.model import Choice, Description
 from rvce.desc.outline import Entry, Outline
-from rvce.desc.scope import REFERENCE, Scope
+from rvce.desc.scope import Scope, referenced
 from rvce.desc.workflow import Waits
 
 
@@ -216,7 +216,7 @@ class Reader:
         """Each path's entry, once for each of the values that any job gives its names."""
         found = []
         for entry in self._outline.entries(kind):
-            used = _uses(entry)
+            used = referenced(entry.head.text + (entry.value.text if entry.value else ""))
             known = [k for k, it in self._scopes.items() if used <= it.swept | it.params.keys()]
             if not any(used & scope.swept for scope in self._scopes.values()):
                 known = [""]
@@ -226,8 +226,3 @@ class Reader:
                 values = sweep.combinations(self._sweeps[name], used)
                 found += [paths.Case(entry, self._scopes[name], given) for given in values]
         return found
-
-
-def _uses(entry: Entry) -> set[str]:
-    text = entry.head.text + (entry.value.text if entry.value else "")
-    return {match[2] for match in REFERENCE.finditer(text) if not match[1]}

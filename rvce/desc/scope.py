@@ -20,7 +20,7 @@ from rvce.desc.outline import Entry
 
 Parsers = Mapping[str, Callable[[str], Any]]
 
-REFERENCE = re.compile(r"\$(\$?)\{([^{}$]*)\}")
+_REFERENCE = re.compile(r"\$(\$?)\{([^{}$]*)\}")
 # Variables that the shell, the loader, Python or a scheduler gives a meaning of its own.
 _TAKEN = re.compile(
     r"PATH|CDPATH|HOME|USER|LOGNAME|SHELL|SHELLOPTS|SHLVL|(OLD)?PWD|IFS|ENV|S?RANDOM|SECONDS|LINENO"
@@ -98,7 +98,7 @@ class Scope:
                 missing.append(match)
             return match[0]
 
-        text = REFERENCE.sub(replace, word.text)
+        text = _REFERENCE.sub(replace, word.text)
         for match in missing:
             if match[2] in self.swept or not self.incomplete:
                 at = Word(match[0], word.line, word.column + match.start())
@@ -185,6 +185,11 @@ class Scope:
         if nearest(name, names[:100]):
             return unknown("param", name, names)
         return f"unknown param {quote(name)}; give it a default under [params]"
+
+
+def referenced(text: str) -> set[str]:
+    """The names that `text` uses as `${name}`."""
+    return {name for escaped, name in _REFERENCE.findall(text) if not escaped}
 
 
 def unquoted(word: Word) -> Word:

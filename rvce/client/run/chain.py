@@ -75,9 +75,13 @@ def _for(options: RunOptions, is_last: bool) -> RunOptions:
 
 def _starts(text: str, whole: list[str]) -> set[str]:
     names = {name.lower(): name for name in whole if name}
-    for word in (word for word in values.words(text) if word.lower() not in names):
-        raise UsageError(printable(f"--from: {unknown('job', word, names.values(), 'this chain')}"))
-    return {names[word.lower()] for word in values.words(text)} or set(whole)
+    starts = set()
+    for word in values.words(text):
+        if word.lower() not in names:
+            why = unknown("job", word, names.values(), "this chain")
+            raise UsageError(printable(f"--from: {why}"))
+        starts.add(names[word.lower()])
+    return starts or set(whole)
 
 
 def _from(whole: list[str], jobs: dict[str, JobSpec], starts: set[str]) -> list[str]:
@@ -90,8 +94,10 @@ def _refuse_if_unsent(names: list[str], like: RunPlan, folder: Path) -> None:
     for run in unfinished(folder) if names else ():
         its = run.plan
         is_own = (its.spec.description, its.remote) == (like.spec.description, like.remote)
-        if is_own and its.token and not (run.job or run.superseded or its.command):
-            for spec in (it for it in (its.spec, *its.rest.values()) if it.section in names):
+        if not (is_own and its.token) or run.job or run.superseded or its.command:
+            continue
+        for spec in (its.spec, *its.rest.values()):
+            if spec.section in names:
                 raise UsageError(
                     f"an earlier run has yet to submit {quote(spec.section)}, which this one would "
                     "go on from. `rvce resume` submits it; or run the whole chain."
