@@ -27,6 +27,7 @@ from rvce.replay.matching import by_launch
 from rvce.replay.usage import Process
 
 _SCRIPTS = ("data.js", "canvas.js", "timeline.js", "pointer.js", "panels.js", "controls.js")
+_STYLES = ("palette.css", "page.css")
 _Json = dict[str, object]
 
 
@@ -37,7 +38,7 @@ def render(replay: Replay) -> str:
     overview = replay.overview
     return Template((assets / "page.html").read_text("utf-8")).substitute(
         title=html.escape(printable(f"{overview.name} · job {overview.job}")),
-        style=(assets / "page.css").read_text("utf-8"),
+        style="".join((assets / name).read_text("utf-8") for name in _STYLES),
         script="".join((assets / name).read_text("utf-8") for name in _SCRIPTS),
         facts=json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c"),
         columns=base64.b64encode(zlib.compress(columns.blob, 1)).decode(),

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request
 from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
+from rvce import replay
 from rvce.client import views
 from rvce.client.records.names import is_id
 from rvce.core.errors import LinkError, LoginError, NotFoundError, RvceError
@@ -19,6 +20,7 @@ from rvce.web.schemas import Actor, ControlRequest, Service
 from rvce.web.service import JobService
 
 _ASSETS = Path(__file__).with_name("assets")
+_PALETTE = Path(replay.__file__).with_name("assets") / "palette.css"
 # Not from the system's table, which on Windows may call a script plain text.
 _TYPES = {
     ".html": "text/html",
@@ -37,7 +39,7 @@ async def page() -> Response:
 
 @router.get("/ui/assets/{name}")
 async def asset(name: str) -> Response:
-    for path in _ASSETS.iterdir():
+    for path in (_PALETTE, *_ASSETS.iterdir()):
         if path.name == name and path.suffix in _TYPES:
             return Response(path.read_bytes(), media_type=_TYPES[path.suffix])
     raise HTTPException(404)
