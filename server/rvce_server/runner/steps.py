@@ -146,8 +146,10 @@ class Steps:
         """Stop the steps that are over their limits. Returns a verdict if the job is over its."""
         members = self._supervisor.members(self._supervisor.children)
         for step, live in self.live.items():
-            live.child.peak_memory = max(live.child.peak_memory, sum(members[live.child].values()))
-            if verdict := over_memory(members[live.child], step.spec.memory):
+            child = live.child
+            if used := processes.over_limit(members[child], child.peak_memory):
+                child.peak_memory = used
+            if verdict := over_memory(members[child], step.spec.memory):
                 self.stop(step, verdict)
         return over_memory(
             {p: size for found in members.values() for p, size in found.items()}, job_limit
@@ -205,7 +207,6 @@ def out_of_time(limit: float) -> Outcome:
 
 
 def over_memory(resident: dict[int, int], limit: int | None) -> Outcome | None:
-    used = processes.over_limit(resident, limit) if limit else 0
-    if not limit or not used:
+    if not limit or not (used := processes.over_limit(resident, limit)):
         return None
     return Outcome("memory", f"over the memory limit of {size_text(limit)}, with {size_text(used)}")
