@@ -29,7 +29,7 @@ EVENT: Layout = {
     "peer": "i",
     "tag": "i",
     "context": "I",  # the communicator or group
-    "age": "H",  # how many events ago a receive was posted
+    "age": "H",  # how many events ago its request was made
     "role": "B",
     "call": "B",  # counts from 1 in the lane's calls; 0 continues the event before
 }
@@ -42,7 +42,7 @@ class Kind(enum.IntEnum):
 
 
 class Role(enum.IntEnum):
-    PLAIN, SENT, RECEIVED, JOINED, POLLED, SPAWNED = range(6)
+    PLAIN, SENT, RECEIVED, JOINED, POLLED, SPAWNED, PROBED, STARTED, COMPLETED = range(9)
 
 
 class Span(Frozen):
@@ -54,6 +54,7 @@ class Span(Frozen):
     cpu: float | None = None
     memory: int | None = None
     step: bool = False
+    failure: str = ""  # why a step or the build did not succeed
 
 
 class Overview(Record, kind="overview"):
@@ -70,6 +71,8 @@ class Overview(Record, kind="overview"):
     memory: int | None = None  # asked for, on each node
     max_size: int = 0
     warnings: tuple[str, ...] = ()
+    reason: str = ""  # for its state, as `rvce run` gives it
+    failed_at: str = ""  # the description's line
 
 
 class CallTotal(Frozen):
@@ -93,11 +96,14 @@ class LaneRecord(Record, kind="lane"):
     ended: int = 0  # 0 if it never exited normally
     cut_at: int = 0  # where the size cap ended its events
     inside: int = 0  # the call that it never returned from
-    inside_since: int = 0
+    inside_since: int = 0  # when it entered that, or else its last call if it never exited
     calls: tuple[CallTotal, ...] = ()
     sent: tuple[tuple[int, int, int], ...] = ()  # peer, messages and bytes, whatever the cap
     planes: int = 0
     blob: bytes = b""
+    signal: str = ""  # one after which it finished no call, such as SIGSEGV
+    signalled_at: int = 0
+    polling: bool = False  # its last call was a poll that found nothing
 
 
 class ProcessRecord(Record, kind="process"):
@@ -115,6 +121,8 @@ class ProcessRecord(Record, kind="process"):
     cut: bool = False
     planes: int = 0
     blob: bytes = b""
+    command: str = ""  # release 1.0 kept none, and counted a child's I/O in its parent too
+    proportional: bool = False  # its memory has only its share of the pages that others map too
 
 
 class Trace(Frozen):

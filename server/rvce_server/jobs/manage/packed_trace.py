@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from rvce.core.model import trace
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
-from rvce.core.model.status import JobStatus
+from rvce.core.model.status import JobStatus, State, StepStatus
 from rvce.core.model.trace import Overview, Span, Trace
 from rvce.core.storage import journal
 from rvce_server.jobs.service import Jobs
@@ -48,6 +48,8 @@ def _overview(status: JobStatus, spec: JobSpec) -> Overview:
         cpus=asked.asked_cpus,
         memory=asked.memory,
         max_size=spec.trace.max_size if spec.trace.kinds else 0,
+        reason="; ".join(filter(None, [status.reason, status.tally()])),
+        failed_at=status.failed_at or "",
     )
 
 
@@ -62,15 +64,13 @@ def _earlier_segments(job: Job, task: Task) -> Iterator[Span]:
 
 def _spans(status: JobStatus, last: float) -> Iterator[Span]:
     if (build := status.build) and build.started:
-        yield Span(
-            "build", build.started, build.ended or last, build.cpu_seconds, build.peak_memory
-        )
+        yield _span("build", build, build.started, last, step=False)
     if status.queued:
         yield Span("queue", status.queued, max(status.queued, status.started or last))
     if not status.started:
         return
     steps = [
-        Span(step.name, step.started, step.ended or last, step.cpu_seconds, step.peak_memory, True)
+        _span(step.name, step, step.started, last, step=True)
         for step in status.steps
         if step.started and not step.id.endswith(".0")
     ]
@@ -80,4 +80,14 @@ def _spans(status: JobStatus, last: float) -> Iterator[Span]:
     yield from steps
     for task in status.tasks[:_MOST_TASKS]:
         if task.started:
-            yield Span(task.id, task.started, task.ended or last, step=True)
+            yield Span(task.id, task.started, task.ended or last, step=True, failure=_failure(task))
+
+
+def _span(name: str, status: StepStatus, began: float, last: float, *, step: bool) -> Span:
+    used = status.cpu_seconds, status.peak_memory
+    return Span(name, began, status.ended or last, *used, step, _failure(status))
+
+
+def _failure(status: JobStatus | StepStatus) -> str:
+    failed = status.state.final and status.state is not State.SUCCESS
+    return (status.reason or status.state.value) if failed else ""

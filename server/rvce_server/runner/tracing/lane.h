@@ -19,18 +19,20 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "signals.h"
+
 #define EXPORT __attribute__((visibility("default")))
 
-enum { TICKS_PER_SECOND = 10000000, POLL_GAP = 500, MAX_CALLS = 96, MAX_PEERS = 4096 };
+enum { TICKS_PER_SECOND = 10000000, POLL_GAP = 500, MAX_CALLS = 95, MAX_PEERS = 4096 };
 enum { UNIT = 4096, LARGEST_GROWTH = 64 * UNIT };
 enum kind { TRANSFER, WAITING, COLLECTIVE };
-enum role { PLAIN, SENT, RECEIVED, JOINED, POLLED, SPAWNED };
+enum role { PLAIN, SENT, RECEIVED, JOINED, POLLED, SPAWNED, PROBED, STARTED, COMPLETED };
 
 struct event {
     int64_t gap, duration, bytes;
     int32_t peer, tag;
     uint32_t context;
-    uint16_t age;       /* how many events ago this receive was posted */
+    uint16_t age;       /* how many events ago its request was made */
     uint8_t role, call; /* call 0 continues the event before it */
 };
 
@@ -43,6 +45,8 @@ struct header {
         char name[32];
         int64_t kind, count, ticks;
     } call[MAX_CALLS];
+    /* These take the room of a 96th call, so that release 1.0's layout still holds. */
+    int64_t signalled_at, signal, polling, unused[4];
     struct peer_total {
         int64_t id, count, bytes;
     } peer[];
@@ -148,6 +152,11 @@ static int grow(void) {
 
 static void forget_lane(void) { lane = NULL; }
 
+/* The first signal is the cause. A later one may come from its handler, or from the launcher. */
+static void note_signal(int number) {
+    if (lane && !lane->signal) lane->signalled_at = now(), lane->signal = number;
+}
+
 /* `size` is how many processes share the launch, or 0 where that is not known. */
 static void open_lane(const char *model, int id, int size, const char *launch, int64_t began) {
     const char *folder = setting("RVCE_TRACE"), *node = setting("SLURMD_NODENAME");
@@ -172,6 +181,7 @@ static void open_lane(const char *model, int id, int size, const char *launch, i
     events = (struct event *)((char *)mapped + head);
     pthread_atfork(NULL, NULL, forget_lane);
     lane = mapped;
+    watch_signals(!*setting("RVCE_TRACE_LEAVE_TERM"));
 }
 
 __attribute__((destructor)) static void close_lane(void) {
@@ -231,10 +241,10 @@ static void leave(struct site *site, int64_t began) {
     last_end = ended;
     if (site->index)
         lane->call[site->index - 1].count++, lane->call[site->index - 1].ticks += ended - began;
-    lane->inside = 0;
+    lane->inside = lane->polling = lane->signal = 0; /* it has outlived any signal */
 }
 
-/* `posted` is the event at which a receive was asked for, or -1 for this one. */
+/* `posted` is the event at which the request was made, or -1 for this one. */
 static void note(enum role role, int peer, int tag, uint32_t context, int64_t bytes,
                  int64_t posted) {
     int64_t age = posted < 0 ? 0 : lane->events - posted;
@@ -248,6 +258,7 @@ static void note(enum role role, int peer, int tag, uint32_t context, int64_t by
 /* A poll that found nothing. A tight loop of them becomes one event. */
 static void note_poll(void) {
     struct event *last = lane->events && !lane->cut_at ? &events[lane->events - 1] : NULL;
+    lane->polling = 1;
     if (!last || last->role != POLLED || last->call != current.call || current.gap > POLL_GAP)
         return note(POLLED, 0, 0, 0, 0, -1);
     last->duration += current.gap + current.duration;

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
 import struct
 from pathlib import Path
 
@@ -11,7 +13,10 @@ from rvce.core.model.trace import CallTotal, Kind, LaneRecord
 _HEADER = struct.Struct("=8s5q6i64s32s128s")
 _CALL = struct.Struct("=32s3q")
 _PEER = struct.Struct("=3q")
-_PEERS_AT = _HEADER.size + 96 * _CALL.size
+_ENDING = struct.Struct("=3q")
+_MOST_CALLS = 95
+_ENDING_AT = _HEADER.size + _MOST_CALLS * _CALL.size
+_PEERS_AT = _ENDING_AT + _CALL.size
 _EVENT_SIZE = trace.row_size(trace.EVENT)
 
 
@@ -28,6 +33,10 @@ def _read(model: str, data: bytes) -> LaneRecord | None:
         1:12
     ]
     node, program, launch = map(_text, fields[12:])
+    # Release 1.0 left zeros here, or a further call.
+    signalled_at, number, polling = _ENDING.unpack_from(data, _ENDING_AT)
+    if calls > _MOST_CALLS:
+        number = polling = 0
     totals = _rows(data[_HEADER.size :], _CALL, calls)
     sent = _PEER.iter_unpack(_rows(data[_PEERS_AT:], _PEER, peers))
     start = _PEERS_AT + peers * _PEER.size
@@ -35,7 +44,7 @@ def _read(model: str, data: bytes) -> LaneRecord | None:
     planes, blob = trace.to_planes(data[start : start + whole * _EVENT_SIZE], trace.EVENT)
     return LaneRecord(
         *(model, ident, size, launch, node, program, pid, began, ended, cut_at, inside),
-        inside_since=inside_since if inside else 0,
+        inside_since=inside_since if inside or not ended else 0,
         calls=tuple(
             CallTotal(_text(name), Kind(kind), count, ticks)
             for name, kind, count, ticks in _CALL.iter_unpack(totals)
@@ -43,7 +52,16 @@ def _read(model: str, data: bytes) -> LaneRecord | None:
         sent=tuple(total for total in sent if total[1]),
         planes=planes,
         blob=blob,
+        signal=_signal_name(number),
+        signalled_at=signalled_at if number else 0,
+        polling=bool(polling),
     )
+
+
+def _signal_name(number: int) -> str:
+    with contextlib.suppress(ValueError):
+        return signal.Signals(number).name
+    return ""
 
 
 def _rows(data: bytes, row: struct.Struct, count: int) -> bytes:

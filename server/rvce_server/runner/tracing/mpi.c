@@ -27,6 +27,7 @@ static int started(struct site *site, int failure, int64_t began) {
 INIT(Init, (int *argc, char ***argv), (argc, argv))
 INIT(Init_thread, (int *argc, char ***argv, int wanted, int *given), (argc, argv, wanted, given))
 WRAP(Finalize, COLLECTIVE, (void), (), note(JOINED, 0, 0, 0, 0, -1))
+WRAP(Abort, TRANSFER, (handle comm, int code), (comm, code), )
 
 /* A program may see these and use them though its library has only the narrow twin. A count that
  * does not fit that becomes -1, which the library refuses. */
@@ -59,7 +60,8 @@ static int64_t own_block(const int *counts, handle type, handle comm) {
 }
 
 WRAP(Barrier, COLLECTIVE, (handle comm), (comm), note_collective(comm, 0))
-WRAP(Ibarrier, TRANSFER, (handle comm, void *request), (comm, request), )
+WRAP(Ibarrier, TRANSFER, (handle comm, void *request), (comm, request),
+     start_collective(request, communicator(comm), 0))
 BOTH(Gatherv, Igatherv,
      (void *out, int count, handle type, void *in, int *counts, int *at, handle in_type, int root,
       handle comm),
@@ -94,13 +96,15 @@ BOTH(Reduce_scatter, Ireduce_scatter,
 /* Probing. */
 
 static void probed(handle comm, const void *message, const void *status) {
-    if (world_rank(communicator(comm), *(const int *)((const char *)status + abi.source_at)) >= 0)
+    if (world_rank(communicator(comm), *source_in(status)) >= 0)
         post_receive(put(MESSAGE, handle_at(message, 0), *communicator(comm)));
 }
 
-WRAP(Probe, WAITING, (int from, int tag, handle comm, void *status), (from, tag, comm, status), )
-WRAP(Iprobe, WAITING, (int from, int tag, handle comm, int *found, void *status),
-     (from, tag, comm, found, status), if (!*found) note_poll())
+COUNTED(Probe, WAITING, (int from, int tag, handle comm, void *status), (from, tag, comm, status),
+        KEEP_STATUS, note_probe(communicator(comm), status))
+COUNTED(Iprobe, WAITING, (int from, int tag, handle comm, int *found, void *status),
+        (from, tag, comm, found, status), KEEP_STATUS,
+        if (*found) note_probe(communicator(comm), status); else note_poll())
 COUNTED(Mprobe, WAITING, (int from, int tag, handle comm, void *message, void *status),
         (from, tag, comm, message, status), KEEP_STATUS, probed(comm, message, status))
 COUNTED(Improbe, WAITING, (int from, int tag, handle comm, int *found, void *message, void *status),
@@ -183,3 +187,43 @@ COUNTED(Comm_free, TRANSFER, (void *comm), (comm), handle key = handle_at(comm, 
         drop(COMMUNICATOR, key))
 COUNTED(Comm_disconnect, TRANSFER, (void *comm), (comm), handle key = handle_at(comm, 0),
         drop(COMMUNICATOR, key))
+
+/* Calls that may block on a partner that is not recorded. Left out, their waiting would pass for
+ * the rank's own work. Their arguments are only handed on, so each goes at pointer width. */
+
+#define BLOCKING(name, parameters, arguments) WRAP(name, WAITING, parameters, arguments, )
+#define BLOCKING_1(name) BLOCKING(name, (handle a), (a))
+#define BLOCKING_2(name) BLOCKING(name, (handle a, handle b), (a, b))
+#define BLOCKING_5(name) \
+    BLOCKING(name, (handle a, handle b, handle c, handle d, handle e), (a, b, c, d, e))
+#define BLOCKING_6(name) \
+    BLOCKING(name, (handle a, handle b, handle c, handle d, handle e, handle f), (a, b, c, d, e, f))
+#define BLOCKING_AT(name) \
+    BLOCKING(name, (handle a, int64_t offset, handle c, handle d, handle e, handle f), \
+             (a, offset, c, d, e, f))
+
+BLOCKING_6(Win_create)
+BLOCKING_6(Win_allocate)
+BLOCKING_6(Win_allocate_shared)
+BLOCKING_1(Win_free)
+BLOCKING_2(Win_fence)
+BLOCKING(Win_start, (handle group, int mode, handle window), (group, mode, window))
+BLOCKING_1(Win_complete)
+BLOCKING_1(Win_wait)
+BLOCKING(Win_lock, (int type, int rank, int mode, handle window), (type, rank, mode, window))
+BLOCKING_2(Win_lock_all)
+BLOCKING_2(Win_unlock)
+BLOCKING_1(Win_unlock_all)
+BLOCKING_2(Win_flush)
+BLOCKING_1(Win_flush_all)
+BLOCKING_5(File_open)
+BLOCKING_1(File_close)
+BLOCKING_1(File_sync)
+BLOCKING_AT(File_set_view)
+BLOCKING_5(File_read_all)
+BLOCKING_5(File_write_all)
+BLOCKING_5(File_read_ordered)
+BLOCKING_5(File_write_ordered)
+BLOCKING_AT(File_read_at_all)
+BLOCKING_AT(File_write_at_all)
+BLOCKING_6(Intercomm_create)

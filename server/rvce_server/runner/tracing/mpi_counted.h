@@ -8,25 +8,26 @@
     COUNTED(name, TRANSFER, \
             (void *data, COUNT count, handle type, int peer, int tag, handle comm, void *request), \
             (data, FIT(count), type, peer, tag, comm, request), , after)
-#define ISEND(name) \
-    REQUESTING(name, note_send(communicator(comm), peer, tag, bytes_of(count, type)))
-#define SEND_INIT(name) \
+#define ISEND(name, waits) \
+    REQUESTING(name, \
+               start_send(request, communicator(comm), peer, tag, bytes_of(count, type), waits))
+#define SEND_INIT(name, waits) \
     REQUESTING(name, struct entry *made = track(request, communicator(comm), SENT); \
-               made->persistent = 1; made->peer = peer; made->tag = tag; \
-               made->bytes = bytes_of(count, type))
+               made->persistent = 1; made->synchronous = waits; made->peer = peer; \
+               made->tag = tag; made->bytes = bytes_of(count, type))
 
 SEND(Send)
 SEND(Ssend)
 SEND(Bsend)
 SEND(Rsend)
-ISEND(Isend)
-ISEND(Issend)
-ISEND(Ibsend)
-ISEND(Irsend)
-SEND_INIT(Send_init)
-SEND_INIT(Ssend_init)
-SEND_INIT(Bsend_init)
-SEND_INIT(Rsend_init)
+ISEND(Isend, 0)
+ISEND(Issend, 1)
+ISEND(Ibsend, 0)
+ISEND(Irsend, 0)
+SEND_INIT(Send_init, 0)
+SEND_INIT(Ssend_init, 1)
+SEND_INIT(Bsend_init, 0)
+SEND_INIT(Rsend_init, 0)
 REQUESTING(Irecv,
            if (peer != abi.no_process) post_receive(track(request, communicator(comm), RECEIVED)))
 REQUESTING(Recv_init,
@@ -65,7 +66,7 @@ COUNTED(Imrecv, TRANSFER, (void *data, COUNT count, handle type, void *message, 
 #define BOTH(name, twin, parameters, arguments, bytes) \
     COUNTED(name, COLLECTIVE, parameters, arguments, , note_collective(comm, bytes)) \
     COUNTED(twin, TRANSFER, (SPREAD parameters, void *request), (SPREAD arguments, request), , \
-            note(PLAIN, 0, 0, 0, bytes, -1))
+            start_collective(request, communicator(comm), bytes))
 #define REDUCING(name, twin) \
     BOTH(name, twin, (void *out, void *in, COUNT count, handle type, handle op, handle comm), \
          (out, in, FIT(count), type, op, comm), bytes_of(count, type))

@@ -71,8 +71,8 @@ struct entry {
     struct group *peers;
     uint32_t context; /* names the communicator alike on each of its ranks */
     enum role role;
-    int persistent, peer, tag;
-    int64_t bytes, posted; /* `posted` is -1 while a persistent receive is idle */
+    int persistent, synchronous, peer, tag;
+    int64_t bytes, posted; /* `posted` is -1 unless its completion is to be noted */
 };
 
 static struct entry *table[4096], *spare;
@@ -155,8 +155,18 @@ static void note_send(const struct entry *on, int rank, int tag, int64_t bytes) 
 }
 
 /* The status has the true source, tag and size, whatever wildcards were asked for. */
+static const int *source_in(const void *status) {
+    return (const int *)((const char *)status + abi.source_at);
+}
+
+static void note_probe(const struct entry *on, const void *status) {
+    const int *source = source_in(status);
+    if (world_rank(on, *source) >= 0)
+        note(PROBED, world_rank(on, *source), source[1], on->context, 0, -1);
+}
+
 static void note_receive(const struct entry *on, const void *status, int64_t posted) {
-    const int *source = (const int *)((const char *)status + abi.source_at);
+    const int *source = source_in(status);
     int cancelled = 0;
     int64_t bytes = 0;
     mpi.Test_cancelled(status, &cancelled);
@@ -176,17 +186,38 @@ static struct entry *track(const void *request, const struct entry *on, enum rol
     return put(REQUEST, handle_at(request, 0), pending);
 }
 
+/* A small message leaves without its receiver's help, so its completion is not worth an event. */
+static int may_block(const struct entry *on, int rank, int64_t bytes, int synchronous) {
+    return (synchronous || bytes >= 1024) && world_rank(on, rank) >= 0;
+}
+
+static void start_send(const void *request, const struct entry *on, int rank, int tag,
+                       int64_t bytes, int synchronous) {
+    if (may_block(on, rank, bytes, synchronous)) track(request, on, SENT)->posted = lane->events;
+    note_send(on, rank, tag, bytes);
+}
+
+static void start_collective(const void *request, const struct entry *on, int64_t bytes) {
+    track(request, on, STARTED)->posted = lane->events;
+    note(STARTED, 0, 0, on->context, bytes, -1);
+}
+
 static void start_request(handle key) {
     struct entry *request = *slot_of(REQUEST, key);
-    if (request && request->role == SENT)
+    if (request && request->role == SENT) {
+        if (may_block(request, request->peer, request->bytes, request->synchronous))
+            request->posted = lane->events;
         note_send(request, request->peer, request->tag, request->bytes);
+    }
     if (request && request->role == RECEIVED) post_receive(request);
 }
 
 static void complete_request(handle key, const void *status) {
     struct entry *request = *slot_of(REQUEST, key);
     if (!request) return;
-    if (request->posted >= 0) note_receive(request, status, request->posted);
+    if (request->posted >= 0 && request->role == RECEIVED)
+        note_receive(request, status, request->posted);
+    else if (request->posted >= 0) note(COMPLETED, 0, 0, 0, 0, request->posted);
     request->posted = -1;
     if (!request->persistent) drop(REQUEST, key);
 }

@@ -27,6 +27,8 @@ def record(spec: JobSpec, allocation: Allocation, folder: Path) -> Iterator[dict
         try:
             durable.private_folder(folder)
             environment = {"RVCE_TRACE": str(folder), "RVCE_TRACE_BYTES": str(cap - for_samples)}
+            if spec.checkpoints:  # their signal goes to whatever catches it, and may be TERM
+                environment["RVCE_TRACE_LEAVE_TERM"] = "1"
             if for_samples and sys.platform != "linux":
                 notes.warn(folder, "processes are sampled only on Linux")
             elif for_samples:

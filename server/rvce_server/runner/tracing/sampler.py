@@ -13,75 +13,17 @@ import sys
 import time
 from array import array
 from pathlib import Path
-from typing import NamedTuple
 
 from rvce.core.model import trace
 from rvce.core.model.trace import ProcessRecord
 from rvce.core.storage import durable, journal
-from rvce.core.storage.process import read_proc, read_stat
 from rvce.core.storage.records import Record
 from rvce_server.runner.tracing import notes
+from rvce_server.runner.tracing.usage import PROPORTIONAL, Finder, Usage
 
 _QUICKEST = 0.1  # a young job is sampled more often, so that a short one has a chart too
+_REST = 10  # times the CPU time of a round, since weighing a large job takes long
 _ROW = 5
-_TICK = 1000 / os.sysconf("SC_CLK_TCK")
-_PAGE = os.sysconf("SC_PAGE_SIZE") >> 10
-
-
-class Usage(NamedTuple):
-    pid: int
-    started: int  # milliseconds after the boot
-    name: str
-    cpu: int  # milliseconds
-    memory: int  # KiB, as are the rest
-    read: int
-    written: int
-
-
-class Finder:
-    """Finds the job's processes: those whose environment names the trace's folder, and children.
-
-    That holds wherever a scheduler, mpiexec or pvmd starts them.
-    """
-
-    def __init__(self, folder: str) -> None:
-        self._mark = os.fsencode(f"\0RVCE_TRACE={folder}\0")
-        self._node = os.fsencode(os.environ.get("SLURMD_NODENAME", ""))
-        self._ours: set[int] = set()
-        self._looks: dict[int, int] = {}
-
-    def sample(self) -> list[Usage]:
-        alive = sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
-        self._ours.intersection_update(alive)
-        self._looks = {pid: self._looks.get(pid, 0) + 1 for pid in alive}
-        found = []
-        for pid in alive:
-            # A stranger is looked at twice, since it may have been between fork and exec.
-            if pid in self._ours or (self._looks[pid] <= 2 and self._belongs(pid)):
-                self._ours.add(pid)
-                found += _usage(pid)
-        return found
-
-    def _belongs(self, pid: int) -> bool:
-        if not os.access(f"/proc/{pid}/environ", os.R_OK):  # it ended, or is somebody else's
-            return False
-        environment = b"\0" + read_proc(pid, "environ")
-        if self._mark not in environment:
-            stat = read_stat(pid)
-            return stat is not None and stat.parent in self._ours
-        # Several Slurm nodes may be one machine.
-        node = environment.partition(b"\0SLURMD_NODENAME=")[2].partition(b"\0")[0]
-        return not (node and self._node) or node == self._node
-
-
-def _usage(pid: int) -> list[Usage]:
-    stat = read_stat(pid)
-    if not stat or stat.zombie:
-        return []
-    io = read_proc(pid, "io").splitlines()[:2]  # empty on a kernel without I/O accounting
-    moved = [int(line.split()[1]) >> 10 for line in io] or [0, 0]
-    started, cpu = round(stat.start_ticks * _TICK), round(stat.cpu_ticks * _TICK)
-    return [Usage(pid, started, stat.name, cpu, stat.resident_pages * _PAGE, *moved)]
 
 
 class _Round(Record, kind="round"):
@@ -90,6 +32,8 @@ class _Round(Record, kind="round"):
     at: float
     named: tuple[tuple[int, int, str, float], ...] = ()  # index, pid, name and start of the new
     blob: bytes = b""
+    commands: tuple[tuple[int, str], ...] = ()  # by index, for those that are new or have changed
+    proportional: bool = False
 
 
 class _Totals:
@@ -101,7 +45,7 @@ class _Totals:
         self.totals: dict[int, ProcessRecord] = {}
 
     def enter(self, found: list[Usage], now: float) -> _Round:
-        named, rows = [], array("q")
+        named, commands, rows = [], [], array("q")
         booted = now - time.clock_gettime(time.CLOCK_BOOTTIME)
         for usage in found:
             index = self._indexes.setdefault((usage.pid, usage.started), len(self._indexes))
@@ -109,13 +53,19 @@ class _Totals:
             began = old.began if old else round(min(now, booted + usage.started / 1e3), 3)
             if not old or old.name != usage.name:
                 named.append((index, usage.pid, usage.name, began))
+            known = old.command if old else ""
+            command = usage.command or known
+            if command != known:
+                commands.append((index, command))
             peak = max(usage.memory << 10, old.memory if old else 0)
             self.totals[index] = ProcessRecord(
                 *(self._node, usage.pid, usage.name, began, now, usage.cpu / 1e3, peak),
                 *(usage.read << 10, usage.written << 10),
+                command=command,
+                proportional=PROPORTIONAL,
             )
-            rows.extend((index, *usage[3:]))
-        return _Round(now, tuple(named), rows.tobytes())
+            rows.extend((index, usage.cpu, usage.memory, usage.read, usage.written))
+        return _Round(now, tuple(named), rows.tobytes(), tuple(commands), PROPORTIONAL)
 
 
 def main() -> None:
@@ -133,6 +83,7 @@ def _sample(folder: Path, node: str, interval: float, room: int) -> None:
     finder, totals, path = Finder(str(folder)), _Totals(node), folder / f"samples.{node}"
     parent, began, full = os.getppid(), time.monotonic(), False
     while os.getppid() == parent:
+        before = time.process_time()
         if found := finder.sample():
             entry = totals.enter(found, round(time.time(), 3))
             if full:
@@ -140,7 +91,8 @@ def _sample(folder: Path, node: str, interval: float, room: int) -> None:
             else:
                 journal.append(path, entry, flush=False)
                 full = path.stat().st_size >= room
-        time.sleep(min(interval, max(_QUICKEST, (time.monotonic() - began) / 8)))
+        pause = min(interval, max(_QUICKEST, (time.monotonic() - began) / 8))
+        time.sleep(max(pause, _REST * (time.process_time() - before)))
 
 
 def read_processes(folder: Path) -> list[ProcessRecord]:
@@ -160,14 +112,24 @@ def read_processes(folder: Path) -> list[ProcessRecord]:
 
 def _read_node(node: str, rounds: list[_Round]) -> dict[tuple[int, float], ProcessRecord]:
     names: dict[int, tuple[int, str, float]] = {}
+    commands: dict[int, str] = {}
     series: dict[int, array[int]] = {}
     for entry in rounds:
         names.update((index, (pid, name, began)) for index, pid, name, began in entry.named)
+        commands.update(entry.commands)
         rows = array("q", entry.blob)
         for start in range(0, len(rows), _ROW):
             index, rows[start] = rows[start], round(entry.at * 1e3)
             series.setdefault(index, array("q")).extend(rows[start : start + _ROW])
-    packed = [_pack(node, *names[index], rows) for index, rows in series.items() if index in names]
+    packed = [
+        dataclasses.replace(
+            _pack(node, *names[index], rows),
+            command=commands.get(index, ""),
+            proportional=rounds[0].proportional,
+        )
+        for index, rows in series.items()
+        if index in names
+    ]
     return {(process.pid, process.began): process for process in packed}
 
 
