@@ -9,19 +9,15 @@ from typing import NamedTuple
 
 from rvce.core.model.ids import Id
 from rvce.core.model.trace import TICKS, Overview, Span, Trace
-from rvce.replay import clocks, lanes, matching, usage, waits
+from rvce.replay import blame, clocks, endings, lanes, matching, usage, waits
+from rvce.replay.blame import Blame
 from rvce.replay.clocks import Correction
+from rvce.replay.endings import Ending
 from rvce.replay.lanes import Lane
 from rvce.replay.matching import Traffic
 from rvce.replay.usage import Process, Sample
 
-
-class Split(NamedTuple):
-    """Ticks spent in each way."""
-
-    compute: int
-    communicate: int
-    wait: int
+_MOST_PROCESS_LANES = 20
 
 
 class Flow(NamedTuple):
@@ -44,7 +40,8 @@ class Replay:
     length: int
     lanes: list[Lane]
     traffic: Traffic
-    blame: Counter[Lane]
+    blames: list[Blame]
+    endings: list[Ending]
     corrections: dict[str, Correction]
     processes: list[Process]
     usage: list[Sample]
@@ -59,6 +56,20 @@ class Replay:
                     if peer in launch:
                         yield Flow(lane, launch[peer], messages, size)
 
+    def call_totals(self) -> list[tuple[str, int, int]]:
+        """Each call's name, count and ticks over all lanes, the longest first."""
+        counts: Counter[str] = Counter()
+        ticks: Counter[str] = Counter()
+        for lane in self.lanes:
+            for total in lane.totals():
+                counts[total.name] += total.count
+                ticks[total.name] += total.ticks
+        return [(name, counts[name], spent) for name, spent in ticks.most_common() if counts[name]]
+
+    def stragglers(self) -> list[Lane]:
+        """For each launch that has one, the lane that the others wait for."""
+        return [each.slowest for each in self.blames if each.slowest]
+
     def other_processes(self) -> list[Process]:
         """Those that are not lanes. Beside ranks, idle shells and launchers are left out."""
         ranks = {(lane.record.node, lane.record.pid) for lane in self.lanes}
@@ -71,12 +82,18 @@ class Replay:
             and process.samples
         ]
 
+    def process_lanes(self) -> list[Process]:
+        """The heaviest of the other processes, few enough for each to have a label."""
+        heaviest = usage.heaviest(self.other_processes(), _MOST_PROCESS_LANES)
+        return sorted(heaviest, key=lambda process: (process.start, process.record.pid))
+
 
 def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
     """`near_phases` are the send and the fetch, already moved onto the far end's clock."""
     overview = trace.overview
     Id.parse(overview.job)  # it will be part of a file's name
     phases = [span for span in (*overview.spans, *near_phases) if not span.step]
+    steps = [span for span in overview.spans if span.step]
     run = next((span for span in phases if span.name == "run"), None)
     origin = round((run.began if run else overview.submitted) * TICKS)
     length = round(run.ended * TICKS) - origin if run else 0
@@ -85,8 +102,11 @@ def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
     traffic = matching.match(found)
     corrections = clocks.align(found, traffic)
     for lane in found:
-        lanes.close(lane, length)
-    blame = waits.find_waits(found, traffic)
+        lanes.close(lane, _latest_end(lane, steps, origin, length), final=overview.final)
+    waits.find_waits(found, traffic)
+    broke_off = endings.find_endings(found)
+    broken = {ending.lane.launch for ending in broke_off}  # what held these up is not slowness
+    blames = blame.find_blame([lane for lane in found if lane.launch not in broken])
     processes = [
         usage.unpack(record, origin, corrections.get(record.node, Correction()))
         for record in sorted(trace.processes, key=lambda record: (record.began, record.pid))
@@ -97,11 +117,18 @@ def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
     return Replay(
         overview,
         sorted(phases, key=lambda span: span.began),
-        [span for span in overview.spans if span.step],
+        steps,
         origin,
         max([length, *(lane.end for lane in found)]),
-        *(found, traffic, blame, corrections, processes, combined),
+        *(found, traffic, blames, broke_off, corrections, processes, combined),
     )
+
+
+def _latest_end(lane: Lane, steps: list[Span], origin: int, length: int) -> int:
+    """A rank cannot outlive the steps that were running when it began."""
+    began = (origin + lane.start) / TICKS
+    ends = (round(it.ended * TICKS) - origin for it in steps if it.began <= began <= it.ended)
+    return max(ends, default=length)
 
 
 def _with_samples(run: Span, processes: list[Process], combined: list[Sample]) -> Span:
@@ -109,10 +136,3 @@ def _with_samples(run: Span, processes: list[Process], combined: list[Sample]) -
     cpu = max(run.cpu or 0, sum(process.record.cpu for process in processes))
     peaks = [*(process.record.memory for process in processes), *(each.memory for each in combined)]
     return replace(run, cpu=cpu, memory=max([run.memory or 0, *peaks]))
-
-
-def split(lane: Lane) -> Split:
-    """Between the library's start-up and its shut-down, for as long as there is detail."""
-    overheads = lane.ready - lane.start + max(0, lane.ended[-1] - lane.done if lane.ended else 0)
-    inside, wait = sum(lane.ended) - sum(lane.began) - overheads, sum(lane.waited)
-    return Split(lane.done - lane.ready - inside, inside - wait, wait)

@@ -62,7 +62,7 @@ def align(lanes: list[Lane], traffic: Traffic) -> dict[str, Correction]:
 
 
 def _orders(traffic: Traffic) -> Iterator[_Order]:
-    for sender, send, receiver, _, receive, _, _ in traffic.messages:
+    for sender, send, receiver, _, receive, *_ in traffic.messages:
         source, target = sender.record.node, receiver.record.node
         if source != target:
             yield _Order(sender.began[send], receiver.ended[receive], source, target)

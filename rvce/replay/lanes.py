@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from rvce.core.model import trace
 from rvce.core.model.trace import CallTotal, LaneRecord, Role
 
 _MESSAGES = {Role.SENT.value, Role.RECEIVED.value}
+_SHUT_DOWN = {"MPI_Finalize", "pvm_exit"}
 
 
 class Cargo(NamedTuple):
@@ -24,6 +26,22 @@ class Cargo(NamedTuple):
     messages: list[int]
     peers: list[int]
     tags: list[int]
+
+
+class Split(NamedTuple):
+    """Ticks spent in each way."""
+
+    compute: int
+    communicate: int
+    wait: int
+
+
+class PollingLoop(NamedTuple):
+    """Vain polls from the call `first` to the one that succeeded, which waited `until` then."""
+
+    first: int
+    last: int
+    until: int
 
 
 @dataclass(eq=False, repr=False)
@@ -45,6 +63,9 @@ class Lane:
     end: int
     waited: list[int] = field(default_factory=list)  # a call waits first, and then communicates
     waited_for: list[Lane | None] = field(default_factory=list)
+    loops: list[PollingLoop] = field(default_factory=list)
+    last_call: int = 0  # when it entered a call that never returned, or else left its last
+    vanished: bool = False  # it left no record of its end, so `end` is the latest that it can be
 
     def total(self, index: int) -> CallTotal:
         return self.record.calls[self.call[index]]
@@ -60,6 +81,53 @@ class Lane:
                 peers[call], tags[call] = peer, tag
         return cargo
 
+    def in_a_call(self, moment: int) -> bool:
+        call = bisect_right(self.began, moment) - 1
+        return call >= 0 and moment < self.ended[call]
+
+    def split(self) -> Split:
+        """Between the library's start-up and its shut-down, for as long as there is detail."""
+        overheads = (
+            self.ready - self.start + max(0, self.ended[-1] - self.done if self.ended else 0)
+        )
+        inside, wait = sum(self.ended) - sum(self.began) - overheads, sum(self.waited)
+        return Split(self.done - self.ready - inside, inside - wait, wait)
+
+    def totals(self) -> list[CallTotal]:
+        """By call, whatever the size cap, and with the call that never returned."""
+        totals = list(self.record.calls)
+        if self.stuck:
+            old = totals[self.record.inside - 1]
+            ticks = old.ticks + self.end - self.last_call
+            totals[self.record.inside - 1] = CallTotal(old.name, old.kind, old.count + 1, ticks)
+        return totals
+
+    def ticks_past_detail(self) -> int:
+        """The time in calls after the size cap, any of which may have been waiting."""
+        if not self.record.cut_at:
+            return 0
+        return max(0, sum(it.ticks for it in self.totals()) - sum(self.ended) + sum(self.began))
+
+    @property
+    def stuck(self) -> bool:
+        return bool(self.record.inside)
+
+    @property
+    def stuck_in(self) -> str:
+        """The call that it never returned from, if any."""
+        return self.record.calls[self.record.inside - 1].name if self.stuck else ""
+
+    @property
+    def waits_at_the_end(self) -> bool:
+        polled = not self.record.cut_at and Role.POLLED in self.events["role"][-1:]
+        return self.stuck or self.record.polling or polled
+
+    @property
+    def finished(self) -> bool:
+        """Whether it shut the library down, and no signal ended it after that."""
+        closed = any(it.name in _SHUT_DOWN and it.count for it in self.record.calls)
+        return closed and bool(self.record.ended or not self.record.signal)
+
     @property
     def ready(self) -> int:
         """When its own work began, after the library's start-up."""
@@ -74,7 +142,7 @@ class Lane:
 
     @property
     def detail_end(self) -> int:
-        if not self.record.cut_at:
+        if not self.record.cut_at and (self.stuck or not self.vanished):
             return self.end
         return self.ended[-1] if self.ended else self.start
 
@@ -112,16 +180,20 @@ def _lane(record: LaneRecord, launch: int, several: bool, origin: int) -> Lane:
         ended=ended,
         call=[call - 1 for call in calls if call],
         start=start,
-        end=max([record.ended - origin, start, *ended[-1:]]),
+        end=max([(record.ended or record.signalled_at) - origin, start, *ended[-1:]]),
     )
 
 
-def close(lane: Lane, run_ended: int) -> None:
-    """A lane that never exited lasts until the run's end, inside the call that it had entered."""
+def close(lane: Lane, latest: int, *, final: bool) -> None:
+    """A lane with no end of its own lasts until `latest`, inside the call that it had entered."""
     record = lane.record
     last = lane.ended[-1] if lane.ended else lane.start
-    lane.end = max(lane.end, last, 0 if record.ended else run_ended)
-    if record.inside and not record.cut_at:
-        lane.began.append(min(lane.end, max(last, lane.start + record.inside_since - record.began)))
+    entered = lane.start + record.inside_since - record.began
+    lane.last_call = max(last, entered) if lane.stuck or record.cut_at else last
+    has_end = bool(record.ended or record.signal)
+    lane.vanished = final and not has_end
+    lane.end = max(lane.end, lane.last_call, 0 if has_end else latest)
+    if lane.stuck and not record.cut_at:
+        lane.began.append(lane.last_call)
         lane.ended.append(lane.end)
         lane.call.append(record.inside - 1)

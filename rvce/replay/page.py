@@ -11,7 +11,6 @@ import html
 import json
 import zlib
 from array import array
-from collections import Counter
 from collections.abc import Iterable
 from importlib import resources
 from operator import sub
@@ -20,13 +19,14 @@ from string import Template
 from rvce.core.model import trace
 from rvce.core.model.trace import Span
 from rvce.core.text import printable
-from rvce.replay.analysis import Replay, split
-from rvce.replay.findings import findings, straggler
+from rvce.replay.analysis import Replay
+from rvce.replay.findings import fate, findings
 from rvce.replay.lanes import Lane
 from rvce.replay.matching import by_launch
-from rvce.replay.usage import Process
+from rvce.replay.usage import Process, heaviest
 
-_SCRIPTS = ("data.js", "canvas.js", "timeline.js", "pointer.js", "panels.js", "controls.js")
+_SCRIPTS = ("data", "canvas", "timeline", "pointer", "cursor", "panels", "matrix", "controls")
+_MOST_PROCESSES = 45
 _STYLES = ("palette.css", "page.css")
 _Json = dict[str, object]
 
@@ -39,7 +39,7 @@ def render(replay: Replay) -> str:
     return Template((assets / "page.html").read_text("utf-8")).substitute(
         title=html.escape(printable(f"{overview.name} · job {overview.job}")),
         style="".join((assets / name).read_text("utf-8") for name in _STYLES),
-        script="".join((assets / name).read_text("utf-8") for name in _SCRIPTS),
+        script="".join((assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
         facts=json.dumps(facts, separators=(",", ":")).replace("<", "\\u003c"),
         columns=base64.b64encode(zlib.compress(columns.blob, 1)).decode(),
     )
@@ -62,9 +62,11 @@ def _facts(replay: Replay, columns: _Columns) -> _Json:
     index = {lane: number for number, lane in enumerate(replay.lanes)}
     processes = {(p.record.node, p.record.pid): p for p in replay.processes}
     launches = by_launch(replay.lanes)
-    slowest = straggler(replay)
+    named = {*replay.stragglers(), *(ending.lane for ending in replay.endings)}
+    shown = replay.process_lanes()
     return {
-        **{name: getattr(overview, name) for name in ("job", "name", "state", "attempt")},
+        **{name: getattr(overview, name) for name in ("job", "name", "state", "attempt", "final")},
+        "reason": printable(overview.reason),
         "asked": {"cpus": overview.cpus, "memory": overview.memory},
         "length": replay.length,
         "findings": findings(replay),
@@ -73,23 +75,27 @@ def _facts(replay: Replay, columns: _Columns) -> _Json:
         "lanes": [
             _lane(lane, index, launches[lane.launch], columns)
             | {"process": _process(processes.get((lane.record.node, lane.record.pid)))}
+            | {"named": lane in named}
             for lane in replay.lanes
         ],
-        "straggler": slowest and index[slowest],
-        "processes": [_process(process) for process in replay.other_processes()],
+        "processes": [_process(process) for process in shown],
+        "lighter": len(replay.other_processes()) - len(shown),
+        "heaviest": [_totals(process) for process in heaviest(replay.processes, _MOST_PROCESSES)],
+        "sampled": len(replay.processes),
         "usage": [(at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in replay.usage],
         "messages": _messages(replay, index, columns),
         "spawns": [
             (index[parent], call, index[child]) for parent, call, child in replay.traffic.spawns
         ],
         "flows": [(index[a], index[b], count, size) for a, b, count, size in replay.flows()],
-        "calls": _call_totals(replay),
+        "calls": replay.call_totals(),
     }
 
 
 def _span(replay: Replay, span: Span) -> _Json:
     start, end = replay.ticks(span.began), replay.ticks(max(span.began, span.ended))
-    return {"label": span.name, "start": start, "end": end, "cpu": span.cpu, "memory": span.memory}
+    used = {"cpu": span.cpu, "memory": span.memory}
+    return {"label": span.name, "start": start, "end": end, "failure": span.failure, **used}
 
 
 def _lane(lane: Lane, index: dict[Lane, int], peers: dict[int, Lane], columns: _Columns) -> _Json:
@@ -104,7 +110,11 @@ def _lane(lane: Lane, index: dict[Lane, int], peers: dict[int, Lane], columns: _
         "done": lane.done,
         "end": lane.end,
         "detailEnd": lane.detail_end,
-        "split": split(lane),
+        "split": lane.split(),
+        "cut": bool(lane.record.cut_at),
+        "stuck": lane.stuck and not lane.record.cut_at,
+        "fate": fate(lane),
+        "vanished": lane.vanished,
         "names": [total.name for total in lane.record.calls],
         "gap": columns.add(map(sub, lane.began, [lane.start, *lane.ended])),
         "duration": columns.add(map(sub, lane.ended, lane.began)),
@@ -121,14 +131,16 @@ def _lane(lane: Lane, index: dict[Lane, int], peers: dict[int, Lane], columns: _
 def _process(process: Process | None) -> _Json | None:
     if process is None:
         return None
-    record = process.record
+    samples = [(at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in process.samples]
+    return _totals(process) | {"start": process.start, "samples": samples}
+
+
+def _totals(process: Process) -> _Json:
+    names = ("pid", "node", "cpu", "memory", "read", "written")
     return {
-        "label": process.label,
-        "start": process.start,
-        **{name: getattr(record, name) for name in ("node", "cpu", "memory", "read", "written")},
-        "samples": [
-            (at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in process.samples
-        ],
+        "label": printable(process.label),
+        "command": printable(process.command),
+        **{name: getattr(process.record, name) for name in names},
     }
 
 
@@ -142,13 +154,3 @@ def _messages(replay: Replay, index: dict[Lane, int], columns: _Columns) -> _Jso
         "size": columns.add(m.size for m in messages),
         "tag": columns.add(m.tag for m in messages),
     }
-
-
-def _call_totals(replay: Replay) -> list[tuple[str, int, int]]:
-    counts: Counter[str] = Counter()
-    ticks: Counter[str] = Counter()
-    for lane in replay.lanes:
-        for total in lane.record.calls:
-            counts[total.name] += total.count
-            ticks[total.name] += total.ticks
-    return [(name, counts[name], spent) for name, spent in ticks.most_common() if counts[name]]

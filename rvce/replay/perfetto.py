@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from rvce.core.model.trace import TICKS
 from rvce.replay.analysis import Replay
+from rvce.replay.findings import fate, findings
 from rvce.replay.lanes import Lane
 from rvce.replay.usage import Process
 
@@ -43,6 +44,7 @@ class _Writer:
     def events(self) -> Iterator[str]:
         for name, pid in {f"job {self._replay.overview.job}": 1, **self._pids}.items():
             yield _event(ph="M", name="process_name", pid=pid, args={"name": name})
+        yield from self._findings()
         yield from self._spans()
         for lane in self._replay.lanes:
             yield from self._calls(lane)
@@ -51,6 +53,13 @@ class _Writer:
 
     def _at(self, ticks: int) -> float:
         return (ticks - self._zero) / _PER_MICROSECOND
+
+    def _findings(self) -> Iterator[str]:
+        replay, overview = self._replay, self._replay.overview
+        state = ": ".join(filter(None, [overview.state, overview.reason]))
+        texts = [f"job {overview.job} {state}", *(each.text for each in findings(replay))]
+        for text in texts:
+            yield _event(ph="i", s="p", cat="finding", name=text, pid=1, ts=self._at(replay.length))
 
     def _spans(self) -> Iterator[str]:
         replay = self._replay
@@ -68,7 +77,8 @@ class _Writer:
                 tid=tid,
                 ts=self._at(replay.ticks(span.began)),
                 dur=round(max(0, span.ended - span.began) * 1e6, 1),
-                args={"cpu_seconds": span.cpu, "peak_memory": span.memory},
+                args={"cpu_seconds": span.cpu, "peak_memory": span.memory}
+                | ({"failure": span.failure} if span.failure else {}),
             )
 
     def _calls(self, lane: Lane) -> Iterator[str]:
@@ -78,14 +88,21 @@ class _Writer:
             f'{{"ph":"X","cat":{json.dumps(lane.record.model)},"name":{json.dumps(total.name)},{place}'
             for total in lane.record.calls
         ]
+        last = len(lane.call) - 1 if lane.stuck and not lane.record.cut_at else None
         for call, (size, messages, peer, tag) in enumerate(zip(*lane.cargo(), strict=True)):
             began, length = self._slice(lane, call)
             waited = lane.waited[call] / _PER_MICROSECOND
             partner = f',"peer":{peer},"tag":{tag}' if messages == 1 else ""
+            if (cause := lane.waited_for[call]) and waited:
+                partner += f',"waited_for":{cause.record.id}'
+            if call == last:
+                partner += ',"returned":false'
             yield (
                 f'{heads[lane.call[call]]},"ts":{began},"dur":{length},'
                 f'"args":{{"bytes":{size}{partner},"wait_us":{waited}}}}}'
             )
+        if name := fate(lane):
+            yield _event(ph="i", cat="end", name=name, pid=pid, tid=tid, ts=self._at(lane.end))
 
     def _slice(self, lane: Lane, call: int) -> tuple[float, float]:
         length = (lane.ended[call] - lane.began[call]) / _PER_MICROSECOND
@@ -105,6 +122,16 @@ class _Writer:
     def _counters(self) -> Iterator[str]:
         for process in self._replay.processes:
             pid, since = self._pids[process.record.node], process.start
+            args = {"command": process.command, "peak_memory": process.record.memory}
+            yield _event(
+                ph="i",
+                s="p",
+                cat="process",
+                name=process.label,
+                pid=pid,
+                ts=self._at(since),
+                args=args,
+            )
             for until, cpus, memory, io in [*process.samples, (0, 0, 0, 0)]:
                 used = {"CPUs": round(cpus, 2), "memory": memory, "I/O per second": round(io)}
                 yield _event(ph="C", name=process.label, pid=pid, ts=self._at(since), args=used)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain, zip_longest
 from typing import NamedTuple
 
 from rvce.core.model import trace
@@ -22,7 +24,7 @@ class Sample(NamedTuple):
     io: float  # bytes a second, read and written
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Process:
     record: ProcessRecord
     start: int
@@ -32,8 +34,19 @@ class Process:
     def label(self) -> str:
         return f"{self.record.name} {self.record.pid}"
 
+    @property
+    def command(self) -> str:
+        own = _OWN_HELPER.search(self.record.command)
+        return f"rvce's {own[1]} helper" if own else self.record.command or self.record.name
+
 
 _SHORTEST = 50  # milliseconds; CPU time is counted in tens, so a briefer sample would be noise
+_OWN_HELPER = re.compile(r";from rvce_server\.(?:runner\.)?([\w.]+) import main;")
+_WEIGHTS: tuple[Callable[[ProcessRecord], float], ...] = (
+    lambda record: record.memory,
+    lambda record: record.cpu,
+    lambda record: record.read + record.written,
+)
 
 
 def unpack(record: ProcessRecord, origin: int, correction: Correction) -> Process:
@@ -52,21 +65,42 @@ def unpack(record: ProcessRecord, origin: int, correction: Correction) -> Proces
 
 
 def combine(processes: Sequence[Process]) -> list[Sample]:
-    """The whole job's CPUs and I/O, and its fullest node's memory, as that is asked for by node."""
-    changes: dict[int, list[tuple[str, float, int, float]]] = defaultdict(list)
+    """The whole job's CPUs and I/O, and its fullest node's memory, as that is asked for by node.
+
+    Shares of memory add up only within one round of a node's sampler, so rounds are kept apart.
+    """
+    changes: dict[int, list[tuple[float, float]]] = defaultdict(list)
+    rounds: dict[str, Counter[int]] = defaultdict(Counter)
+    lives: Counter[int] = Counter()  # how many began at a moment, less those that ended
     for process in processes:
-        node, since = process.record.node, process.start
+        since = process.start
         for until, cpus, memory, io in process.samples:
-            changes[since].append((node, cpus, memory, io))
-            changes[until].append((node, -cpus, -memory, -io))
+            changes[since].append((cpus, io))
+            changes[until].append((-cpus, -io))
+            rounds[process.record.node][until] += memory
             since = until
+        lives[process.start] += 1
+        lives[since] -= 1
+    nodes = [(sorted(used), used) for used in rounds.values()]
     combined = []
     all_cpus = all_io = 0.0
-    on_node: dict[str, int] = defaultdict(int)
+    living = 0
     for moment in sorted(changes):
-        fullest = max(on_node.values(), default=0)
+        held = (used[at[bisect_left(at, moment)]] for at, used in nodes if moment <= at[-1])
+        fullest = max(held, default=0) if living else 0
         combined.append(Sample(moment, max(0, all_cpus), fullest, max(0, all_io)))
-        for node, cpus, memory, io in changes[moment]:
+        for cpus, io in changes[moment]:
             all_cpus, all_io = all_cpus + cpus, all_io + io
-            on_node[node] += memory
+        living += lives[moment]
     return combined
+
+
+def heaviest(processes: Sequence[Process], most: int) -> list[Process]:
+    """The leaders in memory, CPU time and I/O, taken in turn. The largest in memory comes first."""
+    rankings = (
+        sorted((it for it in processes if weigh(it.record)), key=lambda it: -weigh(it.record))
+        for weigh in _WEIGHTS
+    )
+    in_turn = filter(None, chain.from_iterable(zip_longest(*rankings)))
+    chosen = list(dict.fromkeys(chain(in_turn, processes)))[:most]
+    return sorted(chosen, key=lambda process: -process.record.memory)

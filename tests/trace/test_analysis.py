@@ -5,13 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rvce.replay import perfetto, text
-from rvce.replay.analysis import analyse, split
-from rvce.replay.findings import findings, straggler
+from rvce.replay.analysis import analyse
+from rvce.replay.findings import findings
 from tests.support.traces import MS, job, lane, ping_pong
 
 
 def said(replay):
     return "\n".join(finding.text for finding in findings(replay))
+
+
+def named(replay):
+    return [each.label for each in replay.stragglers()]
 
 
 def flights(replay):
@@ -22,14 +26,14 @@ def flights(replay):
 def test_a_receive_waits_until_its_send_begins_and_then_communicates():
     replay = analyse(job(ping_pong(1), 10))
     assert [waited / MS for waited in replay.lanes[1].waited] == [5, 0]
-    assert [ticks / MS for ticks in split(replay.lanes[1])] == [0, 1.1, 5]
+    assert [ticks / MS for ticks in replay.lanes[1].split()] == [0, 1.1, 5]
 
 
 def test_a_send_that_blocks_waits_for_its_receive():
     lanes = [lane(0, 2, [("MPI_Send", 0, 9, 1, 8)]), lane(1, 2, [("MPI_Recv", 7, 9, 0, 8)])]
     replay = analyse(job(lanes, 10))
     assert [each.waited for each in replay.lanes] == [[7 * MS], [0]]
-    assert straggler(replay).label == "rank 1"
+    assert named(replay) == ["rank 1"]
 
 
 def test_a_collective_waits_for_its_last_member():
@@ -47,7 +51,7 @@ def test_a_master_that_only_passes_on_a_delay_is_not_blamed():
         lane(1, 6, [("MPI_Send", 89, 90, 0, 8)]),
     ]
     lanes += [lane(rank, 6, [("MPI_Recv", 0, 90 + rank, 0, 8)]) for rank in workers]
-    assert straggler(analyse(job(lanes, 100))).label == "rank 1"
+    assert named(analyse(job(lanes, 100))) == ["rank 1"]
 
 
 def test_ranks_that_take_turns_to_be_late_name_nobody():
@@ -55,7 +59,7 @@ def test_ranks_that_take_turns_to_be_late_name_nobody():
         [("MPI_Barrier", a, 10, 0, 0), ("MPI_Barrier", b, 20, 0, 0)] for a, b in ((1, 19), (9, 11))
     ]
     replay = analyse(job([lane(rank, 2, calls) for rank, calls in enumerate(turns)], 20))
-    assert "No single rank holds up the others" in said(replay)
+    assert "No single rank stands out" in said(replay)
 
 
 def test_a_message_that_nobody_receives_is_reported():
@@ -148,5 +152,5 @@ def test_a_slow_rank_is_found_behind_its_neighbour_and_behind_skewed_clocks():
         node = rank // 4
         lanes.append(lane(rank, 32, calls, f"n{node}", lambda ms, node=node: ms + 7 * node))
     replay = analyse(job(lanes, 100))
-    assert straggler(replay).label == "rank 5"
+    assert named(replay) == ["rank 5"]
     assert {each.ended[-1] for each in replay.lanes} == {round(98.6 * MS)}

@@ -13,7 +13,7 @@ from rvce.core.errors import FormatError
 from rvce.core.model import trace
 from rvce.core.storage import journal
 from rvce.replay.analysis import analyse
-from rvce.replay.findings import straggler
+from rvce.replay.findings import findings
 from tests.support.traces import job, ping_pong
 
 NUMBER = st.integers(-(2**63), 2**63 - 1)
@@ -66,5 +66,6 @@ def test_a_trace_of_the_first_release_still_replays():
     replay = replays.of_a_file(Path(__file__).with_name("samples") / "version-1.trace")
     assert [phase.name for phase in replay.phases] == ["build", "queue", "run"]
     assert Counter(message.size for message in replay.traffic.messages) == {24_000: 160}
-    assert straggler(replay).label == "rank 3"
+    assert [lane.label for lane in replay.stragglers()] == ["rank 3"]
+    assert any("used at most 242.5 MiB" in finding.text for finding in findings(replay))
     assert sum(process.record.name == "plate" for process in replay.processes) == 6

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from rvce_server.runner.tracing import preload
 from tests.support import wait_until
 
 RING = "$MPICC ring.c -o ring"
@@ -69,12 +70,6 @@ for _ in range(2):
     while os.path.getsize(samples) == size:
         time.sleep(0.02)
 """
-
-
-def test_the_slow_rank_is_named(lab):
-    lab.describe("openmpi", RING, "$RVCE_LAUNCH ./ring 10 2 finish", ranks=4)
-    lab.run()
-    assert "The others wait for rank 2," in lab.text()
 
 
 def test_a_rank_that_is_killed_leaves_its_trace(lab):
@@ -187,3 +182,19 @@ def test_a_lane_that_cannot_grow_does_not_harm_the_program(lab):
     (lane,) = lab.replay().lanes
     assert len(lane.call) < (8 << 20) // 40
     assert lane.record.sent == ((0, 300_000, 1_200_000),)
+
+
+def test_a_tracer_is_built_again_when_any_of_its_sources_changes(tmp_path, monkeypatch):
+    sources = shutil.copytree(preload._SOURCES, tmp_path / "sources")
+    monkeypatch.setattr(preload, "_SOURCES", sources)
+    preludes = [preload.prelude("mpi", building=True)]
+    for source in sources.glob("*.[ch]"):
+        source.write_text(f"{source.read_text()}\n")
+        preludes.append(preload.prelude("mpi", building=True))
+    assert len(set(preludes)) == len(preludes) > 5
+
+
+def test_a_program_s_own_handlers_work_as_they_would_untraced(lab):
+    lab.describe("mpich", "$MPICC handlers.c -o handlers", "$RVCE_LAUNCH ./handlers", ranks=1)
+    assert lab.run().stdout == "recovered\nterm\n"
+    assert lab.replay().endings == []

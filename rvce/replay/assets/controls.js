@@ -16,7 +16,11 @@ class Controls {
     };
     byId("arrow-choice").hidden = !timeline.messages.left.length;
     byId("other-key").hidden = !timeline.ranks.length;
+    const lighter = facts.lighter === 1 ? "lighter process has" : "lighter processes have";
+    if (facts.lighter)
+      byId("lighter").textContent = `${countText(facts.lighter)} ${lighter} no lane`;
     this.followPointer(byId("overlay"));
+    this.followKeys(byId("overlay"));
     addEventListener("keydown", (event) => this.press(event));
     addEventListener("resize", () => this.redraw(true));
   }
@@ -54,6 +58,33 @@ class Controls {
     canvas.onpointerleave = (event) => this.hover(event, null);
   }
 
+  // Left and right pan until up or down has chosen a lane.
+  followKeys(canvas) {
+    const { timeline } = this;
+    const cursor = new Cursor(timeline);
+    const leave = () => {
+      cursor.row = null;
+      this.hover(null, null);
+    };
+    canvas.onblur = leave;
+    canvas.onkeydown = (event) => {
+      if (event.key === "Escape") leave();
+      const move = {
+        ArrowUp: () => cursor.moveLane(-1),
+        ArrowDown: () => cursor.moveLane(1),
+        ArrowLeft: cursor.row && (() => cursor.moveAlong(-1)),
+        ArrowRight: cursor.row && (() => cursor.moveAlong(1)),
+        m: () => cursor.moveMessage(1),
+        M: () => cursor.moveMessage(-1),
+      }[event.key];
+      if (!move || isShortcut(event)) return;
+      event.preventDefault();
+      const found = (this.hovered = move());
+      this.seek(found.time);
+      showTipOn(canvas, timeline.x(found.time), found.y, found.lines);
+    };
+  }
+
   press(event) {
     const action = {
       " ": () => this.play(!this.playing),
@@ -65,12 +96,11 @@ class Controls {
       ArrowRight: () => this.pan(0.2),
     }[event.key];
     const ownKey =
-      event.key === " " ? "button, #arrows" : event.key.startsWith("Arrow") && "#scrub";
+      event.key === " " ? "button, #arrows" : event.key.startsWith("Arrow") && "#scrub, .rows";
     if (
       !action ||
-      event.ctrlKey ||
-      event.metaKey ||
-      event.altKey ||
+      event.defaultPrevented ||
+      isShortcut(event) ||
       (ownKey && event.target.matches(ownKey))
     )
       return;

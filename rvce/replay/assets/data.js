@@ -98,6 +98,7 @@ class RankRow {
   }
 
   summary() {
+    if (this.named && this.fate.startsWith("SIG")) return this.fate;
     const [compute, communicate, wait] = this.split;
     return `${percent(wait / (compute + communicate + wait || 1))} wait`;
   }
@@ -128,13 +129,13 @@ class ProcessRow {
   }
 
   summary() {
-    return `${timeText(this.cpu * TICKS)} CPU`;
+    return sizeText(this.memory);
   }
 }
 
 class StepRow {
   constructor(step) {
-    Object.assign(this, step);
+    Object.assign(this, step, { named: Boolean(step.failure) });
   }
 
   doing() {

@@ -5,28 +5,43 @@ function showTip(event, lines) {
   tip.hidden = !lines;
   if (!lines) return;
   tip.textContent = lines.filter(Boolean).join("\n");
-  tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
+  tip.style.left = `${clamp(event.clientX + 14, 4, innerWidth - tip.offsetWidth - 20)}px`;
   const below = event.clientY + 18 + tip.offsetHeight < innerHeight;
   tip.style.top = `${event.clientY + (below ? 18 : -tip.offsetHeight - 10)}px`;
 }
 
+// For the keyboard: at a place on a canvas, which is first scrolled into view.
+function showTipOn(canvas, x, y, lines) {
+  const wanted = canvas.getBoundingClientRect().top + y;
+  scrollBy(0, wanted - clamp(wanted, 40, innerHeight - 40));
+  const { left, top } = canvas.getBoundingClientRect();
+  showTip({ clientX: left + x, clientY: top + y }, lines);
+}
+
+const isShortcut = (event) => event.ctrlKey || event.metaKey || event.altKey;
+
 function underPointer(timeline, x, y) {
   if (x < timeline.left || x > timeline.left + timeline.width) return null;
   const time = timeline.time(x);
-  const moment = `at ${timeText(time, timeline.span / 1000)}`;
   const message = timeline.arrows.chosen.find(
     (i) => distance(x, y, ...timeline.messageEnds(i)) < 2.5,
   );
   if (message !== undefined) return { message, lines: describeMessage(timeline, message) };
   if (y > timeline.lanesEnd) {
     const sample = timeline.usage.at(time);
-    return sample && { lines: [`The job ${moment}`, describeSample(sample)] };
+    return sample && { lines: [`The job ${momentText(timeline, time)}`, describeSample(sample)] };
   }
   const row = timeline.rows.find((each) => y >= each.top && y < each.top + each.height);
   if (!row || time < row.start || time > row.end) return null;
-  const found = row instanceof RankRow ? describeCall(timeline, row, time) : describeWhole(row);
+  return describeRow(timeline, row, time);
+}
+
+const momentText = (timeline, time) => `at ${timeText(time, timeline.span / 1000)}`;
+
+function describeRow(timeline, row, time) {
+  const found = row instanceof RankRow ? describeRank(timeline, row, time) : describeWhole(row);
   const sample = row.series?.at(time);
-  found.lines.push(sample && describeSample(sample), moment);
+  found.lines.push(sample && describeSample(sample), momentText(timeline, time));
   return found;
 }
 
@@ -44,14 +59,21 @@ function describeMessage({ messages, ranks }, i) {
   ];
 }
 
-function describeCall({ ranks }, row, time) {
-  if (time > row.detailEnd)
-    return { lines: [row.title, "The size cap ended the detail before this."] };
-  const { index, inside } = row.callAt(time);
-  if (!inside) {
-    const [from, to] = [row.ended[index] ?? row.start, row.began[index + 1] ?? row.detailEnd];
-    return { box: [row, from, to], lines: [`compute · ${row.title}`, timeText(to - from)] };
+function describeRank(timeline, row, time) {
+  if (time > row.detailEnd) {
+    const why = row.cut
+      ? "The size cap ended the detail before this."
+      : "It made no more calls, and its end was not recorded.";
+    return { box: [row, row.detailEnd, row.end], lines: [row.title, why] };
   }
+  const { index, inside } = row.callAt(time);
+  if (inside) return describeCall(timeline, row, index);
+  const [from, to] = [row.ended[index] ?? row.start, row.began[index + 1] ?? row.detailEnd];
+  const ending = to === row.end && row.fate ? `, until ${row.fate}` : "";
+  return { box: [row, from, to], lines: [`compute · ${row.title}`, timeText(to - from) + ending] };
+}
+
+function describeCall({ ranks }, row, index) {
   const [from, to, waited, size] = [row.began, row.ended, row.waited, row.size].map(
     (column) => column[index],
   );
@@ -65,6 +87,7 @@ function describeCall({ ranks }, row, time) {
       `${row.names[row.call[index]]} · ${row.title}`,
       timeText(to - from) + (waited ? waiting : ""),
       (size || count) && sizeText(size) + (count > 1 ? ` in ${count} messages` : partner),
+      row.stuck && index === row.began.length - 1 && (facts.final ? "never returned" : "under way"),
     ],
   };
 }
@@ -78,7 +101,7 @@ function describeWhole(row) {
   const moved = row.process && `read ${sizeText(row.read)}, wrote ${sizeText(row.written)}`;
   return {
     box: [row, row.start, row.end],
-    lines: [row.title, totals.filter(Boolean).join(", "), moved],
+    lines: [row.title, row.command, row.failure, totals.filter(Boolean).join(", "), moved],
   };
 }
 

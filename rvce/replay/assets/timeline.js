@@ -1,7 +1,7 @@
 // Draws the timeline on two canvases: `base` changes with the view, `overlay` with the playhead.
 // Each column of pixels shows the share of its time spent in each way, so nothing is too small to count.
 
-const [AXIS, RIGHT, CHART, MOST_ARROWS] = [24, 116, 58, 900];
+const [AXIS, CHART, MOST_ARROWS, NARROW] = [24, 58, 900, 560];
 const CHARTS = [
   { label: "CPUs", field: 1, asked: facts.asked.cpus, text: (cpus) => cpus.toFixed(1) },
   { label: "memory", field: 2, asked: facts.asked.memory, text: sizeText },
@@ -39,15 +39,22 @@ class Timeline {
       row.title =
         nodes.size > 1 && row.node ? `${row.label} · ${row.node.split(".")[0]}` : row.label;
     });
-    this.labelEvery = Math.ceil(13 / pitch);
+    // Where not all labels fit, those that a finding names come first.
+    this.labelled = [];
+    for (const row of [...this.rows.filter((each) => each.named), ...this.rows])
+      if (this.labelled.every((other) => Math.abs(other.middle - row.middle) >= 13))
+        this.labelled.push(row);
     this.lanesEnd = AXIS + 6 + this.rows.length * pitch;
     this.charts.forEach((chart, i) => (chart.top = this.lanesEnd + 8 + i * CHART));
     this.height = this.lanesEnd + 4 + this.charts.length * CHART;
-    this.left = clamp(
-      this.rows.reduce((most, row) => Math.max(most, row.title.length), 0) * 7 + 22,
-      76,
-      190,
-    );
+    this.longestTitle = this.rows.reduce((most, row) => Math.max(most, row.title.length), 0);
+  }
+
+  fitWidth(room) {
+    const labels = this.longestTitle * 7;
+    this.left = room < NARROW ? clamp(labels + 6, 54, 96) : clamp(labels + 22, 76, 190);
+    this.right = room < NARROW ? 72 : 116;
+    this.width = Math.max(100, room - this.left - this.right);
   }
 
   get span() {
@@ -69,28 +76,26 @@ class Timeline {
   }
 
   drawBase() {
-    this.width = Math.max(100, byId("plot").clientWidth - this.left - RIGHT);
-    const pen = prepareCanvas(byId("base"), this.left + this.width + RIGHT, this.height);
+    this.fitWidth(byId("plot").clientWidth);
+    const pen = prepareCanvas(byId("base"), this.left + this.width + this.right, this.height);
     this.drawLanes(pen);
     this.drawAxis(pen);
-    this.rows.forEach((row, i) => {
-      const slow = row === this.ranks[facts.straggler];
-      if (i % this.labelEvery === 0)
-        write(
-          pen,
-          row.title,
-          this.left - 10,
-          row.middle,
-          slow ? "bad" : "ink",
-          "right",
-          this.left - 12,
-        );
-    });
+    for (const { title, middle, named } of this.labelled)
+      write(pen, title, this.left - 8, middle, named ? "bad" : "ink", "right", this.left - 8);
     for (const chart of this.charts) this.drawChart(pen, chart);
     this.clipped(pen, () => {
       for (const row of this.rows) this.drawNames(pen, row);
       this.drawArrows(pen);
     });
+    for (const row of this.ranks)
+      if (row.named && row.fate && !row.vanished) this.drawEnd(pen, row);
+  }
+
+  // A bar where a rank broke off.
+  drawEnd(pen, row) {
+    if (row.end < this.from || row.end > this.to) return;
+    Object.assign(pen, { fillStyle: colour("bad"), globalAlpha: 1 });
+    pen.fillRect(this.x(row.end) - 1, row.top - 3, 3, row.height + 6);
   }
 
   clipped(pen, draw) {
@@ -103,7 +108,7 @@ class Timeline {
   }
 
   drawAxis(pen) {
-    const rough = (this.span / this.width) * 110;
+    const rough = (this.span / this.width) * Math.min(110, this.width / 3.5);
     const decade = 10 ** Math.floor(Math.log10(rough));
     const clockSteps = [60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400].map(
       (seconds) => seconds * TICKS,
@@ -207,7 +212,9 @@ class Timeline {
     const asked = chart.asked <= chart.peak * 4 ? chart.asked : 0;
     const y = (value) => bottom - (value / Math.max(chart.peak, asked || 0)) * tall;
     const line = new Path2D();
-    for (let x = this.left; x <= this.left + this.width; x++) {
+    // Nothing is known after the last sample, so the line ends there and does not fall.
+    const end = Math.min(this.left + this.width, this.x(this.usage.end));
+    for (let x = this.left; x <= end; x++) {
       line.lineTo(x, y(this.usage.peak(chart.field, this.time(x), this.time(x + 1))));
     }
     Object.assign(pen, {
@@ -216,12 +223,12 @@ class Timeline {
       lineWidth: 1.25,
     });
     pen.stroke(line);
-    line.lineTo(this.left + this.width, bottom);
+    line.lineTo(Math.max(end, this.left), bottom);
     line.lineTo(this.left, bottom);
     pen.globalAlpha = 0.22;
     pen.fill(line);
     Object.assign(pen, { globalAlpha: 1, lineWidth: 1 });
-    write(pen, chart.label, this.left - 10, bottom - tall / 2, "ink", "right");
+    write(pen, chart.label, this.left - 8, bottom - tall / 2, "ink", "right");
     if (!asked) return;
     pen.fillStyle = colour("soft");
     for (let x = 0; x < this.width; x += 7) pen.fillRect(this.left + x, Math.round(y(asked)), 3, 1);
@@ -235,17 +242,19 @@ class Timeline {
   }
 
   drawOverlay(hovered) {
-    const pen = prepareCanvas(byId("overlay"), this.left + this.width + RIGHT, this.height);
-    const [now, margin] = [this.playhead, this.left + this.width + 10];
-    this.rows.forEach((row, i) => {
-      if (i % this.labelEvery) return;
+    const pen = prepareCanvas(byId("overlay"), this.left + this.width + this.right, this.height);
+    const [now, margin] = [this.playhead, this.left + this.width + (this.right > 100 ? 10 : 4)];
+    for (const row of this.labelled) {
+      const over = now > row.end ? (row.fate ?? "") : "";
       const text =
-        now === null ? row.summary() : now < row.start || now > row.end ? "" : row.doing(now);
-      write(pen, text, margin, row.middle, "soft", "left", RIGHT - 10);
-    });
+        now === null ? row.summary() : now < row.start || now > row.end ? over : row.doing(now);
+      const ink = row.named && text === row.fate ? "bad" : "soft";
+      write(pen, text, margin, row.middle, ink, "left", this.right - 4);
+    }
     for (const { field, text, peak, top } of this.charts) {
-      const value = now === null ? `peak ${text(peak)}` : text(this.usage.at(now)?.[field] ?? 0);
-      write(pen, value, margin, top + CHART / 2 - 4, "soft");
+      const [value, middle] = [now === null ? peak : this.usage.at(now)?.[field], top + CHART / 2];
+      write(pen, now === null ? "peak" : "now", margin, middle - 11, "soft");
+      write(pen, value === undefined ? "no sample" : text(value), margin, middle + 3, "soft");
     }
     this.clipped(pen, () => {
       if (now !== null) this.drawPlayhead(pen, now);
