@@ -16,8 +16,9 @@ from rvce.cli import chart, last_known
 from rvce.cli.common import Where, with_options
 from rvce.cli.terminal import print_json, print_table
 from rvce.client import views
-from rvce.client.browse.metrics import Curve, JobMetrics, as_csv, number
+from rvce.client.browse.metrics import Curve, JobMetrics, as_csv
 from rvce.client.observer import say
+from rvce.client.quantities import finite, first_of
 from rvce.core.errors import LinkError, LoginError, NotFoundError, UsageError
 from rvce.core.text import duration_text, printable, some
 
@@ -122,8 +123,9 @@ def _draw(curves: list[Curve]) -> None:
     for curve in curves:
         by_metric.setdefault(curve.metric, []).append(curve)
     for place, (metric, alike) in enumerate(by_metric.items()):
-        print("\n" * bool(place) + printable(metric))
-        if any(number(value) is not None for curve in alike for _, value in curve.points):
+        unit = first_of(value for curve in alike for _, value in curve.points).unit
+        print("\n" * bool(place) + printable(metric) + f" ({unit})" * bool(unit))
+        if any(finite(value) is not None for curve in alike for _, value in curve.points):
             _draw_numbers(alike)
         else:
             print_table(("JOB", "FROM", "VALUE"), (row for it in alike for row in _changes(it)))
@@ -132,8 +134,9 @@ def _draw(curves: list[Curve]) -> None:
 def _draw_numbers(curves: list[Curve]) -> None:
     style, keys = _style(), {}
     lines: list[chart.Line] = []
+    scale = first_of(value for curve in curves for _, value in curve.points).scale
     for curve in curves:
-        line = [(seconds, number(value)) for seconds, value in curve.points]
+        line = [(seconds, finite(value, scale)) for seconds, value in curve.points]
         if len(lines) < chart.MOST_LINES and any(value is not None for _, value in line):
             keys[curve.job] = style.key(len(lines))
             lines.append(line)
@@ -147,8 +150,10 @@ def _draw_numbers(curves: list[Curve]) -> None:
 
 def _summary(curve: Curve) -> tuple[object, ...]:
     values = [value for _, value in curve.points]
-    numbers = sorted((value for value in values if number(value) is not None), key=float)
-    odd = (f"{it} at {duration_text(at)}" for at, it in curve.points if number(it) is None)
+    numbers = sorted(
+        (it for it in values if finite(it) is not None), key=lambda it: finite(it) or 0
+    )
+    odd = (f"{it} at {duration_text(at)}" for at, it in curve.points if finite(it) is None)
     extremes = (numbers[0], numbers[-1]) if numbers else (None, None)
     return curve.job, f"{curve.matches:,}", values[0], values[-1], *extremes, next(odd, None)
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rvce.cli import chart
+from rvce.client.quantities import quantity
 from rvce.core.messages.metrics import Series, merged
 from rvce.core.storage import journal
 from rvce_server.runner.metrics import history, reports
@@ -149,3 +150,30 @@ def test_a_restart_continues_a_thinned_curve_as_if_it_had_not_stopped(tmp_path):
     for each in (whole, second):
         each.close({}, 0)
     assert (tmp_path / "second").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[("91.5%", 91.5), ("-0.3ms", -0.0003), ("\N{MINUS SIGN}2 µs", -2e-6), ("1.5GiB", 3 << 29)],
+        *[("1,234.5", 1234.5), ("1.0D-3", 0.001), ("+.5e1", 5), ("2k", 2000), ("3 MB/s", 3e6)],
+        *[("7 items", 7), ("5m", 5), ("-Inf", float("-inf"))],
+        *[(text, None) for text in ("nan", "", "1,5", "1.2.3", "12ab34", "info", "1h30m", "٣")],
+    ],
+)
+def test_a_value_is_read_as_programs_print_numbers(text, value):
+    found = quantity(text)
+    assert (found and found.value) == pytest.approx(value)
+
+
+def test_values_with_units_are_drawn_and_sorted_by_size(local):
+    local.box.describe(
+        "[remote]\nhost = local\n[sweep]\nlast = 1.2s, 900ms, 95ms\n"
+        "[run]\necho t 2s; echo t $last\n[metrics]\ntook = t (\\S+)"
+    )
+    local.box.rvce("run")
+    rows = local.box.json("compare", "1", "--sort", "took")
+    assert [row["metrics"]["took"] for row in rows] == ["95ms", "900ms", "1.2s"]
+    drawn = local.box.rvce("metrics", "1_2").stdout
+    assert "took (s)" in drawn
+    assert drawn.splitlines()[-1].split()[:6] == ["1_2", "2", "2s", "900ms", "900ms", "2s"]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from rvce.client.quantities import is_bare
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.metrics import KnownMetrics
 from rvce.client.records.names import Target
@@ -105,14 +105,6 @@ class JobMetrics:
             session.progressed()
 
 
-def number(value: str) -> float | None:
-    """The finite number that a value spells, if it does."""
-    try:
-        return found if value.isascii() and math.isfinite(found := float(value)) else None
-    except ValueError:
-        return None
-
-
 def as_csv(curves: Iterable[Curve]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -120,5 +112,5 @@ def as_csv(curves: Iterable[Curve]) -> str:
     for curve in curves:
         names = (as_text(curve.job), as_text(curve.metric))
         for seconds, value in curve.points:
-            writer.writerow((*names, seconds, as_text(value) if number(value) is None else value))
+            writer.writerow((*names, seconds, value if is_bare(value) else as_text(value)))
     return text.getvalue()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rvce.client.history.submissions import record_of
 from rvce.client.observer import Observer
+from rvce.client.quantities import is_bare, quantity
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.last_known import Heard, took
 from rvce.client.records.names import Target
@@ -41,6 +41,12 @@ class Row:
     state: State | None
     seconds: float | None
     metrics: dict[str, str]
+
+
+def resources_of(job: JobStatus) -> dict[str, object]:
+    """What it asked for."""
+    asked = vars(job._resources or Resources())
+    return {name: asked[name] for name in _RESOURCES if asked[name] is not None}
 
 
 class Gatherer:
@@ -135,8 +141,7 @@ class Gatherer:
         return self._row(task, job, seconds)
 
     def _row(self, status: JobStatus, job: JobStatus, seconds: float | None) -> Row:
-        asked = vars(status._resources or job._resources or Resources())
-        resources = {name: asked[name] for name in _RESOURCES if asked[name] is not None}
+        resources = resources_of(status if status._resources else job)
         return Row(
             *(self._target.label + status.id, job.name, status.version, status.params, resources),
             *(status.state, seconds if status.state.final else None, status.metrics),
@@ -227,21 +232,13 @@ def _differing(rows: Sequence[dict[str, object]]) -> list[str]:
     return [name for name in names if any(row.get(name) != rows[0].get(name) for row in rows)]
 
 
-def _number(text: str) -> float | None:
-    try:
-        return None if math.isnan(number := float(text)) else number
-    except ValueError:
-        return None
-
-
 def _rank(value: object, reverse: bool) -> tuple[int, float, str]:
     """Numbers, then other text, and last the rows that have no value."""
-    if value is not None and (number := _number(str(value))) is not None:
-        return 0, -number if reverse else number, ""
+    if value is not None and (found := quantity(str(value))):
+        return 0, -found.value if reverse else found.value, ""
     return (2, 0, "") if value is None else (1, 0, str(value))
 
 
 def _csv_cell(cell: object) -> str:
     text = "" if cell is None else str(cell)
-    is_plain = (number := _number(text)) is not None and math.isfinite(number) and text.isascii()
-    return text if is_plain else as_text(text)
+    return text if is_bare(text) else as_text(text)
