@@ -83,7 +83,7 @@ class Statuses:
             build=self._build() if id.task is None else None,
             version=origin.version_text if origin else None,
             git=origin.git if origin else None,
-            after=spec.dependencies,
+            after=origin.after if origin and round > 1 else spec.dependencies,
             chain=tuple(job.chain),
             _mark=job.first.token[:MARK_LENGTH],
             _resources=ran.of_task(id.task).resources,

@@ -14,10 +14,11 @@ from rvce.core.storage import journal
 from rvce.core.storage.lock import Lock
 from rvce_server.jobs.service import Jobs, new_submission
 from rvce_server.runner import plan
-from rvce_server.store import audit
+from rvce_server.store import audit, dependencies
 from rvce_server.store.events import Description, Reran, Submission
 from rvce_server.store.job import Job, activate
 from rvce_server.store.state import Task
+from rvce_server.store.store import Store
 from rvce_server.system import login
 
 
@@ -48,8 +49,18 @@ def lock(job: Job) -> Lock:
 
 
 def as_before(job: Job) -> JobSpec:
-    """The spec for `--same`. What the job came after has happened, and may have been removed."""
-    return replace(job.spec, hold=False, after=(), after_any=(), after_fail=())
+    """The spec for `--same`. What the job came after has happened, and may have been removed.
+
+    It waits only for those that are running again, since they are writing its inputs anew.
+    """
+    store, origin, first = Store(job.home), job.submission.origin, job.first.spec
+    earlier = dependencies.ancestors(store, origin.after if origin else job.spec.dependencies)
+    states = {str(id): dependencies.state_of(store, id) for id in earlier}
+    awaited = [id for id, state in states.items() if state and not state.final]
+    # That a job failed has happened too, so one that was for its failure waits for any end.
+    any_end = tuple(id for id in awaited if id in (*first.after_any, *first.after_fail))
+    after = tuple(id for id in awaited if id not in any_end)
+    return replace(job.spec, hold=False, after=after, after_any=any_end, after_fail=())
 
 
 def check(jobs: Jobs, id: str, how: Rerun, spec: JobSpec) -> tuple[JobSpec, list[Task]]:
