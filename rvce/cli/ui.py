@@ -52,7 +52,7 @@ def ui(
 ) -> None:
     """Serve the dashboard and the HTTP API for this folder, until Ctrl-C."""
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
-        raise UsageError("`rvce ui` needs FastAPI and uvicorn: pip install 'rvce[ui]'")
+        raise UsageError("`rvce ui` needs FastAPI and uvicorn: pip install fastapi uvicorn")
     from rvce.web.server import Server
 
     folder = project_folder(file, host).resolve()

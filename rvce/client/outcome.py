@@ -6,8 +6,9 @@ import operator
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, replace
 
-from rvce.client.folder import from_here
+from rvce.client.folder import from_here, subfolder
 from rvce.core.errors import MissingResultError, RvceError
+from rvce.core.model.ids import job_of
 from rvce.core.model.status import JobStatus
 from rvce.core.storage.records import Frozen
 from rvce.core.text import plural, size_text
@@ -53,7 +54,7 @@ class Outcome:
     link: LinkUse = field(default_factory=LinkUse)
     error: RvceError | None = None
     _label: str = field(default="", repr=False)  # what goes before the job's id in a message
-    _folder: str = field(default="", repr=False)  # where results went, if not under the job's id
+    _folder: str = field(default="", repr=False)  # where results went, if not to the project's own
     _name: str = field(default="", repr=False)  # by which a chain's jobs are told apart
     _was_spared: bool = field(default=False, repr=False)  # it was for a failure, and none came
     jobs: tuple[JobStatus, ...] = ()  # every job, if there were several
@@ -70,7 +71,8 @@ class Outcome:
     def summary(self) -> str:
         link = self.link
         tasks = "_*" if self.job and self.job.counts else ""
-        into = f" into {from_here(self._folder)}{tasks}/" if self._folder else ""
+        is_usual = self.job and self._folder == f"results/{job_of(self.job.id)}" and not subfolder()
+        into = f" into {from_here(self._folder)}{tasks}/" if self._folder and not is_usual else ""
         line = (
             f"sent {self.sent}, fetched {self.fetched}{into}; "
             f"{size_text(link.bytes_up)} up and {size_text(link.bytes_down)} down on the link"

@@ -23,7 +23,7 @@ from rvce.client.remote.jobs import JobClient
 from rvce.client.remote.session import Session
 from rvce.client.run import plan
 from rvce.core.errors import LimitError
-from rvce.core.messages.changes import ListResults, ResultList
+from rvce.core.messages.results import ListOwnResults, OwnResults
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
@@ -35,10 +35,13 @@ _KEPT = 3
 _MOST_FILES = 100_000
 
 
-def pack(session: Session, folder: Path, id: str, with_results: bool) -> IO[bytes]:
-    """An open, temporary tar.gz, whose members are all under `job-<id>/`."""
-    listed = session.call(ListResults(id, _MOST_FILES * with_results), ResultList, [id])
-    if with_results and listed.count > _MOST_FILES:
+def pack(
+    session: Session, folder: Path, id: str, with_results: bool
+) -> tuple[IO[bytes], tuple[str, ...]]:
+    """An open, temporary tar.gz, whose members are all under `job-<id>/`, and its notes."""
+    ask = ListOwnResults(id, _MOST_FILES)
+    listed = session.call(ask, OwnResults, [id]) if with_results else OwnResults()
+    if listed.count > _MOST_FILES:
         raise LimitError(f"job {id} has over {_MOST_FILES:,} results: use `rvce fetch {id}`")
     id = str(Id.parse(id).without_step)
     mark = JobClient(session).status([id], tasks=False)[0]._mark.encode().hex()
@@ -48,14 +51,21 @@ def pack(session: Session, folder: Path, id: str, with_results: bool) -> IO[byte
         os.utime(cache)
         for old in sorted(caches.iterdir(), key=os.path.getmtime)[:-_KEPT]:
             shutil.rmtree(old, ignore_errors=True)
-        known = RunPlan(session.settings, JobSpec(fetch=listed.rules))
-        Project(cache).transfer(session, plan.to_fetch(known, id, FetchKind.ARCHIVE))
+        rules = tuple(replace(rule, optional=True) for rule in listed.rules)
+        known = RunPlan(session.settings, JobSpec(fetch=rules))
+        project = Project(cache, session.observer)
+        project.transfer(session, plan.to_fetch(known, id, FetchKind.ARCHIVE))
         if listed.files:  # as paths, so that the far end does not count them as collected
-            Project(cache).transfer(session, replace(known, job=id, fetch=FetchKind.PATHS))
-        return _tar(cache, id, listed)
+            project.transfer(session, replace(known, job=id, fetch=FetchKind.PATHS))
+            # A later job may have written over some while they crossed.
+            still = session.call(ask, OwnResults, [id])
+            listed = replace(
+                still, files={k: v for k, v in still.files.items() if k in listed.files}
+            )
+        return _tar(cache, id, listed), listed.notes
 
 
-def _tar(cache: Path, id: str, listed: ResultList) -> IO[bytes]:
+def _tar(cache: Path, id: str, listed: OwnResults) -> IO[bytes]:
     records = f"results/{id}/{ARCHIVE}/"
     file = tempfile.TemporaryFile(dir=cache / ".rvce")  # noqa: SIM115
     with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:

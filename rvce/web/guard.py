@@ -1,8 +1,8 @@
 """Who may ask what. Every request passes here before any of its body is read.
 
 What is not named as public needs a token. Reading takes a viewer, changing a queue an admin, and
-any other change a user. The Host check stops a page whose own name has been pointed at this
-machine, and the Origin check stops any other page.
+any other change, or reading a job's folder, a user. The Host check stops a page whose own name has
+been pointed at this machine, and the Origin check stops any other page.
 """
 
 from __future__ import annotations
@@ -21,14 +21,16 @@ from rvce.web.tokens import Keyring, Role
 
 _PUBLIC = ("/", "/health", "/openapi.json")
 _ASSETS = "/ui/assets/"
+_FILES = "/ui/files"  # a job's inputs may hold secrets, which a viewer is not shown
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self'; connect-src 'self'; frame-src 'self'; frame-ancestors 'none'; "
+    "img-src 'self' data:; connect-src 'self'; frame-src 'self'; frame-ancestors 'none'; "
     "base-uri 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_HOW_TO_SIGN = "send `Authorization: Bearer TOKEN`, with a current token from `rvce token create`"
 # A replay is a page with scripts of its own. In a sandbox it has no origin, and so no token.
 _REPLAY_POLICY = (
     "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; "
@@ -71,13 +73,12 @@ class Guard:
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         token = self._keyring.find(secret.strip()) if scheme.lower() == "bearer" else None
         if token is None:
-            raise HTTPException(
-                401,
-                "send `Authorization: Bearer TOKEN`, with a current token from `rvce token create`",
-                {"WWW-Authenticate": "Bearer"},
-            )
+            revoked = self._keyring.find_revoked(secret.strip())
+            why = f"the token {revoked.name} has been revoked" if revoked else _HOW_TO_SIGN
+            raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
         needed = Role.ADMIN if path.startswith("/queues") else Role.USER
-        if not (reads or path == "/ui/session" or token.role.covers(needed)):
+        is_for_all = (reads and not path.startswith(_FILES)) or path == "/ui/session"
+        if not (is_for_all or token.role.covers(needed)):
             raise HTTPException(403, f"this needs the role {needed}; {token.name} is {token.role}")
         scope["state"] = {"token": token, "secret": secret.strip()}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import re
 from collections.abc import Iterator
 from typing import IO, Annotated, Any, Literal
@@ -15,14 +16,15 @@ from starlette.responses import HTMLResponse, StreamingResponse
 from rvce.client import replays, views
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import LinkError, LoginError, RvceError, UsageError
-from rvce.core.messages.changes import ListResults, ResultList
 from rvce.core.messages.control import ListJobs, ReadLog
+from rvce.core.messages.results import ListOwnResults, OwnResults
 from rvce.core.messages.run import Rerun
 from rvce.core.model.filter import Filter
 from rvce.core.model.status import State
 from rvce.desc.document import error_to_json
 from rvce.replay.page import render
 from rvce.web import archives, schemas, streams
+from rvce.web.progress import Observed
 from rvce.web.replies import Json
 from rvce.web.schemas import Actor, Again, Key, Service, Submission, Why
 
@@ -136,15 +138,19 @@ async def get_logs(
         raise UsageError(f"grep is not a regular expression: {error}") from None
     wanted = ReadLog(id, follow=follow, tail=tail, grep=grep, build=build, may_skip=skip)
     pieces = await streams.log(service, wanted, streams.still_welcome(request))
-    return StreamingResponse(pieces, media_type="text/plain")
+    text = (piece async for piece in pieces if isinstance(piece, bytes))
+    return StreamingResponse(text, media_type="text/plain")
 
 
 @router.get("/{id:job}/archive", response_class=StreamingResponse)
-def get_archive(id: str, service: Service, results: bool = True) -> StreamingResponse:
+def get_archive(
+    id: str, service: Service, progress: Observed, results: bool = True
+) -> StreamingResponse:
     """A tar.gz of the logs, description, history, trace and results."""
-    with service.session() as session:
-        file = archives.pack(session, service.folder, id, results)
+    with service.session(progress) as session:
+        file, notes = archives.pack(session, service.folder, id, results)
     saved = {"Content-Disposition": f'attachment; filename="job-{id}.tar.gz"'}
+    saved["X-Notes"] = json.dumps([note[:500] for note in notes[:5]])  # for the dashboard
     return StreamingResponse(_blocks(file), media_type="application/gzip", headers=saved)
 
 
@@ -160,16 +166,16 @@ def get_history(id: str, service: Service) -> Json:
 def get_results(id: str, service: Service) -> Json:
     """The first 500 files that `[fetch]` matches at the far end."""
     with service.session() as session:
-        listed = session.call(ListResults(id, _RESULTS_LISTED), ResultList, [id])
-    files = [{"path": path, "bytes": size} for path, size in listed.files.items()]
+        listed = session.call(ListOwnResults(id, _RESULTS_LISTED), OwnResults, [id])
+    files = [{"path": path, "bytes": n, "source": far} for path, (n, far) in listed.files.items()]
     totals = {"count": listed.count, "bytes": listed.size, "fetched": listed.fetched}
-    return Json({"files": files, **totals, "notes": listed.notes})
+    return Json({"files": files, **totals, "notes": listed.notes, "lost": listed.lost})
 
 
 @router.get("/{id:job}/trace", response_class=HTMLResponse)
-def get_trace(id: str, service: Service) -> HTMLResponse:
+def get_trace(id: str, service: Service, progress: Observed) -> HTMLResponse:
     """The replay, as one page that loads nothing else."""
-    with service.session() as session:
+    with service.session(progress) as session:
         return HTMLResponse(render(replays.of_a_job(session, service.folder, id)))
 
 

@@ -79,6 +79,7 @@ class Mirror(Observer):
         self.link, self.reason = "connecting", ""
         self.settled = threading.Event()  # the first try has worked, or failed
         self.closed = False
+        self.transfers: dict[str, tuple[int, int]] = {}  # bytes done and in all, by a page's key
         self._lock = threading.Lock()
         self._listeners: list[Callable[[], None]] = []
         self._focus: Counter[str] = Counter()
@@ -93,7 +94,7 @@ class Mirror(Observer):
         self.closed = True
         self.retry()
         self._save()
-        self._announce()
+        self.announce()
 
     def retry(self) -> None:
         """Start afresh now, without waiting for the next try."""
@@ -107,9 +108,9 @@ class Mirror(Observer):
         return None if true_at is None else max(0, time.time() - true_at)
 
     @contextlib.contextmanager
-    def listening(self, listener: Callable[[], None], job: str | None = None) -> Iterator[None]:
-        """`listener` is called at each change, on another thread. `job` is kept in full detail."""
-        wanted = Counter([job] if job else [])
+    def listening(self, listener: Callable[[], None], *jobs: str) -> Iterator[None]:
+        """`listener` is called at each change, on another thread. `jobs` are kept in detail."""
+        wanted = Counter(jobs)
         self._refocus(self._focus.update, wanted)
         self._listeners.append(listener)
         try:
@@ -117,6 +118,14 @@ class Mirror(Observer):
         finally:
             self._listeners.remove(listener)
             self._refocus(self._focus.subtract, wanted)
+
+    def note_transfer(self, key: str, progress: tuple[int, int] | None) -> None:
+        """None once it is over."""
+        if progress:
+            self.transfers[key] = progress
+            self.announce()
+        else:
+            self.transfers.pop(key, None)
 
     def on_notice(self, text: str) -> None:
         self._say(text)
@@ -166,7 +175,7 @@ class Mirror(Observer):
                 elif caught_up and time.monotonic() > heard_at + _SILENT:
                     self._set_link("down", f"{self._remote.host} is not answering")
                 if changes:
-                    self._announce()
+                    self.announce()
         except LinkError:
             self._save()
             raise
@@ -182,9 +191,9 @@ class Mirror(Observer):
         if (link, reason) != (self.link, self.reason):
             self.link, self.reason = link, reason
             self.settled.set()
-            self._announce()
+            self.announce()
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
         for listener in self._listeners.copy():
             listener()
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rvce.client.folder import DEFAULT_FILE
 from rvce.core.errors import DescriptionError, RvceError
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.model.spec import OF_THE_HOST, JobSpec
+from rvce.core.model.spec import OF_THE_HOST, JobSpec, PathRule
 from rvce.core.storage import records
 from rvce.core.sync.rules import Selection
 from rvce.core.text import printable
@@ -66,7 +66,7 @@ class DescriptionSandbox:
         description = load.load_text(
             text, self.folder, name, overrides=params, confined=True, choice=choice
         )
-        self._check_fetch(description)
+        self.check_fetch((*description.job.fetch, *description._other_results))
         description = description._with_fields(backend=self.remote.backend, **self._carried())
         return dataclasses.replace(description, remote=self.remote)
 
@@ -79,25 +79,26 @@ class DescriptionSandbox:
                 "the server's config.yaml has a mistake. `rvce check` there shows it to its owner."
             ) from None
 
-    def _check_fetch(self, description: Description) -> None:
+    def check_fetch(self, entries: Iterable[PathRule], who: str = "[fetch]") -> None:
+        """Refuse entries that could write what chooses the remote, or what runs here."""
         # Some disks ignore case. Exclusions are no guard, since the far end applies them.
         rules = [
             dataclasses.replace(
                 rule, source=rule.source.lower(), target=rule.target and rule.target.lower()
             )
-            for rule in (*description.job.fetch, *description._other_results)
+            for rule in entries
             if not rule.exclude
         ]
         for rule in rules:
             if {".git", ".rvce"} & set((rule.target or rule.source).split("/")):
-                raise DescriptionError("[fetch] may not write into .git or .rvce here")
+                raise DescriptionError(f"{who} may not write into .git or .rvce here")
         arriving = Selection(rules, arriving=True)
         names = self.files()
         targets = ((self.folder / name).resolve().relative_to(self.folder) for name in names)
         for name in {DEFAULT_FILE, self.file, *names, *map(Path.as_posix, targets)}:
             if arriving.covers(os.fsencode(name.lower())):
                 raise DescriptionError(
-                    printable(f"[fetch] could replace {name}. Name only the job's results.")
+                    printable(f"{who} could replace {name}. Name only the job's results.")
                 )
 
     def _has_our_remote(self, path: Path) -> bool:

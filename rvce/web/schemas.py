@@ -61,6 +61,18 @@ class Again(Why):
 class ControlRequest(Why):
     verb: Literal["pause", "resume", "stop", "rerun"]
     ids: list[str] = Field(max_length=10_000)
+    attempts: dict[str, int] = {}  # by id, the attempt that the page showed
+
+
+class FetchRequest(_Request):
+    job: str
+    paths: list[str] = Field(default=[], max_length=1000)
+
+
+class ForwardRequest(_Request):
+    job: str
+    port: int = Field(ge=1, le=65535)
+    stop: bool = False
 
 
 class Step(BaseModel, extra="allow"):

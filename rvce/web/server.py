@@ -16,7 +16,7 @@ from fastapi.security import HTTPBearer
 from rvce.core import VERSION
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.model.remote import RemoteSettings
-from rvce.web import dashboard, job_routes, machine_routes, replies, schemas
+from rvce.web import dashboard, file_routes, job_routes, machine_routes, replies, schemas
 from rvce.web.guard import Guard
 from rvce.web.mirror import Mirror
 from rvce.web.sandbox import DescriptionSandbox
@@ -73,6 +73,7 @@ class Server:
         self._service.mirror.start()
         self._service.start_collecting()
         _Uvicorn(config, self._service.mirror).run([self._socket])
+        self._service.forwarder.close_where(lambda _: True)
 
 
 class _Uvicorn(uvicorn.Server):
@@ -103,6 +104,7 @@ def _application(service: JobService, keyring: Keyring) -> FastAPI:
         app.include_router(router, dependencies=bearer, responses={"default": failure})
     app.include_router(machine_routes.public)
     app.include_router(dashboard.router)
+    app.include_router(file_routes.router)
     return app
 
 

@@ -35,10 +35,12 @@ from rvce.core.log import suppressed
 from rvce.core.messages.control import Effect
 from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import job_of
+from rvce.core.model.spec import PathRule
 from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import records
 from rvce.desc.model import Description
+from rvce.web.forwarder import Forwarder
 from rvce.web.mirror import Mirror
 from rvce.web.sandbox import DescriptionSandbox
 from rvce.web.tokens import ACTOR_PREFIX
@@ -66,14 +68,16 @@ class JobService:
         self._tree = threading.RLock()
         self._news = threading.Event()
         self._idle: list[Session] = []
+        self.forwarder = Forwarder(lambda: Session(self.remote, folder=self.folder), say)
 
     @contextlib.contextmanager
-    def session(self) -> Iterator[Session]:
+    def session(self, observer: Observer | None = None) -> Iterator[Session]:
         """A session. One is kept for the next request, which may save starting an agent."""
         try:
             session = self._idle.pop()
         except IndexError:
             session = self.new_session()
+        session.observer = observer or Observer()
         try:
             yield session
         finally:
@@ -93,13 +97,7 @@ class JobService:
     def submit(self, describe: Callable[[], Description], actor: str, key: str = "") -> JobStatus:
         """Submit a job. With the same `key` again, it gives the same job."""
         project = self._project(actor, key)
-        with self._tree:
-            try:
-                return self._hand_in(project.submit(describe()))
-            except WorkspaceBusyError as busy:
-                if not self._collect(set(busy.jobs).__contains__):
-                    raise
-            return self._hand_in(project.submit(describe()))
+        return self._when_collected(lambda: project.submit(describe()))
 
     def control(self, verb: str, ids: Sequence[str], actor: str, reason: str) -> list[Effect]:
         """One effect for each job: a change if there was any, and a refusal only if that is all."""
@@ -117,29 +115,63 @@ class JobService:
 
     def rerun(self, id: str, how: Rerun, actor: str, key: str = "") -> JobStatus:
         """A new attempt, with the job's own files. An unfinished job is left as it is."""
-        status = self.status(id)
-        if not status.state.final:
-            return status
-        if not is_id(id, any_owner=False):
-            raise NotAllowedError(f"job {id} is another user's, and only they can run it again")
         key = key and records.dumps(["rerun", id, key]).decode()
-        return self._hand_in(self._project(actor, key).rerun(Target(self.remote), id, how))
-
-    def fetch(self, id: str, token: str = "") -> Outcome:
-        """Bring a job's results into the project."""
         with self._tree:
-            (run,) = self._project().fetch(Target(self.remote, "", [id], {job_of(id): token}))
+            status = self.status(id)
+            return self._rerun(id, how, self._project(actor, key)) if status.state.final else status
+
+    def rerun_once(
+        self, id: str, attempt: int | None, how: Rerun, actor: str, observer: Observer
+    ) -> bool:
+        """A new attempt, unless there is one after `attempt`. Returns whether it made one."""
+        with self._tree:
+            status = self.status(id)
+            if not status.state.final or attempt not in (None, status.attempt):
+                return False
+            self._rerun(id, how, self._project(actor, observer=observer))
+            return True
+
+    def fetch(
+        self, id: str, token: str = "", paths: Sequence[str] = (), observer: Observer | None = None
+    ) -> Outcome:
+        """Bring a job's results into the project, or these paths of its folder."""
+        target = Target(self.remote, "", [id], {job_of(id): token})
+        with self._tree:
+            (run,) = self._project(observer=observer).fetch(target, paths)
             outcome = run.carry_on()
         if run.resumable:
             run.finish()
         return outcome
 
+    def fetch_chosen(self, id: str, paths: Sequence[str], observer: Observer) -> Outcome:
+        """A fetch that a page asked for, and so is confined as a submitted description is."""
+        mark = self.status(id)._mark
+        record = JobRecords(self.folder).find(self.remote, id, mark)
+        if not (record and record.plan.spec.snapshot):  # whose files arrive under results/
+            self.sandbox.check_fetch((PathRule(it, literal=True) for it in paths), "this fetch")
+        return self.fetch(id, mark, paths, observer)
+
     def start_collecting(self) -> None:
         threading.Thread(target=self._keep_collecting, daemon=True).start()
 
-    def _project(self, actor: str = "", key: str = "") -> Project:
+    def _project(self, actor: str = "", key: str = "", observer: Observer | None = None) -> Project:
         options = RunOptions(detach=True, retry_for=PATIENCE, actor=actor, key=key)
-        return Project(self.folder, options=options)
+        return Project(self.folder, observer or Observer(), options)
+
+    def _rerun(self, id: str, how: Rerun, project: Project) -> JobStatus:
+        if not is_id(id, any_owner=False):
+            raise NotAllowedError(f"job {id} is another user's, and only they can run it again")
+        return self._when_collected(lambda: project.rerun(Target(self.remote), id, how))
+
+    def _when_collected(self, begin: Callable[[], Run]) -> JobStatus:
+        """Hand a run in. If jobs are in its way only for their results, those are fetched first."""
+        with self._tree:
+            try:
+                return self._hand_in(begin())
+            except WorkspaceBusyError as busy:
+                if not self._collect(set(busy.jobs).__contains__):
+                    raise
+            return self._hand_in(begin())
 
     def _hand_in(self, run: Run) -> JobStatus:
         try:
@@ -168,10 +200,15 @@ class JobService:
             job = self.mirror.state.jobs.get(job_of(id))
             return job is None or job.state.final
 
+        def has_ended(id: str) -> bool:
+            job = self.mirror.state.jobs.get(id) or self.mirror.state.jobs.get(job_of(id))
+            return bool(job and job.state.final)
+
         later = LaterRuns(self.folder, _Saying(self._say))
         later.start()
         with contextlib.closing(later), self.mirror.listening(on_change):
             while not self.mirror.closed:
+                self.forwarder.close_where(has_ended)
                 if self.mirror.link == "up":
                     with suppressed("collecting results", LinkError, LoginError):
                         self._collect(may_have_ended)

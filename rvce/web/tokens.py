@@ -12,16 +12,19 @@ import hmac
 import re
 import secrets
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from rvce.client.folder import state_folder
 from rvce.core.errors import NotFoundError, UsageError
+from rvce.core.log import suppressed
 from rvce.core.model.documents import iso_time
 from rvce.core.storage import durable, journal
 from rvce.core.storage.records import Record
 
 ACTOR_PREFIX = "token/"  # not a colon, after which the name would be masked as a secret
 _OWNER = "dashboard"
+_REVOKED = ".revoked"
 _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII).fullmatch
 
 
@@ -76,6 +79,8 @@ def revoke(folder: Path, name_or_secret: str) -> Token:
     for token in stored(folder):
         if name_or_secret == token.name or _digest(name_or_secret) == token.digest:
             path = folder / ".rvce" / "tokens" / token.name
+            with suppressed("noting a revoked token", OSError):  # a full disk must not stop this
+                journal.append(path.with_name(_REVOKED), token, flush=False)
             path.unlink(missing_ok=True)
             durable.flush_folder(path.parent)
             return token
@@ -96,8 +101,10 @@ class Keyring:
         self._passing = {self.owner: owner, self.ticket: ticket}
 
     def find(self, secret: str) -> Token | None:
-        digest, tokens = _digest(secret), (*self._passing.values(), *stored(self._folder))
-        return next((each for each in tokens if hmac.compare_digest(each.digest, digest)), None)
+        return _among((*self._passing.values(), *stored(self._folder)), secret)
+
+    def find_revoked(self, secret: str) -> Token | None:
+        return _among(journal.read(self._folder / ".rvce" / "tokens" / _REVOKED, [Token]), secret)
 
     def exchange(self, secret: str) -> str:
         """The secret to use from now on."""
@@ -105,6 +112,11 @@ class Keyring:
             return secret
         self._passing.pop(secret, None)
         return self.owner
+
+
+def _among(tokens: Iterable[Token], secret: str) -> Token | None:
+    digest = _digest(secret)
+    return next((each for each in tokens if hmac.compare_digest(each.digest, digest)), None)
 
 
 def _mint(name: str, role: Role) -> tuple[Token, str]:

@@ -1,6 +1,7 @@
 """Only changes cross the link, and the last known state outlasts it."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -13,6 +14,7 @@ from rvce.core.model.status import JobStatus, State
 from rvce.core.storage import records
 from tests.support import wait_until
 from tests.support.browser import browser, page  # noqa: F401
+from tests.support.link import PROFILES
 from tests.support.rig import HOST, Rig
 from tests.support.web import Ui
 
@@ -95,3 +97,47 @@ def test_a_row_crosses_once_even_across_a_cut(rig):
             wait_until(lambda left=left: held() == left)
         assert rig.link.connections > connections
         assert rig.link.down - before < 10_000  # a login, and not the row's 20,000 bytes
+
+
+def test_a_slow_download_shows_its_progress_until_it_is_cancelled_or_ends(rig, page):  # noqa: F811
+    with Ui(rig) as ui:
+        (rig.work / "big.desc").write_text(
+            f"[remote]\nhost = {HOST}\nbackend = builtin\n"
+            "[run]\nhead -c 3000000 /dev/urandom > big\n[fetch]\nbig"
+        )
+        assert rig.measure("rvce run --detach big.desc").code == 0
+        ui.await_state(1, "success")
+        page.goto(ui.link)
+        page.locator("tr[data-job] a").click()
+        expect(page.get_by_role("button", name="big")).to_be_visible()
+        rig.link.profile = PROFILES["satellite"]
+        action, download = page.locator("#actions"), page.get_by_role("button", name="Download")
+        download.click()
+        expect(action).to_contain_text(re.compile(r"Downloading job 1….* KiB of 2\.9 MiB"))
+        expect(download).to_have_attribute("aria-busy", "true")
+        action.get_by_role("button", name="Cancel").click()
+        expect(action).to_be_empty()
+        wait_until(lambda: not (rig.work / ".rvce/ui/archives.claim").exists())
+        assert rig.link.down < 2_000_000
+        rig.link.profile = PROFILES["open"]
+        with page.expect_download() as saved:
+            download.click()
+        assert saved.value.path().stat().st_size > 3_000_000
+        expect(action).to_be_empty()
+
+
+def test_a_curves_points_cross_once(rig):
+    run = "seq -f 'loss %g' 1500 | shuf; until [ -e ~/go ]; do sleep 0.1; done; echo loss 0"
+
+    def points():
+        curves = ui.owner.get(f"/ui/curves?job={id}").json()
+        return len(curves[0]["points"]) if curves else 0
+
+    with Ui(rig) as ui:
+        id = ui.submit({"run": run, "metrics": {"loss": r"loss (\d+)"}})
+        wait_until(lambda: points() == 1500)
+        (rig.far_home / "go").touch()
+        wait_until(lambda: 'rvce_jobs{state="success"} 1' in ui.owner.get("/metrics").text)
+        before = rig.link.down
+        assert points() == 1501
+        assert rig.link.down - before < 1500

@@ -207,4 +207,4 @@ def test_without_the_extra_only_ui_is_missing_and_it_says_what_to_install(box):
         return subprocess.run([*command, *words], timeout=100, **options)
 
     assert [rvce("--help").returncode, rvce("token", "create").returncode] == [0, 0]
-    assert "pip install 'rvce[ui]'" in rvce("ui").stderr
+    assert "pip install fastapi uvicorn" in rvce("ui").stderr

@@ -21,10 +21,27 @@ from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage.records import Message
 from rvce.core.wire.channel import Channel
+from rvce.core.wire.frames import Frame
 
 _PAGE = 1000
 
 _Submit = Callable[[Message, type[messages.Allocated]], messages.Allocated]
+
+
+class _Counting(Follower):
+    """Follows a search whose matches are counted."""
+
+    def __init__(self, id: str, on_count: Callable[[messages.Counted], None]) -> None:
+        super().__init__(id)
+        self._on_count = on_count
+
+    def take(
+        self, frame: Frame, session: Session, on_advance: Callable[[], None] | None = None
+    ) -> JobStatus | None:
+        if frame.command != messages.Counted.CODE:
+            return super().take(frame, session, on_advance)
+        self._on_count(frame.parse(messages.Counted))
+        return None
 
 
 class JobClient:
@@ -119,16 +136,21 @@ class JobClient:
         grep: str | None = None,
         build: bool = False,
         attempt: int | None = None,
+        on_count: Callable[[messages.Counted], None] | None = None,
     ) -> JobStatus:
-        """Give the latest attempt's output to the observer. Returns the job's brief status."""
+        """Give the latest attempt's output to the observer. Returns the job's brief status.
+
+        With `on_count`, the lines that `tail` leaves out are counted too.
+        """
         _check([id])
         may_skip = follow and grep is None and self._session.observer.may_skip_output
         request = messages.ReadLog(
             id, follow=follow, tail=tail, grep=grep, build=build, attempt=attempt, may_skip=may_skip
         )
-        request = replace(request, places=asks_for_places(self._session, id))
+        request = replace(request, places=asks_for_places(self._session, id), count=bool(on_count))
         whole = grep is None and not build and attempt is None
         follower = Follower(id, last_known=self._session.last_known(id) if whole else None)
+        follower = _Counting(id, on_count) if on_count else follower
         return self._follow(follower, lambda at: replace(request, cursor=at.cursor))
 
     def control(

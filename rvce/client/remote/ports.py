@@ -11,6 +11,7 @@ import threading
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
+from rvce.client.records import forwards
 from rvce.client.remote.relay import RelayStream
 from rvce.client.remote.session import Session
 from rvce.core.errors import LinkError, RvceError
@@ -56,6 +57,7 @@ class Forwarding:
     """Forwards pairs of local and far ports, on threads of its own, from `start` to `stop`.
 
     It takes the session over. With `lazy`, nothing is started at the far end until somebody calls.
+    A local port of 0 is any.
     """
 
     def __init__(
@@ -69,7 +71,8 @@ class Forwarding:
     ) -> None:
         self._session, self._ports, self._listener, self._lazy = session, ports, listener, lazy
         keep_for = min(max(2 * session.settings.retry_for, _KEEP_FOR[0]), _KEEP_FOR[1])
-        self._request = Attach(secrets.token_hex(8), id, keep_for)
+        self._name = secrets.token_hex(8)
+        self._request = Attach(self._name, id, keep_for)
         self._endpoint = Endpoint(Tunnel(), self._tell_of_refusal)
         self._bound: list[tuple[int, int]] = []
         self._relay: Channel | None = None
@@ -98,6 +101,7 @@ class Forwarding:
         if self._endpoint.stop_listening() and job_ended:
             self._ended.wait(_LAST_WORDS)
         self._stopping.set()
+        self._unlist()
         if relay := self._relay:
             threading.Thread(target=_say_leaving, args=[relay], daemon=True).start()
             self._ended.wait(_LAST_WORDS)
@@ -118,6 +122,8 @@ class Forwarding:
             if not self._stopping.is_set():
                 self._listener.on_failed(durable.explained(error))
         finally:
+            if self._bound or self.ending:  # else the ports are the job's own, and stay
+                self._unlist()
             self._endpoint.close(_LAST_WORDS * (self.ending is not None))
             self._ended.set()
 
@@ -128,20 +134,27 @@ class Forwarding:
         if not place or self._stopping.is_set():
             return False
         self._request = replace(self._request, id=place.id)
-        if place.is_near:
-            for _, far in doubtful:
-                self._listener.on_already_here(far)
-        else:
-            self._bind(doubtful)
+        own = [far for _, far in doubtful if place.is_near]
+        self._bind([] if place.is_near else doubtful)
+        if records := self._session.records:
+            ports = [*self._bound, *((far, far) for far in own)]
+            forwards.add(records.folder, self._name, self._session.settings, place.id, ports)
+        for far in own:
+            self._listener.on_already_here(far)
         for pair in self._bound:
             self._listener.on_forwarded(*pair)
         return bool(self._bound)
 
+    def _unlist(self) -> None:
+        if records := self._session.records:
+            forwards.remove(records.folder, self._name)
+
     def _bind(self, ports: list[tuple[int, int]]) -> None:
         for local, far in ports:
             try:
-                self._endpoint.listen(_listen(local), far)
-                self._bound.append((local, far))
+                listener = _listen(local)
+                self._bound.append((listener.getsockname()[1], far))
+                self._endpoint.listen(listener, far)
             except OSError as error:
                 self._listener.on_unusable(_unusable(local, far, error))
 
@@ -193,6 +206,14 @@ def _unusable(local: int, far: int, error: OSError) -> RvceError:
     why = "is in use here" if in_use else f"cannot be used here ({error.strerror})"
     other = local + 10000 if local < 50000 else local - 10000
     return RvceError(f"port {local} {why}. Choose another, as in {other}:{far}.")
+
+
+def is_free(port: int) -> bool:
+    try:
+        _listen(port).close()
+    except OSError:
+        return False
+    return True
 
 
 def _listen(port: int) -> socket.socket:

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
-from rvce.client.folder import subfolder
 from rvce.client.observer import wants_places
 from rvce.client.outcome import Moved, Outcome, failed_line
 from rvce.client.records.jobs import JobRecords
@@ -404,8 +403,7 @@ class RunProtocol:
             channel.send(Committed(), more=True)
         outcome = self.outcome
         self._report(committed)
-        if fetching.name and (fetching.name != job_of(job) or subfolder()):
-            outcome._folder = f"results/{fetching.name}"
+        outcome._folder = f"results/{fetching.name}" if fetching.name else ""
         if outcome.job:
             outcome.job = with_results(outcome.job, fetching.name or ".")
         self._note(self._began.timing("fetch"))

@@ -11,7 +11,6 @@ from dataclasses import field, replace
 from typing import Any
 
 from rvce.core.model.inventory import HostInfo, QueueInfo
-from rvce.core.model.spec import PathRule
 from rvce.core.model.status import JobStatus
 from rvce.core.storage import records
 from rvce.core.storage.records import Frozen, Message
@@ -66,22 +65,6 @@ class Changes(Message, code=0x0902):
     queues: tuple[QueueInfo, ...] | None = None
     focus: tuple[str, ...] | None = None  # what is known of these has now all been sent
     clock: float | None = None  # the far end's, once the near end has caught up
-
-
-class ListResults(Message, code=0x0903):
-    id: str
-    limit: int
-
-
-class ResultList(Message, code=0x0904):
-    """What a fetch of the job's results would bring: the first files' sizes, by arriving name."""
-
-    rules: tuple[PathRule, ...] = ()
-    files: dict[str, int] = field(default_factory=dict)
-    count: int = 0
-    size: int = 0
-    notes: tuple[str, ...] = ()
-    fetched: bool = False
 
 
 def checksum(row: JobStatus) -> int:

@@ -33,6 +33,15 @@ class ReadLog(Message, code=0x0411):
     attempt: int | None = None
     may_skip: bool = False
     places: bool = False  # send `Places` first
+    count: bool = False  # search the whole log, and send `Counted` ahead of its `tail`
+
+
+class Counted(Message, code=0x0424):
+    """How many lines of a log matched when it was opened, and how many of those are not sent."""
+
+    log: str
+    lines: int
+    omitted: int
 
 
 class ListJobs(Message, code=0x0412):

@@ -6,6 +6,8 @@ A live sync may be left open. Its content is followed by a `Pause` and no `End`,
 
 from __future__ import annotations
 
+from dataclasses import field
+
 from rvce.core.messages.run import RunRequest
 from rvce.core.model.spec import PathRule
 from rvce.core.storage.records import Frozen, Message
@@ -44,3 +46,22 @@ class Result(Frozen):
 class ResultList(Message, code=0x0D01):
     files: tuple[Result, ...] = ()
     missing: tuple[str, ...] = ()
+
+
+class ListOwnResults(Message, code=0x0D02):
+    """Asks for the first `limit` of a job's results that are still as it left them."""
+
+    id: str
+    limit: int
+
+
+class OwnResults(Message, code=0x0D03):
+    """`files` has each one's size and its path in the job's folder, by its arriving name."""
+
+    rules: tuple[PathRule, ...] = ()
+    files: dict[str, tuple[int, str]] = field(default_factory=dict)
+    count: int = 0
+    size: int = 0
+    notes: tuple[str, ...] = ()
+    lost: bool = False  # some that it made have gone, or been overwritten
+    fetched: bool = False

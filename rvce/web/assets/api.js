@@ -4,8 +4,11 @@ export const session = { token: "", role: "", onSignedOut() {} };
 
 export const may = (role) => session.role === "admin" || session.role === role;
 
-export async function request(path, { body, signal } = {}) {
-  const headers = { Authorization: `Bearer ${session.token}` };
+export const route = (path, query) => `${path}?${new URLSearchParams(query)}`;
+
+/** Under the key `progress`, the stream of changes says how far the request has come. */
+export async function request(path, { body, signal, progress = "" } = {}) {
+  const headers = { Authorization: `Bearer ${session.token}`, "X-Progress": progress };
   const options = { headers, signal };
   if (body) {
     headers["Content-Type"] = "application/json";
@@ -15,19 +18,30 @@ export async function request(path, { body, signal } = {}) {
     throw signal?.aborted ? error : new Error("rvce ui is not answering");
   });
   if (reply.ok) return reply;
-  if (reply.status === 401) session.onSignedOut();
   const failure = await reply.json().catch(() => null);
-  const message = failure?.error?.message ?? `rvce ui answered ${reply.status}`;
-  throw Object.assign(new Error(message), { status: reply.status });
+  const message = withoutFlags(failure?.error?.message ?? `rvce ui answered ${reply.status}`);
+  const error = Object.assign(new Error(message), { status: reply.status });
+  if (reply.status === 401) session.onSignedOut(error);
+  throw error;
+}
+
+/** Messages are written for the command line. Advice to use an option is no help in a page. */
+export function withoutFlags(message) {
+  const [first, ...rest] = message.split(/(?<=\.) (?=[A-Z`])/);
+  return [first, ...rest.filter((sentence) => !/(^|\s)--\w/.test(sentence))].join(" ");
 }
 
 export const json = async (path, options) => (await request(path, options)).json();
 
-/** Give each piece of a streamed reply to `take`, as text. */
+/** Give `take` the documents of a stream of JSON lines, as many at a time as have come. */
 export async function stream(path, signal, take) {
   const reply = await request(path, { signal });
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let piece; !(piece = await reader.read()).done;) take(piece.value);
+  for (let piece, rest = ""; !(piece = await reader.read()).done;) {
+    const lines = (rest + piece.value).split("\n");
+    rest = lines.pop();
+    if (lines.length && !signal.aborted) take(lines.map((line) => JSON.parse(line)));
+  }
 }
 
 export async function signIn(token, storage) {

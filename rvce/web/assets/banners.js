@@ -1,10 +1,11 @@
 // What needs attention: the link, lost hosts, and jobs that have failed in the last day.
 
+import { act, actionButton } from "./actions.js";
 import { json, may, session } from "./api.js";
 import { h } from "./dom.js";
 import { count, duration, plural, seconds } from "./format.js";
 import { age, live, now, wholeJobs } from "./live.js";
-import { button, jobLink, toast } from "./widgets.js";
+import { button, jobLink } from "./widgets.js";
 
 const RECENT = 86400;
 const NAMED = 3;
@@ -30,8 +31,8 @@ function linkBanner() {
     stopped: "rvce ui has stopped.",
   };
   const known = age() != null && `This is the last known state, from ${duration(age())} ago. `;
-  const retry = () => json("/ui/reconnect", { body: {} }).catch((it) => toast(it.message, true));
-  const action = state === "down" && may("user") && button("Try now", retry);
+  const retry = (title) => act(title, () => json("/ui/reconnect", { body: {} }));
+  const action = state === "down" && may("user") && actionButton("Try now", "Reconnecting", retry);
   return banner("paused", titles[state], [known, h("span.soft", reason)], action);
 }
 

@@ -1,12 +1,18 @@
 // Building elements. A string only ever becomes a text node, so no name or log can become markup.
 
-const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit"];
+const HANDLERS = [
+  ...["onclick", "oninput", "onchange", "onsubmit"],
+  ...["onkeydown", "onblur", "onpointermove", "onpointerleave"],
+];
+const DRAWN = ["svg", "path"];
 
 /** `h("td.number", {title: "…"}, child, …)`. Children that are false or null are left out. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag || "div");
-  if (classes.length) element.className = classes.join(" ");
+  const element = DRAWN.includes(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag || "div");
+  element.classList.add(...classes);
   if (children[0]?.constructor === Object) {
     for (const [name, value] of Object.entries(children.shift())) set(element, name, value);
   }
@@ -25,22 +31,37 @@ function kept(children) {
   return children.flat(3).filter((child) => child != null && child !== false && child !== "");
 }
 
-/** Give `parent` these children, touching only what differs, so focus and selection survive. */
+/**
+ * Give `parent` these children, touching only what differs, so focus and selection survive.
+ * An element with a `data-key` is only ever reused for that key, wherever it moves.
+ */
 export function show(parent, ...children) {
-  const wanted = kept(children).map((it) => (it instanceof Node ? it : new Text(it)));
-  const present = [...parent.childNodes];
-  wanted.forEach((node, place) => {
-    if (place >= present.length) parent.append(node);
-    else if (present[place].nodeName !== node.nodeName) present[place].replaceWith(node);
-    else update(present[place], node);
-  });
-  for (const node of present.slice(wanted.length)) node.remove();
+  const focused = document.activeElement;
+  const nodes = kept(children).map((it) => (it instanceof Node ? it : new Text(it)));
+  arrange(parent, nodes);
+  if (focused?.isConnected && focused !== document.activeElement) {
+    focused.focus({ preventScroll: true }); // moving an element takes its focus away
+  }
+}
+
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+function arrange(parent, wanted) {
+  const spare = Map.groupBy([...parent.childNodes].reverse(), identity);
+  const nodes = wanted.map((fresh) => update(spare.get(identity(fresh))?.pop(), fresh));
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
 function update(old, fresh) {
+  if (!old) return fresh;
   if (old instanceof Text) {
     if (old.data !== fresh.data) old.data = fresh.data;
-    return;
+    return old;
   }
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
@@ -51,6 +72,9 @@ function update(old, fresh) {
     else old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];
-  if (old.type === "checkbox") old.checked = fresh.checked;
-  show(old, [...fresh.childNodes]);
+  const { checked, value } = fresh;
+  arrange(old, [...fresh.childNodes]);
+  if (old.type === "checkbox") old.checked = checked;
+  if (old.nodeName === "SELECT" && old.value !== value) old.value = value;
+  return old;
 }

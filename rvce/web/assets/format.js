@@ -10,6 +10,7 @@ export const percent = (share) => (share == null ? "–" : `${Math.round(share *
 
 export function duration(length) {
   if (length == null) return "–";
+  if (length > 0 && length < 0.05) return "<0.1s";
   if (length > 0 && length < 0.95) return `${length.toFixed(1)}s`;
   let left = Math.max(0, Math.round(length));
   const parts = [];
@@ -36,10 +37,5 @@ export function moment(iso) {
   return `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} ${time.slice(0, 5)}`;
 }
 
-const words = new Intl.Collator("en", { numeric: true });
-
-/** Numbers by value, and anything else as words. */
-export function compare(a, b) {
-  const difference = Number(a) - Number(b);
-  return Number.isNaN(difference) ? words.compare(a, b) : difference;
-}
+/** As words, but with the digits in them by value, so that `12_9` comes before `12_10`. */
+export const { compare } = new Intl.Collator("en", { numeric: true });

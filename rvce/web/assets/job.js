@@ -1,75 +1,71 @@
 // One job or task. What is not in the stream is asked for only when the job has changed.
 
-import { json, request } from "./api.js";
+import { act, actionButton, controls } from "./actions.js";
+import { may, request } from "./api.js";
+import { chainCard } from "./chain.js";
+import { comparisonPanel } from "./comparison.js";
+import { curvesPanel } from "./curves.js";
 import { h, show } from "./dom.js";
-import { compare, count, duration, moment, plural, size } from "./format.js";
-import { live } from "./live.js";
+import { filesPanel } from "./files.js";
+import { count, duration, moment, size } from "./format.js";
+import { hasCome, lazily, pending } from "./lazy.js";
+import { live, tasksOf } from "./live.js";
 import { logPanel } from "./log.js";
-import { badge, button, card, controls, empty, jobLink, pairs, progress } from "./widgets.js";
-import { runTime, table, toast } from "./widgets.js";
-import { sweepPanel } from "./sweep.js";
+import { portTools } from "./ports.js";
+import { downloadButton, resultsPanel } from "./results.js";
+import { badge, button, card, empty, jobLink, pairs, progress, runTime, table } from "./widgets.js";
 
-export function jobView(root, id, signal) {
-  const [head, tasks, side] = [h("div"), h("div"), h(".stack")];
-  const replay = h("div");
-  const log = logPanel(id, signal);
+export function jobView(root, [id], leaving) {
+  const [head, side, replay] = [h(".stack"), h(".stack"), h("div")];
+  const [tasks, curves] = [comparisonPanel(leaving), curvesPanel(leaving)];
+  const [log, files] = [logPanel(id, leaving), filesPanel(id, leaving)];
+  const results = resultsPanel(id, leaving, files);
+  const history = lazily(leaving, { keeps: true });
   const columns = h(".columns", log.element, side);
-  const sweep = sweepPanel(id, render);
-  const history = lazily(`/jobs/${id}/history`, signal, render);
-  const results = lazily(`/jobs/${id}/results`, signal, render);
-  root.append(h(".stack", head, tasks, columns, replay));
+  const inside = h(".stack", tasks.element, curves.element, columns, replay, files.element);
+  files.element.hidden = !may("user");
+  root.append(h(".stack", head, inside));
 
   function render() {
     const job = live.jobs.get(id);
-    columns.hidden = !job || id.includes("/");
-    if (!job) {
-      show(tasks);
-      return show(head, empty(live.focus.includes(id) ? `There is no job ${id}.` : "Looking…"));
-    }
-    const tools = [
-      !columns.hidden &&
-        !job.counts &&
+    inside.hidden = !job || id.includes("/");
+    if (!job)
+      return show(head, live.focus.includes(id) ? empty(`There is no job ${id}.`) : pending());
+    const openReplay = (title) =>
+      act(title, (it) => showReplay(id, replay, it), { leaving, cancels: true });
+    const tools = !inside.hidden && [
+      !job.counts &&
         job.started &&
-        button("Replay", () => showReplay(id, replay)),
-      !columns.hidden && button("Download", () => download(id)),
+        actionButton("Replay", `Fetching the trace of job ${id}`, openReplay),
+      downloadButton(id),
     ];
-    show(head, heading(job, tools));
-    show(tasks, job.counts && sweep(job));
-    if (columns.hidden) return;
-    const phase = `${job.attempt} ${job.state}`;
+    show(head, heading(job, tools), chainCard(job));
+    if (inside.hidden) return;
+    renderTasks(job);
+    curves.update([job]);
     log.update(job);
-    show(
-      side,
-      stepsCard(job),
-      resultsCard(job, job.ended ? results(phase) : null),
-      historyCard(history(`${phase} ${job.stage} ${job.notes.length}`)),
+    if (may("user")) files.update(job);
+    const events = history(
+      `/jobs/${id}/history`,
+      [job.attempt, job.state, job.stage, job.notes.length].join(),
+    );
+    show(side, stepsCard(job), results(job), historyCard(events));
+  }
+
+  function renderTasks(job) {
+    const listed = job.counts ? tasksOf(id) : [];
+    tasks.element.hidden = !listed.length;
+    if (!listed.length) return;
+    const total = Object.values(job.counts).reduce((sum, number) => sum + number);
+    tasks.update(
+      "Tasks",
+      listed,
+      total > listed.length && `the first ${count(listed.length)} of ${count(total)}`,
     );
   }
 
   return { title: `Job ${id}`, render };
 }
-
-/** A function that gives the latest reply, and asks again whenever its argument changes. */
-function lazily(path, signal, onReply) {
-  let [asked, busy, reply] = [null, false, null];
-  return (version) => {
-    if (version !== asked && !busy && live.link.state === "up") {
-      [asked, busy] = [version, true];
-      json(path, { signal })
-        .catch((error) => {
-          if (error.status === 503) asked = null;
-          return error;
-        })
-        .then((answer) => {
-          [busy, reply] = [false, answer];
-          if (!signal.aborted && asked) onReply();
-        });
-    }
-    return reply;
-  };
-}
-
-const pending = (reply) => empty(reply instanceof Error ? reply.message : "Looking…");
 
 function heading(job, tools) {
   const [whole, task] = job.id.match(/^(.*?)(_\d+)?$/).slice(1);
@@ -86,12 +82,17 @@ function heading(job, tools) {
     Started: moment(job.started),
     Time: runTime(job),
     "Exit code": job.exit_code,
+    "Failed at": job.failed_at,
+    Version: job.version?.slice(0, 8),
+    Git: job.git && commit(job.git),
     Tags: job.tags.join(", "),
   };
   const known = Object.entries(facts).filter(([, value]) => value != null && value !== "");
-  const line = (title, values) => values.length > 0 && h("p.line", h("b", title), values);
+  const line = (title, values) =>
+    values.length > 0 && h(".line", { "data-key": title }, h("b", title), h("div", values));
   return h(
     "section.card.summary",
+    { "data-key": "summary" },
     h(
       "header",
       h("h1", h("span.soft", task ? [jobLink(whole), task] : job.id), " ", job.name),
@@ -101,18 +102,23 @@ function heading(job, tools) {
       h(".tools", tools, controls([job])),
     ),
     job.reason && h("p.reason", job.reason),
+    job.warnings.map((warning) => h("p.reason.warning", `Warning: ${warning}`)),
     h(
       "dl",
       known.map(([name, value]) => h("div", h("dt", name), h("dd", String(value)))),
     ),
     line("Params", pairs(job.params)),
     line("Metrics", pairs(job.metrics)),
+    line("Ports", portTools(job)),
     line(
       "Notes",
       job.notes.map((note) => h("span.pair", note)),
     ),
   );
 }
+
+const commit = ({ commit, branch, dirty }) =>
+  commit.slice(0, 8) + (branch ? ` on ${branch}` : "") + (dirty ? ", with changes" : "");
 
 function stepsCard(job) {
   const steps = [job.build, ...job.steps.filter((step) => !step.id.endsWith(".0"))].filter(Boolean);
@@ -132,27 +138,8 @@ function stepsCard(job) {
   );
 }
 
-function resultsCard(job, results) {
-  if (!job.ended) return card("Results", [], empty("They are listed when the job ends."));
-  if (!results?.files) return card("Results", [], pending(results));
-  const { files, notes } = results;
-  files.sort((a, b) => compare(a.path, b.path));
-  const rows = files.map((file) =>
-    h("tr", h("td.wide", { title: file.path }, file.path), h("td.number.soft", size(file.bytes))),
-  );
-  const total = `${plural(results.count, "file")}, ${size(results.bytes)}`;
-  return card(
-    "Results",
-    files.length > 0 && h("span.soft", total),
-    files.length ? h(".short", h("table", h("tbody", rows))) : empty("It left nothing to fetch."),
-    results.count > files.length &&
-      h("footer.soft", `and ${count(results.count - files.length)} more`),
-    notes.map((note) => h("footer.soft", note)),
-  );
-}
-
 function historyCard(history) {
-  if (!Array.isArray(history)) return card("History", [], pending(history));
+  if (!hasCome(history)) return card("History", [], pending(history));
   const entry = (it) =>
     h(
       "li",
@@ -168,39 +155,15 @@ function historyCard(history) {
   return card("History", [], h("ol.history.short", history.slice(-300).reverse().map(entry)));
 }
 
-async function showReplay(id, place) {
-  place.replaceChildren(card("Replay", [], empty("Fetching the trace…")));
+async function showReplay(id, place, options) {
+  const page = await (await request(`/jobs/${id}/trace`, options)).text();
+  const frame = h("iframe", {
+    src: "/ui/assets/frame.html",
+    sandbox: "allow-scripts",
+    title: "Replay",
+  });
+  frame.addEventListener("load", () => frame.contentWindow.postMessage(page, "*"), { once: true });
+  const close = button("Close", () => place.replaceChildren());
+  place.replaceChildren(card("Replay", close, frame));
   place.scrollIntoView({ behavior: "smooth" });
-  try {
-    const page = await (await request(`/jobs/${id}/trace`)).text();
-    const frame = h("iframe", {
-      src: "/ui/assets/frame.html",
-      sandbox: "allow-scripts",
-      title: "Replay",
-    });
-    frame.addEventListener("load", () => frame.contentWindow.postMessage(page, "*"), {
-      once: true,
-    });
-    place.replaceChildren(
-      card(
-        "Replay",
-        button("Close", () => place.replaceChildren()),
-        frame,
-      ),
-    );
-    place.scrollIntoView({ behavior: "smooth" });
-  } catch (error) {
-    place.replaceChildren(card("Replay", [], pending(error)));
-  }
-}
-
-async function download(id) {
-  toast(`Fetching the logs and results of job ${id}…`);
-  try {
-    const href = URL.createObjectURL(await (await request(`/jobs/${id}/archive`)).blob());
-    h("a", { href, download: `job-${id}.tar.gz` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60000);
-  } catch (error) {
-    toast(error.message, true);
-  }
 }

@@ -1,24 +1,27 @@
 // The list of jobs. Filters and the selection last for as long as the page does.
 
-import { json, may } from "./api.js";
+import { act, actionButton, controls } from "./actions.js";
+import { json, route } from "./api.js";
+import { MOST_COMPARED } from "./compare.js";
 import { h, show } from "./dom.js";
 import { compare, count, moment, plural, seconds } from "./format.js";
 import { isFinal, live, wholeJobs } from "./live.js";
-import { GROUPS, badge, button, controls, empty, groupOf, jobLink } from "./widgets.js";
-import { pairs, progress, runTime, table, toast } from "./widgets.js";
+import { portLinks } from "./ports.js";
+import { GROUPS, badge, button, empty, groupOf, jobLink } from "./widgets.js";
+import { pairs, progress, runTime, table } from "./widgets.js";
 
-const PAGE = 200;
+const PAGE = 200; // also how many finished jobs, and how many failed ones, the live list is sure to have
+const MOST_LIVE = 1000;
 const MENUS = { project: "projects", queue: "queues", user: "users" };
 const filter = { group: "", text: "", project: "", queue: "", user: "" };
 const selected = new Set();
 
 export function jobsView(root) {
   const older = new Map();
+  const reached = new Map(); // by group, the id before which jobs are unknown, or null for none
   let most = PAGE;
-  let before = null;
-  let exhausted = false;
   const tiles = h(".tiles");
-  const [tools, list] = [h(".tools"), h("div")];
+  const [tools, list] = [h(".tools"), h(".jobs")];
   const search = h("input.search", {
     type: "search",
     value: filter.text,
@@ -38,19 +41,29 @@ export function jobsView(root) {
     render();
   }
 
-  async function lookFurther(jobs) {
+  /** Where the group's unknown jobs begin: null if there are none, or "" for anywhere. */
+  function frontier(group) {
+    if (reached.has(group)) return reached.get(group);
+    if (reached.get("") === null) return null;
+    const own = wholeJobs().filter((job) => !job.id.includes("/"));
+    const isFull = own.length >= MOST_LIVE;
+    if (isFull && !["running", "failed"].includes(group)) return "";
+    if (["running", "paused", "waiting"].includes(group)) return null;
+    const ended = own.filter(
+      (job) => isFinal(job) && (group !== "failed" || groupOf(job.state) === group),
+    );
+    return ended.map((job) => Number(job.id)).sort((a, b) => b - a)[PAGE - 1] ?? null;
+  }
+
+  async function lookFurther(title, jobs) {
+    const [group, before] = [filter.group, frontier(filter.group)];
     most += PAGE;
-    if (jobs.length <= most && !exhausted) {
-      // The live list has the newest finished jobs, and may have a few stragglers beyond them.
-      const ids = wholeJobs()
-        .filter(isFinal)
-        .map((job) => Number(job.id));
-      before ??= ids.sort((a, b) => b - a)[PAGE - 1] ?? ids.at(-1);
-      const query = `state=success,failed,cancelled,timeout&limit=${PAGE}&before=${before}`;
-      const found = await json(`/jobs?${query}`).catch((error) => toast(error.message, true));
-      for (const job of found ?? []) older.set(job.id, job);
-      before = found?.at(-1)?.id ?? before;
-      exhausted = found?.length < PAGE;
+    if (jobs.length <= most && before !== null) {
+      const query = { state: GROUPS[group] ?? "", limit: PAGE, ...(before && { before }) };
+      const found = await act(title, (it) => json(route("/jobs", query), it));
+      const own = found?.filter((job) => !job.id.includes("/"));
+      for (const job of own ?? []) older.set(job.id, job);
+      if (own) reached.set(group, own.length < PAGE ? null : own.at(-1).id);
     }
     render();
   }
@@ -63,32 +76,44 @@ export function jobsView(root) {
     const jobs = matching.filter((job) => !filter.group || groupOf(job.state) === filter.group);
     jobs.sort((a, b) => seconds(b.submitted) - seconds(a.submitted) || compare(b.id, a.id));
     const chosen = jobs.filter((job) => selected.has(job.id));
-    const hasOlder = !exhausted && all.filter(isFinal).length >= PAGE;
+    const hasOlder = (group) => frontier(group) !== null;
+    const groups = ["", ...Object.keys(GROUPS)];
     show(
       tiles,
-      ["", ...Object.keys(GROUPS)].map((group) => tile(group, matching, choose)),
+      groups.map((group) => tile(group, matching, hasOlder(group), choose)),
     );
     show(
       tools,
       chosen.length
         ? [
             h("span.soft", `${count(chosen.length)} selected`),
-            controls(chosen, () => select(chosen)),
+            compareButton(chosen),
+            controls(chosen, (done) => select(done.map((id) => ({ id })))),
           ]
         : Object.keys(MENUS).map((key) => menu(key, all, choose)),
     );
+    // An old failure is listed, however many jobs have ended since.
+    const shown = jobs.filter((job, place) => place < most || groupOf(job.state) === "failed");
+    const further = (title) => lookFurther(title, jobs);
     show(
       list,
-      jobs.length ? jobTable(jobs.slice(0, most), jobs, select) : nothing(all),
-      (jobs.length > most || hasOlder) &&
-        h(
-          "footer",
-          button("Show older", () => lookFurther(jobs)),
-        ),
+      jobs.length ? jobTable(shown, jobs, select) : nothing(all),
+      (jobs.length > shown.length || hasOlder(filter.group)) &&
+        h("footer", actionButton("Show older", "Looking for older jobs", further)),
     );
   }
 
   return { title: "Jobs", render };
+}
+
+function compareButton(jobs) {
+  const ids = jobs.map((job) => job.id).sort(compare);
+  const disabled = ids.length < 2 || ids.length > MOST_COMPARED;
+  const title = disabled && `Tick from 2 to ${MOST_COMPARED} jobs`;
+  return button("Compare", () => (location.hash = `#/compare/${ids}`), "plain", {
+    disabled,
+    title,
+  });
 }
 
 function matches(job) {
@@ -100,7 +125,8 @@ function matches(job) {
   );
 }
 
-function tile(group, jobs, choose) {
+/** With older jobs yet to be asked for, its number is a lower bound. */
+function tile(group, jobs, hasOlder, choose) {
   const number = jobs.filter((job) => !group || groupOf(job.state) === group).length;
   const options = {
     "aria-pressed": String(filter.group === group),
@@ -110,7 +136,7 @@ function tile(group, jobs, choose) {
     `button.tile.${group || "all"}${number ? "" : ".none"}`,
     options,
     h("span", group || "all jobs"),
-    h("b", count(number)),
+    h("b", count(number), hasOlder && "+"),
   );
 }
 
@@ -119,7 +145,11 @@ function menu(key, jobs, choose) {
   if (values.length < 2 && !filter[key]) return h("span", { hidden: true });
   return h(
     "select",
-    { "aria-label": key, onchange: (event) => choose({ [key]: event.target.value }) },
+    {
+      "aria-label": key,
+      "data-key": key,
+      onchange: (event) => choose({ [key]: event.target.value }),
+    },
     h("option", { value: "" }, `All ${MENUS[key]}`),
     values.sort().map((value) => h("option", { value, selected: value === filter[key] }, value)),
   );
@@ -133,7 +163,6 @@ function nothing(all) {
 
 function jobTable(shown, jobs, select) {
   const tick = (label, these) =>
-    may("user") &&
     h("input", {
       type: "checkbox",
       "aria-label": label,
@@ -146,15 +175,15 @@ function jobTable(shown, jobs, select) {
     shown.map((job) =>
       h(
         selected.has(job.id) ? "tr.selected" : "tr",
-        { "data-job": job.id },
+        { "data-key": job.id, "data-job": job.id },
         h("td.tick", tick(`Select job ${job.id}`, [job])),
-        h("td.soft", job.id),
+        h("td.id.soft", job.id),
         h("td.name", { title: job.name }, jobLink(job.id, job.name || job.id), labels(job)),
-        h("td", badge(job.state), job.attempt > 1 && h("span.soft", ` #${job.attempt}`)),
+        h("td.state", badge(job.state), job.attempt > 1 && h("span.soft", ` #${job.attempt}`)),
         h("td.wide", { title: job.reason }, doing(job)),
         h("td.metrics", pairs(job.metrics, 3)),
-        h("td.soft", job.host),
-        h("td.soft", moment(job.submitted)),
+        h("td.minor.soft", job.host),
+        h("td.minor.soft", moment(job.submitted)),
         h("td.number", runTime(job)),
       ),
     ),
@@ -164,6 +193,7 @@ function jobTable(shown, jobs, select) {
 const labels = (job) => [job.project, ...job.tags].map((it) => it && h("span.label", it));
 
 const doing = (job) => [
+  portLinks(job.id),
   job.counts && progress(job),
   job.stage && h("span.stage", job.stage),
   job.reason && h("span.soft", job.reason),

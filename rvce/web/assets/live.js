@@ -1,12 +1,15 @@
 // The page's copy of the far end's state, kept up by one stream from `rvce ui`.
 
-import { pause, stream } from "./api.js";
+import { pause, route, stream } from "./api.js";
 
 export const live = {
   jobs: new Map(),
   hosts: [],
   queues: [],
   focus: [], // the jobs whose steps and tasks are here
+  declared: {}, // their `ports`
+  forwards: [],
+  transfers: {}, // bytes done and in all, by the key of a request
   link: { state: "connecting", reason: "", age: null },
   onChange() {},
 };
@@ -26,42 +29,35 @@ export const isFinal = (job) => ["success", "failed", "cancelled", "timeout"].in
 
 export const wholeJobs = () => [...live.jobs.values()].filter((job) => !/\d[_.]\d+$/.test(job.id));
 
+export const tasksOf = (id) => [...live.jobs.values()].filter((it) => it.id.startsWith(`${id}_`));
+
 export function stopFollowing() {
   following.abort();
 }
 
-/** `job` is wanted with its steps and tasks. */
-export async function follow(job) {
+/** These jobs are wanted with their steps and tasks. */
+export async function follow(ids) {
   stopFollowing();
   const { signal } = (following = new AbortController());
-  const query = job ? `?job=${encodeURIComponent(job)}` : "";
+  const path = route(
+    "/ui/changes",
+    ids.map((id) => ["job", id]),
+  );
   while (!signal.aborted) {
-    await stream(`/ui/changes${query}`, signal, reader()).catch(() => {});
-    if (signal.aborted) return;
-    const { age } = live.link;
-    live.link = {
-      state: "stopped",
-      reason: "Start it again, and open the address that it prints",
-      age,
-    };
+    let heard = false;
+    await stream(path, signal, (news) => {
+      if (!heard) live.jobs.clear();
+      heard = true;
+      news.forEach(take);
+      live.onChange();
+    }).catch(() => {});
+    // A revoked token ends the stream too. Only the next try tells which it was.
+    if (signal.aborted || heard) continue;
+    const reason = "Start it again, and open the address that it prints";
+    Object.assign(live, { link: { state: "stopped", reason, age: live.link.age }, forwards: [] });
     live.onChange();
     await pause(2);
   }
-}
-
-function reader() {
-  let rest = "";
-  let first = true;
-  return (text) => {
-    const lines = (rest + text).split("\n");
-    rest = lines.pop();
-    for (const line of lines) {
-      if (first) live.jobs.clear();
-      first = false;
-      take(JSON.parse(line));
-    }
-    live.onChange();
-  };
 }
 
 function take({ jobs, gone, clock: far, ...others }) {

@@ -1,23 +1,23 @@
 // A job's live log. Only its last lines cross the link; a search runs at the far end, over it all.
 
-import { pause, stream } from "./api.js";
+import { pause, route, stream } from "./api.js";
 import { h, show } from "./dom.js";
-import { count, plural } from "./format.js";
-import { isFinal } from "./live.js";
+import { count, moment, plural } from "./format.js";
+import { isFinal, now } from "./live.js";
 import { button } from "./widgets.js";
 
 const FIRST_LINES = 200;
 const MOST_LINES = 20000;
 const LONGEST_LINE = 20000;
-const SPECIAL = /[\\^$.*+?()[\]{}|]/g;
 const COLOURS = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 export function logPanel(id, leaving) {
   const screen = h("pre.log", { tabindex: 0, "aria-label": "Log" });
   const tools = h(".tools");
   const search = h("input.search", { type: "search", placeholder: "Search the whole log" });
-  const wanted = { tail: FIRST_LINES, build: null, sought: "" };
+  const wanted = { tail: FIRST_LINES, build: null, sought: "", looks: 0 };
   let [job, shown, note, typing] = [null, "", "", 0];
+  let tally = null; // of what is on the screen
   let reading = new AbortController();
 
   search.ariaLabel = "Search the log";
@@ -33,19 +33,27 @@ export function logPanel(id, leaving) {
     job = latest ?? job;
     if (!job || leaving.aborted) return;
     const build = wanted.build ?? job.state === "building";
-    const query = new URLSearchParams({ follow: true, skip: true, tail: linesEach(build), build });
-    if (wanted.sought) query.set("grep", `(?i)${wanted.sought.replace(SPECIAL, "\\$&")}`);
-    const idle = !linesEach(build) || (document.hidden && !isFinal(job));
-    const version = [query, job.attempt, idle].join();
+    // Following takes an array's tasks in turn, and so would stay with the first that runs.
+    const follow = !job.counts || build;
+    const query = { job: id, follow, tail: linesEach(build), build, sought: wanted.sought };
+    const path = route("/ui/log", query);
+    const idle = !query.tail || (document.hidden && !isFinal(job));
+    const version = [path, job.attempt, idle, wanted.looks, !follow && job.state].join();
     if (version !== shown) {
       shown = version;
       reading.abort();
       reading = new AbortController();
-      if (!linesEach(build)) screen.replaceChildren();
+      note = "";
+      if (!query.tail || wanted.sought !== tally?.sought) clear();
       screen.dataset.empty = "There are too many tasks to show here. Open one, or search them all.";
-      if (!idle) read(`/jobs/${id}/logs?${query}`, wanted.sought, reading.signal);
+      if (!idle) read(path, wanted.sought, reading.signal);
     }
     drawTools();
+  }
+
+  function clear() {
+    screen.replaceChildren();
+    tally = null;
   }
 
   /** An array's tasks share the lines between them. A search gives each at least one. */
@@ -54,15 +62,25 @@ export function logPanel(id, leaving) {
     return Math.max(Math.floor(wanted.tail / tasks), wanted.sought ? 1 : 0);
   }
 
+  /** After a cut, what is on the screen stays until the log is open again. */
   async function read(path, sought, signal) {
+    screen.dataset.empty = sought ? "Searching…" : "Waiting for output…";
     while (!signal.aborted) {
-      const write = writer(screen, sought);
+      let write = null;
       try {
-        await stream(path, signal, (text) => {
-          note = "";
-          write(text);
+        await stream(path, signal, (pieces) => {
+          if (!write) {
+            clear();
+            [note, write] = ["", writer(screen, sought)];
+            tally = { sought, lines: 0, counts: new Map(), at: now(), isOver: false };
+          }
+          for (const it of pieces) if (it.log != null) tally.counts.set(it.log, it);
+          tally.lines += write(pieces.map((it) => it.text ?? "").join(""));
+          if (sought && tally.counts.size && !job.counts)
+            screen.dataset.empty = "No line matches so far.";
+          drawTools();
         });
-        write("");
+        tally.isOver = true;
         screen.dataset.empty = sought ? "No line matches." : "Nothing to show.";
         return drawTools();
       } catch (error) {
@@ -81,19 +99,36 @@ export function logPanel(id, leaving) {
   }
 
   function drawTools() {
-    const lines = screen.childElementCount - (screen.lastChild?.textContent === "");
     const build = wanted.build ?? job.state === "building";
-    const cut = lines >= wanted.tail || job.counts;
-    const each =
-      job.counts &&
-      !build &&
-      linesEach(build) > 0 &&
-      `the last ${plural(linesEach(build), "line")} of each task`;
+    const isArray = job.counts && !build;
+    const lines = screen.childElementCount - (screen.lastChild?.textContent === "");
+    const total = (key) => [...tally.counts.values()].reduce((sum, it) => sum + it[key], 0);
+    const unfinished = lines > 0 && screen.lastChild.textContent !== "";
+    // An array's tasks are counted one after another, so its sum is known only at the end.
+    const isCounted = tally && (tally.isOver || (tally.counts.size > 0 && !isArray));
+    const matches =
+      isCounted && Math.max(total("lines"), total("omitted") + tally.lines + unfinished);
+    const found = isCounted ? `${count(matches)} matching` : "searching…";
+    const words = [
+      wanted.sought && found + (matches > lines && lines ? `, ${count(lines)} shown` : ""),
+      !wanted.sought &&
+        isArray &&
+        linesEach(build) > 0 &&
+        `the last ${plural(linesEach(build), "line")} of each task`,
+      isArray && tally && !isFinal(job) && `at ${moment(tally.at * 1000)}`,
+    ];
+    const hasMore = wanted.sought ? matches > lines : lines >= wanted.tail || isArray;
     show(
       tools,
-      h("span.soft", note || (wanted.sought ? `${count(lines)} matching` : each)),
-      cut && wanted.tail < MOST_LINES && button("More", () => choose({ tail: wanted.tail * 10 })),
-      job.build && button(build ? "Job's log" : "Build's log", () => choose({ build: !build })),
+      h("span.soft", { role: "status" }, note || words.filter(Boolean).join(", ")),
+      isArray && !isFinal(job) && button("Refresh", () => choose({ looks: wanted.looks + 1 })),
+      hasMore &&
+        wanted.tail < MOST_LINES &&
+        button("More", () => choose({ tail: wanted.tail * 10 })),
+      job.build &&
+        button(build ? "Job's log" : "Build's log", () => choose({ build: !build }), "plain", {
+          "data-key": "build",
+        }),
     );
   }
 
@@ -103,15 +138,12 @@ export function logPanel(id, leaving) {
   };
 }
 
-/** A function that takes text. What was on the screen stays there until it is first called. */
+/** A function that puts text on the screen, and says how many lines that ended. */
 function writer(screen, sought) {
-  let [unfinished, fresh] = ["", true];
-  screen.dataset.empty = "Waiting for output…";
+  let unfinished = "";
   return (text) => {
-    const atEnd = fresh || screen.scrollHeight - screen.scrollTop - screen.clientHeight < 30;
-    if (fresh) screen.replaceChildren();
-    if (!text) return;
-    fresh = false;
+    if (!text) return 0;
+    const atEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 30;
     const lines = (unfinished + text).split("\n").slice(-MOST_LINES);
     unfinished = lines.at(-1).slice(-LONGEST_LINE);
     screen.lastChild?.remove();
@@ -119,6 +151,7 @@ function writer(screen, sought) {
     for (let extra = screen.childElementCount - MOST_LINES; extra > 0; extra--)
       screen.firstChild.remove();
     if (atEnd) screen.scrollTop = screen.scrollHeight;
+    return text.split("\n").length - 1;
   };
 }
 

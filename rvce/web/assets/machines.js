@@ -1,17 +1,24 @@
 // Hosts and queues.
 
-import { json, may } from "./api.js";
+import { act, actionButton } from "./actions.js";
+import { json, may, session } from "./api.js";
 import { h, show } from "./dom.js";
 import { count, duration, size } from "./format.js";
 import { live } from "./live.js";
-import { badge, button, card, empty, table, toast } from "./widgets.js";
+import { portLinks } from "./ports.js";
+import { badge, card, empty, table } from "./widgets.js";
 
 const TONES = { idle: "succeeded", busy: "running", full: "paused", down: "failed" };
 
 export function machinesView(root) {
   const stack = root.appendChild(h(".stack"));
-  const render = () => show(stack, queuesCard(), h(".grid", live.hosts.map(hostCard)));
+  const render = () => show(stack, queuesCard(), portsCard(), h(".grid", live.hosts.map(hostCard)));
   return { title: "Hosts and queues", render };
+}
+
+function portsCard() {
+  const links = portLinks(null);
+  return links.length > 0 && card("Forwarded ports of the login host", links);
 }
 
 function hostCard(host) {
@@ -20,6 +27,7 @@ function hostCard(host) {
   );
   return h(
     "section.card.host",
+    { "data-key": host.name },
     h(
       "header",
       h("h2", host.name),
@@ -55,18 +63,21 @@ function meter(title, used, has, words = count) {
   );
 }
 
+// A cluster's queues are its administrators'.
+const maySwitch = () => may("admin") && (session.backend ?? "builtin") === "builtin";
+
 function queuesCard() {
   if (!live.queues.length) return card("Queues", [], empty("None is known yet."));
   const figures = ["Running", "Waiting", "Priority"].map((title) => h("th.number", title));
   const rows = live.queues.map((queue) =>
     h(
       "tr",
-      { "data-queue": queue.name },
+      { "data-key": queue.name },
       h("td.name", queue.name, queue.default && h("span.label", "default")),
       h("td", queueBadges(queue)),
       [queue.running, queue.waiting, queue.priority].map((number) => h("td.number", count(number))),
       h("td.wide.soft", limits(queue)),
-      h("td.number", may("admin") && h(".tools", switches(queue))),
+      h("td.number", maySwitch() && h(".tools", switches(queue))),
     ),
   );
   return card("Queues", [], table(["Queue", "State", ...figures, "Limits", ""], rows));
@@ -97,7 +108,10 @@ function switches(queue) {
   ];
   return verbs.map(([verb, title]) => {
     const path = `/queues/${encodeURIComponent(queue.name)}/${verb.toLowerCase()}`;
-    const act = () => json(path, { body: {} }).catch((error) => toast(error.message, true));
-    return button(verb, act, "plain", { title });
+    const start = (doing) => act(doing, () => json(path, { body: {} }));
+    return actionButton(verb, `Changing queue ${queue.name}`, start, "plain", {
+      title,
+      "data-key": title,
+    });
   });
 }

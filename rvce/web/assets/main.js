@@ -1,7 +1,10 @@
 // Signing in, choosing the view from the address, and drawing it when anything changes.
 
+import { showActions } from "./actions.js";
+import { place as address } from "./address.js";
 import { session, signIn } from "./api.js";
 import { banners, linkPill } from "./banners.js";
+import { MOST_COMPARED, compareView } from "./compare.js";
 import { h, show } from "./dom.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
@@ -9,7 +12,7 @@ import { follow, live, stopFollowing } from "./live.js";
 import { machinesView } from "./machines.js";
 import { reportsView } from "./reports.js";
 
-// A view is `(root, job id, signal) => {title, render}`. The signal fires when it is left.
+// A view is `(root, job ids, signal) => {title, render}`. The signal fires when it is left.
 const TABS = {
   jobs: ["Jobs", jobsView],
   machines: ["Hosts and queues", machinesView],
@@ -24,8 +27,12 @@ let leaving = new AbortController();
 let due = false;
 
 function place() {
-  const [, tab, job] = location.hash.match(/^#\/(\w+)(?:\/((?:[\w.@-]+\/)?\d+(?:_\d+)?)$)?/) ?? [];
-  return Object.hasOwn(TABS, tab) ? { tab, job } : { tab: "jobs" };
+  const { tab, ids } = address();
+  if (tab === "compare" && ids.length)
+    return { tab: "jobs", open: compareView, ids: ids.slice(0, MOST_COMPARED) };
+  if (tab === "jobs" && ids.length) return { tab, open: jobView, ids: ids.slice(0, 1) };
+  const known = Object.hasOwn(TABS, tab) ? tab : "jobs";
+  return { tab: known, open: TABS[known][1], ids: [] };
 }
 
 function leave() {
@@ -36,17 +43,18 @@ function leave() {
 }
 
 function enter() {
-  const { tab, job } = place();
+  const { open, ids } = place();
   leave();
-  view = (job ? jobView : TABS[tab][1])(root, job, leaving.signal);
+  view = open(root, ids, leaving.signal);
   document.title = `${view.title} · ${session.project} · rvce`;
   scrollTo(0, 0);
-  follow(job);
+  follow(ids);
   render();
 }
 
 function render() {
   due = false;
+  showActions();
   if (!view) return;
   const tabs = Object.entries(TABS).map(([tab, [title]]) =>
     h("a", { href: `#/${tab}`, "aria-current": tab === place().tab && "page" }, title),
@@ -75,9 +83,7 @@ function askForToken(problem = "") {
   });
   const onsubmit = (event) => {
     event.preventDefault();
-    signIn(field.value.trim(), sessionStorage).then(enter, (error) =>
-      askForToken(error.status === 401 ? "That token is not valid here." : error.message),
-    );
+    signIn(field.value.trim(), sessionStorage).then(enter, (error) => askForToken(refusal(error)));
   };
   const help = ["Open the address that ", h("code", "rvce ui"), " printed, or give a token from "];
   show(top, brand());
@@ -90,7 +96,7 @@ function askForToken(problem = "") {
       h("p.soft", help, h("code", "rvce token create"), "."),
       field,
       h("button.primary", "Sign in"),
-      problem && h("p.problem", problem),
+      problem && h("p.problem", { role: "alert" }, problem),
     ),
   );
   field.focus();
@@ -100,27 +106,34 @@ function askForToken(problem = "") {
 async function start() {
   const given = location.hash.match(/^#token=([\w-]+)/)?.[1];
   if (given) history.replaceState(null, "", "#/jobs");
-  const known = [sessionStorage, localStorage].map((storage) => [storage.getItem("token")]);
-  for (const [token, storage] of [[given, localStorage], ...known]) {
-    if (
-      token &&
-      (await signIn(token, storage).then(
-        () => true,
-        () => false,
-      ))
-    )
+  // A token that was typed here is not silently replaced by another, which may be of another role.
+  const known = sessionStorage.getItem("token") ?? localStorage.getItem("token");
+  if (given) sessionStorage.removeItem("token");
+  let problem = "";
+  for (const [token, storage] of [[given, localStorage], [known]].filter(([it]) => it)) {
+    try {
+      await signIn(token, storage);
       return enter();
+    } catch (error) {
+      problem = refusal(error);
+    }
   }
-  askForToken();
+  askForToken(problem);
+}
+
+function refusal({ status, message }) {
+  if (status !== 401) return message;
+  if (message.endsWith("revoked")) return `${message.replace("the", "The")}.`;
+  return "That token is not valid here. The one in an address ends when its rvce ui does.";
 }
 
 live.onChange = renderSoon;
-session.onSignedOut = () => view && askForToken("That token has ended.");
+session.onSignedOut = (error) => view && askForToken(refusal(error));
 addEventListener("hashchange", () =>
   view && !location.hash.startsWith("#token") ? enter() : start(),
 );
 document.addEventListener("visibilitychange", () => {
-  if (view) document.hidden ? stopFollowing() : follow(place().job);
+  if (view) document.hidden ? stopFollowing() : follow(place().ids);
 });
 setInterval(renderSoon, 1000);
 start();

@@ -1,11 +1,19 @@
-// Figures by day or by week, as `rvce report` gives them. They are asked for once, not streamed.
+// Figures by day or by week, as `rvce report` gives them. They are asked for again as jobs end.
 
-import { json } from "./api.js";
+import { remember, setting } from "./address.js";
+import { route } from "./api.js";
 import { h, show } from "./dom.js";
-import { count, duration, percent } from "./format.js";
-import { button, card, empty } from "./widgets.js";
+import { count, duration, percent, seconds } from "./format.js";
+import { hasCome, lazily, pending } from "./lazy.js";
+import { live, now, wholeJobs } from "./live.js";
+import { button, card } from "./widgets.js";
 
-const SPANS = { "14 days": ["day", 14], "30 days": ["day", 30], "26 weeks": ["week", 182] };
+const SPANS = [
+  { title: "14 days", by: "day", days: 14 },
+  { title: "30 days", by: "day", days: 30 },
+  { title: "26 weeks", by: "week", days: 182 },
+];
+const [LEAST_GAP, MOST_GAP] = [5, 900]; // a day may begin at any quarter of an hour
 const DAY = 86400e3;
 const hours = (number) => String(+number.toPrecision(3));
 
@@ -17,36 +25,42 @@ const CHARTS = [
   ["Machine use", percent, ["machine_use", "running"]],
 ];
 
-export function reportsView(root, _, signal) {
+export function reportsView(root, _, leaving) {
   const stack = root.appendChild(h(".stack"));
+  const report = lazily(leaving, { keeps: true });
+  let [version, changedAt] = ["", -Infinity];
 
-  async function load(span) {
-    const choices = Object.keys(SPANS).map((it) =>
-      button(it, () => load(it), "plain", { "aria-pressed": String(it === span) }),
-    );
-    const draw = (...body) =>
-      show(stack, h("header.title", h("h1", "Reports"), h(".tools", choices)), body);
-    const [by, days] = SPANS[span];
-    draw(empty("Looking…"));
-    try {
-      const report = await json(`/metrics/summary?by=${by}&days=${days}`, { signal });
-      const periods = everyPeriod(report, days);
-      const charts = CHARTS.map((it) => chart(periods, ...it));
-      draw(totals(report.total), h(".grid.halves", charts), failures(report.total));
-    } catch (error) {
-      draw(empty(error.message));
+  function render() {
+    const lastEnd = Math.max(...wholeJobs().map((job) => seconds(job.ended) ?? 0));
+    const latest = `${lastEnd} ${Math.floor(now() / MOST_GAP)}`;
+    if (latest !== version && performance.now() > changedAt + LEAST_GAP * 1000) {
+      [version, changedAt] = [latest, performance.now()];
     }
+    const span = SPANS.find((it) => String(it.days) === setting("days")) ?? SPANS[0];
+    const choice = (it) => {
+      const choose = () => {
+        remember({ days: it.days });
+        live.onChange();
+      };
+      return button(it.title, choose, "plain", { "aria-pressed": String(it === span) });
+    };
+    const reply = report(route("/metrics/summary", { by: span.by, days: span.days }), version);
+    const title = h("header.title", h("h1", "Reports"), h(".tools", SPANS.map(choice)));
+    show(stack, title, hasCome(reply) ? figures(reply, span.days) : pending(reply));
   }
 
-  load("14 days");
-  return { title: "Reports", render() {} };
+  return { title: "Reports", render };
 }
 
-/** The report leaves out periods in which nothing happened, and a chart must not. */
+function figures(report, days) {
+  const periods = everyPeriod(report, days);
+  const charts = CHARTS.map((it) => chart(periods, ...it));
+  return [totals(report.total), h(".grid.halves", charts), failures(report.total)];
+}
+
+/** A report ends with the present period, whatever the browser's date, but may begin late. */
 function everyPeriod({ by, periods }, days) {
-  const today = new Date();
-  const monday = by === "week" ? (today.getDay() + 6) % 7 : 0;
-  const last = Date.UTC(today.getFullYear(), today.getMonth(), today.getDate() - monday);
+  const last = Date.parse(periods.at(-1).start);
   const step = by === "week" ? 7 : 1;
   const starts = Array.from({ length: days / step + 1 }, (_, back) =>
     new Date(last - back * step * DAY).toISOString().slice(0, 10),

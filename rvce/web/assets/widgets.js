@@ -1,8 +1,7 @@
 // The pieces that several views share.
 
-import { json, may } from "./api.js";
 import { h } from "./dom.js";
-import { count, duration, plural, seconds } from "./format.js";
+import { count, duration, seconds } from "./format.js";
 import { isFinal, now } from "./live.js";
 
 export const GROUPS = {
@@ -18,18 +17,28 @@ export const groupOf = (state) => Object.keys(GROUPS).find((it) => GROUPS[it].in
 
 export const badge = (state, tone = groupOf(state)) => h(`span.badge.${tone}`, state);
 
-export const jobLink = (id, text = id) => h("a", { href: `#/jobs/${id}` }, text);
+export const jobLink = (id, text = id) => h("a", { href: `#/jobs/${id}`, "data-key": id }, text);
 
 export const button = (text, onclick, kind = "plain", more = {}) =>
-  h(`button.${kind}`, { type: "button", onclick, ...more }, text);
+  h(`button.${kind}`, { type: "button", onclick, "data-key": text, ...more }, text);
 
 export const empty = (...text) => h("p.empty", ...text);
 
+export const waiting = (text) => h("p.empty", { role: "status" }, h("span.spinner"), text);
+
 export const card = (title, tools, ...body) =>
-  h("section.card", h("header", h("h2", title), h(".tools", tools)), ...body);
+  h(
+    "section.card",
+    { "data-key": title },
+    h("header", h("h2", title), h(".tools", tools)),
+    ...body,
+  );
 
 export const table = (titles, rows) =>
-  h(".scroll", h("table", h("thead", h("tr", titles.map(heading))), h("tbody", rows)));
+  h(
+    ".scroll",
+    h("table", titles.length > 0 && h("thead", h("tr", titles.map(heading))), h("tbody", rows)),
+  );
 
 const heading = (title) => (title instanceof Node ? title : h("th", title));
 
@@ -53,46 +62,4 @@ export function progress({ counts }) {
     .map(([state, n]) => h(`i.${groupOf(state)}`, { style: { width: `${(100 * n) / total}%` } }));
   const title = entries.map(([state, number]) => `${count(number)} ${state}`).join(", ");
   return h("span.progress", { title }, h("span.bar", parts), `${count(ended)}/${count(total)}`);
-}
-
-export function toast(text, failed = false) {
-  const note = h(failed ? ".toast.failed" : ".toast", { onclick: () => note.remove() }, text);
-  document.getElementById("toasts").append(note);
-  setTimeout(() => note.remove(), failed ? 12000 : 4000);
-}
-
-const among = (states) => (job) =>
-  Object.keys(job.counts ?? { [job.state]: 1 }).some((state) => states.includes(state));
-
-const VERBS = [
-  ["pause", "Pause", among(["running", "building", ...GROUPS.waiting])],
-  ["resume", "Resume", among(GROUPS.paused)],
-  ["rerun", "Run again", isFinal],
-  ["stop", "Stop", (job) => !isFinal(job)],
-];
-
-/** A button for each verb, which acts on those of the jobs that it suits. */
-export function controls(jobs, afterwards = () => {}) {
-  if (!may("user")) return [];
-  return VERBS.map(([verb, title, suits]) => {
-    const ids = jobs.filter(suits).map((job) => job.id);
-    const act = () => control(verb, ids).then((done) => done && afterwards());
-    return button(title, act, verb === "stop" ? "danger" : "plain", { disabled: !ids.length });
-  });
-}
-
-async function control(verb, ids) {
-  const what = ids.length > 1 ? plural(ids.length, "job") : `job ${ids[0]}`;
-  if (verb === "stop" && !confirm(`Stop ${what}?`)) return false;
-  try {
-    const effects = await json("/ui/control", { body: { verb, ids } });
-    const refusals = effects.filter((effect) => effect.error).map((effect) => effect.text);
-    const outcomes = new Set(effects.map((effect) => effect.text));
-    if (refusals.length) toast(refusals.slice(0, 4).join("\n"), true);
-    else toast(`${what}: ${[...outcomes].join(", ")}`);
-    return !refusals.length;
-  } catch (error) {
-    toast(error.message, true);
-    return false;
-  }
 }

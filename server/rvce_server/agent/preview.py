@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from rvce.core.messages.results import ListResults, ResultList
+from rvce.core.messages.results import ListOwnResults, ListResults, OwnResults, ResultList
+from rvce.core.messages.run import RunRequest
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.workspace.choosing.chosen import ChosenResults
+from rvce_server.workspace.choosing.own import OwnListing
 from rvce_server.workspace.folder import Workspace
 
 _PAGE = 2000
@@ -19,4 +21,13 @@ def _list(asked: ListResults, context: Context) -> ResultList:
     return ResultList(missing=tuple(missing))
 
 
-HANDLERS: Handlers = {ListResults: _list}
+def _list_own(asked: ListOwnResults, context: Context) -> OwnResults:
+    jobs = context.jobs
+    spec, started = jobs.open(asked.id).spec, jobs.status(asked.id).started
+    if not spec.fetch or not started:
+        return OwnResults(spec.fetch)
+    state, request = Workspace(spec.workspace).state, RunRequest(spec.workspace)
+    return OwnListing(state, jobs, request, asked.id, spec.fetch).listed(asked.limit)
+
+
+HANDLERS: Handlers = {ListResults: _list, ListOwnResults: _list_own}

@@ -1,4 +1,4 @@
-"""Telling the dashboard what has changed, and what a job's results are.
+"""Telling the dashboard what has changed.
 
 It looks when woken, and now and then for what sends no wake-up. It looks only while the link has
 room, so on a slow link changes are merged here and never queue up.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import select
 import time
 from dataclasses import replace
@@ -18,20 +17,18 @@ from rvce.core.errors import BackendError, NotFoundError
 from rvce.core.messages import changes as messages
 from rvce.core.messages.changes import Changes, Focus, Patch, Subscribe
 from rvce.core.messages.control import ListJobs
-from rvce.core.messages.run import RunRequest
+from rvce.core.model.filter import Filter
 from rvce.core.model.ids import is_own_job
 from rvce.core.model.inventory import HostInfo, QueueInfo
-from rvce.core.model.status import JobStatus
-from rvce.core.sync import manifest
+from rvce.core.model.status import JobStatus, State
 from rvce.core.wire.channel import Channel
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.manage.query import Lister
 from rvce_server.jobs.service import Jobs
 from rvce_server.store import wakeups
-from rvce_server.workspace.folder import Workspace
-from rvce_server.workspace.results import Results
 
 _OVERVIEW = ListJobs(limit=1000, finished=200)
+_FAILURES = ListJobs(filter=Filter((State.FAILED, State.TIMEOUT)), limit=200)
 _MOST_TASKS = 5000
 _MOST_LINGERING = 50
 _BATCH = 200
@@ -63,6 +60,8 @@ class _Rows:
 
     def _look(self, focus: tuple[str, ...]) -> dict[str, JobStatus]:
         rows = {job.id: job for job in reversed(self._lister.page(_OVERVIEW).jobs)}
+        # A failure must not be pushed out of sight by the successes that came after it.
+        rows |= {job.id: job for job in islice(self._lister.search(_FAILURES), _FAILURES.limit)}
         # A long job may be older than all the finished ones listed, and its end must still show.
         ended = sorted(id for id in self._unfinished - rows.keys() if is_own_job(id))
         self._lingering = [id for id in self._lingering + ended if id not in rows]
@@ -74,6 +73,10 @@ class _Rows:
                 job = self._lister.page(request).jobs[0]
                 rows[job.id] = replace(job, tasks=())
                 rows |= {task.id: replace(task, steps=()) for task in job.tasks[:_MOST_TASKS]}
+        graphs = {id for it in focus if it in rows for id in (*rows[it].chain, *rows[it].after)}
+        for id in sorted(graphs - rows.keys()):
+            with contextlib.suppress(NotFoundError):
+                rows[id] = self._lister.page(ListJobs((id,))).jobs[0]
         return rows
 
 
@@ -146,27 +149,4 @@ def _await_cause(channel: Channel, listener: wakeups.Listener, cost: float) -> N
     return None
 
 
-def _list_results(request: messages.ListResults, context: Context) -> messages.ResultList:
-    jobs = context.jobs
-    spec, started = jobs.open(request.id).spec, jobs.status(request.id).started
-    if not spec.fetch or not started:
-        return messages.ResultList(spec.fetch)
-    state = Workspace(spec.workspace).state
-    results = Results(state, jobs, RunRequest(spec.workspace), request.id, spec.fetch)
-    source, lost = results.scan(), results.notes().lost
-    sizes = {
-        os.fsdecode(path): manifest.size_of(row)
-        for path, row in sorted(source.rows.items())
-        if manifest.is_file(row)
-    }
-    return messages.ResultList(
-        spec.fetch,
-        dict(islice(sizes.items(), request.limit)),
-        len(sizes),
-        sum(sizes.values()),
-        (*source.notes[:20], *filter(None, [lost])),
-        jobs.open(request.id).is_marked("fetched"),
-    )
-
-
-HANDLERS: Handlers = {Subscribe: _subscribe, messages.ListResults: _list_results}
+HANDLERS: Handlers = {Subscribe: _subscribe}

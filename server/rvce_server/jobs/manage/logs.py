@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rvce.core.errors import LimitError, NotFoundError, UsageError
-from rvce.core.messages.control import ReadLog
+from rvce.core.messages.control import Counted, ReadLog
 from rvce.core.messages.following import Finished, Output
 from rvce.core.model.ids import Id
 from rvce.core.model.status import JobStatus
@@ -41,7 +41,7 @@ def serve(jobs: Jobs, request: ReadLog, channel: Channel) -> Finished:
 
     status()
     with contextlib.closing(Matcher(_matching)) as matcher:
-        tail = _Lines(logs, request, matcher)
+        tail = _Lines(logs, request, matcher, channel.send)
         if request.places:
             channel.send(places(job), more=True)
         stream = JobStream(jobs, job, channel, tail, may_skip=request.may_skip, updates=False)
@@ -73,7 +73,7 @@ def _of_task(job: Job, task: Task, step: int | None, request: ReadLog) -> Iterat
             raise NotFoundError(f"{task.id} has not come to attempt {request.attempt}")
         found = next(attempt_logs(job, task, request.attempt, step), None)
         return iter([found] if found else [])
-    if task.restart and request.tail is None:  # its segments are one run
+    if task.restart and (request.tail is None or request.count):  # its segments are one run
         return attempt_logs(job, task, task.first_attempt, step)
     # Between attempts, or after a cut, the one that was being read is the one that is meant.
     first = task.attempt - (not task.start and task.attempt > task.first_attempt)
@@ -86,12 +86,15 @@ def _of_task(job: Job, task: Task, step: int | None, request: ReadLog) -> Iterat
 class _Lines(Tail):
     """A tail that can search, label and count lines. Of a progress bar it takes the last frame."""
 
-    def __init__(self, logs: Logs, request: ReadLog, matcher: Matcher) -> None:
+    def __init__(
+        self, logs: Logs, request: ReadLog, matcher: Matcher, tell: Callable[[Counted], None]
+    ) -> None:
         try:
             re.compile(request.grep or "")
         except (re.error, OverflowError, RecursionError) as error:
             raise UsageError(f"--grep is not a regular expression: {error}") from None
         self._grep, self._matcher, self._last = request.grep, matcher, request.tail
+        self._tell, self._told_of = tell if request.count else None, request.cursor.log
         self._counted_to = 0  # what comes after the lines that `--tail` counted is passed on live
         super().__init__(logs, request.cursor)
         if not request.cursor.log:
@@ -173,6 +176,8 @@ class _Lines(Tail):
             return 0
         size, window = self.reader.size(), 1 << 16
         self._counted_to = size
+        if self._tell:
+            return self._count(size, self._last, self._tell)
         while self._last:
             offset = max(0, size - window)
             starts = deque(self._line_starts(offset, size), min(self._last, size) + 1)
@@ -182,6 +187,20 @@ class _Lines(Tail):
                 return 0
             window *= 16
         return size
+
+    def _count(self, size: int, last: int, tell: Callable[[Counted], None]) -> int:
+        assert self.log
+        starts = deque(enumerate(self._line_starts(0, size)), last)
+        omitted, start = starts[0] if starts else (0, self._last_line(size))
+        if (name := self.log.folder.name) != self._told_of:  # else it goes on after a cut
+            tell(Counted(name, omitted + len(starts), omitted))
+        return start
+
+    def _last_line(self, size: int) -> int:
+        """Where it begins. It may yet grow into a match."""
+        start = max(0, size - _BLOCK)
+        text = b"".join(piece.data for piece in self.reader.read(start, size - start))
+        return start + text.rfind(b"\n") + 1
 
     def _line_starts(self, offset: int, size: int) -> Iterator[int]:
         while offset < size:
