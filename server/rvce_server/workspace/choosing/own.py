@@ -60,9 +60,7 @@ class OwnListing(ChosenResults):
         gone: list[str],
     ) -> None:
         since = f"; {self._name(later.id)} has run in the same folder since" if later else ""
-        if lost:
-            self._lost.append(
-                f"left out, as no longer what {self._name(id)} wrote: {some(sorted(lost), 20)}{since}"
-            )
+        if names := some(sorted(lost), 20):
+            self._lost.append(f"left out, as no longer what {self._name(id)} wrote: {names}{since}")
         if gone:
             self._lost.append(f"made by {self._name(id)}, but gone: {some(gone, 20)}{since}")
