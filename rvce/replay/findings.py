@@ -187,17 +187,23 @@ def _resources(replay: Replay) -> Iterator[str]:
 
 
 def _peak_text(replay: Replay, peak: int) -> str:
-    """Only shares of memory add up to the truth; any other figure is a bound."""
-    overview, size = replay.overview, f"{size_text(peak)} at the peak"
-    summed = not all(process.record.proportional for process in replay.processes)
-    unpunished = overview.memory and peak > overview.memory and overview.state == "success"
-    sampled = max((each.memory for each in replay.usage), default=0)
-    # Under a limit the runner weighs the job too. It sees brief peaks, but may count a page twice.
-    if overview.memory and sampled and not summed and peak > 1.25 * sampled + _RUNNER_SIZE:
-        return f"{size_text(sampled)} in the samples, and at most {size_text(peak)} between them"
-    if summed or unpunished:
-        return f"at most {size}, as pages that processes share may be counted in each"
-    return size if replay.processes or overview.memory else f"at least {size}"
+    """Only sampled shares of memory add up to the truth. The runner's own figure is a bound.
+
+    That is the peak of the largest process or, under a limit, a sum that may count a page twice.
+    """
+    overview, size = replay.overview, size_text(peak)
+    shared = f"at most {size} at the peak, as pages that processes share may be counted in each"
+    if not all(process.record.proportional for process in replay.processes):
+        return shared
+    if sampled := max((each.memory for each in replay.usage), default=0):
+        if peak > 1.25 * sampled and (overview.memory or peak < _RUNNER_SIZE):
+            return f"{size_text(sampled)} in the samples, and at most {size} between them"
+    elif not overview.memory:
+        small = peak < _RUNNER_SIZE
+        return f"at most {size} in any one process" if small else f"at least {size} at the peak"
+    elif peak > overview.memory and overview.state == "success":
+        return shared
+    return f"{size} at the peak"
 
 
 def _remarks(replay: Replay) -> Iterator[str]:

@@ -45,7 +45,8 @@ def _phases(replay: Replay) -> Iterator[str]:
 def _row(name: str, span: Span) -> tuple[str, str, str, str, str]:
     cpu = "" if span.cpu is None else seconds_text(span.cpu)
     memory = size_text(span.memory) if span.memory else ""
-    return name, seconds_text(max(0, span.ended - span.began)), cpu, memory, span.failure
+    failure = span.failure if span.step else ""  # the heading has the build's
+    return name, seconds_text(max(0, span.ended - span.began)), cpu, memory, failure
 
 
 def _heaviest(replay: Replay) -> Iterator[str]:

@@ -36,12 +36,15 @@ class Process:
 
     @property
     def command(self) -> str:
-        own = _OWN_HELPER.search(self.record.command)
-        return f"rvce's {own[1]} helper" if own else self.record.command or self.record.name
+        command = self.record.command
+        if _STEP_SCRIPT.search(command):
+            return f"{self.record.name} (a step's shell)"
+        return "rvce's own helper" if _OWN_HELPER in command else command or self.record.name
 
 
 _SHORTEST = 50  # milliseconds; CPU time is counted in tens, so a briefer sample would be noise
-_OWN_HELPER = re.compile(r";from rvce_server\.(?:runner\.)?([\w.]+) import main;")
+_OWN_HELPER = " -I -S -X utf8 -c 'import sys;sys.path+="  # how the far end starts its modules
+_STEP_SCRIPT = re.compile(r"/step-\d+\.start'?$")
 _WEIGHTS: tuple[Callable[[ProcessRecord], float], ...] = (
     lambda record: record.memory,
     lambda record: record.cpu,

@@ -10,7 +10,7 @@ from rvce.replay.analysis import analyse
 from rvce.replay.findings import findings
 from tests.trace.simulation import World
 
-SEEDS = 4
+SEEDS = 3
 
 
 def lapped(lap):

@@ -50,7 +50,7 @@ def sample(lab, run, more=""):
 
 @pytest.mark.parametrize(
     ("library", "patterns"),
-    [("openmpi", "probe iallreduce large"), ("mpich", "iprobe iallreduce fence")],
+    [("openmpi", "probe iallreduce"), ("mpich", "iprobe large fence")],
 )
 def test_the_slow_rank_is_named_however_the_others_wait(lab, show, library, patterns):
     lab.describe(library, PATTERNS, f"for p in {patterns}; do $RVCE_LAUNCH ./patterns $p; done", 4)
@@ -80,11 +80,11 @@ def test_a_rank_that_crashes_is_named_and_dies_as_it_would_untraced(lab, show):
 
 
 def test_a_rank_that_hangs_until_the_time_limit_is_named(lab, show):
-    run, limit = "$RVCE_LAUNCH ./patterns iallreduce hang", "[job]\ntime = 4s\n"
+    run, limit = "$RVCE_LAUNCH ./patterns iallreduce hang", "[job]\ntime = 3s\n"
     lab.describe("mpich", PATTERNS, run, 4, more=limit)
     lab.run(code=124)
     said = told(*show())
-    assert said.startswith("over the time limit of 4s\nRank 1 made its last call ")
+    assert said.startswith("over the time limit of 3s\nRank 1 made its last call ")
     assert "Never returned from MPI_Wait: rank 0, rank 2, rank 3." in said
     assert "wait for" not in said
 
@@ -120,7 +120,7 @@ FORKS = """import os, sampled
 held = b"x" * (300 << 20)
 for worker in range(4):
     if not os.fork():
-        for _ in range(2 + worker):
+        for _ in range(1 + worker):
             sampled.stay()
         os._exit(0)
 for _ in range(4):

@@ -50,7 +50,7 @@ function fillTables() {
   const row = (className) => (span) => ({
     className: span.failure ? `${className} failed` : className,
     cells: [
-      span.failure && (className || !facts.reason) ? `${span.label}: ${span.failure}` : span.label,
+      span.failure && className ? `${span.label}: ${span.failure}` : span.label,
       [(span.start - start) / whole, (span.end - span.start) / whole],
       timeText(span.end - span.start),
       span.cpu === null ? "" : timeText(span.cpu * TICKS),

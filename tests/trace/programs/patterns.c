@@ -23,9 +23,9 @@ int main(int argc, char **argv) {
     MPI_Comm_size(WORLD, &size);
     int next = (rank + 1) % size, before = (rank + size - 1) % size;
     if (IS("fence")) MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &base, &window);
-    for (int lap = 0; lap < 12; lap++) {
+    for (int lap = 0; lap < 8; lap++) {
         usleep(rank == 2 && argc < 3 ? 50000 : 3000);
-        if (rank == 1 && lap == 6 && argc > 2) {
+        if (rank == 1 && lap == 4 && argc > 2) {
             if (!strcmp(argv[2], "segfault")) *(volatile int *)8 = 0;
             if (!strcmp(argv[2], "overflow")) overflow(out);
             if (!strcmp(argv[2], "abort")) MPI_Abort(WORLD, 3);

@@ -22,7 +22,7 @@ from rvce_server.runner.tracing import notes
 from rvce_server.runner.tracing.usage import PROPORTIONAL, Finder, Usage
 
 _QUICKEST = 0.1  # a young job is sampled more often, so that a short one has a chart too
-_REST = 10  # times the CPU time of a round, since weighing a large job takes long
+_REST = 30  # times the CPU time of a round, since weighing a large job takes long
 _ROW = 5
 
 
