@@ -1,8 +1,11 @@
 """What a job does on every back end."""
 
 import json
+import os
+import subprocess
 import sys
 
+from rvce_server.system.processes import over_limit
 from tests.support import wait_until
 
 
@@ -62,6 +65,19 @@ def test_time_and_memory_limits_are_told_apart(site):
     assert (slow["state"], greedy["state"]) == ("timeout", "failed")
     assert "time" in slow["reason"] and "memory" not in slow["reason"]
     assert "memory" in greedy["reason"]
+
+
+def test_a_worker_that_ends_while_it_is_weighed_counts_for_nothing():
+    with subprocess.Popen(["true"]) as worker:
+        pass
+    assert over_limit({worker.pid: 1 << 40, os.getpid(): 1 << 40}, 1 << 36) == 0
+    assert over_limit({os.getpid(): 1 << 40}, 1 << 20) > 1 << 20
+
+
+def test_pages_that_workers_share_count_once_in_a_steps_peak(site):
+    hold = "import os, time; x = b'x' * (100 << 20); os.fork(); os.fork(); time.sleep(1.5)"
+    site.run(f'[job]\nmemory = 250M\n[run]\n{sys.executable} -c "{hold}"')
+    assert 100 << 20 < site.job(1)["steps"][1]["peak_memory"] < 150 << 20
 
 
 def test_steps_run_in_order_or_side_by_side_and_a_failure_cancels_those_after_it(site):

@@ -135,7 +135,7 @@ def test_memory_that_workers_share_counts_once(lab, show):
     used = re.search(r"asked for 1.0 GiB, used ([\d.]+) MiB", told(tab, replay))
     assert 300 < float(used[1]) < 360
     assert 300 * MIB < max(each.memory for each in replay.usage) < 360 * MIB
-    assert replay.steps[0].memory < 700 * MIB  # the runner's own figure, which is rougher
+    assert replay.steps[0].memory < 360 * MIB
     assert sum(row[0].endswith("forks.py") for row in rows(tab, "processes")) == 5
 
 
@@ -143,7 +143,7 @@ MAKEFILE = """all: $(addprefix small,$(shell seq 39)) large
 small%:
 \twhile [ ! -e large ]; do sleep 0.5; done
 large:
-\tpython3 sampled.py 300 '<b>bold</b>' && touch large
+\tpython3 sampled.py 300 '<b>bold</b>' --token hunter2 && touch large
 """
 
 
@@ -153,7 +153,7 @@ def test_the_heaviest_of_many_processes_is_shown_with_its_command(lab, show):
     sample(lab, "make -j")
     tab, replay = show()
     command, _, memory, *_, label = rows(tab, "processes")[0]
-    assert command.endswith("python3 sampled.py 300 '<b>bold</b>'")
+    assert command.endswith("python3 sampled.py 300 '<b>bold</b>' --token ***")
     assert 300 < float(memory.removesuffix(" MiB")) < 330
     assert len(replay.processes) > 40
     assert label in [process.label for process in replay.process_lanes()]

@@ -122,7 +122,9 @@ def over_limit(resident: dict[int, int], limit: int) -> int:
     """The memory that these processes use, if that is over `limit`; else 0."""
     if sum(resident.values()) <= limit:
         return 0
-    used = sum(own_memory(pid, size) for pid, size in resident.items())
+    shares = {pid: own_memory(pid, size) for pid, size in resident.items()}
+    # One that ended meanwhile has left its share to those that were weighed after it.
+    used = sum(min(shares.get(pid, 0), entry.memory) for pid, entry in table().items())
     return used if used > limit else 0
 
 

@@ -8,6 +8,7 @@ import shlex
 import sys
 from typing import NamedTuple
 
+from rvce.core.secrets import mask_text
 from rvce.core.storage.process import read_proc, read_stat
 from rvce_server.system import processes
 
@@ -94,5 +95,5 @@ def _own_io(pid: int, threads: _ByThread) -> tuple[int, int]:
 def _command(pid: int) -> str:
     """A long one loses its middle, since the file that it works on often comes last."""
     words = read_proc(pid, "cmdline").decode(errors="replace").rstrip("\0").split("\0")
-    text, half = shlex.join(words) if words[1:] else words[0], _LONGEST_COMMAND // 2
+    text, half = mask_text(shlex.join(words) if words[1:] else words[0]), _LONGEST_COMMAND // 2
     return text if len(text) <= _LONGEST_COMMAND else f"{text[:half]} ... {text[-half:]}"

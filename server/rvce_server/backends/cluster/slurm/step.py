@@ -120,7 +120,7 @@ class _Monitor:
 
     def _weigh(self) -> None:
         began, members = time.monotonic(), _members()
-        self.peak_memory = max(self.peak_memory, sum(members.values()))
+        self.peak_memory = processes.over_limit(members, self.peak_memory) or self.peak_memory
         if processes.over_limit(members, self._limit):
             self.over_memory = True
             processes.send(members, signal.SIGKILL)
