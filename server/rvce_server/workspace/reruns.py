@@ -19,6 +19,7 @@ from rvce_server.jobs.manage import rerun
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import build, shares
 from rvce_server.store.job import Job
+from rvce_server.store.store import Store
 
 _RECENT = 200
 
@@ -74,6 +75,8 @@ def check(jobs: Jobs, request: RunRequest, spec: JobSpec) -> None:
     job = jobs.open(request.job)
     if request.token not in job.tokens:
         rerun.check(jobs, request.job, request.rerun, spec)
+        if request.rerun.same and spec.waits and not request.force and (lack := rerun.unmet(job)):
+            raise ConflictError(f"{lack}. Run that again first. To go ahead anyway, use --force.")
         if request.rerun.from_step and not (job.spec.snapshot or request.force):
             _refuse_if_steps_ran_since(jobs, job)
         job.mark("rerun-asked")
@@ -115,6 +118,9 @@ def _is_intact(state: TreeState, job: Job, goes_on: bool) -> bool:
         return False
     if common.is_in(job) and not goes_on:
         return False  # its chain's other jobs have written there, and have their results there
+    before = Store(job.home).each([id.job for id in rerun.earlier(job)])
+    if not goes_on and any(other.submission.at > job.submission.at for other in before):
+        return False  # it holds what they made before they were run again
     shared = shares.fingerprints(job.spec.workspace, began.shared)
     if job.spec.build and not goes_on and shared != began.shared:
         return False  # another build has installed its own code there

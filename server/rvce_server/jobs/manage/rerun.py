@@ -37,6 +37,8 @@ def submit(
             prepare = submission.prepare and not built
             submission = replace(submission, from_step=how.from_step, prepare=prepare)
             _begin(job, submission, job.description() if how.same else text, tasks, how.reason)
+            if how.same and (lack := unmet(job)):
+                job.warn(f"{lack}, so this may have run on what an earlier job left")
             audit.record(job.home, "rerun", id, how.from_step or "", how.reason, request.actor)
     jobs.store.claim_token(token, job.number)
     jobs.hand_over(job)
@@ -53,14 +55,31 @@ def as_before(job: Job) -> JobSpec:
 
     It waits only for those that are running again, since they are writing its inputs anew.
     """
-    store, origin, first = Store(job.home), job.submission.origin, job.first.spec
-    earlier = dependencies.ancestors(store, origin.after if origin else job.spec.dependencies)
-    states = {str(id): dependencies.state_of(store, id) for id in earlier}
+    store, first = Store(job.home), job.first.spec
+    states = {str(id): dependencies.state_of(store, id) for id in earlier(job)}
     awaited = [id for id, state in states.items() if state and not state.final]
     # That a job failed has happened too, so one that was for its failure waits for any end.
     any_end = tuple(id for id in awaited if id in (*first.after_any, *first.after_fail))
     after = tuple(id for id in awaited if id not in any_end)
     return replace(job.spec, hold=False, after=after, after_any=any_end, after_fail=())
+
+
+def earlier(job: Job) -> list[Id]:
+    """All that the job came after, whether or not its last round waited for them."""
+    origin = job.submission.origin
+    return dependencies.ancestors(
+        Store(job.home), origin.after if origin else job.spec.dependencies
+    )
+
+
+def unmet(job: Job) -> str:
+    """Names a job whose success this one needed, and that has ended otherwise, if there is one."""
+    store, first = Store(job.home), job.first.spec
+    for id in map(Id.parse, first.after):
+        state = dependencies.state_of(store, id)
+        if state and state.final and state is not State.SUCCESS:
+            return f"job {id}, whose work job {job.id} needs, ended as {state}"
+    return ""
 
 
 def check(jobs: Jobs, id: str, how: Rerun, spec: JobSpec) -> tuple[JobSpec, list[Task]]:
