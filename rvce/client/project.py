@@ -140,6 +140,8 @@ class Project(Frozen):
         if not (target.ids or paths or archive or file or choices.follow):
             before = past_jobs.before_the_last(self.folder, target.remote, self.observer)
             plans = [*before, *plans]
+        if choices.beside_results and record and record.plan.apart:
+            plans = [replace(each, apart=True) for each in plans]
         return [with_choices(each, choices) for each in plans]
 
     def rerun(

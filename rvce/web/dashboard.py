@@ -144,7 +144,7 @@ def _rerun(
             is_new = service.rerun_once(id, body.attempts.get(id), how, actor, observer)
             yield Effect(id, "submitted again" if is_new else "was run again already", is_new)
         except (LinkError, LoginError) as error:
-            yield Effect(id, "the link failed before an answer came", error=error.kind)
+            yield Effect(id, "the link failed before an answer came", error="in-doubt")
             yield from (
                 Effect(it, "the link is down", error=error.kind) for it in body.ids[place + 1 :]
             )

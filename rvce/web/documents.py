@@ -19,9 +19,13 @@ _MOST = sys.float_info.max  # JSON has no infinity
 
 
 def row(job: JobStatus) -> Document:
-    """A job, with what it asked for, and the numbers by which its params and metrics sort."""
+    """A job, with the numbers by which its params and metrics sort.
+
+    `mark` tells it from another job of its number, and `before` is its earlier segments' seconds.
+    """
     numbers = {"params": _numbers(job.params), "metrics": _numbers(job.metrics)}
-    return job.to_json() | {"numbers": numbers, "resources": resources_of(job)}
+    more = {"mark": job._mark, "before": job._before, "resources": resources_of(job)}
+    return job.to_json() | more | {"numbers": numbers}
 
 
 def curve(it: Curve) -> Document:

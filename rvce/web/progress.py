@@ -17,7 +17,7 @@ _TELL_EVERY = 0.25
 
 
 class Progress(Observer):
-    """Observes one request. It keeps the warnings, and ends a read that nobody waits for."""
+    """Observes one request. It keeps the warnings, and ends a transfer that nobody waits for."""
 
     def __init__(self, mirror: Mirror, key: str) -> None:
         self._mirror, self._key, self._told_at = mirror, key, 0.0
@@ -44,7 +44,7 @@ async def _progress(
     async def watch() -> None:
         while not await request.is_disconnected():
             await asyncio.sleep(_TELL_EVERY)
-        progress.is_abandoned = request.method == "GET"
+        progress.is_abandoned = request.url.path != "/ui/control"  # a verb is seen through
 
     watching = asyncio.create_task(watch())
     try:

@@ -19,6 +19,7 @@ from rvce.client.project import Project
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import Mark, RunJournal, unfinished
 from rvce.client.records.names import Target, is_id
+from rvce.client.records.plan import Choices
 from rvce.client.remote.jobs import JobClient, raise_refusals
 from rvce.client.remote.session import Session
 from rvce.client.run.lifecycle import Run
@@ -136,8 +137,9 @@ class JobService:
     ) -> Outcome:
         """Bring a job's results into the project, or these paths of its folder."""
         target = Target(self.remote, "", [id], {job_of(id): token})
+        choices = Choices(beside_results=bool(paths))
         with self._tree:
-            (run,) = self._project(observer=observer).fetch(target, paths)
+            (run,) = self._project(observer=observer).fetch(target, paths, choices=choices)
             outcome = run.carry_on()
         if run.resumable:
             run.finish()

@@ -172,8 +172,10 @@ async def changes(service: JobService, jobs: Sequence[str], welcome: Welcome) ->
                 news["queues"] = [views.queue(queue) for queue in state.queues]
             sent, machines = state.jobs, (state.hosts, state.queues)
             yield _line(news)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _BEAT_EVERY)
+            beat = loop.time() + _BEAT_EVERY
+            while not changed.is_set() and loop.time() < beat and welcome():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), _CHECK_EVERY)
 
 
 def _line(document: object) -> str:

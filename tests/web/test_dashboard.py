@@ -135,7 +135,7 @@ def test_ticked_runs_each_run_again_or_the_page_says_which_did_not(site, ui, tab
         expect(tab.get_by_label(f"Select job {id}", exact=True)).not_to_be_checked()
     if not snapshot:
         expect(tab.locator(".toast.failed p")).to_have_text(
-            f"3 of 4 jobs were not run againjob {', '.join(ids[1:])}: job {ids[0]} is using the "
+            f"3 of 4 jobs were not run againjobs {', '.join(ids[1:])}: job {ids[0]} is using the "
             "same files. Run it again when that has ended."
         )
         expect(tab.locator(".tools")).to_contain_text(["3 selected"])

@@ -3,6 +3,7 @@
 import io
 import json
 import tarfile
+import textwrap
 
 import pytest
 
@@ -181,3 +182,53 @@ def test_a_chain_is_submitted_once_and_each_jobs_results_are_collected(site, ui)
     made = [site.work / "a.txt", site.work / "b.txt"]
     wait_until(lambda: all(path.exists() for path in made))
     assert [path.read_text() for path in made] == ["a\n", "a\n"]
+
+
+def test_a_chosen_file_of_another_folders_job_goes_beside_its_results(site, ui):
+    other = site.root / "other"
+    other.mkdir()
+    (other / "job.desc").write_text(site.remote + "[run]\necho theirs > m.txt\n[fetch]\nm.txt")
+    id = site.json("run", cwd=other)["job"]["id"]
+    mine = site.write("m.txt", "mine")
+    reply = ui.owner.post("/ui/files/fetch", json={"job": id, "paths": ["m.txt"]}).json()
+    assert (reply["into"], mine.read_text()) == (f"results/{id}", "mine")
+    (listed,) = (
+        it for it in ui.owner.get(f"/ui/files?job={id}").json()["entries"] if it["path"] == "m.txt"
+    )
+    assert listed["here"] == "same"
+
+
+def test_a_tasks_results_say_when_they_may_be_anothers(ui):
+    id = ui.submit("[job]\narray = 1-2\n[run]\necho > q$RVCE_TASK_ID.txt\n[fetch]\nq*.txt")
+    ui.await_state(id, "success")
+    assert "share a folder" in ui.owner.get(f"/jobs/{id}_1/results").json()["notes"][0]
+
+
+def test_a_chain_that_is_run_again_hands_its_new_files_on_and_stops_at_a_failure(site, ui):
+    text = """
+        [run mesh]
+        test ! -e ~/broken; echo mesh$RVCE_ATTEMPT > mesh
+        [job solve]
+        after = mesh
+        [sweep solve]
+        n = 1
+        [run solve]
+        cat mesh
+        """
+    solve = ui.submit(textwrap.dedent(text), job="solve")
+    mesh = str(int(solve) - 1)
+
+    def again(*ids):
+        effects = ui.owner.post("/ui/control", json={"verb": "rerun", "ids": ids}).json()
+        return effects[-1]["text"]
+
+    ui.await_state(solve, "success")
+    again(mesh, solve)
+    ui.await_state(solve, "success")
+    assert ui.owner.get(f"/jobs/{solve}_1/logs").text == "mesh2\n"
+    (site.home / "broken").touch()
+    again(mesh)
+    ui.await_state(mesh, "failed")
+    assert again(solve).startswith(f"job {mesh}, whose work job {solve} needs, ended as failed.")
+    forced = site.rvce("job", "rerun", solve, "--same", "--force", code=None)
+    assert "may have run on what an earlier job left" in forced.stderr

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support import wait_until
 from tests.support.browser import browser, page  # noqa: F401
+from tests.support.web import Ui
 from tests.web.pages import MARKUP, backend, gate, press, row, tab, visit  # noqa: F401
 
 # ruff: noqa: F811
@@ -232,6 +233,29 @@ def test_a_chain_is_a_graph_of_its_jobs_states(site, ui, tab):
     expect(tab.locator(".graph path")).to_have_count(3)
     go.touch()
     assert ui.await_state(plot, "failed")["started"] > ui.await_state(solve, "success")["ended"]
+
+
+def test_an_open_page_follows_a_rerun_and_a_purge(box, page):
+    job = "[job]\nsnapshot = yes\n[run]\necho $WORD$RVCE_ATTEMPT | tee r.txt\n[fetch]\nr.txt"
+    box.describe(f"[remote]\nbackend = builtin\n[env]\nWORD = old\n{job}")
+    box.rvce("run")
+    with Ui(box) as ui:
+        page.goto(ui.link)
+        page.get_by_label("Select job 1").check()
+        row(page, 1).locator("a").click()
+        card(page, "Results").get_by_role("button", name="r.txt").click()
+        expect(page.get_by_label("Preview")).to_have_text("old1")
+        press(page, "Run again")
+        expect(page.get_by_label("Preview")).to_have_text("old2")
+        wait_until(lambda: not list(box.work.glob(".rvce/journal/*.run")))
+        box.rvce("server", "stop")
+        (box.home / ".rvce").rename(box.root / "purged")
+        box.describe(f"[remote]\nbackend = builtin\ndir = new\n[env]\nWORD = new\n{job}")
+        assert box.json("run")["job"]["id"] == "1"
+        expect(page.get_by_label("Log", exact=True)).to_have_text("new1")
+        expect(page.get_by_label("Preview")).to_have_count(0)
+        page.go_back()
+        expect(page.get_by_label("Select job 1")).not_to_be_checked()
 
 
 def test_a_port_has_a_link_for_as_long_as_it_is_forwarded(site, ui, tab):

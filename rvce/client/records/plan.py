@@ -12,11 +12,12 @@ from rvce.core.storage.records import Frozen, Record
 
 
 class Choices(Frozen):
-    """The options of `rvce fetch`."""
+    """The options of a fetch."""
 
     follow: bool = False
     max_size: int | None = None  # 0 lifts the entries' own limits
     exclude: tuple[str, ...] = ()
+    beside_results: bool = False  # named paths go where the job's results do
 
 
 class RunPlan(Record, kind="intent"):

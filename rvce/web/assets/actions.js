@@ -6,6 +6,7 @@ import { compare, duration, plural, size } from "./format.js";
 import { isFinal, live } from "./live.js";
 import { GROUPS, button } from "./widgets.js";
 
+const IN_DOUBT = "The link failed first. When it is back, look at the job before you try again.";
 const running = new Map();
 
 /** Run `work(options)`, unless an action with this title is under way. It gives null if it fails. */
@@ -19,7 +20,7 @@ export async function act(title, work, { leaving = null, cancels = false } = {})
   try {
     return await work({ progress, signal });
   } catch (error) {
-    if (!signal.aborted && error.status !== 401) tell(`${title} failed`, [error.message], "failed");
+    if (!signal.aborted && error.status !== 401) tellOfFailure(title, error);
     return null;
   } finally {
     running.delete(title);
@@ -27,7 +28,12 @@ export async function act(title, work, { leaving = null, cancels = false } = {})
   }
 }
 
-/** A button for an action. It keeps the focus while it is busy, as a disabled one would not. */
+function tellOfFailure(title, { status, message }) {
+  if (status === 503) tell(`${title} got no answer`, [message, IN_DOUBT], "failed");
+  else tell(`${title} failed`, [message], "failed");
+}
+
+/** A button for an action, which does nothing while that is under way. */
 export function actionButton(text, title, start, kind = "plain", more = {}) {
   // The second click of a double click may find another verb in the button.
   const onclick = (event) => event.detail < 2 && !running.has(title) && start(title);
@@ -88,7 +94,10 @@ const VERBS = {
 };
 const MOST_REASONS = 8;
 
-const named = (ids) => (ids.length > 6 ? plural(ids.length, "job") : `job ${ids.join(", ")}`);
+const named = (ids) =>
+  ids.length > 6
+    ? plural(ids.length, "job")
+    : `${ids.length > 1 ? "jobs" : "job"} ${ids.join(", ")}`;
 
 /** A button for each verb, which acts on those of the jobs that it suits. */
 export function controls(jobs, onDone = () => {}) {
@@ -110,7 +119,11 @@ async function control(verb, title, jobs) {
   const attempts = Object.fromEntries(jobs.map((job) => [job.id, job.attempt]));
   const body = { verb, ids, attempts };
   const effects = (await act(title, (it) => json("/ui/control", { body, ...it }))) ?? [];
-  const [done, refused] = [false, true].map((is) => effects.filter((it) => !!it.error === is));
+  const done = effects.filter((it) => !it.error);
+  const refused = effects.filter((it) => it.error && it.error !== "in-doubt");
+  for (const { id } of effects.filter((it) => it.error === "in-doubt")) {
+    tell(`Job ${id} may have been run again`, [IN_DOUBT], "paused");
+  }
   for (const line of byText(done)) tell(line);
   if (refused.length) {
     const whom =

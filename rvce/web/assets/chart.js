@@ -37,6 +37,7 @@ export function lineChart(metric) {
       );
     const move = (share) => (cursor = Math.min(1, Math.max(0, share)) * end);
     const plot = {
+      style: { marginLeft: `${Math.max(5, ...y.ticks.map((it) => y.words(it).length)) + 4}ch` },
       tabindex: 0,
       role: "img",
       "aria-label": `${metric} over time. The arrow keys read its values.`,

@@ -69,10 +69,18 @@ function described({ params, settings, files, caveats }, old, next) {
   ];
 }
 
+/** An entry, such as one of `[fetch]`, without the options that it leaves off. */
+function spelt(value) {
+  if (value?.constructor !== Object) return String(value).trim();
+  const given = Object.entries(value).filter(([, it]) => it !== null && it !== false);
+  return given.map(([key, it]) => `${key}=${spelt(it)}`).join(" ");
+}
+
 function valueChanges(title, changes) {
-  const text = (value) => (typeof value === "string" ? value.trim() : JSON.stringify(value));
   const side = (sign, name, value) =>
-    value == null ? [] : `${name} = ${text(value)}`.split("\n").map((line) => sign + line);
+    [value ?? []]
+      .flat()
+      .flatMap((it) => `${name} = ${spelt(it)}`.split("\n").map((line) => sign + line));
   const lines = Object.entries(changes).flatMap(([name, [old, next]]) => [
     ...side("-", name, old),
     ...side("+", name, next),

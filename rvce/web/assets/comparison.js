@@ -3,9 +3,9 @@
 import { remember, setting } from "./address.js";
 import { MOST_LINES, curvesPanel } from "./curves.js";
 import { h, show } from "./dom.js";
-import { compare, duration, seconds, size } from "./format.js";
-import { live, now } from "./live.js";
-import { badge, button, card, jobLink, pairs, runTime, table } from "./widgets.js";
+import { compare, duration, shortVersion, size } from "./format.js";
+import { live } from "./live.js";
+import { badge, button, card, jobLink, pairs, ranFor, runTime, table } from "./widgets.js";
 
 const PAGE = 200;
 const NO_NUMBER = /^[-+]?(nan|n\/a|none|null|)$/i;
@@ -127,8 +127,7 @@ function columnsOf(jobs) {
   };
   // With `ranks = ${ranks}`, one column says it all.
   const isRepeat = (name) => jobs.every((job) => job.params[name] === String(job.resources[name]));
-  const time = (job) => job.started && (seconds(job.ended) ?? now()) - seconds(job.started);
-  const [name, version] = [(job) => job.name, (job) => job.version?.slice(0, 8)];
+  const [name, version] = [(job) => job.name, (job) => shortVersion(job)];
   return [
     column(
       "id",
@@ -152,7 +151,7 @@ function columnsOf(jobs) {
     ...differing("resources").map(resource),
     ...names("metrics").map((it) => metricColumn(it, jobs)),
     column("reason", "Stage or reason", "wide.soft", (job) => job.reason ?? job.stage),
-    column("time", "Time", "number", time, runTime),
+    column("time", "Time", "number", ranFor, runTime),
   ].filter(Boolean);
 }
 

@@ -26,7 +26,7 @@ export function filesPanel(id, leaving) {
   );
   const listing = lazily(leaving, { keeps: true });
   const ticked = new Set();
-  let [folder, looks, isWanted] = ["", 0, false];
+  let [folder, looks, isWanted, ended] = ["", 0, false, null];
 
   // A listing costs the link, so there is none until somebody could see it.
   const watcher = new IntersectionObserver((entries) => {
@@ -47,6 +47,11 @@ export function filesPanel(id, leaving) {
   function lookAgain() {
     looks += 1;
     live.onChange();
+  }
+
+  function refresh() {
+    preview.renew();
+    lookAgain();
   }
 
   async function fetchTicked(title) {
@@ -80,7 +85,7 @@ export function filesPanel(id, leaving) {
         isOfTasks ? jobLink(path, name) : button(name, open, "link"),
         entry.target && h("span.soft", `→ ${entry.target}`),
       ),
-      h("td.soft", HERE[entry.here]),
+      h("td.soft", !isOfTasks && HERE[entry.here]),
       h(
         "td.number.soft",
         { title: entry.files != null && plural(entry.files, "file") },
@@ -111,6 +116,8 @@ export function filesPanel(id, leaving) {
   }
 
   function update(job) {
+    if (job.ended && job.ended !== ended) preview.renew();
+    ended = job.ended;
     const parts = folder ? folder.split("/") : [];
     const step = (name, depth) =>
       button(name, () => enter(parts.slice(0, depth).join("/")), "link", { "data-key": depth });
@@ -119,7 +126,7 @@ export function filesPanel(id, leaving) {
     const text = ticked.size ? `Fetch ${count(ticked.size)}` : "Fetch";
     show(
       tools,
-      button("Refresh", lookAgain),
+      button("Refresh", refresh),
       actionButton(text, title, fetchTicked, "plain", {
         disabled: !ticked.size,
         "data-key": "fetch",
@@ -142,7 +149,8 @@ export function filesPanel(id, leaving) {
 
 /** Bring paths of a job's folder into the project or, with none, its results. Whether all came. */
 export async function fetchInto(title, job, paths = []) {
-  const reply = await act(title, (it) => json("/ui/files/fetch", { body: { job, paths }, ...it }));
+  const work = (options) => json("/ui/files/fetch", { body: { job, paths }, ...options });
+  const reply = await act(title, work, { cancels: true });
   if (!reply) return false;
   const { fetched, into, warnings, error } = reply;
   const task = live.jobs.get(job)?.counts ? "_*" : (job.match(/_\d+$/) ?? "");

@@ -39,3 +39,7 @@ export function moment(iso) {
 
 /** As words, but with the digits in them by value, so that `12_9` comes before `12_10`. */
 export const { compare } = new Intl.Collator("en", { numeric: true });
+
+/** A job that was sent no files has a version of zeros. */
+export const shortVersion = ({ version }) =>
+  /[^0]/.test(version ?? "") ? version.slice(0, 8) : null;

@@ -7,7 +7,7 @@ import { comparisonPanel } from "./comparison.js";
 import { curvesPanel } from "./curves.js";
 import { h, show } from "./dom.js";
 import { filesPanel } from "./files.js";
-import { count, duration, moment, size } from "./format.js";
+import { count, duration, moment, shortVersion, size } from "./format.js";
 import { hasCome, lazily, pending } from "./lazy.js";
 import { live, tasksOf } from "./live.js";
 import { logPanel } from "./log.js";
@@ -83,7 +83,7 @@ function heading(job, tools) {
     Time: runTime(job),
     "Exit code": job.exit_code,
     "Failed at": job.failed_at,
-    Version: job.version?.slice(0, 8),
+    Version: shortVersion(job),
     Git: job.git && commit(job.git),
     Tags: job.tags.join(", "),
   };

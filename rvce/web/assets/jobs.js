@@ -14,7 +14,8 @@ const PAGE = 200; // also how many finished jobs, and how many failed ones, the 
 const MOST_LIVE = 1000;
 const MENUS = { project: "projects", queue: "queues", user: "users" };
 const filter = { group: "", text: "", project: "", queue: "", user: "" };
-const selected = new Set();
+const selected = new Map(); // by id, the mark of the job that was ticked
+const isSelected = (job) => selected.get(job.id) === (job.mark ?? "");
 
 export function jobsView(root) {
   const older = new Map();
@@ -37,7 +38,7 @@ export function jobsView(root) {
   }
 
   function select(jobs, on) {
-    for (const { id } of jobs) on ? selected.add(id) : selected.delete(id);
+    for (const { id, mark } of jobs) on ? selected.set(id, mark ?? "") : selected.delete(id);
     render();
   }
 
@@ -75,7 +76,7 @@ export function jobsView(root) {
     const matching = all.filter(matches);
     const jobs = matching.filter((job) => !filter.group || groupOf(job.state) === filter.group);
     jobs.sort((a, b) => seconds(b.submitted) - seconds(a.submitted) || compare(b.id, a.id));
-    const chosen = jobs.filter((job) => selected.has(job.id));
+    const chosen = jobs.filter(isSelected);
     const hasOlder = (group) => frontier(group) !== null;
     const groups = ["", ...Object.keys(GROUPS)];
     show(
@@ -166,7 +167,7 @@ function jobTable(shown, jobs, select) {
     h("input", {
       type: "checkbox",
       "aria-label": label,
-      checked: these.every((job) => selected.has(job.id)),
+      checked: these.every(isSelected),
       onchange: (event) => select(these, event.target.checked),
     });
   const titles = ["Job", "Name", "State", "Stage or reason", "Metrics", "Host", "Submitted"];
@@ -174,7 +175,7 @@ function jobTable(shown, jobs, select) {
     [h("th.tick", tick("Select all", jobs)), ...titles, h("th.number", "Time")],
     shown.map((job) =>
       h(
-        selected.has(job.id) ? "tr.selected" : "tr",
+        isSelected(job) ? "tr.selected" : "tr",
         { "data-key": job.id, "data-job": job.id },
         h("td.tick", tick(`Select job ${job.id}`, [job])),
         h("td.id.soft", job.id),

@@ -38,7 +38,13 @@ export function logPanel(id, leaving) {
     const query = { job: id, follow, tail: linesEach(build), build, sought: wanted.sought };
     const path = route("/ui/log", query);
     const idle = !query.tail || (document.hidden && !isFinal(job));
-    const version = [path, job.attempt, idle, wanted.looks, !follow && job.state].join();
+    const version = [
+      path,
+      job.attempt,
+      idle,
+      wanted.looks,
+      follow ? job.started : job.state,
+    ].join();
     if (version !== shown) {
       shown = version;
       reading.abort();
@@ -115,6 +121,7 @@ export function logPanel(id, leaving) {
         isArray &&
         linesEach(build) > 0 &&
         `the last ${plural(linesEach(build), "line")} of each task`,
+      !wanted.sought && !build && job.restart > 0 && `since restart ${job.restart}`,
       isArray && tally && !isFinal(job) && `at ${moment(tally.at * 1000)}`,
     ];
     const hasMore = wanted.sought ? matches > lines : lines >= wanted.tail || isArray;

@@ -22,6 +22,7 @@ const [top, alerts, root] = ["top", "banners", "view"].map((id) => document.getE
 const brand = () =>
   h("a.brand", { href: "#/jobs" }, h("img", { src: "/ui/assets/icon.svg", alt: "" }), "rvce");
 
+const marks = new Map(); // of the jobs that the view is of
 let view = null;
 let leaving = new AbortController();
 let due = false;
@@ -39,6 +40,7 @@ function leave() {
   leaving.abort();
   leaving = new AbortController();
   view = null;
+  marks.clear();
   root.replaceChildren();
 }
 
@@ -52,10 +54,20 @@ function enter() {
   render();
 }
 
+/** After a purge of the far end, a number in the address may come to mean another job. */
+function isOfOtherJobs() {
+  return place().ids.some((id) => {
+    const mark = live.jobs.get(id)?.mark;
+    if (mark && !marks.has(id)) marks.set(id, mark);
+    return mark && mark !== marks.get(id);
+  });
+}
+
 function render() {
   due = false;
   showActions();
   if (!view) return;
+  if (isOfOtherJobs()) return enter();
   const tabs = Object.entries(TABS).map(([tab, [title]]) =>
     h("a", { href: `#/${tab}`, "aria-current": tab === place().tab && "page" }, title),
   );

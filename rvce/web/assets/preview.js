@@ -18,14 +18,14 @@ const [SMALL_PICTURE, LARGEST_PICTURE] = [2 << 20, 32 << 20];
 /** `onFolder` is called if a link turns out to lead to one. */
 export function previewPanel(job, leaving, onFolder) {
   const element = h(".preview", empty("Choose a file to see it here."));
-  let [current, reading] = [null, new AbortController()];
+  let [current, known, reading] = [null, null, new AbortController()];
 
   const draw = (...body) =>
     element.replaceChildren(h("div", h("header", h("code", current)), body));
 
   /** `bytes` is its size, if that is known. */
   function open(path, bytes) {
-    current = path;
+    [current, known] = [path, bytes];
     reading.abort();
     reading = new AbortController();
     const type = PICTURES[path.split(".").at(-1).toLowerCase()];
@@ -71,7 +71,10 @@ export function previewPanel(job, leaving, onFolder) {
     ];
   }
 
-  return { open, path: () => current, element };
+  /** Read it again, since it may have changed. */
+  const renew = () => current != null && open(current, known);
+
+  return { open, renew, path: () => current, element };
 }
 
 async function picture(blob, type, path) {

@@ -21,11 +21,12 @@ export function resultsPanel(id, leaving, files) {
 
   function row({ path, bytes, source }) {
     const canOpen = may("user") && !source.startsWith("/");
+    const isRenamed = !path.endsWith(source.replace(/^\d+_\d+\//, "/")) && path !== source;
     const name = canOpen ? button(source, () => files.open(source, bytes), "link") : source;
     return h(
       "tr",
       { "data-key": path },
-      h("td.wide", { title: source }, name),
+      h("td.wide", { title: source }, name, isRenamed && h("span.soft", `→ ${path}`)),
       h("td.number.soft", size(bytes)),
     );
   }

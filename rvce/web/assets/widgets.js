@@ -19,8 +19,11 @@ export const badge = (state, tone = groupOf(state)) => h(`span.badge.${tone}`, s
 
 export const jobLink = (id, text = id) => h("a", { href: `#/jobs/${id}`, "data-key": id }, text);
 
-export const button = (text, onclick, kind = "plain", more = {}) =>
-  h(`button.${kind}`, { type: "button", onclick, "data-key": text, ...more }, text);
+/** One that is `disabled` can still have the focus, which pressing Pause would otherwise lose. */
+export function button(text, onclick, kind = "plain", { disabled, ...more } = {}) {
+  const state = disabled ? { "aria-disabled": "true" } : { onclick };
+  return h(`button.${kind}`, { type: "button", "data-key": text, ...state, ...more }, text);
+}
 
 export const empty = (...text) => h("p.empty", ...text);
 
@@ -47,8 +50,13 @@ export const pairs = (values, most = Infinity) =>
     .slice(0, most)
     .map(([name, value]) => h("span.pair", h("span", name), " ", value));
 
+/** In seconds, over all the segments of a job that restarts. */
+export function ranFor({ started, ended, before = 0 }) {
+  return started ? before + (seconds(ended) ?? now()) - seconds(started) : before || null;
+}
+
 export function runTime(job) {
-  return job.started ? duration((seconds(job.ended) ?? now()) - seconds(job.started)) : "";
+  return ranFor(job) == null ? "" : duration(ranFor(job));
 }
 
 /** An array's tasks by state, as a bar. */

@@ -112,7 +112,7 @@ class _Lines(Tail):
         for piece, wanted in zip(pieces, self._wanted(pieces)):
             self.offset = piece.offset + len(piece.data)
             lines = [line for _, line in wanted]
-            if label := self.log.label:
+            if (label := self.log.label) or self._tell:
                 lines = [label + line.removesuffix(b"\n") + b"\n" for line in lines]
             if lines:
                 messages.append(self.message(piece, b"".join(lines)))

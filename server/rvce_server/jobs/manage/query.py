@@ -87,7 +87,8 @@ class Lister:
 
     def _open(self, number: int) -> Job:
         job = self._kept.get(number)
-        if job and self._store.has(number):
+        # A purge may have given its number to another.
+        if job and self._store.has(number) and self._store.find(job.first.token) == job.id:
             job.refresh()
             return job
         if len(self._kept) > 10 * _POLL_BATCH:

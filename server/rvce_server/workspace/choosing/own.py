@@ -24,6 +24,8 @@ class OwnListing(ChosenResults):
         notes = [*self._lost, *source.notes]
         if left := sorted(self._left(source)[0]):
             notes.append(f"{plural(len(left), 'file')} over max-size, and left out: {some(left)}")
+        if Id.parse(self._id).task is not None and not self._job.spec.snapshot:
+            notes.append("its array's tasks share a folder, so any of them may have made these")
         if self._unfinished:
             notes.append(f"{self._name(self._id)} has not ended, so its files may be incomplete")
         elif source.missing and not self._lost:
