@@ -115,9 +115,9 @@ class Project(Frozen):
     ) -> Preview:
         from rvce.client.run.preview import preview
 
-        planned = self._fetches(target, paths, False, file, choices)[-1]
+        plans = self._fetches(target, paths, False, file, choices)
         with self._session(target) as session:
-            return preview(self.folder, planned, session)
+            return preview(self.folder, plans, session)
 
     def _fetches(
         self,

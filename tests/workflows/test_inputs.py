@@ -57,6 +57,14 @@ def test_a_result_that_a_later_job_has_changed_is_not_dropped_in_silence(local, 
     assert not (local.box.work / "results/1/mesh.txt").exists()
 
 
+def test_a_dry_run_lists_the_results_of_the_whole_chain(local):
+    text = f"{CHAIN}echo > last\n[fetch mesh]\nmesh.txt\n[fetch solve]\nlast"
+    local.run(text, "solve", "--detach")
+    local.rvce("wait", "2")
+    plan = local.json("fetch", "--dry-run")["plan"]
+    assert (sorted(plan["fetch"]), plan["missing"]) == (["last", "mesh.txt"], [])
+
+
 def test_a_handler_that_was_not_needed_is_no_failure(local):
     text = (
         "[job alarm]\nafter-fail = solve\n[run alarm]\necho alarm\n[job all]\nafter-any = alarm\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,21 +36,27 @@ class Preview:
     seconds: float | None = None
 
 
-def preview(folder: Path, plan: RunPlan, session: Session) -> Preview:
-    state = tree_state(folder)
-    files, missing = session.converse(lambda channel: _ask(channel, folder, state, plan, session))
-    found, here = Preview(missing=list(missing)), _here(state, files)
+def preview(folder: Path, plans: list[RunPlan], session: Session) -> Preview:
+    """Of one fetch, or of those of a chain's jobs."""
+    state, found = tree_state(folder), Preview()
+    by_path: dict[bytes, Result] = {}
+    for plan in plans:
+        listed, missing = session.converse(functools.partial(_ask, folder, state, plan, session))
+        by_path |= {file.path: file for file in listed}
+        found.missing += missing
+    files = list(by_path.values())
+    here = _here(state, files)
     for file in files:
         group = found.left if file.left else found.here if file.path in here else found.fetch
         group[os.fsdecode(file.path)] = file.size
         found.link_bytes += file.data * (group is found.fetch)
-    rate = probe.known_rate(folder, plan.remote, down=True)
+    rate = probe.known_rate(folder, plans[-1].remote, down=True)
     found.seconds = rate and found.link_bytes / rate
     return found
 
 
 def _ask(
-    channel: Channel, folder: Path, state: TreeState, plan: RunPlan, session: Session
+    folder: Path, state: TreeState, plan: RunPlan, session: Session, channel: Channel
 ) -> tuple[list[Result], tuple[str, ...]]:
     into = Fetching(JobRecords(folder), state, plan, "", session.observer)
     request = RunRequest(
