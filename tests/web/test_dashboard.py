@@ -163,6 +163,13 @@ def test_the_focus_stays_on_its_job_and_a_long_name_leaves_the_state_in_sight(ui
             assert tab.evaluate("document.documentElement.scrollWidth") == width
 
 
+def test_a_restarted_jobs_time_is_that_of_all_its_segments(ui, tab):
+    job = {"time": "2s", "restarts": 1}
+    id = ui.submit({"job": job, "run": "[ -e began ] || { touch began; sleep 99; }"})
+    expect(row(tab, id)).to_contain_text("success")
+    expect(row(tab, id).locator("td").last).to_have_text(re.compile(r"^[1-9]\d*s$"))
+
+
 def test_reports_have_todays_bar_whatever_the_browsers_date_and_keep_up(ui, tab):
     tab.clock.set_system_time(datetime.datetime.now() - datetime.timedelta(days=2))
     visit(tab, "reports")
