@@ -22,7 +22,7 @@ static int started(struct site *site, int failure, int64_t began) {
         int failure = ((int(*) parameters)resolve(&site))arguments; \
         return --depth ? failure : started(&site, failure, began); \
     } \
-    EXPORT int MPI_##name parameters __attribute__((alias("PMPI_" #name)));
+    FORWARD(name, parameters, arguments)
 
 INIT(Init, (int *argc, char ***argv), (argc, argv))
 INIT(Init_thread, (int *argc, char ***argv, int wanted, int *given), (argc, argv, wanted, given))

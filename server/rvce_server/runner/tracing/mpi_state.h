@@ -237,8 +237,27 @@ static void *resolve(struct site *site) {
     return site->real = real;
 }
 
-/* Fortran's bindings call PMPI_X, so that is what is defined, and MPI_X is its alias. `before` may
- * swap arguments, `after` runs on success with the lane locked, and `always` runs last. */
+/* The program's own profiling wrapper of this call, if a library has one, or else `own`. */
+static void *profiler(struct site *site, void *own) {
+    char name[48];
+    Dl_info wrapper, library;
+    snprintf(name, sizeof name, "P%s", site->name);
+    void *next = find(site->name), *real = find(name);
+    int apart = next && real && dladdr(next, &wrapper) && dladdr(real, &library) &&
+                wrapper.dli_fbase != library.dli_fbase;
+    return site->real = apart ? next : own;
+}
+
+/* MPI_X records nothing. It leads to PMPI_X, by way of any profiler that it would have hidden. */
+#define FORWARD(name, parameters, arguments) \
+    EXPORT int MPI_##name parameters { \
+        static struct site site = {"MPI_" #name, TRANSFER, NULL, 0, 0}; \
+        void *next = site.real ? site.real : profiler(&site, PMPI_##name); \
+        return ((int(*) parameters)next)arguments; \
+    }
+
+/* PMPI_X records, since Fortran's bindings and profilers call that. `before` may swap arguments,
+ * `after` runs on success with the lane locked, and `always` runs last. */
 #define WRAP_FULLY(name, kind, parameters, arguments, before, after, always) \
     EXPORT int PMPI_##name parameters { \
         static struct site site = {"MPI_" #name, kind, NULL, 0, 0}; \
@@ -253,7 +272,7 @@ static void *resolve(struct site *site) {
         always; \
         return failure; \
     } \
-    EXPORT int MPI_##name parameters __attribute__((alias("PMPI_" #name)));
+    FORWARD(name, parameters, arguments)
 
 #define WRAP(name, kind, parameters, arguments, after) \
     WRAP_FULLY(name, kind, parameters, arguments, , after, )
