@@ -101,6 +101,7 @@ def test_the_size_cap_ends_the_detail_but_not_the_totals(lab):
 def test_a_job_runs_though_its_tracer_cannot_be_built(box):
     for name in ("cc", "gcc"):
         box.write(f"broken/{name}", "#!/bin/sh\necho 'no licence' >&2; exit 1\n").chmod(0o755)
+    box.env["PATH"] = f"{box.work / 'broken'}:{box.env['PATH']}"
     box.describe("[send]\nbroken\n[setup]\nPATH=$PWD/broken:$PATH\n[run]\necho ran\n[trace]\nmpi\n")
     done = box.rvce("run")
     assert done.stdout == "ran\n"

@@ -73,6 +73,8 @@ class Overview(Record, kind="overview"):
     warnings: tuple[str, ...] = ()
     reason: str = ""  # for its state, as `rvce run` gives it
     failed_at: str = ""  # the description's line
+    pauses: tuple[tuple[float, float], ...] = ()  # when each began and ended
+    ranks_apart: bool = False  # a scheduler starts its ranks, so the steps' figures may miss them
 
 
 class CallTotal(Frozen):
@@ -104,6 +106,9 @@ class LaneRecord(Record, kind="lane"):
     signal: str = ""  # one after which it finished no call, such as SIGSEGV
     signalled_at: int = 0
     polling: bool = False  # its last call was a poll that found nothing
+    threads: int = 0  # how many made calls, if that is known
+    alive_at: int = 0  # when the runner last saw its process, if it could
+    gone_at: int = 0  # and when it first missed it
 
 
 class ProcessRecord(Record, kind="process"):
@@ -123,6 +128,7 @@ class ProcessRecord(Record, kind="process"):
     blob: bytes = b""
     command: str = ""  # release 1.0 kept none, and counted a child's I/O in its parent too
     proportional: bool = False  # its memory has only its share of the pages that others map too
+    earlier: str = ""  # the command that it was at its peak, before an exec
 
 
 class Trace(Frozen):

@@ -7,13 +7,14 @@ import time
 from collections.abc import Iterator
 
 from rvce.core.model import trace
+from rvce.core.model.clusters import starts_ranks
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State, StepStatus
 from rvce.core.model.trace import Overview, Span, Trace
 from rvce.core.storage import journal
 from rvce_server.jobs.service import Jobs
-from rvce_server.store.events import Ended, Started
+from rvce_server.store.events import Ended, Noticed, Started
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
 
@@ -23,10 +24,13 @@ _MOST_TASKS = 1000
 def pack(jobs: Jobs, id: str) -> bytes:
     """The trace of a job's or task's latest attempt, as it is now."""
     job = jobs.open(id)
-    overview = _overview(jobs.status(id, tasks=True), job.spec.of_task(Id.parse(id).task))
+    status = jobs.status(id, tasks=True)
+    overview = _overview(status, job.spec.of_task(Id.parse(id).task))
     if not overview.tasks:
-        earlier = _earlier_segments(job, job.task(Id.parse(id)))
-        overview = dataclasses.replace(overview, spans=(*earlier, *overview.spans))
+        task = job.task(Id.parse(id))
+        spans = (*_earlier_segments(job, task), *overview.spans)
+        pauses = tuple(_pauses(job, task, status.ended or time.time()))
+        overview = dataclasses.replace(overview, spans=spans, pauses=pauses)
     folder = None if overview.tasks else job.attempt_folder(job.task(Id.parse(id))) / "trace"
     if not folder or not folder.is_dir():
         return trace.encode(Trace(overview))
@@ -50,7 +54,21 @@ def _overview(status: JobStatus, spec: JobSpec) -> Overview:
         max_size=spec.trace.max_size if spec.trace.kinds else 0,
         reason="; ".join(filter(None, [status.reason, status.tally()])),
         failed_at=status.failed_at or "",
+        ranks_apart=starts_ranks(spec.backend) and bool(spec.parallel or (asked.ranks or 1) > 1),
     )
+
+
+def _pauses(job: Job, task: Task, last: float) -> Iterator[tuple[float, float]]:
+    since, own = None, (task.index, task.attempt)
+    for event in job.history():
+        if isinstance(event, Noticed) and (event.task, event.attempt) == own:
+            if event.state is State.PAUSED:
+                since = since or event.at
+            elif event.state is State.RUNNING and since:
+                yield since, event.at
+                since = None
+    if since:
+        yield since, max(since, last)
 
 
 def _earlier_segments(job: Job, task: Task) -> Iterator[Span]:

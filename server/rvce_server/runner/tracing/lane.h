@@ -46,7 +46,7 @@ struct header {
         int64_t kind, count, ticks;
     } call[MAX_CALLS];
     /* These take the room of a 96th call, so that release 1.0's layout still holds. */
-    int64_t signalled_at, signal, polling, unused[4];
+    int64_t signalled_at, signal, polling, threads, unused[3];
     struct peer_total {
         int64_t id, count, bytes;
     } peer[];
@@ -66,6 +66,10 @@ static int64_t reserved, budget, last_end;
 static int lane_file;
 static char locked, room_path[4096];
 static __thread int depth; /* libraries call their own functions */
+
+/* AddressSanitizer refuses to start behind a preloaded library. This holds even where a command
+ * sets ASAN_OPTIONS for itself. */
+EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 static int64_t now(void) {
     struct timespec time;
@@ -181,7 +185,7 @@ static void open_lane(const char *model, int id, int size, const char *launch, i
     events = (struct event *)((char *)mapped + head);
     pthread_atfork(NULL, NULL, forget_lane);
     lane = mapped;
-    watch_signals(!*setting("RVCE_TRACE_LEAVE_TERM"));
+    watch_signals();
 }
 
 __attribute__((destructor)) static void close_lane(void) {
@@ -211,6 +215,8 @@ static int recording(void) { return lane && !depth; }
 
 /* A call is `enter`, the real function, `leave`, any number of `note`s, and `finish`. */
 static int64_t enter(struct site *site) {
+    static __thread char counted;
+    if (!counted) counted = 1, __atomic_add_fetch(&lane->threads, 1, __ATOMIC_RELAXED);
     if (!site->index) {
         lock();
         if (!site->index && lane->calls < MAX_CALLS) {

@@ -1,5 +1,6 @@
-"""Loads the tracers into a step, building them on first use, after `[setup]` has had its say.
+"""Loads the tracers into a step, building them on first use.
 
+The runner builds them ahead where it can. Otherwise a step does, after `[setup]` has had its say.
 A built tracer is cached under the digest of its source and of the kind of machine.
 """
 
@@ -21,6 +22,8 @@ from rvce_server.system.parts import rvce_home
 
 _SOURCES = Path(__file__).parent
 _FLAGS = ["-std=gnu99", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread"]
+# For a program whose own `__asan_default_options` hides the tracer's.
+_ALLOW_ASAN = 'export ASAN_OPTIONS="${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0"'
 
 
 class _UnbuiltError(Exception):
@@ -39,7 +42,14 @@ def prelude(kind: str, *, building: bool) -> str:
     if " " in str(library):
         search = _prepend("LD_LIBRARY_PATH", library.parent)
         loading = f"{search}; {_prepend('LD_PRELOAD', library.name)}"
-    return f"if {built} || {command}; then {loading}; fi\n"
+    return f"if {built} || {command}; then {loading}; {_ALLOW_ASAN}; fi\n"
+
+
+def build_ahead(kind: str) -> None:
+    """Build outside the steps, so that the compiler counts in none of their limits or figures."""
+    with contextlib.suppress(_UnbuiltError, OSError):  # the step tries again, and says why not
+        if sys.platform == "linux" and not (library := _library(kind)).exists():
+            _build(_SOURCES / f"{kind}.c", library)
 
 
 def main() -> int:

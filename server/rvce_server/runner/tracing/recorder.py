@@ -11,7 +11,7 @@ from pathlib import Path
 from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable
 from rvce_server.runner.allocation import Allocation
-from rvce_server.runner.tracing import notes
+from rvce_server.runner.tracing import departures, notes, preload
 from rvce_server.system import parts
 
 _SAMPLER = "rvce_server.runner.tracing.sampler"
@@ -27,8 +27,10 @@ def record(spec: JobSpec, allocation: Allocation, folder: Path) -> Iterator[dict
         try:
             durable.private_folder(folder)
             environment = {"RVCE_TRACE": str(folder), "RVCE_TRACE_BYTES": str(cap - for_samples)}
-            if spec.checkpoints:  # their signal goes to whatever catches it, and may be TERM
-                environment["RVCE_TRACE_LEAVE_TERM"] = "1"
+            if models := sorted(kinds & {"mpi", "pvm"}):
+                for model in models:
+                    preload.build_ahead(model)
+                stack.enter_context(departures.watching(folder))
             if for_samples and sys.platform != "linux":
                 notes.warn(folder, "processes are sampled only on Linux")
             elif for_samples:

@@ -24,6 +24,7 @@ from rvce_server.runner.tracing.usage import PROPORTIONAL, Finder, Usage
 _QUICKEST = 0.1  # a young job is sampled more often, so that a short one has a chart too
 _REST = 30  # times the CPU time of a round, since weighing a large job takes long
 _ROW = 5
+_NOTABLE = 4096  # KiB; more than the shell that a command was forked from
 
 
 class _Round(Record, kind="round"):
@@ -104,7 +105,7 @@ def read_processes(folder: Path) -> list[ProcessRecord]:
             old = detailed.get((total.pid, total.began), total)
             cut = old is total or total.ended > old.ended
             detailed[total.pid, total.began] = dataclasses.replace(
-                total, cut=cut, planes=old.planes, blob=old.blob
+                total, cut=cut, planes=old.planes, blob=old.blob, earlier=old.earlier
             )
         found += detailed.values()
     return found
@@ -114,6 +115,7 @@ def _read_node(node: str, rounds: list[_Round]) -> dict[tuple[int, float], Proce
     names: dict[int, tuple[int, str, float]] = {}
     commands: dict[int, str] = {}
     series: dict[int, array[int]] = {}
+    peaks: dict[int, dict[str, int]] = {}  # of each command that a process has been
     for entry in rounds:
         names.update((index, (pid, name, began)) for index, pid, name, began in entry.named)
         commands.update(entry.commands)
@@ -121,16 +123,25 @@ def _read_node(node: str, rounds: list[_Round]) -> dict[tuple[int, float], Proce
         for start in range(0, len(rows), _ROW):
             index, rows[start] = rows[start], round(entry.at * 1e3)
             series.setdefault(index, array("q")).extend(rows[start : start + _ROW])
+            own, command = peaks.setdefault(index, {}), commands.get(index, "")
+            own[command] = max(own.get(command, 0), rows[start + 2])
     packed = [
         dataclasses.replace(
             _pack(node, *names[index], rows),
             command=commands.get(index, ""),
+            earlier=_earlier(peaks[index], commands.get(index, "")),
             proportional=rounds[0].proportional,
         )
         for index, rows in series.items()
         if index in names
     ]
     return {(process.pid, process.began): process for process in packed}
+
+
+def _earlier(peaks: dict[str, int], last: str) -> str:
+    """The command that reached the peak, if the last one stayed well below it."""
+    heaviest = max(peaks, key=peaks.__getitem__)
+    return heaviest if peaks[heaviest] > peaks.get(last, 0) + _NOTABLE else ""
 
 
 def _pack(node: str, pid: int, name: str, began: float, rows: array[int]) -> ProcessRecord:
