@@ -18,6 +18,8 @@ from rvce.replay.matching import Traffic
 from rvce.replay.usage import Process, Sample
 
 _MOST_PROCESS_LANES = 20
+_STOPS = ("over the ", "cancelled", "lost", "its job ended")  # how the runner's reasons begin
+_STOPPING = 6 * TICKS  # the runner's grace between TERM and KILL, and a little
 
 
 class Flow(NamedTuple):
@@ -102,7 +104,7 @@ def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
     traffic = matching.match(found)
     corrections = clocks.align(found, traffic)
     for lane in found:
-        lanes.close(lane, _latest_end(lane, steps, origin, length), final=overview.final)
+        _close(lane, overview, origin, length)
     waits.find_waits(found, traffic)
     broke_off = endings.find_endings(found)
     broken = {ending.lane.launch for ending in broke_off}  # what held these up is not slowness
@@ -124,11 +126,22 @@ def analyse(trace: Trace, near_phases: Sequence[Span] = ()) -> Replay:
     )
 
 
-def _latest_end(lane: Lane, steps: list[Span], origin: int, length: int) -> int:
-    """A rank cannot outlive the steps that were running when it began."""
+def _close(lane: Lane, overview: Overview, origin: int, length: int) -> None:
+    """A rank cannot outlive the steps that were running when it began, and shares their fate."""
+
+    def ticks(seconds: float) -> int:
+        return round(seconds * TICKS) - origin
+
     began = (origin + lane.start) / TICKS
-    ends = (round(it.ended * TICKS) - origin for it in steps if it.began <= began <= it.ended)
-    return max(ends, default=length)
+    steps = [it for it in overview.spans if it.step and it.began <= began <= it.ended]
+    latest = max((ticks(step.ended) for step in steps), default=length)
+    lanes.close(lane, latest, final=overview.final)
+    lane.pauses = [(ticks(since), ticks(until)) for since, until in overview.pauses]
+    lane.failure = steps[0].failure if len(steps) == 1 else ""
+    stopped = any(step.failure.startswith(_STOPS) for step in steps)
+    if not overview.reason:  # release 1.0 kept no reasons
+        stopped |= overview.state in ("timeout", "cancelled")
+    lane.stopped = stopped and lane.end > latest - _STOPPING
 
 
 def _with_samples(run: Span, processes: list[Process], combined: list[Sample]) -> Span:

@@ -23,6 +23,7 @@ from rvce.replay.matching import by_launch
 _MOMENTS, _FEWEST_MOMENTS = 3000, 200
 _GOLDEN = 0.6180339887  # steps of this never fall into step with a program's own rhythm
 _WORTH_BLAME = 0.05  # of all time, spent waiting
+_BRIEF_PAUSE = 0.05  # of the waiting; less cannot sway the verdict much
 
 
 class Unexplained(enum.Enum):
@@ -33,6 +34,8 @@ class Unexplained(enum.Enum):
     NO_DETAIL = enum.auto()
     COMMUNICATING = enum.auto()
     POLLING = enum.auto()
+    THREADS = enum.auto()
+    PAUSED = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,11 @@ def find_blame(lanes: list[Lane]) -> list[Blame]:
 def _of_launch(lanes: list[Lane], moments: int) -> Blame | None:
     """Time between polls may be waiting or work, so the two readings must not disagree."""
     blame = _Inquiry(lanes, loops_wait=True).blame(moments)
+    if blame and any(lane.threaded for lane in lanes):
+        return Blame(lanes, blame.waiting, blame.work, unexplained={Unexplained.THREADS: 1})
+    paused = sum(lane.paused(lane.ready, lane.done) for lane in lanes)
+    if blame and paused > _BRIEF_PAUSE * blame.waiting:
+        return Blame(lanes, blame.waiting, blame.work, unexplained={Unexplained.PAUSED: 1})
     if any(lane.loops for lane in lanes):
         other = _Inquiry(lanes, loops_wait=False).blame(moments)
         if other and other.slowest and not (blame and blame.slowest is other.slowest):

@@ -11,17 +11,20 @@ from rvce.core.model.trace import TICKS
 from rvce.core.text import duration_text, plural, size_text, some
 from rvce.replay.analysis import Replay
 from rvce.replay.blame import Blame, Unexplained
-from rvce.replay.endings import Ending, How
+from rvce.replay.endings import OVER_MEMORY, Ending, How
 from rvce.replay.lanes import Lane, Split
 
 _MOST_LAUNCHES = 3
 _RUNNER_SIZE = 32 << 20  # a step's peak starts from the size of the runner that forked it
+_UNKNOWN = "and the use is not known"
 _UNEXPLAINED = {
     Unexplained.NO_PARTNER: "is in calls whose partner is not in the trace",
     Unexplained.NEVER_RETURNED: "is in calls that never returned",
     Unexplained.NO_DETAIL: "may lie where the trace has no detail",
     Unexplained.COMMUNICATING: "is for partners that were busy communicating",
     Unexplained.POLLING: "depends on whether the time between polls was work",
+    Unexplained.THREADS: "is mixed up with the calls of other threads",
+    Unexplained.PAUSED: "includes time for which the job was paused",
 }
 
 
@@ -32,7 +35,8 @@ class Finding(NamedTuple):
 
 def findings(replay: Replay) -> list[Finding]:
     """What went wrong comes first, and then where the time went."""
-    trouble = [*_endings(replay), *_stuck(replay), *_state(replay)]
+    trouble = [*_endings(replay), *_stuck(replay), *_silences(replay), *_state(replay)]
+    trouble += _distortions(replay)
     plain = [*_time(replay), *_traffic(replay), *_resources(replay), *_remarks(replay)]
     return [
         *(Finding(text, True) for text in trouble),
@@ -47,6 +51,8 @@ def fate(lane: Lane) -> str:
         return ""
     if lane.stuck_in == "MPI_Abort":
         return lane.stuck_in
+    if lane.cut_off:
+        return "stopped" if lane.stopped else "cut off"
     return lane.record.signal or ("end not recorded" if lane.vanished else "")
 
 
@@ -82,35 +88,78 @@ def _state(replay: Replay) -> Iterator[str]:
         yield f"This trace does not hold the reason; `rvce status {overview.job}` gives it."
 
 
-def _endings(replay: Replay) -> Iterator[str]:
+def _by_launch(replay: Replay, *, silent: bool) -> list[list[Ending]]:
     launches = defaultdict(list)
     for ending in replay.endings:
-        launches[ending.lane.launch].append(ending)
-    for endings in list(launches.values())[-_MOST_LAUNCHES:]:
-        first, *later = endings
-        text = _ending_text(first, replay.overview.final)
-        if first.lane.record.model == "mpi":  # a task's label begins with its program's name
-            text = f"R{text[1:]}"
+        if (ending.how is How.SILENCE) == silent:
+            launches[ending.lane.launch].append(ending)
+    return list(launches.values())[-_MOST_LAUNCHES:]
+
+
+def _subject(lane: Lane) -> str:
+    """A task's label begins with its program's name, which keeps its case."""
+    return lane.label.capitalize() if lane.record.model == "mpi" else lane.label
+
+
+def _endings(replay: Replay) -> Iterator[str]:
+    for first, *later in _by_launch(replay, silent=False):
         also = f" The same goes for {_names([it.lane for it in later])}." if later else ""
-        yield text + also
+        yield f"{_subject(first.lane)} {_ending_text(first)}{also}"
 
 
-def _ending_text(ending: Ending, final: bool) -> str:
+def _ending_text(ending: Ending) -> str:
     lane, how, at = ending
     when = f"{_ticks_text(at)} into the run"
+    where = f" in {lane.stuck_in}" if lane.stuck else ""
     if how is How.SIGNAL:
-        where = f" in {lane.stuck_in}" if lane.stuck else ""
-        return f"{lane.label} got {lane.record.signal}{where}, {when}."
+        return f"got {lane.record.signal}{where}, {when}."
     if how is How.ABORT:
-        return f"{lane.label} called MPI_Abort, {when}."
+        return f"called MPI_Abort, {when}."
     if how is How.EXIT:
-        return f"{lane.label} exited without MPI_Finalize, {when}."
-    if not final:
-        return f"{lane.label} made its latest call {when}, and others are waiting."
-    silence = f"{lane.label} made its last call {when}, and others were left waiting"
-    if lane.vanished:
-        return f"{silence}. Whether it hung or was killed cannot be told."
-    return f"{silence} until {lane.record.signal} ended it {_ticks_text(lane.end - at)} later."
+        return f"exited without MPI_Finalize, {when}."
+    why = f"Its step's reason: {lane.failure}." if lane.failure else "A kill or `_exit` does that."
+    return f"ended abruptly{where}, {when}, before any other rank. {why}"
+
+
+def _silences(replay: Replay) -> Iterator[str]:
+    """Whom a call that never returned was waiting for is not recorded, so these blame nobody."""
+    final = replay.overview.final
+    doubt = f"The trace does not show whether the others {'were' if final else 'are'} waiting for"
+    for endings in _by_launch(replay, silent=True):
+        lane, _, at = endings[0]
+        if len(endings) > 1:
+            each = some([f"{it.lane.label} (since {_ticks_text(it.at)})" for it in endings])
+            text = f"Outside the traced calls {'at the end' if final else 'now'}: {each}."
+        elif not final:
+            text = f"{_subject(lane)} made its latest call {_ticks_text(at)} into the run."
+        else:
+            after = f"none in the {_ticks_text(lane.end - at)} until it ended"
+            after = "left no record of its end" if lane.vanished else after
+            text = f"{_subject(lane)} made its last call {_ticks_text(at)} into the run, "
+            text += f"and {after}."
+        text += f" {doubt} {'them' if len(endings) > 1 else 'it'}."
+        broke = (it.lane.launch for it in replay.endings if it.how is not How.SILENCE)
+        if lane.failure.startswith("killed by") and lane.launch not in broke:
+            text += f" A process was {lane.failure}; which one is not recorded."
+        yield text
+
+
+def _distortions(replay: Replay) -> Iterator[str]:
+    """What the reader must know before the shares of time."""
+    if paused := _paused(replay):
+        yield (
+            f"The job was paused for {seconds_text(paused)}. "
+            "That counts as whatever each process was doing when it was paused."
+        )
+    if threaded := [lane for lane in replay.lanes if lane.threaded]:
+        yield (
+            f"Several threads made calls in {_names(threaded)}. One thread's calls can hide "
+            "another's waiting, so the shares of time and the last calls may be far from the truth."
+        )
+
+
+def _paused(replay: Replay) -> float:
+    return sum(ended - began for began, ended in replay.overview.pauses)
 
 
 def _stuck(replay: Replay) -> Iterator[str]:
@@ -178,12 +227,36 @@ def _resources(replay: Replay) -> Iterator[str]:
     run = next((span for span in replay.phases if span.name == "run"), None)
     if run is None or overview.tasks:
         return
-    if run.cpu is not None and run.ended > run.began:
+    missed = "" if replay.processes else _why_missed(replay)
+    if run.cpu is not None and (seconds := run.ended - run.began - _paused(replay)) > 0:
         asked = f"asked for {overview.cpus:,}" if overview.cpus else "none asked for"
-        yield f"CPUs: {asked}, used {run.cpu / (run.ended - run.began):.1f} on average."
+        used = f"used {'at least ' * bool(missed)}{run.cpu / seconds:.1f} on average"
+        used += " while not paused" * bool(overview.pauses)
+        yield f"CPUs: {asked}, {_UNKNOWN if missed and run.cpu < 0.1 * seconds else used}."
     if run.memory:
         asked = f"asked for {size_text(overview.memory)}" if overview.memory else "none asked for"
-        yield f"Memory: {asked}, used {_peak_text(replay, run.memory)}."
+        if OVER_MEMORY in overview.reason and overview.memory:
+            used = "and was stopped for using more. The tables and charts are from other moments"
+        elif missed:
+            least = f"used at least {size_text(run.memory)} at the peak"
+            used = _UNKNOWN if run.memory < _RUNNER_SIZE else least
+        else:
+            used = f"used {_peak_text(replay, run.memory)}"
+        yield f"Memory: {asked}, {used}."
+    if missed and (run.cpu is not None or run.memory):
+        yield f"The run's CPU time and memory may leave out {missed}; `processes` samples those."
+
+
+def _why_missed(replay: Replay) -> str:
+    """What the runner's own figures may lack. They cover only what a step's shell waited for."""
+    lanes, overview = replay.lanes, replay.overview
+    elsewhere = len({lane.record.node for lane in lanes}) > 1
+    if overview.ranks_apart or elsewhere or any(lane.record.model == "pvm" for lane in lanes):
+        return "processes that a scheduler or daemon started"
+    if not overview.final:
+        return "processes that are still running"
+    failed = overview.state != "success" or any(step.failure for step in replay.steps)
+    return "processes that were killed" if failed or any(map(fate, lanes)) else ""
 
 
 def _peak_text(replay: Replay, peak: int) -> str:
@@ -197,7 +270,8 @@ def _peak_text(replay: Replay, peak: int) -> str:
         return shared
     if sampled := max((each.memory for each in replay.usage), default=0):
         if peak > 1.25 * sampled and (overview.memory or peak < _RUNNER_SIZE):
-            return f"{size_text(sampled)} in the samples, and at most {size} between them"
+            bound = "" if _why_missed(replay) else f", and at most {size} between them"
+            return f"{size_text(sampled)} in the samples{bound}"
     elif not overview.memory:
         small = peak < _RUNNER_SIZE
         return f"at most {size} in any one process" if small else f"at least {size} at the peak"
@@ -237,5 +311,8 @@ def _cautions(replay: Replay) -> Iterator[str]:
         {"mpi", "pvm"} & set(overview.kinds) - {lane.record.model for lane in replay.lanes}
     ):
         if replay.steps and overview.final and not (overview.warnings or overview.tasks):
-            yield f"No {model.upper()} call was seen. A statically linked program cannot be traced."
+            why = "A program that is linked statically, or run without LD_PRELOAD, is not traced."
+            if overview.state != "success":
+                why = "The job may have ended before it made one."
+            yield f"No {model.upper()} call was seen. {why}"
     yield from (f"Warning: {warning}" for warning in overview.warnings)

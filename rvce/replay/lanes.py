@@ -66,6 +66,10 @@ class Lane:
     loops: list[PollingLoop] = field(default_factory=list)
     last_call: int = 0  # when it entered a call that never returned, or else left its last
     vanished: bool = False  # it left no record of its end, so `end` is the latest that it can be
+    alive_until: int = 0  # the latest that it is known to have lived
+    failure: str = ""  # why its step did not succeed
+    stopped: bool = False  # a limit or a cancel may be what ended it
+    pauses: Sequence[tuple[int, int]] = ()  # of the whole job
 
     def total(self, index: int) -> CallTotal:
         return self.record.calls[self.call[index]]
@@ -80,6 +84,10 @@ class Lane:
                 messages[call] += 1
                 peers[call], tags[call] = peer, tag
         return cargo
+
+    def paused(self, since: int, until: int) -> int:
+        """For how much of that time the job was paused."""
+        return sum(max(0, min(until, ended) - max(since, began)) for began, ended in self.pauses)
 
     def in_a_call(self, moment: int) -> bool:
         call = bisect_right(self.began, moment) - 1
@@ -118,9 +126,20 @@ class Lane:
         return self.record.calls[self.record.inside - 1].name if self.stuck else ""
 
     @property
+    def threaded(self) -> bool:
+        """Whether several threads made calls, so that one's may hide another's."""
+        return self.record.threads > 1
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether it was seen to go with no exit and no fault, as at a kill or an `_exit`."""
+        record = self.record
+        return bool(record.gone_at) and not (record.ended or record.signal or self.finished)
+
+    @property
     def waits_at_the_end(self) -> bool:
         polled = not self.record.cut_at and Role.POLLED in self.events["role"][-1:]
-        return self.stuck or self.record.polling or polled
+        return self.stuck_in not in ("", "MPI_Abort") or self.record.polling or polled
 
     @property
     def finished(self) -> bool:
@@ -191,8 +210,12 @@ def close(lane: Lane, latest: int, *, final: bool) -> None:
     entered = lane.start + record.inside_since - record.began
     lane.last_call = max(last, entered) if lane.stuck or record.cut_at else last
     has_end = bool(record.ended or record.signal)
-    lane.vanished = final and not has_end
-    lane.end = max(lane.end, lane.last_call, 0 if has_end else latest)
+    lane.vanished = final and not (has_end or record.gone_at)
+    lane.end = lane.alive_until = max(lane.end, lane.last_call)
+    if not has_end:
+        shift = lane.start - record.began
+        lane.alive_until = max(lane.end, record.alive_at + shift)
+        lane.end = max(lane.end, min(latest, record.gone_at + shift) if record.gone_at else latest)
     if lane.stuck and not record.cut_at:
         lane.began.append(lane.last_call)
         lane.ended.append(lane.end)

@@ -37,9 +37,14 @@ class Process:
     @property
     def command(self) -> str:
         command = self.record.command
+        name, earlier = self.record.name, self.record.earlier
+        if _OWN_HELPER in command:
+            return "rvce's own helper"
         if _STEP_SCRIPT.search(command):
-            return f"{self.record.name} (a step's shell)"
-        return "rvce's own helper" if _OWN_HELPER in command else command or self.record.name
+            return f"{name} (a step's shell)" if name.endswith("sh") else f"{name} (starts a step)"
+        if earlier and not (_OWN_HELPER in earlier or _STEP_SCRIPT.search(earlier)):
+            return f"{earlier}, then {command}"
+        return command or name
 
 
 _SHORTEST = 50  # milliseconds; CPU time is counted in tens, so a briefer sample would be noise

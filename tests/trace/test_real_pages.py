@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rvce.replay import perfetto, text
+from rvce.replay.findings import fate
 from rvce.replay.page import render
 from tests.support import need
 from tests.support.browser import browser, page  # noqa: F401
@@ -83,9 +84,13 @@ def test_a_rank_that_hangs_until_the_time_limit_is_named(lab, show):
     run, limit = "$RVCE_LAUNCH ./patterns iallreduce hang", "[job]\ntime = 3s\n"
     lab.describe("mpich", PATTERNS, run, 4, more=limit)
     lab.run(code=124)
-    said = told(*show())
-    assert said.startswith("over the time limit of 3s\nRank 1 made its last call ")
-    assert "Never returned from MPI_Wait: rank 0, rank 2, rank 3." in said
+    tab, replay = show()
+    said = told(tab, replay)
+    reason, stuck, silent, *_ = said.splitlines()
+    assert reason == "over the time limit of 3s"
+    assert stuck == "Never returned from MPI_Wait: rank 0, rank 2, rank 3."
+    assert re.match(r"Rank 1 made its last call .* until it ended\.", silent)
+    assert {fate(lane) for lane in replay.lanes} == {"stopped"}
     assert "wait for" not in said
 
 

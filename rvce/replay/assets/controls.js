@@ -186,7 +186,7 @@ class Controls {
     byId("scrub").value = (playhead ?? from) / length;
     byId("clock").textContent =
       playhead === null
-        ? (span < length ? `${timeText(span)} of ` : "") + timeText(length)
+        ? (span < length ? `showing ${timeText(span)} of ` : "") + timeText(length)
         : `${timeText(playhead, span / 200)} / ${timeText(length)}`;
     const crowded = showArrows && arrows.count > arrows.chosen.length;
     byId("arrow-note").textContent =

@@ -1,4 +1,5 @@
-/* usage: patterns PATTERN [FAULT]. Rank 2 is slow or, given a fault, rank 1 has it half way. */
+/* usage: patterns PATTERN [FAULT]. Rank 2 is slow or, given a fault, rank 1 has it half way.
+ * While rank 1 vanishes, rank 0 is busy. */
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,8 +31,10 @@ int main(int argc, char **argv) {
             if (!strcmp(argv[2], "overflow")) overflow(out);
             if (!strcmp(argv[2], "abort")) MPI_Abort(WORLD, 3);
             if (!strcmp(argv[2], "exit")) exit(3);
+            if (!strcmp(argv[2], "vanish")) usleep(200000), _exit(3);
             pause();
         }
+        if (rank == 0 && lap == 4 && argc > 2 && !strcmp(argv[2], "vanish")) pause();
         if (IS("iallreduce")) {
             MPI_Iallreduce(out, in, 1, MPI_INT, MPI_SUM, WORLD, r);
             MPI_Wait(r, MPI_STATUS_IGNORE);
