@@ -48,7 +48,7 @@ def prelude(kind: str, *, building: bool) -> str:
 def build_ahead(kind: str) -> None:
     """Build outside the steps, so that the compiler counts in none of their limits or figures."""
     with contextlib.suppress(_UnbuiltError, OSError):  # the step tries again, and says why not
-        if sys.platform == "linux" and not (library := _library(kind)).exists():
+        if not (library := _library(kind)).exists():
             _build(_SOURCES / f"{kind}.c", library)
 
 

@@ -27,7 +27,7 @@ def record(spec: JobSpec, allocation: Allocation, folder: Path) -> Iterator[dict
         try:
             durable.private_folder(folder)
             environment = {"RVCE_TRACE": str(folder), "RVCE_TRACE_BYTES": str(cap - for_samples)}
-            if models := sorted(kinds & {"mpi", "pvm"}):
+            if sys.platform == "linux" and (models := sorted(kinds & {"mpi", "pvm"})):
                 for model in models:
                     preload.build_ahead(model)
                 stack.enter_context(departures.watching(folder))
