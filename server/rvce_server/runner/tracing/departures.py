@@ -44,7 +44,7 @@ class _Watch:
     def run(self, done: threading.Event) -> None:
         began, rest, last = time.monotonic(), 0.0, False
         while not last:
-            last = done.wait(max(_QUICKEST, min(_SLOWEST, (time.monotonic() - began) / 200), rest))
+            last = done.wait(max(_QUICKEST, min(_SLOWEST, (time.monotonic() - began) / 8), rest))
             before = time.thread_time()
             with contextlib.suppress(OSError):
                 self._look(last)

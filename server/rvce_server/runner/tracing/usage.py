@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import shlex
 import sys
+import time
 from typing import NamedTuple
 
 from rvce.core.secrets import mask_text
@@ -16,6 +18,7 @@ PROPORTIONAL = os.path.exists("/proc/self/smaps_rollup")  # since Linux 4.14
 _TICK = 1000 / os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _LONGEST_COMMAND = 240
+_WEIGH_EVERY = 0.9  # seconds; writing to a shared page changes a share, but no resident size
 
 _ByThread = dict[str, tuple[int, int]]  # bytes read and written
 
@@ -43,6 +46,9 @@ class Finder:
         self._ours: set[int] = set()
         self._looks: dict[int, int] = {}
         self._moved: dict[tuple[int, int], _ByThread] = {}
+        self._sizes: dict[int, int] = {}  # roughly, when they were last weighed
+        self._shares: dict[int, int] = {}
+        self._weighed_at = 0.0
 
     def sample(self) -> list[Usage]:
         alive = sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
@@ -52,10 +58,18 @@ class Finder:
             # A stranger is looked at twice, since it may have been between fork and exec.
             if pid not in self._ours and self._looks[pid] <= 2 and self._belongs(pid):
                 self._ours.add(pid)
-        # All are weighed first: one that ends meanwhile leaves its share to those after it.
-        shares = {pid: processes.own_memory(pid, sys.maxsize) for pid in sorted(self._ours)}
+        shares = self._weigh()
         self._moved = {key: moved for key, moved in self._moved.items() if key[0] in shares}
         return [usage for pid, share in shares.items() if (usage := self._usage(pid, share))]
+
+    def _weigh(self) -> dict[int, int]:
+        """Each one's share of memory. That walks its pages, so a recent figure may be kept."""
+        sizes = {pid: stat.resident_pages >> 8 for pid in self._ours if (stat := read_stat(pid))}
+        if sizes != self._sizes or time.monotonic() > self._weighed_at + _WEIGH_EVERY:
+            self._sizes, self._weighed_at = sizes, time.monotonic()
+            # All are weighed first: one that ends meanwhile leaves its share to those after it.
+            self._shares = {pid: processes.own_memory(pid, sys.maxsize) for pid in sorted(sizes)}
+        return self._shares
 
     def _usage(self, pid: int, share: int) -> Usage | None:
         stat = read_stat(pid)
@@ -64,7 +78,8 @@ class Finder:
         started, cpu = round(stat.start_ticks * _TICK), round(stat.cpu_ticks * _TICK)
         memory = min(share, stat.resident_pages * _PAGE) >> 10
         moved = _own_io(pid, self._moved.setdefault((pid, started), {}))
-        return Usage(pid, started, stat.name, _command(pid), cpu, memory, *moved)
+        command = _command(read_proc(pid, "cmdline"))
+        return Usage(pid, started, stat.name, command, cpu, memory, *moved)
 
     def _belongs(self, pid: int) -> bool:
         if not os.access(f"/proc/{pid}/environ", os.R_OK):  # it ended, or is somebody else's
@@ -92,8 +107,9 @@ def _own_io(pid: int, threads: _ByThread) -> tuple[int, int]:
     return read >> 10, written >> 10
 
 
-def _command(pid: int) -> str:
+@functools.lru_cache(maxsize=1024)
+def _command(line: bytes) -> str:
     """A long one loses its middle, since the file that it works on often comes last."""
-    words = read_proc(pid, "cmdline").decode(errors="replace").rstrip("\0").split("\0")
+    words = line.decode(errors="replace").rstrip("\0").split("\0")
     text, half = mask_text(shlex.join(words) if words[1:] else words[0]), _LONGEST_COMMAND // 2
     return text if len(text) <= _LONGEST_COMMAND else f"{text[:half]} ... {text[-half:]}"
