@@ -145,4 +145,4 @@ def test_a_trace_opens_as_it_was_fetched_packed_or_recorded(box, enter, lost):
         (copies[name] / name).rename(box.root / "tmp" / Path(name).name)
     text = box.rvce("trace", 7, "--format", "text").stdout
     assert "1 message carried 100 B" in text
-    assert "used 48.9 MiB at the peak" in text
+    assert "used at most 48.9 MiB at the peak" in text  # it counted shared pages in each rank
