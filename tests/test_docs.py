@@ -32,6 +32,13 @@ def test_links_and_commands_exist(page):
             assert {word for word in words if word.startswith("--")} <= options, line
 
 
+def test_help_has_the_daily_commands_first_and_keeps_words_in_brackets(box):
+    listed = re.findall(r"^│ ([a-z]+) ", box.rvce("--help").stdout, re.MULTILINE)
+    assert listed[:5] == ["run", "status", "logs", "resume", "fetch"]
+    assert sorted(listed) == sorted(typer.main.get_command(build_app()).commands)
+    assert "Override a [job] key." in box.rvce("run", "--help").stdout
+
+
 def test_the_readmes_description_is_valid(tmp_path):
     description = load.load_text(description_in("README.md"), tmp_path, check_paths=False)
     assert description.job.resources.ranks == 8

@@ -17,24 +17,43 @@ from rvce.link import log_files
 
 _HELP = ["--help", "-h"]
 
-# Each module's `register` adds its commands.
-_COMMANDS = {
-    "describe": ("init", "check"),
-    "run": ("run", "resume", "sync", "watch"),
-    "fetch": ("fetch",),
-    "browse": ("ls", "cat"),
-    "forward": ("forward",),
-    "metrics": ("metrics",),
-    "status": ("status", "logs", "wait", "cancel"),
-    "control": ("job",),
-    "history": ("checkout", "diff", "compare"),
-    "steps": ("alloc", "exec"),
-    "trace": ("trace",),
-    "queues": ("queue", "hosts", "server"),
-    "reports": ("report", "audit"),
-    "ui": ("ui", "token"),
-    "link": ("disconnect",),
+# The groups of `rvce --help`, in order. Each command is added by the `register` of its module.
+_GROUPS = {
+    "Every day": {
+        "run": "run",
+        "status": "status",
+        "logs": "status",
+        "resume": "run",
+        "fetch": "fetch",
+    },
+    "Describe and send": {"init": "describe", "check": "describe", "sync": "run", "watch": "run"},
+    "Control jobs": {"cancel": "control", "wait": "status", "job": "control"},
+    "Work at the far end": {
+        "ls": "browse",
+        "cat": "browse",
+        "forward": "forward",
+        "exec": "steps",
+        "alloc": "steps",
+    },
+    "Study results": {
+        "metrics": "metrics",
+        "compare": "history",
+        "diff": "history",
+        "checkout": "history",
+        "trace": "trace",
+        "ui": "ui",
+    },
+    "Look after a host": {
+        "hosts": "queues",
+        "queue": "queues",
+        "server": "queues",
+        "report": "reports",
+        "audit": "reports",
+        "token": "ui",
+        "disconnect": "link",
+    },
 }
+_MODULES = {name: module for group in _GROUPS.values() for name, module in group.items()}
 
 
 def build_app(command: str | None = None) -> typer.Typer:
@@ -45,8 +64,8 @@ def build_app(command: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": _HELP},
     )
     app.callback()(_root)
-    wanted = [module for module, names in _COMMANDS.items() if command in names]
-    for module in wanted or _COMMANDS:
+    wanted = _MODULES.get(command or "")
+    for module in [wanted] if wanted else dict.fromkeys(_MODULES.values()):
         importlib.import_module(f"rvce.cli.{module}").register(app)
     if wanted:  # typer would work out the options of its module's other commands too
         app.registered_commands = [it for it in app.registered_commands if _name(it) == command]
@@ -62,8 +81,15 @@ class _Root(TyperGroup):
         bare_group = not args or isinstance(self.commands.get(args[-1]), TyperGroup)
         if bare_group or not set(args).isdisjoint(_HELP):
             _tidy_help(self)
+            self._arrange()
         plain_values.let_pass(self, ctx)
         return super().parse_args(ctx, args)
+
+    def _arrange(self) -> None:
+        titles = {name: title for title, group in _GROUPS.items() for name in group}
+        for name, command in self.commands.items():
+            vars(command)["rich_help_panel"] = titles[name]
+        self.commands = {name: self.commands[name] for name in titles if name in self.commands}
 
     def invoke(self, ctx: Any) -> Any:
         with until_pipe_closes():  # typer would exit with 1, which passes for the job's own code
@@ -71,10 +97,16 @@ class _Root(TyperGroup):
 
 
 def _tidy_help(command: Any) -> None:
-    """Typer would show `--detach <bool>` and `<list[str]>`, and keep a docstring's line breaks."""
+    """Typer would show `--detach <bool>` and `<list[str]>`, and keep a docstring's line breaks.
+
+    It would also take `[job]` for rich's markup, and drop it.
+    """
+    from rich.markup import escape
+
     paragraphs = (command.help or "").split("\n\n")
-    command.help = "\n\n".join(" ".join(text.split()) for text in paragraphs)
+    command.help = escape("\n\n".join(" ".join(text.split()) for text in paragraphs))
     for param in command.get_params(typer.Context(command, help_option_names=_HELP)):
+        param.help = param.help and escape(param.help)
         if isinstance(param, TyperOption) and param.is_flag:
             param.metavar = ""
         elif isinstance(param, TyperArgument):

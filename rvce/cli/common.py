@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 import typer
+from typer.core import TyperCommand
 
-from rvce.cli.terminal import Terminal
+from rvce.cli.terminal import Terminal, on_host
 from rvce.client.folder import project_folder
 from rvce.client.records.names import Names, Target
 from rvce.client.remote.session import Session
@@ -61,6 +62,10 @@ class Where:
     def names(self) -> Names:
         return Names(self.folder, self.file, self.host)
 
+    def refuse_json_beside(self, as_csv: bool) -> None:
+        if as_csv and self.as_json:
+            raise UsageError("choose one of --csv and --json")
+
     def session(self, target: Target | None = None) -> contextlib.AbstractContextManager[Session]:
         """With the target's remote, or else the one that the options or this folder name."""
         return _session(self, target or self.names.targets([])[0])
@@ -73,10 +78,23 @@ def _session(where: Where, target: Target) -> Iterator[Session]:
         try:
             yield session
         except (NotFoundError, NotAllowedError) as error:
-            if not target.label:
-                raise
-            # The far end writes ids bare.
-            raise type(error)(f"on {target.remote.host}, {error}") from None
+            raise type(error)(on_host(target.label, target.remote.host, str(error))) from None
+
+
+class KeepsDashes(TyperCommand):
+    """A command that sets aside what follows `--`, which the parser would mix with its arguments.
+
+    The context's `meta` has those as `words`, and the whole line as `typed`.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["typed"] = list(args)
+        if "--" in args:
+            args, ctx.meta["words"] = args[: args.index("--")], args[args.index("--") + 1 :]
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,4 +1,4 @@
-"""`rvce job VERB`."""
+"""`rvce cancel` and `rvce job VERB`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from rvce.cli.common import SetOption, with_options
-from rvce.cli.job_filters import Choice, Ids, Reason
+from rvce.cli.job_filters import Ids, Reason, Selection
 from rvce.cli.job_tables import local_time
-from rvce.cli.terminal import print_json, print_table
+from rvce.cli.terminal import on_host, print_json, print_table
 from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.records.names import JobName, Target
@@ -40,28 +40,30 @@ _MOST_LINES = 20
 def register(app: typer.Typer) -> None:
     job = typer.Typer(no_args_is_help=True, help="Control jobs, by id or by filter.")
     for verb, text in _SIMPLE.items():
-        job.command(verb.value, help=text)(simple_verb(verb))
+        job.command(verb.value, help=text)(_simple_verb(verb))
     for command in (signal, alter, note, history, remove, rerun):
         job.command()(with_options(command))
     app.add_typer(job, name="job")
+    app.command()(with_options(cancel))
 
 
-def simple_verb(verb: JobVerb) -> Callable[..., None]:
-    def command(choice: Choice, ids: Ids = None, reason: Reason = "") -> None:
-        _act(choice, verb, ids, reason=reason)
+def _simple_verb(verb: JobVerb) -> Callable[..., None]:
+    def command(selection: Selection, ids: Ids = None, reason: Reason = "") -> None:
+        _act(selection, verb, ids, reason=reason)
 
     return with_options(command)
 
 
 def cancel(
-    choice: Choice,
+    selection: Selection,
     ids: Ids = None,
     chain: Annotated[
         bool, typer.Option("--chain", help="Also the jobs that were submitted together with them.")
     ] = False,
     reason: Reason = "",
 ) -> None:
-    _act(choice, JobVerb.CANCEL, ids, chain, reason=reason)
+    """End jobs, tasks or steps: TERM, then KILL."""
+    _act(selection, JobVerb.CANCEL, ids, chain, reason=reason)
 
 
 def _words(metavar: str, what: str) -> Any:
@@ -69,7 +71,7 @@ def _words(metavar: str, what: str) -> Any:
 
 
 def signal(
-    choice: Choice,
+    selection: Selection,
     words: Annotated[list[str] | None, _words("SIGNAL", "the signal's name")] = None,
     which: Annotated[
         str | None,
@@ -78,15 +80,15 @@ def signal(
     reason: Reason = "",
 ) -> None:
     """Send a signal to running jobs, tasks or steps."""
-    ids, names = _ids_and_rest(choice, words)
+    ids, names = _ids_and_rest(selection, words)
     names += [which] if which else []
     if len(names) != 1:
         raise UsageError("name one signal, as in `rvce job signal 12 USR1`, or `--signal 10`")
-    _act(choice, JobVerb.SIGNAL, ids, reason=reason, text=names[0])
+    _act(selection, JobVerb.SIGNAL, ids, reason=reason, text=names[0])
 
 
 def alter(
-    choice: Choice,
+    selection: Selection,
     words: Annotated[list[str] | None, _words("KEY=VALUE", "the settings to change")] = None,
     priority: Annotated[str | None, typer.Option(metavar="V", help="Short for priority=V.")] = None,
     time: Annotated[str | None, typer.Option(metavar="V", help="Short for time=V.")] = None,
@@ -100,38 +102,38 @@ def alter(
     """Change name, project, account, tags, priority, time, queue, cpus, memory or snapshot."""
     from rvce.desc.job import read_alteration
 
-    ids, pairs = _ids_and_rest(choice, words)
+    ids, pairs = _ids_and_rest(selection, words)
     short = {"priority": priority, "time": time, "cpus": cpus, "memory": memory}
     pairs += [f"{key}={value}" for key, value in short.items() if value is not None]
     if ids:  # then these cannot be filters
-        labels = {"name": choice.name, "project": choice.project, "queue": choice.queue}
+        labels = {"name": selection.name, "project": selection.project, "queue": selection.queue}
         pairs += [f"{key}={value}" for key, value in labels.items() if value is not None]
-        choice = dataclasses.replace(choice, name=None, project=None, queue=None)
+        selection = dataclasses.replace(selection, name=None, project=None, queue=None)
     alteration = read_alteration(pairs + (settings or []))
-    _act(choice, JobVerb.ALTER, ids, reason=reason, alteration=alteration)
+    _act(selection, JobVerb.ALTER, ids, reason=reason, alteration=alteration)
 
 
 def note(
-    choice: Choice,
+    selection: Selection,
     words: Annotated[list[str] | None, _words("TEXT", "the note")] = None,
     reason: Reason = "",
 ) -> None:
     """Add a note to jobs, which `status` and `history` show."""
-    ids, text = _ids_and_rest(choice, words, leading=True)
+    ids, text = _ids_and_rest(selection, words, leading=True)
     if not text and not reason:
         raise UsageError('give the note, as in `rvce job note 12 "the best so far"`')
-    _act(choice, JobVerb.NOTE, ids, reason=reason if text else "", text=" ".join(text) or reason)
+    _act(selection, JobVerb.NOTE, ids, reason=reason if text else "", text=" ".join(text) or reason)
 
 
-def history(choice: Choice, ids: Ids = None) -> None:
+def history(selection: Selection, ids: Ids = None) -> None:
     """Show what happened to jobs, and who asked for it."""
     entries: list[HistoryEntry] = []
-    for target, jobs in choice.by_host(ids, changing=False):
-        with choice.session(target) as session:
-            client, label = JobClient(session), "" if choice.as_json else target.label
+    for target, jobs in selection.by_host(ids, changing=False):
+        with selection.session(target) as session:
+            client, label = JobClient(session), "" if selection.as_json else target.label
             found = client.history(client.own_ids(jobs))
         entries += (dataclasses.replace(entry, id=label + entry.id) for entry in found)
-    if choice.as_json:
+    if selection.as_json:
         print_json([views.history_entry(it) for it in entries])
     else:
         rows = (
@@ -141,17 +143,17 @@ def history(choice: Choice, ids: Ids = None) -> None:
 
 
 def remove(
-    choice: Choice,
+    selection: Selection,
     ids: Ids = None,
     force: Annotated[bool, typer.Option("--force", help="Even with unfetched results.")] = False,
     reason: Reason = "",
 ) -> None:
     """Delete finished jobs, with their logs and snapshots."""
-    _act(choice, JobVerb.REMOVE, ids, reason=reason, force=force)
+    _act(selection, JobVerb.REMOVE, ids, reason=reason, force=force)
 
 
 def rerun(
-    choice: Choice,
+    selection: Selection,
     ids: Ids = None,
     same: Annotated[
         bool, typer.Option("--same", help="Run the job's own files and description.")
@@ -173,30 +175,30 @@ def rerun(
     from rvce.desc.load import parse_overrides
 
     chosen, how = [], Rerun(same, from_step, failed, reason)
-    for target, jobs in choice.by_host(ids):
+    for target, jobs in selection.by_host(ids):
         if isinstance(jobs, Filter):
-            with choice.session(target) as session:
+            with selection.session(target) as session:
                 found = list(JobClient(session).own_jobs(jobs))
             jobs, target.marks = [job.id for job in found], {job.id: job._mark for job in found}
         chosen += [(target, job) for job in jobs]
-    with Reporter(choice.as_json) as report:
-        project = report.project(choice.folder, RunOptions(force=force, detach=detach))
+    with Reporter(selection.as_json) as report:
+        project = report.project(selection.folder, RunOptions(force=force, detach=detach))
         params = parse_overrides(overrides or ())
         for target, job in chosen:
-            report.carry_on(project.rerun(target, job, how, params, choice.file))
+            report.carry_on(project.rerun(target, job, how, params, selection.file))
 
 
 def _act(
-    choice: Choice, verb: JobVerb, ids: list[str] | None, chain: bool = False, **details: Any
+    selection: Selection, verb: JobVerb, ids: list[str] | None, chain: bool = False, **details: Any
 ) -> None:
     effects: list[Effect] = []
-    for target, jobs in choice.by_host(ids):
-        with choice.session(target) as session:
+    for target, jobs in selection.by_host(ids):
+        with selection.session(target) as session:
             client = JobClient(session)
             found = client.control(verb, client.with_chains(jobs) if chain else jobs, **details)
-        effects += (effect if choice.as_json else _on_host(effect, target) for effect in found)
+        effects += (effect if selection.as_json else _labelled(effect, target) for effect in found)
     done = [effect for effect in effects if not effect.error]
-    if choice.as_json:
+    if selection.as_json:
         print_json([views.effect(effect) for effect in effects])
     elif not effects:
         say("no job matches")
@@ -209,18 +211,18 @@ def _act(
     raise_refusals(effects)
 
 
-def _on_host(effect: Effect, target: Target) -> Effect:
-    where = f"on {target.remote.host}, " if target.label and effect.error else ""
-    return dataclasses.replace(effect, id=target.label + effect.id, text=where + effect.text)
+def _labelled(effect: Effect, target: Target) -> Effect:
+    text = on_host(target.label, target.remote.host, effect.text) if effect.error else effect.text
+    return dataclasses.replace(effect, id=target.label + effect.id, text=text)
 
 
 def _ids_and_rest(
-    choice: Choice, words: list[str] | None, leading: bool = False
+    selection: Selection, words: list[str] | None, leading: bool = False
 ) -> tuple[list[str], list[str]]:
     """The ids, and the other words. With `leading`, the first other word ends the ids."""
     ids: list[str] = []
     rest: list[str] = []
     for word in words or ():
-        is_job = choice.names.is_job(word) if leading and ids else JobName.read(word)
+        is_job = selection.names.is_job(word) if leading and ids else JobName.read(word)
         (ids if is_job and "=" not in word and not (leading and rest) else rest).append(word)
     return ids, rest

@@ -11,12 +11,11 @@ import typer
 from typer.core import TyperCommand
 
 from rvce.cli.common import FileOption, HostOption, Where
-from rvce.cli.forwarding import Messages
 from rvce.cli.terminal import labelled
 from rvce.client.observer import Observer, say
 from rvce.client.records.names import JobName
-from rvce.client.remote.ports import Forwarding
-from rvce.core.errors import NotFoundError, RvceError, UsageError
+from rvce.client.remote.ports import Forwarding, Listener
+from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.model.ids import Id
 from rvce.core.model.status import JobStatus
 
@@ -68,30 +67,23 @@ def forward(
         say(f"{labelled(forwarding.ending, target.label).summary()}; forwarding has ended")
 
 
-class _Alone(Messages):
-    """For a command that does nothing else, and so fails if its forwarding does."""
+class _Alone(Listener):
+    """A listener for a command that does nothing else, and so also tells of the job's state."""
 
     def __init__(self, observer: Observer, place: str, label: str) -> None:
-        super().__init__(observer, place)
+        super().__init__(observer.on_notice, place)
         self._label, self._said = label, ""
-        self.error: RvceError | None = None
-
-    def on_unusable(self, error: RvceError) -> None:
-        raise error
 
     def on_waiting(self, job: JobStatus) -> None:
-        self._say(f"waiting for it to run: {labelled(job, self._label).summary()}")
+        self._say_if_new(f"waiting for it to run: {labelled(job, self._label).summary()}")
 
     def on_attached(self, host: str) -> None:
-        self._say(f"connected to {host}; Ctrl-C stops forwarding")
+        self._say_if_new(f"connected to {host}; Ctrl-C stops forwarding")
 
-    def on_failed(self, error: RvceError) -> None:
-        self.error = error
-
-    def _say(self, line: str) -> None:
+    def _say_if_new(self, line: str) -> None:
         if line != self._said:
             self._said = line
-            self._observer.on_notice(line)
+            self._say(line)
 
 
 def _name_and_ports(words: list[str]) -> tuple[str | None, tuple[tuple[int, int], ...]]:

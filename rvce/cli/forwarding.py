@@ -1,4 +1,4 @@
-"""Forwarded ports, as the commands tell of them."""
+"""Forwarding the ports of a job while its run is followed."""
 
 from __future__ import annotations
 
@@ -7,43 +7,21 @@ from collections.abc import Iterator
 
 from rvce.cli.terminal import Terminal
 from rvce.client.observer import Observer, Reconnecting
-from rvce.client.remote.ports import Forwarding
+from rvce.client.remote.ports import Forwarding, Listener
 from rvce.client.remote.session import Session
 from rvce.client.run.protocol import Companion
 from rvce.core.errors import NotAllowedError, NotFoundError, RvceError
-from rvce.core.model.status import JobStatus
 
 
-class Messages:
-    """Tells the user how a forwarding fares. A refusal is told once for each port."""
+class _BesideRun(Listener):
+    """A listener for a run, which goes on whatever becomes of its ports."""
 
     def __init__(self, observer: Observer, place: str) -> None:
-        self._observer, self._place = observer, place
-        self._refusals: set[tuple[int, str]] = set()
-
-    def on_forwarded(self, local: int, far: int) -> None:
-        self._observer.on_notice(f"forwarding 127.0.0.1:{local} to port {far} of {self._place}")
-
-    def on_already_here(self, far: int) -> None:
-        self._observer.on_notice(f"{self._place} is on this machine, so use 127.0.0.1:{far} itself")
-
-    def on_refused(self, far: int, why: str) -> None:
-        if (far, why) not in self._refusals:
-            self._refusals.add((far, why))
-            self._observer.on_notice(f"cannot connect to port {far} of {self._place}: {why}")
-
-
-class _BesideRun(Messages):
-    """The run itself tells of the job's state, and goes on whatever becomes of its ports."""
+        super().__init__(observer.on_notice, place)
+        self._observer = observer
 
     def on_unusable(self, error: RvceError) -> None:
         self._observer.on_warning(str(error))
-
-    def on_waiting(self, job: JobStatus) -> None:
-        pass
-
-    def on_attached(self, host: str) -> None:
-        pass
 
     def on_failed(self, error: RvceError) -> None:
         if isinstance(error, NotFoundError):  # an array

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from rvce.cli.common import Where, with_options
-from rvce.cli.job_filters import Choice, Ids
+from rvce.cli.job_filters import Ids, Selection
 from rvce.cli.terminal import Terminal, print_json, print_table
 from rvce.client import views
 from rvce.client.history import checkout as checkouts
@@ -20,7 +20,6 @@ from rvce.client.history import submissions
 from rvce.client.history.compare import Comparison, Gatherer, Row
 from rvce.client.history.submissions import Submission
 from rvce.client.observer import say
-from rvce.core.errors import UsageError
 from rvce.core.model.filter import Filter
 from rvce.core.secrets import mask_text, mask_values
 from rvce.core.sync import manifest
@@ -81,7 +80,7 @@ def diff(
 
 
 def compare(
-    choice: Choice,
+    selection: Selection,
     ids: Ids = None,
     sort: Annotated[
         str | None,
@@ -94,17 +93,17 @@ def compare(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, in seconds and bytes.")] = False,
 ) -> None:
     """List jobs or tasks with the params and resources that differ, and then their metrics."""
-    if as_csv and choice.as_json:
-        raise UsageError("choose one of --csv and --json")
-    wanted, rows = choice.targets(ids), []
-    with Terminal(choice.as_json) as terminal:
+    selection.refuse_json_beside(as_csv)
+    wanted, rows = selection.targets(ids), []
+    folder, names = selection.folder, selection.names
+    with Terminal(selection.as_json) as terminal:
         if isinstance(wanted, Filter):
-            rows += Gatherer(choice.folder, choice.names.targets([])[0], terminal).matching(wanted)
+            rows += Gatherer(folder, names.targets([])[0], terminal).matching(wanted)
         else:
-            for target in submissions.targets_of(choice.folder, choice.names, wanted):
-                rows += Gatherer(choice.folder, target, terminal).named()
+            for target in submissions.targets_of(folder, names, wanted):
+                rows += Gatherer(folder, target, terminal).named()
     table = Comparison.of(rows, sort, reverse)
-    if choice.as_json:
+    if selection.as_json:
         print_json([views.compared(row) for row in table.rows])
     elif as_csv:
         print(table.csv(), end="", flush=True)

@@ -33,7 +33,7 @@ UserFilter = Annotated[str | None, _only("NAME", "this user's jobs")]
 
 
 @dataclass(frozen=True)
-class Choice(Where):
+class Selection(Where):
     """Which remote to ask, and the filters."""
 
     state: Annotated[list[str] | None, _only("STATES", "these, such as queued,held")] = None
@@ -43,15 +43,16 @@ class Choice(Where):
     queue: QueueFilter = None
     user: UserFilter = None
 
-    def filter(self) -> Filter:
+    def filter(self, ids: list[str] | None) -> Filter:
         states = tuple(map(_state, _split(self.state)))
-        return Filter(states, self.project, _split(self.tag), self.name, self.queue, self.user)
+        wanted = Filter(states, self.project, _split(self.tag), self.name, self.queue, self.user)
+        if ids and wanted != Filter():
+            raise UsageError("name jobs by id or by filter, not both")
+        return wanted
 
     def targets(self, ids: list[str] | None) -> list[str] | Filter:
         """The jobs that a command is to change. To choose none is an error, and never means all."""
-        wanted = self.filter()
-        if ids and wanted != Filter():
-            raise UsageError("name jobs by id or by filter, not both")
+        wanted = self.filter(ids)
         if not ids and wanted == Filter():
             raise UsageError("say which jobs: give ids, or a filter such as --name or --state")
         return ids or wanted

@@ -13,6 +13,7 @@ from rvce.core.text import duration_text, printable, size_text
 
 _TITLES = ("ID", "NAME", "STATE", "TIME", "QUEUE", "PROJECT", "USER", "STAGE", "METRICS", "REASON")
 _MOST_TASKS = 50
+RECENT = 20  # finished jobs that a list shows by default
 
 
 def print_jobs(jobs: Sequence[JobStatus], steps: bool) -> None:

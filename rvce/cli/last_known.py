@@ -20,7 +20,6 @@ from rvce.core.text import duration_text
 from rvce.link import prompts
 
 _SILENCE = 2.0  # seconds without an answer
-_RECENT = 20
 
 
 @contextlib.contextmanager
@@ -67,7 +66,8 @@ def show_jobs(session: Session, target: Target, wanted: Filter) -> None:
         if (job := known.status()) and wanted.matches(job):
             found.append((job, known.heard_at))
     found.sort(key=lambda each: each[0].submitted or 0)
-    old = [job for job, _ in found if job.state.final][:-_RECENT] if not target.ids else []
+    ended = [job for job, _ in found if job.state.final]
+    old = [] if target.ids else ended[: -job_tables.RECENT]
     if found := [(job, at) for job, at in found if job not in old]:
         _announce(
             target, min((at for job, at in found if not job.state.final), default=found[-1][1])

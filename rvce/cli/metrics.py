@@ -51,8 +51,7 @@ def metrics(
     ] = False,
 ) -> None:
     """Draw each metric's values over time, for one job or several."""
-    if to_csv and where.as_json:
-        raise UsageError("choose one of --csv and --json")
+    where.refuse_json_beside(to_csv)
     targets = where.names.targets_or_last(ids or [])
     jobs = [JobMetrics(where.folder, it, id, attempt) for it in targets for id in it.ids]
     for job in jobs:
@@ -150,11 +149,9 @@ def _draw_numbers(curves: list[Curve]) -> None:
 
 def _summary(curve: Curve) -> tuple[object, ...]:
     values = [value for _, value in curve.points]
-    numbers = sorted(
-        (it for it in values if finite(it) is not None), key=lambda it: finite(it) or 0
-    )
-    odd = (f"{it} at {duration_text(at)}" for at, it in curve.points if finite(it) is None)
-    extremes = (numbers[0], numbers[-1]) if numbers else (None, None)
+    numbers = {it: number for it in values if (number := finite(it)) is not None}
+    odd = (f"{it} at {duration_text(at)}" for at, it in curve.points if it not in numbers)
+    extremes = (end(numbers, key=numbers.__getitem__, default=None) for end in (min, max))
     return curve.job, f"{curve.matches:,}", values[0], values[-1], *extremes, next(odd, None)
 
 

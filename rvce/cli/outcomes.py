@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from rvce.cli.terminal import Terminal, print_json
+from rvce.cli.terminal import Terminal, on_host, print_json
 from rvce.client.folder import DEFAULT_FILE, from_here
 from rvce.client.observer import say
 from rvce.client.outcome import Moved, Outcome
@@ -83,10 +83,10 @@ class Reporter:
         description, program = loading.to_run(file, words, list(overrides), choice)
         for warning in description.warnings:
             self.terminal.on_warning(warning)
-        if options.console and description.job.retry.count:
-            self.terminal.on_warning("`retries` does not apply, since input is read only once")
-        if options.console and description.job.restarts:
-            self.terminal.on_warning("`restarts` does not apply, since input is read only once")
+        repeats = {"retries": description.job.retry.count, "restarts": description.job.restarts}
+        for key, count in repeats.items():
+            if count and options.console:
+                self.terminal.on_warning(f"`{key}` does not apply, since input is read only once")
         project = self.project(description.folder, options)
         if dry_run:
             return self._show_dry_run(project.dry_run(description, program))
@@ -139,9 +139,10 @@ class Reporter:
         if isinstance(error, LinkError | LoginError) and run.resumable:
             loss = attendant.loss() if attendant else ""
             say(f"{error}\n{loss or 'Nothing is lost: `rvce resume` carries on.'}")
+        elif isinstance(error, NotFoundError | NotAllowedError):
+            say(on_host(run.plan.label, run.plan.remote.host, str(error)))
         elif error:
-            is_bare = isinstance(error, NotFoundError | NotAllowedError) and run.plan.label
-            say(f"on {run.plan.remote.host}, {error}" if is_bare else str(error))
+            say(str(error))
         if ahead and outcome.job and not error:
             if not run.plan.rest:  # a chain has named its jobs
                 say(f"job {id} is submitted")

@@ -8,11 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import (
-    Where,
-    seconds,
-    with_options,
-)
+from rvce.cli.common import Where, seconds, with_options
 from rvce.cli.job_filters import Reason
 from rvce.cli.terminal import print_json, print_table
 from rvce.client import views

@@ -7,18 +7,14 @@ from typing import Annotated
 
 import typer
 
-from rvce.cli.common import (
-    Where,
-    seconds,
-    with_options,
-)
+from rvce.cli.common import Where, seconds, with_options
 from rvce.cli.job_filters import NameFilter, ProjectFilter, QueueFilter, UserFilter
 from rvce.cli.job_tables import local_time
 from rvce.cli.terminal import print_json, print_table
 from rvce.client import views
 from rvce.client.observer import say
 from rvce.client.remote import reports
-from rvce.core.errors import FormatError, UsageError
+from rvce.core.errors import FormatError
 from rvce.core.messages.reports import AuditCheck, Period, ReadAudit
 from rvce.core.model.audit import AuditEntry
 from rvce.core.model.filter import Filter
@@ -46,8 +42,7 @@ def report(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
 ) -> None:
     """Show jobs, success rate, wait and run times, failures and use of the machine."""
-    if as_csv and where.as_json:
-        raise UsageError("give --csv or --json, not both")
+    where.refuse_json_beside(as_csv)
     within = seconds("--since", since)
     only = Filter(project=project, name=name, queue=queue, user=user)
     with where.session() as session:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,6 +13,7 @@ from rvce.cli.common import (
     HostOption,
     JobOption,
     JsonOption,
+    KeepsDashes,
     RetryOption,
     SetOption,
     choice_of,
@@ -58,22 +58,10 @@ FromOption = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=_KeepsDashes, context_settings={"allow_extra_args": True})(run)
+    app.command(cls=KeepsDashes, context_settings={"allow_extra_args": True})(run)
     for command in (resume, sync):
         app.command()(command)
-    app.command(cls=_KeepsDashes)(watch)
-
-
-class _KeepsDashes(typer.core.TyperCommand):
-    """Sets aside what follows `--`, which the parser would mix with the file's name."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if "--" in args:
-            args, ctx.meta["words"] = args[: args.index("--")], args[args.index("--") + 1 :]
-        return super().parse_args(ctx, args)
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
+    app.command(cls=KeepsDashes)(watch)
 
 
 def run(
@@ -133,21 +121,26 @@ def run(
                 "go after --: `rvce run -- make test`, `rvce run job.sh -- 100`. For another "
                 "description's job, write `rvce run -f FILE NAME`"
             )
-        options = RunOptions(local, wait, replace, force, detach, patience(retry_for))
-        options = dataclasses.replace(options, snapshot=snapshot, later=later, name=name)
-        options = dataclasses.replace(options, only=only, start=start)
+        console = None
         if tty or stdin:
             from rvce.cli.attending import console_for
 
-            options = dataclasses.replace(options, console=console_for(tty))
-        words, sets = context.meta.get("words"), overrides or ()
-        choice = choice_of(host, settings)
+            console = console_for(tty)
+        options = RunOptions(
+            *(local, wait, replace, force, detach, patience(retry_for)),
+            snapshot=snapshot,
+            later=later,
+            name=name,
+            console=console,
+            only=only,
+            start=start,
+        )
         report.run(
             file,
             options,
-            words=words,
-            overrides=sets,
-            choice=choice,
+            words=context.meta.get("words"),
+            overrides=overrides or (),
+            choice=choice_of(host, settings),
             within=within,
             dry_run=dry_run,
         )

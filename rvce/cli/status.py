@@ -1,4 +1,4 @@
-"""`rvce status`, `logs`, `wait` and `cancel`."""
+"""`rvce status`, `logs` and `wait`."""
 
 from __future__ import annotations
 
@@ -14,13 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from rvce.cli import job_tables, last_known
-from rvce.cli.common import (
-    Where,
-    seconds,
-    with_options,
-)
-from rvce.cli.control import cancel
-from rvce.cli.job_filters import Choice, Ids
+from rvce.cli.common import Where, seconds, with_options
+from rvce.cli.job_filters import Ids, Selection
 from rvce.cli.terminal import labelled, print_json
 from rvce.client.observer import Observer, say
 from rvce.client.records.names import JobName, Target
@@ -31,18 +26,15 @@ from rvce.core.model.filter import Filter
 from rvce.core.model.status import JobStatus
 from rvce.core.text import printable
 
-_RECENT = 20
-
 
 def register(app: typer.Typer) -> None:
     app.command()(with_options(status))
     app.command(cls=_NotLikeTail)(with_options(logs))
     app.command()(with_options(wait))
-    app.command("cancel", help="End jobs, tasks or steps: TERM, then KILL.")(with_options(cancel))
 
 
 def status(
-    choice: Choice,
+    selection: Selection,
     ids: Ids = None,
     steps: Annotated[bool, typer.Option("--steps", help="List each job's steps too.")] = False,
     every: Annotated[bool, typer.Option("--all", "-a", help="List the whole history.")] = False,
@@ -58,17 +50,15 @@ def status(
     ] = None,
 ) -> None:
     """List the unfinished and the latest jobs, or show one with its steps."""
-    wanted, as_json = choice.filter(), choice.as_json
-    if ids and wanted != Filter():
-        raise UsageError("name jobs by id or by filter, not both")
+    wanted, as_json = selection.filter(ids), selection.as_json
     if watch and as_json and not ids:
         raise UsageError("--json prints one document, so with --watch it needs jobs to wait for")
     single = len(ids or ()) == 1 and not watch
     request = ListJobs((), wanted, steps=steps or as_json or single, tasks=as_json or single)
     if not every and wanted == Filter():
-        request = replace(request, finished=_RECENT)
+        request = replace(request, finished=job_tables.RECENT)
     if all_hosts:
-        if ids or watch or choice.host or choice.file:
+        if ids or watch or selection.host or selection.file:
             raise UsageError("--all-hosts lists every host once, so no id, --watch, --host or -f")
         from rvce.cli.all_hosts import status as of_all_hosts
 
@@ -78,9 +68,9 @@ def status(
         raise UsageError("--timeout goes with --all-hosts")
     jobs: list[JobStatus] = []
     chain: list[JobStatus] = []
-    for target in choice.names.targets(ids or []):
+    for target in selection.names.targets(ids or []):
         asked, label = replace(request, ids=tuple(target.ids)), "" if as_json else target.label
-        with choice.session(target) as session:
+        with selection.session(target) as session:
             client, table = JobClient(session), _LiveTable(steps, label)
             show = functools.partial(last_known.show_jobs, session, target, wanted)
             with last_known.meanwhile(session, show, wanted=not as_json):

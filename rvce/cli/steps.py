@@ -10,14 +10,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
-from rvce.cli.common import (
-    FileOption,
-    HostOption,
-    Where,
-    with_options,
-)
+from rvce.cli.common import FileOption, HostOption, KeepsDashes, Where, with_options
 from rvce.cli.keyboard import Keyboard, terminal_size, terminal_variables
 from rvce.cli.piped_input import PipedInput
 from rvce.cli.terminal import Terminal, labelled, print_json
@@ -40,7 +34,7 @@ Name = Annotated[str, typer.Option("--name", metavar="NAME", help="Its name in `
 
 def register(app: typer.Typer) -> None:
     app.command()(with_options(alloc))
-    app.command("exec", cls=_KeepsDashes)(execute)
+    app.command("exec", cls=KeepsDashes)(execute)
 
 
 def alloc(
@@ -90,18 +84,6 @@ def alloc(
     say(f"{job.summary()}. Use it with `rvce exec {id} -- COMMAND`; end it with `rvce cancel {id}`")
 
 
-class _KeepsDashes(TyperCommand):
-    """The parser drops the first `--`, so a second marks where the command begins."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.meta["rvce.words"] = list(args)
-        at = args.index("--") if "--" in args else None
-        return super().parse_args(ctx, args if at is None else [*args[:at], "--", *args[at:]])
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS]", "[ID]", "-- COMMAND"]
-
-
 def execute(
     context: typer.Context,
     words: Annotated[
@@ -126,8 +108,8 @@ def execute(
     """
     if "RVCE_RUNNER" in os.environ and not (file or host):
         own = Path(os.environ["RVCE_RUNNER"]).with_name("bin") / "rvce"
-        os.execv(own, ["rvce", "exec", *context.meta["rvce.words"]])
-    name_of_job, argv = _id_and_command(words or [], tty)
+        os.execv(own, ["rvce", "exec", *context.meta["typed"]])
+    name_of_job, argv = _id_and_command(words or [], context.meta.get("words"), tty)
     where = Where(file, host)
     (target,) = where.names.targets([name_of_job] if name_of_job else [], changing=True)
     id = next(iter(target.ids), None)
@@ -170,12 +152,13 @@ def _limits(memory: str | None, time: str | None) -> dict[str, Any]:
     return {key: read_option(f"--{key}", key, text) for key, text in given.items()}
 
 
-def _id_and_command(words: list[str], tty: bool) -> tuple[str | None, tuple[str, ...]]:
-    if "--" in words:
-        before, argv = words[: words.index("--")], words[words.index("--") + 1 :]
-    else:
-        named = int(bool(words and JobName.read(words[0])))
-        before, argv = words[:named], words[named:]
+def _id_and_command(
+    before: list[str], argv: list[str] | None, tty: bool
+) -> tuple[str | None, tuple[str, ...]]:
+    """The words are those before and after `--`, which may be left out."""
+    if argv is None:
+        named = int(bool(before and JobName.read(before[0])))
+        before, argv = before[:named], before[named:]
     if len(before) > 1 or not all(map(JobName.read, before)) or not (argv or tty):
         raise UsageError("write it as `rvce exec [ID] -- COMMAND`, or give --tty for a shell")
     return before[0] if before else None, tuple(argv) or ("sh", "-c", 'exec "${SHELL:-sh}"')

@@ -165,6 +165,11 @@ def labelled(job: JobStatus, label: str) -> JobStatus:
     return replace(job, id=label + job.id, steps=steps, build=build, tasks=tasks)
 
 
+def on_host(label: str, host: str, text: str) -> str:
+    """The far end writes ids bare, so what it says of a job with a label must name the host."""
+    return f"on {host}, {text}" if label else text
+
+
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2), flush=True)
 

@@ -5,19 +5,17 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from rvce.client.remote.ports import Forwarding, is_free
+from rvce.client.remote.ports import Forwarding, Listener, is_free
 from rvce.client.remote.session import Session
 from rvce.core.errors import NotAllowedError, RvceError
-from rvce.core.model.status import JobStatus
 
 
-class _Opening:
+class _Opening(Listener):
     """Hears of one forwarding. `settled` is set once its port can be called, or never will be."""
 
     def __init__(self, say: Callable[[str], None], id: str) -> None:
-        self._say, self._id = say, id
+        super().__init__(say, f"job {id}")
         self.settled = threading.Event()
-        self.error: RvceError | None = None
 
     def on_forwarded(self, local: int, far: int) -> None:
         self.settled.set()
@@ -25,20 +23,8 @@ class _Opening:
     def on_already_here(self, far: int) -> None:
         self.settled.set()
 
-    def on_unusable(self, error: RvceError) -> None:
-        raise error
-
-    def on_waiting(self, job: JobStatus) -> None:
-        pass
-
-    def on_attached(self, host: str) -> None:
-        pass
-
-    def on_refused(self, far: int, why: str) -> None:
-        self._say(f"cannot connect to port {far} of job {self._id}: {why}")
-
     def on_failed(self, error: RvceError) -> None:
-        self.error = error
+        super().on_failed(error)
         self.settled.set()
 
 

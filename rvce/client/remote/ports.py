@@ -8,8 +8,9 @@ import secrets
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from rvce.client.records import forwards
 from rvce.client.remote.relay import RelayStream
@@ -32,25 +33,40 @@ _BETWEEN_RELAYS = 0.1
 _LAST_WORDS = 3.0  # for each stage of ending; on a dead link nothing is lost by giving up
 
 
-class Listener(Protocol):
-    """Hears how a forwarding fares, on any thread."""
+class Listener:
+    """Hears how a forwarding to `place` fares, on any thread, and tells the user."""
 
-    def on_forwarded(self, local: int, far: int) -> None: ...
+    def __init__(self, say: Callable[[str], None], place: str) -> None:
+        self._say, self._place = say, place
+        self._refusals: set[tuple[int, str]] = set()
+        self.error: RvceError | None = None
+
+    def on_forwarded(self, local: int, far: int) -> None:
+        self._say(f"forwarding 127.0.0.1:{local} to port {far} of {self._place}")
 
     def on_already_here(self, far: int) -> None:
         """The far port is on this machine, and to listen would be to take a port from it."""
+        self._say(f"{self._place} is on this machine, so use 127.0.0.1:{far} itself")
 
     def on_unusable(self, error: RvceError) -> None:
         """A local port cannot be had. Raising ends the forwarding."""
+        raise error
 
-    def on_waiting(self, job: JobStatus) -> None: ...
+    def on_waiting(self, job: JobStatus) -> None:
+        pass
 
-    def on_attached(self, host: str) -> None: ...
+    def on_attached(self, host: str) -> None:
+        pass
 
-    def on_refused(self, far: int, why: str) -> None: ...
+    def on_refused(self, far: int, why: str) -> None:
+        """A browser calls many times, so each refusal is told once."""
+        if (far, why) not in self._refusals:
+            self._refusals.add((far, why))
+            self._say(f"cannot connect to port {far} of {self._place}: {why}")
 
     def on_failed(self, error: RvceError) -> None:
         """The forwarding has ended for this reason."""
+        self.error = error
 
 
 class Forwarding:
