@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import agent
 from tests.support.box import Box
 
 settings.register_profile(
@@ -20,5 +21,6 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def box():
     box = Box()
+    agent.install(box.home)
     yield box
     box.close()

@@ -57,6 +57,5 @@ class Lab:
 
 @pytest.fixture
 def lab(box, tracers):
-    (box.home / ".rvce").mkdir(mode=0o700)
     (box.home / ".rvce" / "tracers").symlink_to(tracers)
     return Lab(box)

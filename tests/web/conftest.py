@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support import agent
 from tests.support.box import Box
 from tests.support.slurm import Sandbox
 from tests.support.web import Ui
@@ -24,6 +25,7 @@ def slurm(backend):
 def site(backend, slurm):
     """A project with room for many jobs, shared by a module's tests."""
     box = Box()
+    agent.install(box.home)
     box.remote = f"[remote]\nhost = local\nbackend = {backend}\n"
     box.describe(box.remote + "[params]\nword = hi\n[run]\necho $word\n")
     box.write("queues.yaml", "resources: {cpus: 8}\nqueues: {main: {default: true}, spare: {}}\n")
