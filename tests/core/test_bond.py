@@ -13,6 +13,7 @@ from rvce.core.wire import frames
 from rvce.core.wire.bond import Bond
 from rvce.core.wire.channel import Done
 from rvce.core.wire.flow import Flow
+from rvce.core.wire.silence import Silence
 from rvce.link.bonding.growth import Growth, Loss, Sample
 from rvce.link.bonding.tcp import Counters
 from tests.support import wait_until
@@ -166,15 +167,15 @@ def test_it_stops_when_a_policer_lets_no_more_through():
 
 
 def test_a_silence_that_ended_makes_longer_ones_bearable():
-    flow = Flow(0)
-    flow.on_receive(8000, 1)
-    flow.on_receive(8000, 60)  # nothing was on its way
+    silence = Silence(flow := Flow(0), 0)
+    silence.on_receive(8000, 1)
+    silence.on_receive(8000, 60)  # nothing was on its way
     flow.on_send(5, 65, probe=True)
-    usual = flow.dead_at()
+    usual = silence.dead_at()
     flow.on_ack(66)
-    flow.on_receive(8000, 66, promised=True)
+    silence.on_receive(8000, 66, promised=True)
     flow.on_send(5, 66, probe=True)
-    assert flow.dead_at() - 66 > usual - 65 + 25
+    assert silence.dead_at() - 66 > usual - 65 + 25
 
 
 def test_stalls_widen_the_window():

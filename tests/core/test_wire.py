@@ -14,6 +14,7 @@ from rvce.core.wire import compression, frames
 from rvce.core.wire.channel import Failed
 from rvce.core.wire.flow import Flow
 from rvce.core.wire.frames import Decoder, Encoder, Frame
+from rvce.core.wire.silence import Silence
 from tests.support.pair import joined
 
 MESSAGES = [Copy(1, 2, 3), End(), Chunks(4, 5, b"raw\nbytes\xff"), Copy(1, 2, 3, 4)]
@@ -86,11 +87,12 @@ def test_the_decoder_raises_only_its_own_error(pieces):
 def simulate(rate, delay, size=4096, count=400):
     """Send as fast as the window allows. Returns the flow, its least patience, and the time."""
     flow, now, wire_free, acks, spare = Flow(0), 0.0, 0.0, [], []
+    silence = Silence(flow, 0)
     for _ in range(count):
         while flow.room <= 0:
             now = acks.pop(0)
-            spare.append(flow.dead_at() - now)
-            flow.on_receive(8, now)
+            spare.append(silence.dead_at() - now)
+            silence.on_receive(8, now)
             flow.on_ack(now)
         wire_free = max(wire_free, now) + size / rate
         if flow.on_send(size, now, probe=not flow.sent):
@@ -108,16 +110,16 @@ def test_the_window_keeps_a_link_full_without_a_long_queue_or_a_false_death(rate
 
 
 def test_silence_is_a_dead_link_only_while_an_answer_is_owed():
-    flow = Flow(0)
-    assert flow.dead_at() is None
-    flow.on_request(now=100)
+    silence = Silence(flow := Flow(0), 0)
+    assert silence.dead_at() is None
+    silence.on_request(now=100)
     assert not flow.on_send(300, now=100)
-    assert flow.dead_at() is None and flow.ping_at(quiet=60) == 102
+    assert silence.dead_at() is None and silence.ping_at(quiet=60) == 102
     flow.on_send(5, now=102, probe=True)
-    assert 112 < flow.dead_at() < 113
-    flow.on_receive(5, now=103)
+    assert 112 < silence.dead_at() < 113
+    silence.on_receive(5, now=103)
     flow.on_ack(103)
-    assert flow.dead_at() is None and flow.ping_at(quiet=60) == 163
+    assert silence.dead_at() is None and silence.ping_at(quiet=60) == 163
 
 
 def test_a_failure_arrives_as_its_own_class_made_safe_to_print():

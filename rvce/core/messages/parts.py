@@ -44,7 +44,12 @@ PARTS = {
     "live": (*_TRANSFORMS, *_CHOOSING, "rvce.core.sync.live", "rvce_server.workspace.live"),
     "shapes": ("rvce_server.backends.builtin.shapes",),
     "browsing": ("rvce.core.messages.browsing", "rvce_server.agent.browsing"),
-    "ports": ("rvce.core.messages.ports", "rvce.core.tunnel", "rvce_server.ports"),
+    "ports": (
+        "rvce.core.messages.ports",
+        "rvce.core.tunnel",
+        "rvce.core.wire.silence",
+        "rvce_server.ports",
+    ),
     "snapshots": ("rvce_server.runner.snapshots",),
     "chains": (*_CHOOSING, "rvce_server.runner.chains", "rvce_server.workspace.chains"),
     "conflicts": ("rvce_server.workspace.conflicts",),

@@ -11,7 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from rvce.core.errors import LinkError, ProtocolError, RvceError, error_of_kind
 from rvce.core.storage.records import Message
@@ -19,6 +19,10 @@ from rvce.core.text import printable
 from rvce.core.wire import frames
 from rvce.core.wire.flow import Flow
 from rvce.core.wire.frames import Frame, M
+
+if TYPE_CHECKING:
+    from rvce.core.wire.bond import Bond
+    from rvce.core.wire.silence import Silence
 
 _log, _far_log = logging.getLogger(__name__), logging.getLogger("rvce.agent")
 _BUFFER = 4 << 20  # how far a sender may run ahead of the link, and the link ahead of a receiver
@@ -47,14 +51,6 @@ class Stream(Protocol):
         """The link went silent: drop the connection under it too."""
 
 
-class Carrier(Protocol):
-    """What carries a channel's frames in its stream's place, with flow control of its own."""
-
-    def write(self, data: bytes) -> None: ...
-
-    def finish(self) -> None: ...
-
-
 class Failed(Message, code=0x0100):
     """Ends a request. `receive` raises it as the error that it was."""
 
@@ -72,10 +68,14 @@ class Channel:
 
     def __init__(self, stream: Stream, *, watchful: bool, bandwidth: float | None = None) -> None:
         self._stream = stream
-        self._watchful = watchful
         self._bandwidth = bandwidth
         self._changed = threading.Condition()
         self._flow = Flow(time.monotonic())
+        self._silence: Silence | None = None  # only at a watchful end
+        if watchful:
+            from rvce.core.wire import silence
+
+            self._silence = silence.Silence(self._flow, time.monotonic())
         self._encoder, self._decoder = frames.Encoder(), frames.Decoder()
         self._one_writer = threading.Lock()
         self._urgent: deque[Frame] = deque()
@@ -88,8 +88,8 @@ class Channel:
         self.bytes_up = self.bytes_down = 0
         self.on_notice: Callable[[str], None] = _log.debug  # called by a thread that waits
         self.on_bond: Callable[[bytes], None] = lambda payload: None  # called by the reader
-        self.refused: deque[int] = deque(maxlen=10)
-        self.bond: Carrier | None = None
+        self.refused: deque[int] = deque(maxlen=10)  # the numbers that the other end has refused
+        self.bond: Bond | None = None  # which then carries the frames, in the stream's place
         self._promised = False  # the last frame that came said that more is waiting
         self.lulls = 0  # how often either end has had nothing more to send
         if bandwidth:
@@ -102,14 +102,15 @@ class Channel:
     def begin(self) -> None:
         """A new request is next. Nothing else is on its way, so silence is noticed sooner."""
         with self._changed:
-            self._flow.on_request(time.monotonic())
+            assert self._silence
+            self._silence.on_request(time.monotonic())
 
     def send(self, message: Message, *, more: bool = False) -> None:
         """With `more`, a small message waits for the next, so that they share a packet."""
         with self._changed:
             self._wait_for_buffer()
             self._put(frame := self._encoder.frame(message), more)
-        if self._watchful:
+        if self._silence:
             _log.debug("sent %s, %d B", type(message).__name__, frame.size)
 
     def send_log(self, line: Callable[[], str]) -> None:
@@ -139,8 +140,8 @@ class Channel:
                 self._put(Frame(frames.DATA, data[start : start + size]), hold=True)
                 start += size
 
-    def receive(self, *expected: type[M], quiet: float = 5) -> M:
-        return self.receive_frame(quiet).parse(*expected)
+    def receive(self, *expected: type[M]) -> M:
+        return self.receive_frame().parse(*expected)
 
     def receive_frame(self, quiet: float = 5) -> Frame:
         """Wait for the next frame, with a ping after each `quiet` seconds of silence."""
@@ -149,7 +150,7 @@ class Channel:
             frame = self._inbox.popleft()
             self._inbox_bytes -= frame.size
             self._changed.notify_all()
-        if self._watchful and frame.command != frames.DATA:
+        if self._silence and frame.command != frames.DATA:
             _log.debug("received %s", Message.NAMES.get(frame.command, frame.command))
         if frame.command == Failed.CODE:
             failure = frame.parse(Failed)
@@ -288,25 +289,25 @@ class Channel:
                 raise self._ended
             now = time.monotonic()
             wake = [] if timeout is None else [began + timeout]
-            if self._watchful:
-                wake.append(self._watch(now, quiet))
+            if self._silence:
+                wake.append(self._watch(self._silence, now, quiet))
             if timeout is not None and now >= began + timeout:
                 return False
             self._changed.wait(min(wake) - now if wake else None)
 
-    def _watch(self, now: float, quiet: float) -> float:
+    def _watch(self, silence: Silence, now: float, quiet: float) -> float:
         """Ping or give up, as is due, and say when to look again."""
-        ping_at = self._flow.ping_at(quiet)
+        ping_at = silence.ping_at(quiet)
         if now >= ping_at:
             self._ping()
-        dead_at = self._flow.dead_at()
+        dead_at = silence.dead_at()
         if dead_at is None:
             return ping_at
         if now >= dead_at and self._inbox_bytes < _BUFFER:
-            silence = LinkError(f"the link has been silent for {now - self._flow.heard_at:.0f} s")
-            self._end(silence)
+            error = LinkError(f"the link has been silent for {now - silence.heard_at:.0f} s")
+            self._end(error)
             self._stream.abandon()
-            raise silence
+            raise error
         return max(dead_at, now + 0.1)
 
     def _end(self, reason: RvceError) -> None:
@@ -332,7 +333,8 @@ class Channel:
 
     def _hear(self, size: int) -> None:
         self.bytes_down += size
-        self._flow.on_receive(size, time.monotonic(), self._promised)
+        if self._silence:
+            self._silence.on_receive(size, time.monotonic(), self._promised)
 
     def _decode(self, decoder: frames.Decoder, data: bytes) -> None:
         decoder.feed(data)
@@ -356,8 +358,8 @@ class Channel:
                 raise ProtocolError("the other end asked for an impossible bandwidth")
             self._bandwidth = int(frame.payload)
         elif frame.command == frames.LOG:
-            self._log_wanted = not self._watchful
-            if self._watchful:
+            self._log_wanted = not self._silence
+            if self._silence:
                 _far_log.debug("%s", frame.payload.decode(errors="replace"))
         elif frame.command == frames.NOTICE:
             self._notices.append(printable(frame.payload[:1000]))
@@ -371,9 +373,11 @@ class Channel:
             self._inbox_bytes += frame.size
         while self._inbox_bytes >= _BUFFER and not self._ended:
             self._changed.notify_all()
-            if not self._changed.wait(2) and not self._watchful:
+            was_woken = self._changed.wait(2)
+            if self._silence:  # the link is not to blame while this end does not read
+                self._silence.heard_at = time.monotonic()
+            elif not was_woken:
                 self._urgent.append(Frame(frames.ACK, _BUSY))
-            self._flow.heard_at = time.monotonic()
             self.lulls += 1
         return None
 

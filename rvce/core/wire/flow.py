@@ -1,4 +1,4 @@
-"""How much to keep in flight, and how long silence may last. Pure: times are passed in.
+"""How much to keep in flight. Pure: times are passed in.
 
 The sender marks a frame now and then, and the other end acknowledges it. Those round trips give
 the link's delay and rate, and so a window of a little over one bandwidth-delay product. A lost
@@ -12,11 +12,6 @@ from typing import NamedTuple
 
 _FIRST_WINDOW, _LEAST_WINDOW, _MOST_WINDOW = 64 << 10, 8 << 10, 8 << 20
 _SLACK = 0.25  # seconds of data to queue beyond the link's own delay
-_LEAST_PATIENCE, _MOST_PATIENCE = 10.0, 90.0
-_PROMPT = 2.0  # most requests are answered by now, which spares them a ping and its two packets
-# SSH hands over whole packets only, so a live link can be silent for as long as one takes.
-_SSH_PACKET = 32 << 10
-_SLOWEST_RATE = 1000.0
 
 
 class _Probe(NamedTuple):
@@ -28,20 +23,14 @@ class _Probe(NamedTuple):
 
 class Flow:
     def __init__(self, now: float) -> None:
-        self.sent = self.received = 0
+        self.sent = self.acknowledged = self._probed = 0
         self.round_trip: float | None = None
         self.rate: float | None = None  # bytes a second, once enough has been sent to tell
-        self.heard_at = now
         self.window = float(_FIRST_WINDOW)
-        self.acknowledged = self._probed = 0
         self._probes: deque[_Probe] = deque()
         self._last_ack = (0, now)
-        self._asked_at: int | None = None  # where a request began, until anything comes back
         self._sent_at = now
-        self._arrivals = (0, now)
-        self._arrival_rate = 0.0
         self._stall = 0.0  # how late acknowledgements have been of late
-        self._silence = 0.0  # the longest that the link has come back from
 
     @property
     def room(self) -> int:
@@ -51,13 +40,6 @@ class Flow:
     def waiting_since(self) -> float | None:
         """When the oldest unanswered probe left."""
         return self._probes[0].sent_at if self._probes else None
-
-    def on_request(self, now: float) -> None:
-        self._asked_at, self.heard_at = self.sent, now
-
-    def ping_at(self, quiet: float) -> float:
-        """When silence should be questioned, if `quiet` seconds of it are usual."""
-        return self.heard_at + (quiet if self._asked_at is None else min(quiet, _PROMPT))
 
     def on_send(self, size: int, now: float, probe: bool = False) -> bool:
         """Count a frame, and say whether it should ask for an acknowledgement."""
@@ -96,29 +78,3 @@ class Flow:
             self.rate, self.window = rate, window
         else:
             self.rate, self.window = max(rate, self.rate or 0), max(window, self.window)
-
-    def on_receive(self, size: int, now: float, promised: bool = False) -> None:
-        """These bytes were `promised` if the other end had said that more was to come."""
-        if promised or self._probes:
-            owed = self.heard_at if promised else max(self._probes[0].sent_at, self.heard_at)
-            self._silence = max(self._silence, now - owed - (self.round_trip or 0))
-        self.received += size
-        self.heard_at, self._asked_at = now, None
-        before, since = self._arrivals
-        if now - since >= 2:
-            self._arrival_rate = max(self._arrival_rate, (self.received - before) / (now - since))
-            self._arrivals = (self.received, now)
-
-    def dead_at(self) -> float | None:
-        """When the link counts as dead unless something arrives; None if nothing is owed."""
-        asked = self.waiting_since
-        if asked is None:
-            return None
-        packet = _SSH_PACKET
-        if self._asked_at is not None:
-            packet = min(self.sent - self._asked_at, packet)
-        rate = max(_SLOWEST_RATE, (self.rate or 0) / 2, self._arrival_rate / 2)
-        # TCP doubles its wait with each loss in a row, so one silence foretells longer ones.
-        learned = min(8 * self._silence, _MOST_PATIENCE)
-        patience = max(_LEAST_PATIENCE, 4 * (self.round_trip or 0), learned) + packet / rate
-        return max(asked, self.heard_at) + patience
