@@ -40,7 +40,7 @@ class OwnLogin:
         self._starting = threading.Lock()  # held to log in, so that only one thread is asked
         self._counting = threading.Lock()
         self._current: Connection | None = None
-        self._users: list[tuple[Connection, object]] = []
+        self._in_use: dict[object, Connection] = {}  # by a ticket for each agent
         self._holds = 0
 
     def open_agent(
@@ -67,10 +67,10 @@ class OwnLogin:
             if connection := self._current:
                 self._close_if_unused(connection)
 
-    def let_go(self, connection: Connection, user: object, *, retire: bool) -> None:
-        """A connection that is retired gets no further agent."""
+    def let_go(self, connection: Connection, ticket: object, *, retire: bool) -> None:
+        """An agent has done with its connection. One that is retired gets no further agent."""
         with self._counting:
-            self._users = [use for use in self._users if use[1] is not user]
+            self._in_use.pop(ticket, None)
             if retire and self._current is connection:
                 self._current = None
         self._close_if_unused(connection)
@@ -82,7 +82,7 @@ class OwnLogin:
 
         ticket = object()
         with self._counting:
-            self._users.append((connection, ticket))
+            self._in_use[ticket] = connection
         try:
             pipe = bootstrap.start_agent(connection, settings, bundle.current(), progressed)
         except BaseException:
@@ -93,7 +93,8 @@ class OwnLogin:
     def _close_if_unused(self, connection: Connection) -> None:
         with self._counting:
             is_current = connection is self._current
-            if (is_current and self._holds) or any(its is connection for its, _ in self._users):
+            is_used = any(its is connection for its in self._in_use.values())
+            if is_used or (is_current and self._holds):
                 return
             if is_current:
                 self._current = None

@@ -167,7 +167,7 @@ class Fetching:
         return committed
 
     def _note_placed(self, steps: list[Step], warnings: list[str]) -> None:
-        files = {step.path: step.row for step in steps if not manifest.is_folder(step.row or None)}
+        files = {step.path: step.row for step in steps if not manifest.is_folder(step.row)}
         self._placed.update(files)
         if self.live:
             self.live.note(files)

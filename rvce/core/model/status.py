@@ -5,17 +5,17 @@ Times are seconds since the epoch, on the far end's clock.
 
 from __future__ import annotations
 
-import enum
 from dataclasses import field
 
 from rvce.core.model.ids import Id
 from rvce.core.model.origin import Git
 from rvce.core.model.spec import Resources
+from rvce.core.model.verbs import StrEnum
 from rvce.core.storage.records import Frozen
 from rvce.core.text import plural
 
 
-class State(str, enum.Enum):
+class State(StrEnum):
     CREATED = "created"
     BUILDING = "building"
     QUEUED = "queued"
@@ -29,9 +29,6 @@ class State(str, enum.Enum):
     FAILED = "failed"
     CANCELLED = "cancelled"
     TIMEOUT = "timeout"
-
-    def __str__(self) -> str:
-        return self.value
 
     @property
     def final(self) -> bool:

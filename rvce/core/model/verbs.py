@@ -5,14 +5,14 @@ from __future__ import annotations
 import enum
 
 
-class _Word(str, enum.Enum):
+class StrEnum(str, enum.Enum):
     """`enum.StrEnum`, which Python 3.9 lacks."""
 
     def __str__(self) -> str:
         return str(self.value)
 
 
-class JobVerb(_Word):
+class JobVerb(StrEnum):
     """What can be done to a job."""
 
     CANCEL = "cancel"
@@ -30,7 +30,7 @@ class JobVerb(_Word):
     WITHDRAW = "withdraw"  # take such a step back
 
 
-class QueueVerb(_Word):
+class QueueVerb(StrEnum):
     APPLY = "apply"
     START = "start"
     STOP = "stop"
@@ -38,13 +38,13 @@ class QueueVerb(_Word):
     DISABLE = "disable"
 
 
-class ServerVerb(_Word):
+class ServerVerb(StrEnum):
     STATUS = "status"
     START = "start"
     STOP = "stop"
 
 
-class Aside(_Word):
+class Aside(StrEnum):
     """When a job's files go to a folder of its own, and leave the workspace as it is."""
 
     IF_REFUSED = ""  # for a snapshot job that would otherwise be refused
@@ -52,7 +52,7 @@ class Aside(_Word):
     ALWAYS = "always"  # the files are older than the workspace's
 
 
-class FetchKind(_Word):
+class FetchKind(StrEnum):
     NOTHING = ""
     RESULTS = "results"  # a job's `[fetch]` entries
     PATHS = "paths"  # what the user named

@@ -105,10 +105,10 @@ def dumps(value: object) -> bytes:
 
 def loads(cls: type[T], data: bytes, blob: bytes = b"") -> T:
     try:
-        plain = json.loads(data)
-    except (ValueError, RecursionError) as error:
+        record: T = _build(cls, json.loads(data), blob)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise FormatError(f"not a {cls.__name__} record: {error}") from None
-    return from_plain(cls, plain, blob)
+    return record
 
 
 def to_plain(value: Any) -> Any:
@@ -127,14 +127,6 @@ def to_plain(value: Any) -> Any:
         for name, (_, _, default) in _fields(value.__class__).items()
         if getattr(value, name) != default
     }
-
-
-def from_plain(cls: type[T], plain: object, blob: bytes = b"") -> T:
-    try:
-        record: T = _build(cls, plain, blob)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise FormatError(f"not a {cls.__name__} record: {error}") from None
-    return record
 
 
 def _build(hint: Any, plain: Any, blob: bytes = b"") -> Any:

@@ -49,6 +49,7 @@ def yields(row: bytes) -> bool:
 
 
 def unmarked(row: bytes) -> bytes:
+    """Without the mark that `yielding` gives."""
     return bytes([row[0] & ~_YIELDS]) + row[1:] if row[0] & _YIELDS else row
 
 
@@ -66,15 +67,17 @@ def size_of(row: bytes) -> int:
 
 
 def tail_of(row: bytes) -> bytes:
+    """A file's digest, or a link's target."""
     return row[10:]
 
 
 def is_file(row: bytes | None) -> bool:
-    return row is not None and row[0] >> 4 == stat.S_IFREG >> 12
+    """False too for no row, and for the empty one that stands for a removal."""
+    return row[0] >> 4 == stat.S_IFREG >> 12 if row else False
 
 
 def is_folder(row: bytes | None) -> bool:
-    return row is not None and row[0] >> 4 == stat.S_IFDIR >> 12
+    return row[0] >> 4 == stat.S_IFDIR >> 12 if row else False
 
 
 def same_content(one: bytes, other: bytes | None) -> bool:

@@ -27,11 +27,14 @@ class Step(NamedTuple):
 
     @property
     def needs_content(self) -> bool:
-        return manifest.is_file(self.row or None) and not self.mode_only
+        return manifest.is_file(self.row) and not self.mode_only
 
 
 class Policy(Frozen):
-    """A workspace is a `mirror`: files leave it, and a changed one stops the sync."""
+    """What a sync may do to the receiver's tree.
+
+    A workspace is a `mirror`: files leave it, and a changed one stops the sync.
+    """
 
     mirror: bool
     force: bool = False

@@ -18,7 +18,7 @@ from typing import Any
 
 from rvce.core.wire.edits import Patcher
 
-Compress = Callable[[bytes, bool], bytes]  # some data, and whether it is the last
+_Compress = Callable[[bytes, bool], bytes]  # some data, and whether it is the last
 Decompress = Callable[[bytes], object]  # raises ValueError on bad data
 Sink = Callable[[bytes], None]
 
@@ -62,7 +62,7 @@ def level_for(ratio: float, rate: float) -> int:
     return next((level for level, speed in _SPEEDS if speed * ratio >= rate / 2), 1)
 
 
-def compressor(codec: str, level: int, size: int, prefix: bytes = b"") -> Compress:
+def compressor(codec: str, level: int, size: int, prefix: bytes = b"") -> _Compress:
     """Except under lzma, all that a call is given can be decoded from what it returns."""
     if codec == "zstd":
         return _zstd_compressor(level, size, prefix)
@@ -130,7 +130,7 @@ def _dictionary(prefix: bytes) -> Any:
     return zstd.ZstdCompressionDict(prefix, zstd.DICT_TYPE_RAWCONTENT) if prefix else None
 
 
-def _zstd_compressor(level: int, size: int, prefix: bytes) -> Compress:
+def _zstd_compressor(level: int, size: int, prefix: bytes) -> _Compress:
     # Tables are sized to the data: a low level's own are too small to index a prefix, and a high
     # level's are slow to clear for a small edit.
     window = min(max((size + len(prefix)).bit_length(), 10), _WINDOW_LOG)
@@ -138,7 +138,7 @@ def _zstd_compressor(level: int, size: int, prefix: bytes) -> Compress:
     chain = min(window + 1, _WINDOW_LOG) if level > 12 else hashes
     zstd = _package()
     if zstd is None:
-        system: Compress = _libzstd().Compressor(level, (window, hashes, chain), prefix)
+        system: _Compress = _libzstd().Compressor(level, (window, hashes, chain), prefix)
         return system
     parameters = zstd.ZstdCompressionParameters(
         compression_level=level, window_log=window, hash_log=hashes, chain_log=chain

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bz2
 import contextlib
-import errno
 import logging
 import os
 import re
@@ -19,7 +18,7 @@ from typing import Self
 from rvce.core.errors import DiskFullError, LinkError, RvceError
 from rvce.core.messages.parts import BASE
 from rvce.core.model.remote import RemoteSettings
-from rvce.core.storage.durable import TOO_MANY
+from rvce.core.storage.durable import TOO_MANY, is_full
 from rvce.link.agent import scripts
 from rvce.link.agent.bundle import Bundle
 from rvce.link.program_transports import last_words, shown
@@ -204,10 +203,10 @@ def _refusal(words: list[str], settings: RemoteSettings) -> RvceError:
         case ["damaged"]:
             return LinkError("the agent arrived damaged")
         case ["failed", number] if number.isdigit():
-            full = int(number) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            return (DiskFullError if full else RvceError)(
+            error = OSError(int(number), os.strerror(int(number)))
+            return (DiskFullError if is_full(error) else RvceError)(
                 f"cannot install rvce's agent in ~/.rvce (or $RVCE_HOME) on {host}: "
-                f"{os.strerror(int(number))}. Put that right, or set RVCE_HOME there to "
+                f"{error.strerror}. Put that right, or set RVCE_HOME there to "
                 "another folder."
             )
     return RvceError(f"{host}: unexpected answer while starting the agent: {' '.join(words)}")

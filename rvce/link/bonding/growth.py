@@ -95,12 +95,9 @@ class Growth:
         self._joined = self._recent[-1]
 
     def wants_more(self, total: int) -> bool:
-        since, now, count, loss = (
-            self._recent[0],
-            self._recent[-1],
-            len(self._rates) + 1,
-            self._loss,
-        )
+        """Whether to add a connection, in a transfer of `total` bytes of content."""
+        since, now = self._recent[0], self._recent[-1]
+        count, loss = len(self._rates) + 1, self._loss
         rate, done = _rate(since, now), now.done - self._first.done
         if count >= self._most or now.time - since.time < _RECENT or rate >= self._enough:
             return False

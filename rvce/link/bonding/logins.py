@@ -26,7 +26,7 @@ _KEY_ONLY = {"batchmode": ["yes"], "preferredauthentications": ["publickey"]}
 
 
 class Logins:
-    """Those of one channel. `transport` is the one by which its own login succeeded."""
+    """A channel's further logins. `transport` is the one by which its own succeeded."""
 
     def __init__(self, channel: Channel, settings: RemoteSettings, transport: str) -> None:
         self._channel = channel
@@ -40,7 +40,7 @@ class Logins:
 
     @property
     def were_refused(self) -> bool:
-        """Under this setting, so that changing it is the way to try again."""
+        """Whether the host has refused one under this `connections`. Changing that tries again."""
         setting, _, until = hints.recall(self._host, "refused").partition(" ")
         return setting == str(self._settings.connections) and time.time() < float(until or "inf")
 
@@ -51,7 +51,7 @@ class Logins:
             hints.note(self._host, "refused", f"{self._settings.connections}{until}")
 
     def start(self) -> None:
-        """One more. It fails if the host will not have it, or if it lands on another node."""
+        """Begin one more. It fails if the host will not have it, or it lands on another node."""
         self.is_busy = True
         threading.Thread(target=self._add, args=[self._connections], daemon=True).start()
 

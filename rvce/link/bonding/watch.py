@@ -28,6 +28,8 @@ class _Progress(NamedTuple):
 
 
 class Bonding:
+    """Is told of a channel's progress by `note`, and watches each transfer while it lasts."""
+
     def __init__(self, channel: Channel, settings: RemoteSettings, transport: str) -> None:
         self._channel, self._settings, self._transport = channel, settings, transport
         self._progress = _Progress(False, 0, 0)

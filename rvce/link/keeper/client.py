@@ -61,9 +61,7 @@ def disconnect(host: str | None) -> list[str]:
             with end, contextlib.suppress(OSError):
                 end.settimeout(20)
                 meeting.hand_over(path, end, None)
-                end.sendall(
-                    b"Stop {}\n"
-                )  # for a keeper of release 1.0 that has outlived an upgrade
+                end.sendall(b"Stop {}\n")  # as a keeper of release 1.0 must be told
                 RecordSocket(end).send(messages.Stop())
                 said = b""
                 with contextlib.suppress(ConnectionResetError):  # as Windows tells of an exit

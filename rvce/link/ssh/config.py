@@ -112,6 +112,13 @@ class Host:
     def user(self) -> str:
         return self.options["user"][0]
 
+    @property
+    def agent_socket(self) -> str | None:
+        """Where the user's ssh-agent listens: at `IdentityAgent`, or else at `$SSH_AUTH_SOCK`."""
+        if self.get("identityagent") in (None, "SSH_AUTH_SOCK"):
+            return os.environ.get("SSH_AUTH_SOCK")
+        return str(self.paths("identityagent")[0])
+
     def get(self, keyword: str) -> str | None:
         """None if it is unset or turned off."""
         value = self.options.get(keyword, ["none"])[0]

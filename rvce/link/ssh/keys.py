@@ -102,8 +102,8 @@ def _open_agent(host: Host) -> paramiko.Agent:
     """paramiko takes an agent's address only from the environment."""
     with _opening:
         usual = os.environ.get("SSH_AUTH_SOCK")
-        if host.get("identityagent") not in (None, "SSH_AUTH_SOCK"):
-            os.environ["SSH_AUTH_SOCK"] = str(host.paths("identityagent")[0])
+        if address := host.agent_socket:
+            os.environ["SSH_AUTH_SOCK"] = address
         try:
             return paramiko.Agent()
         finally:

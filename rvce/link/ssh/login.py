@@ -38,8 +38,8 @@ _last_words: dict[str, str] = {}  # the banner before which each host last hung 
 class Authenticator:
     """Chooses what to try next, and asks the user for what that needs."""
 
-    def __init__(self, transport: Engine, host: Host, user: User, gives_way: bool = False) -> None:
-        self._engine, self._host, self._user = transport, host, user
+    def __init__(self, engine: Engine, host: Host, user: User, gives_way: bool) -> None:
+        self._engine, self._host, self._user = engine, host, user
         self._gives_way = gives_way  # to the system's ssh, sooner than ask for a password
         self._refused_rsa = False
         self.needed_only_a_key = True

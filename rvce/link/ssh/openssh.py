@@ -47,7 +47,9 @@ _dropped_masters: set[str] = set()  # users' own, which are not rvce's to end wh
 
 
 class OpenSSH:
-    def __init__(self, host: Host, user: User, further: bool = False) -> None:
+    """A connection. A `further` one is for a bond: it shares no master, and offers only keys."""
+
+    def __init__(self, host: Host, user: User, further: bool) -> None:
         self._host, self._user, self._further = host, user, further
         self._was_asked = False
         self._pipes: list[ProgramPipe] = []
@@ -106,11 +108,9 @@ class OpenSSH:
         return "" if self._agent_has_token() else "openssh"
 
     def _agent_has_token(self) -> bool:
-        env = dict(os.environ)
-        if self._host.get("identityagent") not in (None, "SSH_AUTH_SOCK"):
-            env["SSH_AUTH_SOCK"] = str(self._host.paths("identityagent")[0])
-        if not env.get("SSH_AUTH_SOCK"):
+        if not (address := self._host.agent_socket):
             return False
+        env = os.environ | {"SSH_AUTH_SOCK": address}
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             listed = subprocess.run(["ssh-add", "-L"], env=env, capture_output=True, timeout=2)
             return bool(_ON_A_TOKEN.search(listed.stdout))

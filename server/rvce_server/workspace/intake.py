@@ -202,7 +202,7 @@ class Intake(Gate):
         arriving = {step.row[2:] for step in plan.steps}
         old = ((step.path, held.get(step.path, b"")) for step in plan.steps if step.replaces)
         files = [
-            (p, row) for p, row in old if manifest.is_file(row or None) and row[2:] not in arriving
+            (p, row) for p, row in old if manifest.is_file(row) and row[2:] not in arriving
         ]
         if files:
             store, root = self._state.store, self._state.root

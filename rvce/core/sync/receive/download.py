@@ -26,6 +26,8 @@ _MOST_PREFIX = 2 * DELTAS
 
 
 class Download:
+    """The content of one offer. `refuse` tells the sender to pass over the file of that number."""
+
     def __init__(
         self, change: Change, tree: Tree, stage: Stage, refuse: Callable[[int], None]
     ) -> None:

@@ -54,7 +54,7 @@ class Mover:
     def _apply(self, steps: list[Step]) -> None:
         # One time for all, later than anything that was built from the old files.
         self._now = self._state.stats.next_tick() if self._names else 0
-        folders = [step for step in steps if manifest.is_folder(step.row or None)]
+        folders = [step for step in steps if manifest.is_folder(step.row)]
         removals = [step for step in steps if not step.row]
         replaced = [step for step in steps if step.replaces]
         self._each(self._unlock, sorted({*folders, *replaced}))

@@ -27,7 +27,7 @@ from rvce.core.text import plural, printable, some
 from rvce.core.wire import compression, frames
 from rvce.core.wire.channel import Channel
 
-_MANY = 10_000
+_MANY = 10_000  # files, for which the commit's flush takes long enough to start it early
 
 
 @dataclass
@@ -47,6 +47,8 @@ class Work:
 
 
 class Receiver:
+    """Takes a sync from a `Sender` into a tree, as far as `policy` and `gate` allow."""
+
     def __init__(
         self,
         channel: Channel,
@@ -138,7 +140,7 @@ class Receiver:
         for step in steps.steps:
             if step.needs_content and manifest.size_of(step.row):
                 wanted.setdefault(name_of(step.row), step)
-        new = {s.path for s in steps.steps if manifest.is_folder(s.row or None) and not s.mode_only}
+        new = {s.path for s in steps.steps if manifest.is_folder(s.row) and not s.mode_only}
         newcomers = {n: s for n, s in wanted.items() if manifest.parent(s.path) in new}
         stage.expect({name, *wanted}, newcomers)
         lacking = sum(manifest.size_of(s.row) - stage.size(n) for n, s in wanted.items())
@@ -319,6 +321,7 @@ class Receiver:
 
 
 def _masked(rows: manifest.Rows) -> manifest.Rows:
+    """Without the permissions that this process's umask withholds."""
     os.umask(umask := os.umask(0o077))
     return {
         path: row if stat.S_ISLNK(manifest.mode_of(row)) else manifest.without(row, umask)

@@ -29,7 +29,7 @@ _WORTH_RECALLING = 64 << 10  # for less, a delta costs less than a wrong guess w
 _TRIES = 5
 
 # Given some digests: those that the receiver was sent before, and its other trees that have them.
-Recall = Callable[[list[bytes]], tuple[set[bytes], tuple[str, ...]]]
+_Recall = Callable[[list[bytes]], tuple[set[bytes], tuple[str, ...]]]
 
 
 class Sender:
@@ -52,19 +52,15 @@ class Sender:
         skip_chunk_lists: bool = False,
         has_parts: bool = False,
         add_similar: Callable[[Change, list[Want]], list[Want]] = lambda change, wants: wants,
-        recall: Recall = lambda digests: (set(), ()),
+        recall: _Recall = lambda digests: (set(), ()),
         order: Callable[[Source, Change], tuple[str, ...]] = lambda source, change: (),
     ) -> None:
         self.memory = SenderMemory(state, pair)
         self.delivered: Change | None = None  # all of it has left, so it may be committed
         self.committed: Rows = {}  # the entries that were new to the receiver
         self._channel, self._store, self._progress = channel, state.store, progress
-        self._quick, self._skip_chunk_lists, self._add_similar = (
-            quick,
-            skip_chunk_lists,
-            add_similar,
-        )
-        self._recall, self._order, self._has_parts = recall, order, has_parts
+        self._quick, self._skip_chunk_lists, self._has_parts = quick, skip_chunk_lists, has_parts
+        self._add_similar, self._recall, self._order = add_similar, recall, order
         self._old_chunks: dict[int, Chunks] = {}
         self._kept: Change | None = None
         self._was_in_doubt = False
@@ -108,7 +104,7 @@ class Sender:
         unknown = [want for want in wants if not self._has_base(change, want)]
         large = [w.ref for w in unknown if manifest.size_of(source.rows[w.path]) > PIECE]
         self._was_in_doubt = self.memory.in_doubt
-        if (
+        if (  # a wrong guess would be dear, so the receiver is left to ask
             not self.memory.codecs
             or (_size(source, wants) > _SHORT and (not before or self._was_in_doubt))
             or any(change.origin(change.changed[ref]) in change.base for ref in large)
@@ -206,9 +202,8 @@ class Sender:
                 wants[manifest.tail_of(row)] = Want(ref, path)
         worth_it = _size(source, list(wants.values())) > _WORTH_RECALLING
         sent, elsewhere = self._recall(list(wants)) if worth_it else (set(), ())
-        return [
-            w for d, w in wants.items() if d not in sent and w.path not in source.gone
-        ], elsewhere
+        unsent = (want for digest, want in wants.items() if digest not in sent)
+        return [want for want in unsent if want.path not in source.gone], elsewhere
 
     def _has_base(self, change: Change, want: Want) -> bool:
         old = change.base.get(change.origin(want.path))
@@ -236,6 +231,7 @@ class Sender:
         return wants
 
     def _keep(self, source: Source, change: Change) -> None:
+        """Store what is sent, once, as the base of later deltas."""
         if change is self._kept:
             return
         self._kept = change

@@ -19,6 +19,8 @@ _LETTERS = bytes(range(65, 123))
 
 
 class ShapingPacker(Packer):
+    """A packer that first offers the transforms each piece that looks like numbers."""
+
     def __init__(
         self, channel: Channel, codecs: tuple[str, ...], meter: Meter, check: Callable[[], None]
     ) -> None:
@@ -27,7 +29,7 @@ class ShapingPacker(Packer):
         self._current: tuple[int, Content, Content | None, int] | None = None
         self._transformer: Transformer | None = None
         self._file: File | None = None
-        self._seen = 0.0
+        self._seen = 0.0  # bytes on the link that a transform might have shrunk
 
     def turn_to(
         self, ref: int, new: Content, old: Content | None, transform: bool, size: int = 0
@@ -42,6 +44,7 @@ class ShapingPacker(Packer):
         return start.startswith((b"\x1f\x8b\x08", b"PK\3\4")) and self._pays(size)
 
     def inflate(self, start: int) -> int:
+        """Send the current file by its members. Says where the plain way must take over."""
         transformer, file = self._load()
         return transformer.inflate(file, start)
 

@@ -142,10 +142,8 @@ class Transformer:
         """From a quick pass over it all, and what the real level gains on a sample."""
         quick = "zstd" if "zstd" in self._codecs else "zlib"
         size = len(compression.compressor(quick, 3, len(data), prefix)(data, True))
-        real, sample = (
-            compression.choose(self._codecs, size / len(data), rate, True),
-            data[:_SAMPLE],
-        )
+        real = compression.choose(self._codecs, size / len(data), rate, bulk=True)
+        sample = data[:_SAMPLE]
         slow, fast = (
             len(compression.compressor(*each, len(sample))(sample, True))
             for each in (real, (quick, 3))

@@ -96,7 +96,7 @@ def _links(root: bytes, shared: list[bytes], plan: Plan) -> dict[bytes, layout.E
         if not step and path not in leading:
             listed |= {up: layout.Entry(up, mode=0o755) for up in manifest.ancestors(path)}
             listed[path] = layout.Entry(path, link=place)
-        elif os.path.isdir(place) and (not step or manifest.is_folder(step.row or None)):
+        elif os.path.isdir(place) and (not step or manifest.is_folder(step.row)):
             pending += (path + b"/" + name for name in os.listdir(place))
     return listed
 
