@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rvce.core.errors import LimitError, LinkError, ProtocolError, WorkspaceBusyError
 from rvce.core.messages.sync import Chunks, Copy, End, Pack
-from rvce.core.wire import compression, frames
+from rvce.core.wire import compression, frames, libzstd, zstd_package
 from rvce.core.wire.channel import Failed
 from rvce.core.wire.flow import Flow
 from rvce.core.wire.frames import Decoder, Encoder, Frame
@@ -157,11 +157,11 @@ def test_the_level_follows_the_link():
 
 def test_the_package_and_the_system_library_read_each_others_deltas(monkeypatch):
     old = b"".join(b"line %d\n" % n for n in range(5000))
-    new, package = old + b"more", compression._package()
-    for writer, reader in ((package, None), (None, package)):
-        monkeypatch.setattr(compression, "_package", lambda writer=writer: writer)
+    new = old + b"more"
+    for writer, reader in ((zstd_package, libzstd), (libzstd, zstd_package)):
+        monkeypatch.setattr(compression, "_zstd", lambda writer=writer: writer)
         packed = compression.compressor("zstd", 3, len(new), old)(new, True)
-        monkeypatch.setattr(compression, "_package", lambda reader=reader: reader)
+        monkeypatch.setattr(compression, "_zstd", lambda reader=reader: reader)
         pieces = []
         compression.decompressor("zstd", old, pieces.append)(packed)
         assert (b"".join(pieces), len(packed) < 100) == (new, True)

@@ -7,7 +7,7 @@ import pytest
 
 from rvce.core.errors import LinkError
 from rvce.core.model.spec import PathRule
-from rvce.core.wire import compression
+from rvce.core.wire import compression, libzstd
 
 
 def prose(rng, size):
@@ -127,7 +127,7 @@ def test_the_cache_keeps_to_its_limit(pair, rng):
 @pytest.mark.parametrize("codecs", [("lzma", "zlib"), ("zlib",), "libzstd"])
 def test_each_codec_carries_files_and_deltas(pair, rng, codecs, monkeypatch):
     if codecs == "libzstd":
-        monkeypatch.setattr(compression, "_package", lambda: None)
+        monkeypatch.setattr(compression, "_zstd", lambda: libzstd)
     else:
         monkeypatch.setattr(compression, "available", lambda: codecs)
     monkeypatch.setattr("rvce.core.wire.channel.Channel.rate", lambda *_, **__: 1000)
@@ -185,7 +185,7 @@ def release(pair, rng, monkeypatch):
 @pytest.mark.parametrize("library", ["package", "libzstd"])
 def test_a_strong_level_sees_only_what_is_near_the_edits(pair, release, monkeypatch, library):
     if library == "libzstd":
-        monkeypatch.setattr(compression, "_package", lambda: None)
+        monkeypatch.setattr(compression, "_zstd", lambda: libzstd)
     pair.sync()
     pair.assert_same()
     assert 0 < sum(release) < 700_000  # of 6 MB, old and new

@@ -80,7 +80,8 @@ PARTS = {
         "rvce.core.model.spelling",
         "rvce_server.runner.notify",
     ),
-    "near": ("rvce.core.model.remote", "rvce.core.storage.windows"),  # no agent asks for these
+    # No agent asks for these.
+    "near": ("rvce.core.model.remote", "rvce.core.storage.windows", "rvce.core.wire.zstd_package"),
 }
 BASE = "base"
 

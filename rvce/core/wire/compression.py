@@ -13,7 +13,6 @@ import functools
 import importlib
 import zlib
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 from rvce.core.wire.edits import Patcher
@@ -31,7 +30,7 @@ _SPEEDS = ((19, 2.5e6), (12, 20e6), (7, 60e6), (3, 200e6))
 @functools.cache
 def available() -> tuple[str, ...]:
     """The codecs that this machine has, best first."""
-    found = ["zstd", "edits"] if _package() or _libzstd() else []
+    found = ["zstd", "edits"] if _zstd() else []
     with contextlib.suppress(ImportError):
         importlib.import_module("_lzma")
         found.append("lzma")
@@ -111,23 +110,13 @@ def _lzma_filters() -> list[dict[str, int]]:
 
 
 @functools.cache
-def _package() -> Any:
-    with contextlib.suppress(ImportError):
-        return importlib.import_module("zstandard")
-
-
-@functools.cache
-def _libzstd() -> Any:
-    with contextlib.suppress(ImportError, OSError):
-        from rvce.core.wire import libzstd
-
-        libzstd.library()
-        return libzstd
-
-
-def _dictionary(prefix: bytes) -> Any:
-    zstd = _package()
-    return zstd.ZstdCompressionDict(prefix, zstd.DICT_TYPE_RAWCONTENT) if prefix else None
+def _zstd() -> Any:
+    """The module through which this machine has zstd, or None."""
+    for name in ("zstd_package", "libzstd"):
+        with contextlib.suppress(ImportError, OSError):
+            module = importlib.import_module(f"rvce.core.wire.{name}")
+            module.library()
+            return module
 
 
 def _zstd_compressor(level: int, size: int, prefix: bytes) -> _Compress:
@@ -136,31 +125,10 @@ def _zstd_compressor(level: int, size: int, prefix: bytes) -> _Compress:
     window = min(max((size + len(prefix)).bit_length(), 10), _WINDOW_LOG)
     hashes = min(window, 22 if level > 3 else 20 if prefix else 17)
     chain = min(window + 1, _WINDOW_LOG) if level > 12 else hashes
-    zstd = _package()
-    if zstd is None:
-        system: _Compress = _libzstd().Compressor(level, (window, hashes, chain), prefix)
-        return system
-    parameters = zstd.ZstdCompressionParameters(
-        compression_level=level, window_log=window, hash_log=hashes, chain_log=chain
-    )
-    engine = zstd.ZstdCompressor(dict_data=_dictionary(prefix), compression_params=parameters)
-    stream = engine.compressobj()
-    ends = (zstd.COMPRESSOBJ_FLUSH_BLOCK, zstd.COMPRESSOBJ_FLUSH_FINISH)
-    return lambda data, last: bytes(stream.compress(data) + stream.flush(ends[last]))
+    compress: _Compress = _zstd().Compressor(level, (window, hashes, chain), prefix)
+    return compress
 
 
 def _zstd_decompressor(prefix: bytes, sink: Sink) -> Decompress:
-    zstd = _package()
-    if zstd is None:
-        system: Decompress = _libzstd().Decompressor(_WINDOW_LOG, prefix, sink)
-        return system
-    engine = zstd.ZstdDecompressor(_dictionary(prefix), max_window_size=1 << _WINDOW_LOG)
-    stream = engine.stream_writer(SimpleNamespace(write=sink), write_size=_PIECE)
-
-    def decompress(data: bytes) -> None:
-        try:
-            stream.write(data)
-        except zstd.ZstdError as error:
-            raise ValueError(str(error)) from None
-
+    decompress: Decompress = _zstd().Decompressor(_WINDOW_LOG, prefix, sink)
     return decompress

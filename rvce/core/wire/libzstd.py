@@ -1,4 +1,4 @@
-"""zstd through the system's library, for far ends that lack the `zstandard` package."""
+"""zstd through the system's library, since the far end has no `zstandard` package."""
 
 from __future__ import annotations
 
