@@ -12,10 +12,10 @@ from rvce.cli.keystrokes import Escape
 from rvce.core.messages.control import INPUT_AHEAD
 from tests.support import wait_until
 from tests.support.rig import HOST, Rig
-from tests.support.screen import Screen, hear_interrupts
+from tests.support.screen import Screen
 from tests.support.site import GATE
 
-PIPED = {"stdin": subprocess.PIPE, "preexec_fn": hear_interrupts}
+PIPED = {"stdin": subprocess.PIPE}
 DEBUGGED = """\
 import os, signal, time
 print("size", *os.get_terminal_size(), os.environ["TERM"], os.environ["FROM_SETUP"])
@@ -145,7 +145,6 @@ def test_ctrl_c_on_a_pipeline_does_not_pass_for_the_end_of_the_input(local):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=hear_interrupts,
     )
     local.await_file("up")
     os.killpg(pipeline.pid, signal.SIGINT)

@@ -91,13 +91,9 @@ def test_exec_outlives_its_agent_and_runs_once(local):
     assert (local.box.home / "runs").read_text() == "once\n"
 
 
-def hear_interrupts():  # a background shell hands them down ignored
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def test_an_exec_that_is_given_up_while_its_job_waits_never_runs(local):
     id = local.submit("[job]\nhold = yes\n[run]\nsleep 0.5")
-    process = local.box.start("exec", id, "--", "touch", "ran", preexec_fn=hear_interrupts)
+    process = local.box.start("exec", id, "--", "touch", "ran")
     assert "held" in process.stderr.readline()
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)
@@ -109,7 +105,7 @@ def test_an_exec_that_is_given_up_while_its_job_waits_never_runs(local):
 
 def test_interrupting_exec_stops_the_command(local):
     script = "touch ~/up; exec sleep 9302"
-    process = local.box.start("exec", "--", "sh", "-c", script, preexec_fn=hear_interrupts)
+    process = local.box.start("exec", "--", "sh", "-c", script)
     local.await_file("up")
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)

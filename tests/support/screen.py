@@ -3,17 +3,12 @@
 import fcntl
 import os
 import select
-import signal
 import struct
 import subprocess
 import termios
 import time
 
 from tests.support import wait_until
-
-
-def hear_interrupts():  # a background shell hands them down ignored
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Screen:
@@ -79,4 +74,3 @@ class Screen:
 
     def _take_terminal(self):
         fcntl.ioctl(self._theirs, termios.TIOCSCTTY, 0)
-        hear_interrupts()
