@@ -53,6 +53,15 @@ def test_a_bad_directive_is_named_with_its_line(directive):
         adopted(f"#!/bin/sh\n#SBATCH {directive}\n", "slurm")
 
 
+@pytest.mark.parametrize("indent", ["", "  "])
+def test_a_pbs_directive_goes_on_over_several_lines(indent):
+    script = f"{indent}#PBS -N long \\\n -q batch \\\n -A lab\n"
+    spec = adopted(script, "pbs")
+    assert (spec.name, spec.queue, spec.account) == ("long", "batch", "lab")
+    with pytest.raises(DescriptionError, match="line 4 of the script"):
+        adopted(f"{script}#PBS stray\n", "pbs")
+
+
 def run_script(site, text, *arguments, fetch="", **options):
     site.box.write("job.sh", text)
     return site.run(f"[fetch]\n{fetch}", "job.sh", *arguments, **options)

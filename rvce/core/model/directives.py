@@ -49,6 +49,7 @@ _NAMES = {
     },
 }
 _LOOSE = "pbs"  # whose directives may be indented, and go on after a backslash
+_CONTINUED = re.compile(rf"(?m)^[ \t]*#{CLUSTERS[_LOOSE].directive}(.*\\\n)+.*")
 
 
 class Directive(Frozen):
@@ -95,11 +96,16 @@ def normal(script: str) -> str:
 
 def read(script: str, backend: str | None) -> Directives:
     """A script's directives. If it has several kinds, those of `backend` count."""
-    script = re.sub(rf"(?m)^(#{CLUSTERS[_LOOSE].directive}.*)\\\n", r"\1", normal(script))
+    script = _CONTINUED.sub(_joined, normal(script))
     for name in sorted(CLUSTERS, key=lambda name: name != backend):
         if found := tuple(_read(script, f"#{CLUSTERS[name].directive}", name)):
             return Directives(name, found)
     return Directives()
+
+
+def _joined(lines: re.Match[str]) -> str:
+    """As one line, and then blank ones, so that later lines keep their numbers."""
+    return lines[0].replace("\\\n", "") + "\n" * lines[0].count("\n")
 
 
 def _read(script: str, prefix: str, backend: str) -> Iterator[Directive]:
@@ -126,7 +132,7 @@ def _options(words: list[str], names: dict[str, str], line: int) -> Iterator[Dir
             name, _, value = written[0][2:].partition("=")
         else:
             name, value = names.get(written[0][:2], written[0][:2]), written[0][2:]
-        yield (Directive(name, value or "".join(written[1:]), tuple(written), line))
+        yield Directive(name, value or "".join(written[1:]), tuple(written), line)
 
 
 def _mistake(line: int, text: str, why: str) -> DescriptionError:
