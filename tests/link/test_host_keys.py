@@ -2,6 +2,9 @@ import subprocess
 
 import pytest
 
+from rvce.core.errors import LoginError
+from rvce.link.ssh.config import Address, Host
+from rvce.link.ssh.known_hosts import KnownHosts
 from tests.support.rig import make_key
 
 
@@ -82,6 +85,15 @@ def test_the_kind_of_key_on_record_is_asked_for(site):
     site.configure("HostKeyAlias cluster")
     site.describe(transport="paramiko")
     site.rvce()
+
+
+def test_a_changed_key_is_refused_under_an_alias_with_capitals(tmp_path):
+    (known := tmp_path / "known_hosts").write_text("cluster ssh-ed25519 b2xk\n")
+    options = {"hostname": ["far"], "port": ["22"], "user": ["ann"], "hostkeyalias": ["Cluster"]}
+    host = Host(Address.parse("far"), options | {"userknownhostsfile": [str(known)]})
+    KnownHosts(host).check("ssh-ed25519", b"old", None)
+    with pytest.raises(LoginError, match="has changed"):
+        KnownHosts(host).check("ssh-ed25519", b"new", None)
 
 
 def test_a_host_certificate_is_left_to_ssh(site):

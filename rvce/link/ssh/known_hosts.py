@@ -41,7 +41,7 @@ class _Entry(NamedTuple):
 class KnownHosts:
     def __init__(self, host: Host) -> None:
         self._host = host
-        alias, plain = host.get("hostkeyalias"), host.name.lower()
+        alias, plain = (host.get("hostkeyalias") or "").lower(), host.name.lower()
         self._name = alias or (plain if host.port == 22 else f"[{plain}]:{host.port}")
         files = host.paths("userknownhostsfile") + host.paths("globalknownhostsfile")
         every = [entry for path in files for entry in _entries(path)]
