@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import os
+import sys
 from collections.abc import Sequence
 
 
 def printable(text: str | bytes, keep: str = "") -> str:
     """Escape control characters and undecodable bytes, so that a name cannot drive a terminal."""
-    return "".join(c if c.isprintable() or c in keep else _escape(c) for c in os.fsdecode(text))
+    if isinstance(text, bytes):  # on Windows, `os.fsdecode` raises for bytes that are not UTF-8
+        text = text.decode(sys.getfilesystemencoding(), "surrogateescape")
+    return "".join(c if c.isprintable() or c in keep else _escape(c) for c in text)
 
 
 def _escape(character: str) -> str:

@@ -212,6 +212,11 @@ def test_odd_names_arrive_as_they_are_and_print_safely(pair):
     assert printable(b"\xff\n\x1b[2J") == r"\xff\n\x1b[2J"
 
 
+def test_bytes_that_are_not_text_print_where_names_are_decoded_as_on_windows(monkeypatch):
+    monkeypatch.setattr(os, "fsdecode", lambda name: name.decode("utf-8", "surrogatepass"))
+    assert printable(b"caf\xe9 " + "é".encode()) == r"caf\xe9 é"
+
+
 def test_a_clash_on_a_case_blind_disk_is_reported(pair, monkeypatch):
     # A stand-in for such a disk: the receiver finds its own folder under the other spelling too.
     (pair.far / ".rvce").mkdir()
