@@ -70,11 +70,10 @@ _unfinished: set[TextIO] = set()  # the streams on which a job's output has left
 
 def note_output(stream: TextIO, data: bytes) -> None:
     """A job's output has been written there."""
-    if data:
-        shares_stderr = stream is sys.stderr or _is_same_file(stream, sys.stderr)
-        if shares_stderr and data.endswith(b"\n"):
+    if data and (stream is sys.stderr or _is_same_file(stream, sys.stderr)):
+        if data.endswith(b"\n"):
             _unfinished.clear()
-        elif shares_stderr:
+        else:
             _unfinished.add(stream)
 
 

@@ -16,7 +16,6 @@ from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import RunJournal, Submitted, unfinished
-from rvce.client.records.names import JobName, Target
 from rvce.client.records.plan import Choices, RunPlan
 from rvce.client.records.room import with_room
 from rvce.client.records.store import tree_state
@@ -40,6 +39,7 @@ from rvce.core.text import some
 from rvce.desc.model import Description
 
 if TYPE_CHECKING:
+    from rvce.client.records.names import JobName, Target
     from rvce.client.run.dry_run import DryRun
     from rvce.client.run.preview import Preview
 
@@ -128,21 +128,12 @@ class Project(Frozen):
         choices: Choices | None,
     ) -> list[RunPlan]:
         from rvce.client.run import past_jobs
-        from rvce.client.run.choices import with_choices
 
         job, choices = "".join(target.ids), choices or Choices()
-        if choices.follow and not job and (latest := JobRecords(self.folder).latest(target.remote)):
-            job = latest.job
         record = self._record(target, job) if job else None
-        plans = past_jobs.fetches(
-            self.folder, target.remote, job, record, paths, archive, file, self.observer
+        return past_jobs.fetches(
+            self.folder, target.remote, job, record, paths, archive, file, choices, self.observer
         )
-        if not (target.ids or paths or archive or file or choices.follow):
-            before = past_jobs.before_the_last(self.folder, target.remote, self.observer)
-            plans = [*before, *plans]
-        if choices.beside_results and record and record.plan.apart:
-            plans = [replace(each, apart=True) for each in plans]
-        return [with_choices(each, choices) for each in plans]
 
     def rerun(
         self,
@@ -174,9 +165,9 @@ class Project(Frozen):
         heard = record.last_known.read()
         if record.plan.spec.alloc or (heard and heard.done):
             return None
-        planned = replace(plan.to_take_over(record.plan), identity=record.token, job="")
         from rvce.client.run.choices import as_edited
 
+        planned = plan.to_take_over(record.plan, record.token)
         journal = RunJournal.begin(self.folder, planned, Submitted(record.id))
         journal.plan = as_edited(planned, record.id, self.folder, self.observer)
         return Run(self.folder, journal, self.observer, self.options)
@@ -185,6 +176,8 @@ class Project(Frozen):
         self, job: str | None = None, host: str | None = None, file: Path | None = None
     ) -> list[RunJournal]:
         """The runs to resume, oldest first: all, or those of one chain, host or description."""
+        from rvce.client.records.names import JobName
+
         name = JobName.read(job) if job else None
         if job and (not name or is_foreign(name.id)):
             raise UsageError(f"{job!r} is not a job's id. For a description, use -f FILE.")
@@ -248,6 +241,7 @@ class Project(Frozen):
         return protocol.outcome
 
     def planned(self, description: Description, program: Program | None) -> RunPlan:
+        """The plan of one job, or of a chain's first. Nothing is journalled yet."""
         spec, options = description.job, self.options
         names = [name for name in description._jobs if name]
         if names and not (program or spec.run or spec.steps):
@@ -269,13 +263,8 @@ class Project(Frozen):
     def _would_overwrite(self, planned: RunPlan) -> bool:
         """Whether the far end would refuse it for its results, if it could be asked."""
         spec, options = planned.spec, self.options
-        if (
-            spec.snapshot
-            or planned.dependencies
-            or options.force
-            or options.replace
-            or options.wait
-        ):
+        has_way_past = options.force or options.replace or options.wait
+        if spec.snapshot or planned.dependencies or has_way_past:
             return False
         earlier = (run.plan for run in unfinished(self.folder))
         rivals = (
@@ -287,17 +276,14 @@ class Project(Frozen):
         """This folder's record of a job. If it has none, the far end is asked."""
         from rvce.client.run import past_jobs
 
-        number = str(Id.parse(job).job)
-        if record := JobRecords(self.folder).find(target.remote, job, target.marks.get(number, "")):
+        Id.parse(job)  # refuses another user's
+        if record := target.record(self.folder, job):
             return record
         with self._session(target) as session:
             return past_jobs.adopt(session, self.folder, target, job)
 
     def _session(self, target: Target) -> Session:
-        patience = (
-            target.remote.retry_for if self.options.retry_for is None else self.options.retry_for
-        )
-        remote = replace(target.remote, retry_for=patience)
+        remote = self.options.applied_to(target.remote)
         return Session(remote, self.observer, self.folder, target.marks)
 
     def _begin(
@@ -308,8 +294,8 @@ class Project(Frozen):
         remember: bool = True,
     ) -> Run:
         planned, options = self._with_options(planned), self.options
-        records = JobRecords(self.folder)
-        before = (records.find(planned.remote, id) for id in planned.dependencies)
+        known = JobRecords(self.folder)
+        before = (known.find(planned.remote, id) for id in planned.dependencies)
         planned = replace(planned, after={it.id: it.token for it in before if it and planned.token})
 
         def write() -> RunJournal:

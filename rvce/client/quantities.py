@@ -54,11 +54,3 @@ def first_of(texts: Iterable[str]) -> Quantity:
     """The first finite one, whose unit a chart of them all has."""
     found = filter(None, map(quantity, texts))
     return next((it for it in found if math.isfinite(it.value)), Quantity(0))
-
-
-def is_bare(text: str) -> bool:
-    """Whether it is a finite number with no unit, which a spreadsheet reads as one."""
-    try:
-        return text.isascii() and math.isfinite(float(text))
-    except ValueError:
-        return False

@@ -28,7 +28,7 @@ def test_what_is_held_of_another_log_counts_for_nothing():
 
 
 def test_a_piece_lost_in_a_cut_is_sent_again_and_its_late_copy_does_no_harm(tmp_path):
-    spool, path = Spool(io.BytesIO()), tmp_path / "input"
+    spool, path = Spool(), tmp_path / "input"
     assert resumable.stored(path) == 0
     spool.append(b"abcdef")
     resumable.store(path, *spool.take(2))

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import csv
-import io
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from rvce.client.quantities import is_bare
-from rvce.client.records.jobs import JobRecords
 from rvce.client.records.metrics import KnownMetrics
 from rvce.client.records.names import Target
-from rvce.client.remote.reports import as_text
 from rvce.client.remote.session import Session
+from rvce.client.spreadsheets import csv_text
 from rvce.core.errors import NotAllowedError, ProtocolError
 from rvce.core.messages.metrics import Measures, ReadMetrics, Series, Subject
 from rvce.core.model.ids import Id, is_foreign
-from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.storage.records import Frozen
 from rvce.core.wire.channel import Channel, Done
 
@@ -41,9 +36,8 @@ class JobMetrics:
             raise NotAllowedError(f"job {id} is another user's, and only its owner can look inside")
         self.target, self._id, self._attempt = target, Id.parse(id).without_step, attempt
         self.title = f"{self._id.noun} {target.label}{self._id}"
-        mark = target.marks.get(str(self._id.job), "")
-        record = JobRecords(folder).find(target.remote, id, mark)
-        mark = mark or (record.token[:MARK_LENGTH] if record else "")
+        record = target.record(folder, id)
+        mark = target.marks.get(str(self._id.job)) or (record.mark if record else "")
         self._known = KnownMetrics(folder, target.remote, self._id, mark, attempt)
         self._rounds = len(record.rounds) if record else 1
         self._is_identified = bool(mark)
@@ -106,11 +100,5 @@ class JobMetrics:
 
 
 def as_csv(curves: Iterable[Curve]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("job", "metric", "seconds", "value"))
-    for curve in curves:
-        names = (as_text(curve.job), as_text(curve.metric))
-        for seconds, value in curve.points:
-            writer.writerow((*names, seconds, value if is_bare(value) else as_text(value)))
-    return text.getvalue()
+    points = ((it.job, it.metric, *point) for it in curves for point in it.points)
+    return csv_text([("job", "metric", "seconds", "value"), *points])

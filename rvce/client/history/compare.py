@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rvce.client.history.submissions import record_of
 from rvce.client.observer import Observer
-from rvce.client.quantities import is_bare, quantity
+from rvce.client.quantities import quantity
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.last_known import Heard, took
 from rvce.client.records.names import Target
 from rvce.client.remote.jobs import JobClient
-from rvce.client.remote.reports import as_text
 from rvce.client.remote.session import Session
+from rvce.client.spreadsheets import csv_text
 from rvce.core.errors import LinkError, LoginError, NotFoundError, UsageError
 from rvce.core.messages.control import ListJobs
 from rvce.core.model.filter import Filter
@@ -59,7 +56,7 @@ class Gatherer:
     def named(self) -> list[Row]:
         rows: list[Row] = []
         for id in self._target.ids:
-            record = record_of(self._folder, self._target, id)
+            record = self._target.record(self._folder, id)
             rows += self._of(record, str(Id.parse(id, any_owner=True).without_step))
         return rows
 
@@ -190,10 +187,7 @@ class Comparison:
         return [*before, *params, *after, *self.metrics]
 
     def csv(self) -> str:
-        text = io.StringIO()
-        lines = (self.titles(), *map(self.cells, self.rows))
-        csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
-        return text.getvalue()
+        return csv_text([self.titles(), *map(self.cells, self.rows)])
 
 
 def _title(resource: str) -> str:
@@ -237,8 +231,3 @@ def _rank(value: object, reverse: bool) -> tuple[int, float, str]:
     if value is not None and (found := quantity(str(value))):
         return 0, -found.value if reverse else found.value, ""
     return (2, 0, "") if value is None else (1, 0, str(value))
-
-
-def _csv_cell(cell: object) -> str:
-    text = "" if cell is None else str(cell)
-    return text if is_bare(text) else as_text(text)

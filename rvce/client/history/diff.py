@@ -118,11 +118,8 @@ def _file_change(path: bytes, old: Submission, new: Submission, scratch: Path) -
     before, after, name = _file_at(path, old), _file_at(path, new), printable(path)
     change = "added" if not before else "changed" if after else "removed"
     patch = ""
-    if (
-        before
-        and after
-        and (modes := [manifest.mode_of(before), manifest.mode_of(after)])[0] != modes[1]
-    ):
+    modes = [manifest.mode_of(row) for row in (before, after) if row]
+    if len(set(modes)) > 1:
         patch = f"The mode of {name} was {modes[0]:o}, and is {modes[1]:o}\n"
     if not (before and manifest.same_content(before, after)):
         texts = [_text(path, job, scratch) for job in (old, new)]
@@ -152,6 +149,5 @@ def _text(path: bytes, job: Submission, scratch: Path) -> list[str] | str:
     if b"\0" in data:
         return "it is binary"
     *whole, last = data.decode(errors="surrogateescape").split("\n")
-    return [f"{line}\n" for line in whole] + [f"{last}\n\\ No newline at end of file\n"] * bool(
-        last
-    )
+    unended = [f"{last}\n\\ No newline at end of file\n"] if last else []
+    return [f"{line}\n" for line in whole] + unended

@@ -76,15 +76,10 @@ def _target_of(folder: Path, names: Names, word: str) -> Target:
     raise NotFoundError(f"{printable(word)} holds the results of no job that this folder recorded")
 
 
-def record_of(folder: Path, target: Target, id: str) -> JobRecord | None:
-    mark = target.marks.get(str(Id.parse(id, any_owner=True).job), "")
-    return JobRecords(folder).find(target.remote, id, mark)
-
-
 def of_job(folder: Path, target: Target) -> Submission:
     id = Id.parse(target.ids[0]).without_step
     title = f"{id.noun} {target.label}{id}"
-    if not (record := record_of(folder, target, str(id))):
+    if not (record := target.record(folder, str(id))):
         raise NotFoundError(
             f"this folder has no record of {title}. A job's files are kept in the folder that "
             "submitted it."

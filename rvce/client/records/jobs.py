@@ -129,13 +129,16 @@ class JobRecords:
 
     def is_only(self, record: JobRecord) -> bool:
         """Whether no other job that this folder recorded has its number."""
-        return (
-            len([*self._records.glob(f"*-{record.id}"), *self._records.glob(f"*-{record.id}@*")])
-            == 1
-        )
+        alike = [*self._records.glob(f"*-{record.id}"), *self._records.glob(f"*-{record.id}@*")]
+        return len(alike) == 1
 
     def latest(self, remote: RemoteSettings) -> Latest | None:
         return journal.first(self._latest / host_key(remote), Latest)
+
+    def last_job(self, remote: RemoteSettings) -> JobRecord | None:
+        """The last that this folder submitted there, reruns and allocations aside."""
+        latest = self.latest(remote)
+        return self.find(remote, latest.job) if latest and latest.job else None
 
     def remotes(self) -> list[Latest]:
         """Each far end that this folder has a job on, the last used first."""

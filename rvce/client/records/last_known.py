@@ -36,7 +36,7 @@ class Heard(Record, kind="heard"):
 
 
 class LastKnown:
-    """Of a job. For one of its tasks or steps, the `part`, only the output is kept."""
+    """A job's status and the end of its output. Of a task or step, the `part`, only the output."""
 
     def __init__(self, path: Path, part: str = "") -> None:
         self._path, self._part = path, part

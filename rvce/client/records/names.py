@@ -50,6 +50,10 @@ class Target:
     marks: dict[str, str] = field(default_factory=dict)
     named: bool = False  # an id gave the host, which does not make it the remote last used
 
+    def record(self, folder: Path, id: str) -> JobRecord | None:
+        """The folder's record of one of these jobs, or of the job of a task or step."""
+        return JobRecords(folder).find(self.remote, id, self.marks.get(job_of(id), ""))
+
 
 class Names:
     """Reads the names on one command line, where `file` and `host` are its options."""
@@ -90,8 +94,7 @@ class Names:
         return targets
 
     def last_job(self, target: Target) -> JobRecord | None:
-        latest = self._records.latest(target.remote)
-        return self._records.find(target.remote, latest.job) if latest and latest.job else None
+        return self._records.last_job(target.remote)
 
     def is_job_with_files(self, word: str) -> bool:
         """Whether a word that might be a path is a job. Another user's has no files to show."""

@@ -16,8 +16,9 @@ _TASK = re.compile(rb"_\d+$")
 
 
 class ResultFolders:
-    """A job's *name* there is its number if that is free. A task's is that with `_INDEX` added.
+    """The folders under `results/`, with the token of the job that owns each.
 
+    A job's *name* there is its number if that is free. A task's is that with `_INDEX` added.
     A name is given as a pattern, with `{}` for the number, while that is yet to come.
     """
 

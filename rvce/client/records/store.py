@@ -44,6 +44,8 @@ def store_of(state: TreeState) -> JobStore:
 
 
 class JobStore(ContentStore):
+    """A store that is slow to give up the files that a job had, or that a frozen run needs."""
+
     def keep(
         self,
         files: Iterable[tuple[bytes, bytes]],
@@ -61,7 +63,10 @@ class JobStore(ContentStore):
         super().keep(chosen, locate, leaving=leaving, read=read)
 
     def keep_for_a_job(self, source: Source, *, large: bool, at_hand: Rows | None = None) -> None:
-        """`at_hand` has contents by their digest, which spares reading those files again."""
+        """Keep a job's small files, and with `large` the others too.
+
+        `at_hand` has contents by their digest, which spares reading those files again.
+        """
         contents = at_hand or {}
 
         def read(place: bytes, row: bytes) -> bytes | None:
@@ -113,7 +118,7 @@ class JobStore(ContentStore):
         return self.large(row) if self.has(row) else None
 
     def make_room(self) -> bool:
-        """Only what no job has had can be spared."""
+        """Remove the large files that no job has had. Returns whether there were any."""
         if not Versions(self._project).folder.exists():
             return super().make_room()
         files = self.folder.glob("file-*")

@@ -54,7 +54,7 @@ class Versions:
     def get(self, version: bytes) -> Rows | None:
         """None if it is not here whole."""
         rows: Rows = {}
-        for _, stored in reversed(self._chain(version)):
+        for stored in reversed(self._chain(version)):
             puts, removes = stored.unpack()
             rows |= puts
             for path in removes:
@@ -68,11 +68,10 @@ class Versions:
 
     def unneeded(self, versions: Iterable[bytes]) -> list[Path]:
         needed = {version.hex() for version in self._needed(versions)}
-        return [path for path in self.folder.glob("[0-9a-f]" * 18) if path.name not in needed]
+        return [path for path in self._paths() if path.name not in needed]
 
     def newer_than(self, at: float) -> list[bytes]:
-        paths = self.folder.glob("[0-9a-f]" * 18)
-        return [bytes.fromhex(path.name) for path in paths if path.stat().st_mtime > at]
+        return [bytes.fromhex(path.name) for path in self._paths() if path.stat().st_mtime > at]
 
     def _needed(self, versions: Iterable[bytes]) -> dict[bytes, _Version]:
         found: dict[bytes, _Version] = {}
@@ -81,14 +80,17 @@ class Versions:
                 found[version], version = stored, stored.parent
         return found
 
-    def _chain(self, version: bytes) -> list[tuple[bytes, _Version]]:
+    def _chain(self, version: bytes) -> list[_Version]:
         """From this version back to a whole one. Empty if a link is missing."""
-        chain = list(self._needed([version]).items())
-        return chain if chain and not chain[-1][1].parent else []
+        chain = list(self._needed([version]).values())
+        return chain if chain and not chain[-1].parent else []
 
     def _read(self, version: bytes) -> _Version | None:
         return journal.first(self.folder / version.hex(), _Version)
 
+    def _paths(self) -> Iterable[Path]:
+        return self.folder.glob("[0-9a-f]" * 18)
+
     def _newest(self) -> bytes:
-        path = max(self.folder.glob("[0-9a-f]" * 18), key=os.path.getmtime, default=None)
+        path = max(self._paths(), key=os.path.getmtime, default=None)
         return bytes.fromhex(path.name) if path else manifest.EMPTY

@@ -5,7 +5,6 @@ It is kept until the far end has stored it, and is read no further ahead than th
 
 from __future__ import annotations
 
-import io
 import threading
 import time
 
@@ -28,7 +27,7 @@ class InputSender:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._spool = Spool(io.BytesIO())
+        self._spool = Spool()
         self._ended = False
         self._size: tuple[int, int] | None = None
         self._channel: Channel | None = None  # while input may be sent on it

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from rvce.client.records.last_known import with_results
-from rvce.client.records.names import is_id
 from rvce.client.records.plan import RunPlan
 from rvce.client.remote.following import QUIET, Follower, asks_for_places
 from rvce.client.remote.session import Session
@@ -97,7 +96,7 @@ class JobClient:
     def own_jobs(self, wanted: Filter) -> list[JobStatus]:
         """From now on their numbers mean them, in this session, whatever the folder recorded."""
         found = list(self.every(ListJobs(filter=wanted)))
-        if not (own := [job for job in reversed(found) if is_id(job.id, any_owner=False)]):
+        if not (own := [job for job in reversed(found) if is_own_job(job.id)]):
             raise UsageError("no job matches")
         self._session.tokens |= {job.id: job._mark for job in own}
         return own
@@ -219,8 +218,14 @@ class JobClient:
         return self._session.converse(follow)
 
     def _receive_page(self, channel: Channel, quiet: float = 5) -> Page:
-        page = _receive_page(channel, quiet)
-        return replace(page, jobs=tuple(map(self._heard, page.jobs)))
+        """A page, with the batches of tasks that come ahead of it put into its jobs."""
+        tasks: dict[str, list[JobStatus]] = {}
+        while (frame := channel.receive_frame(quiet)).command == messages.TaskBatch.CODE:
+            batch = frame.parse(messages.TaskBatch)
+            tasks.setdefault(batch.job, []).extend(batch.tasks)
+        page = frame.parse(Page)
+        jobs = (replace(job, tasks=tuple(tasks.get(job.id, ()))) for job in page.jobs)
+        return replace(page, jobs=tuple(map(self._heard, jobs)))
 
     def _heard(self, status: JobStatus) -> JobStatus:
         """Keep a whole status for when the link is down, and add what only this end knows."""
@@ -241,14 +246,3 @@ def raise_refusals(effects: Sequence[Effect]) -> None:
 def _check(ids: Sequence[str]) -> None:
     for id in ids:
         Id.parse(id, any_owner=True)
-
-
-def _receive_page(channel: Channel, quiet: float = 5) -> Page:
-    tasks: dict[str, list[JobStatus]] = {}
-    while True:
-        message: Message = channel.receive_frame(quiet).parse(messages.TaskBatch, Page)
-        if isinstance(message, Page):
-            jobs = (replace(job, tasks=tuple(tasks.get(job.id, ()))) for job in message.jobs)
-            return replace(message, jobs=tuple(jobs))
-        if isinstance(message, messages.TaskBatch):
-            tasks.setdefault(message.job, []).extend(message.tasks)

@@ -87,8 +87,7 @@ class Forwarding:
     ) -> None:
         self._session, self._ports, self._listener, self._lazy = session, ports, listener, lazy
         keep_for = min(max(2 * session.settings.retry_for, _KEEP_FOR[0]), _KEEP_FOR[1])
-        self._name = secrets.token_hex(8)
-        self._request = Attach(self._name, id, keep_for)
+        self._request = Attach(secrets.token_hex(8), id, keep_for)
         self._endpoint = Endpoint(Tunnel(), self._tell_of_refusal)
         self._bound: list[tuple[int, int]] = []
         self._relay: Channel | None = None
@@ -154,7 +153,7 @@ class Forwarding:
         self._bind([] if place.is_near else doubtful)
         if records := self._session.records:
             ports = [*self._bound, *((far, far) for far in own)]
-            forwards.add(records.folder, self._name, self._session.settings, place.id, ports)
+            forwards.add(records.folder, self._request.token, self._session.settings, place.id, ports)
         for far in own:
             self._listener.on_already_here(far)
         for pair in self._bound:
@@ -163,7 +162,7 @@ class Forwarding:
 
     def _unlist(self) -> None:
         if records := self._session.records:
-            forwards.remove(records.folder, self._name)
+            forwards.remove(records.folder, self._request.token)
 
     def _bind(self, ports: list[tuple[int, int]]) -> None:
         for local, far in ports:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import time
 from dataclasses import replace
 
 from rvce.client.remote.session import Session
+from rvce.client.spreadsheets import csv_text
 from rvce.core.messages import reports as messages
 from rvce.core.messages.reports import AuditCheck, Report
 from rvce.core.model.audit import AuditEntry
 from rvce.core.model.filter import Filter
-from rvce.core.text import printable
 
 _PAGE = 1000
 _COLUMNS = (
@@ -48,17 +46,8 @@ def report(session: Session, by: str, within: float, only: Filter | None = None)
 
 
 def report_csv(made: Report) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*_COLUMNS, "commonest_failure", "commonest_failure_jobs", "attempts"])
+    lines: list[list[object]] = [[*_COLUMNS, "commonest_failure", "commonest_failure_jobs", "attempts"]]
     for period in made.periods:
-        reason, count = period.failures[0] if period.failures else ("", None)
-        figures = (getattr(period, key) for key in _COLUMNS)
-        writer.writerow([*figures, as_text(reason), count, period.attempts])
-    return text.getvalue()
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that opens with one of these, and some split cells at `;`."""
-    pieces = printable(cell).split(";")
-    return ";".join(f"'{p}" if p.lstrip(' "').startswith(tuple("=+-@")) else p for p in pieces)
+        failure = period.failures[0] if period.failures else ("", None)
+        lines.append([*(getattr(period, key) for key in _COLUMNS), *failure, period.attempts])
+    return csv_text(lines)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -77,7 +76,7 @@ class Session:
         self._heard: set[str] = set()
         self._repeatable_by = ""
         self._bonding: Bonding | None = None
-        self._vain_bonds = 0  # starting one may be what ends the link, and must not go on
+        self._vain_bonds = 0  # that came to nothing. Starting one may be what cuts the link
 
     def call(self, request: Message, reply: type[M], about: Sequence[str] = ()) -> M:
         """One request, `about` these jobs, and its reply. The request must be safe to repeat."""
@@ -96,8 +95,11 @@ class Session:
             channel.send(Expect(tokens), more=True)
 
     def token_of(self, number: str) -> str | None:
+        """The token, or its start, of the job that a number means in this session."""
+        if token := self.tokens.get(number):
+            return token
         record = self.records.find(self.settings, number) if self.records else None
-        return self.tokens.get(number) or (record.token if record else None)
+        return record.token if record else None
 
     def last_known(self, id: str, mark: str = "") -> LastKnown | None:
         """Where what is heard of this job is kept, if it is one of the folder's."""
@@ -142,6 +144,7 @@ class Session:
         return other
 
     def progressed(self) -> None:
+        """This connection has achieved something, so `retry-for` starts afresh if it is cut."""
         self._progressed = True
 
     def transferring(self, upward: bool, done: int, total: int) -> None:
@@ -251,6 +254,8 @@ class Session:
         if time_left <= 0:
             patience = duration_text(self.settings.retry_for)
             raise LinkError(f"{cause}; gave up after {patience} without progress.") from None
+        import random
+
         # The first try is immediate; later ones back off, with jitter, for sites that count them.
         pause = min(2.0 ** min(self.stalls - 2, 10), _LONGEST_PAUSE) if self.stalls > 1 else 0
         pause = min(pause * random.uniform(0.6, 1.2), time_left)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import IO
-
 
 class Spool:
     """Keeps what a sender cannot read twice, such as a pipe. After a cut, set `sent` back."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self) -> None:
+        self._kept = bytearray()  # from `start` on
         self.start = self.length = self.sent = 0  # offsets in the whole input
 
     @property
@@ -17,21 +15,18 @@ class Spool:
         return max(0, self.length - self.sent)
 
     def append(self, data: bytes) -> None:
-        self._file.seek(self.length - self.start)
-        self.length += self._file.write(data)
+        self._kept += data
+        self.length += len(data)
 
     def take(self, most: int) -> tuple[int, bytes]:
         """The next piece to send, with its offset."""
-        offset = self.start + self._file.seek(self.sent - self.start)
-        data = self._file.read(most)
+        offset, at = self.sent, self.sent - self.start
+        data = bytes(self._kept[at : at + most])
         self.sent += len(data)
         return offset, data
 
     def drop(self, before: int) -> None:
         """Forget what has surely arrived."""
         if self.start < before <= self.length:
-            self._file.seek(before - self.start)
-            rest = self._file.read()
-            self._file.seek(0)
-            self._file.truncate(self._file.write(rest))
+            del self._kept[: before - self.start]
             self.start = before

@@ -30,8 +30,9 @@ _PLACE_EVERY = 2.0  # seconds, or 20 times as long as it last took
 
 
 class Arrival(Receiver):
-    """An early placing changes no manifest. The next plan just finds those files there.
+    """A receiver that puts whole files in place while the others are still on their way.
 
+    That changes no manifest: the next plan just finds those files there.
     If results have come `live`, every sync but the last is `quick`.
     """
 

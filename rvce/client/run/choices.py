@@ -21,8 +21,7 @@ _NOTHING = (PathRule(".", optional=True), PathRule("*", exclude=True))
 
 
 def with_choices(plan: RunPlan, choices: Choices) -> RunPlan:
-    if plan.fetch is FetchKind.ARCHIVE:
-        return plan
+    """With `--follow`, `--max-size` and `--exclude` applied to its `[fetch]` entries."""
     if choices.follow and not plan.job:
         raise UsageError("--follow needs a job: rvce fetch --follow ID")
     if not all(choices.exclude):

@@ -76,7 +76,7 @@ class Fetching:
         self._earlier: LivePair | None = None  # the same, or that of a command that was given up
 
     def begin(self, is_live: bool) -> None:
-        """Choose the sync pair."""
+        """Choose the sync pair: the job's own if results come live, and else the usual one."""
         mark = self._plan.job_token[:MARK_LENGTH] or self._plan.job
         if not (is_live or (mark and any(self._state.sync.glob(f"*{self._usual}-live-*")))):
             return
@@ -98,7 +98,10 @@ class Fetching:
         return Moved(*manifest.tally(self._placed.values()))
 
     def pattern(self, job: str) -> str:
-        """The name to ask for. For a job that has no number yet, it is a guess."""
+        """The name under `results/` to ask for, with `{}` for the job's number.
+
+        For a job that has no number yet it is a guess, which `hear` checks.
+        """
         plan, self._asked = self._plan, "{}"
         may_go_apart = job or plan.spec.snapshot
         if plan.fetch and plan.job_token and may_go_apart:
@@ -108,7 +111,7 @@ class Fetching:
         return self._asked
 
     def hear(self, notes: FetchNotes, job: str) -> None:
-        """The next sync is of these results."""
+        """Take in what the far end says of the results that the next sync brings."""
         from rvce.client.run.landing import Landing
 
         self.notes, self._job = notes, job

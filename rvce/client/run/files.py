@@ -48,10 +48,12 @@ class RunFiles:
 
     @property
     def agreed(self) -> Table:
+        """The manifest that this folder and the workspace last agreed on."""
         return self.state.manifest(f"out-{self.pair.name()}")
 
     @property
     def source(self) -> Source:
+        """The files to send. The first use scans them, or takes a frozen run's from the store."""
         if self._source is None:
             frozen = self._plan.frozen and self.scanned
             self._source = self._thaw() if frozen else self._take(self.outgoing.source)
@@ -59,7 +61,7 @@ class RunFiles:
 
     @property
     def aside(self) -> Aside:
-        """Files that are older than the workspace's must not take their place."""
+        """When the files go to the job's own folder. Old ones must not displace newer ones."""
         if self._plan.same:
             return Aside.ALWAYS
         outdated = self._plan.frozen and self._journal and self._journal.has(Mark.OUTDATED)
@@ -104,7 +106,7 @@ class RunFiles:
                 other.mark(Mark.OUTDATED)
 
     def note_submitted(self, version: bytes | None) -> None:
-        """`version` is the job's, if an earlier request submitted it."""
+        """The far end has the job. `version` is its own, if an earlier request submitted it."""
         if version is not None and not (self.scanned and self.scanned.version == version):
             self.scanned = Scanned(version)
         elif self._source and self._source.large and not self._plan.frozen:

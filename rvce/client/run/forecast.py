@@ -15,7 +15,10 @@ _MEASURED_FOR = 3.0
 
 
 class Forecast:
-    """`known_rate` is the link's, if it has been set or measured. Otherwise the fetch is timed."""
+    """A fetch's progress, less its holes. It calls `on_long` if the rest will take long.
+
+    `known_rate` is the link's, if it has been set or measured. Otherwise the fetch is timed.
+    """
 
     def __init__(
         self,

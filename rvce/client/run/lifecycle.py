@@ -63,10 +63,7 @@ class Run:
         in_doubt: bool = False,
     ) -> None:
         self.folder, self.journal, self.plan, self.options = folder, journal, journal.plan, options
-        remote = self.plan.remote
-        if options.retry_for is not None:
-            remote = dataclasses.replace(remote, retry_for=options.retry_for)
-        self.session = Session(remote, observer, folder)
+        self.session = Session(options.applied_to(self.plan.remote), observer, folder)
         self._records = JobRecords(folder)
         outgoing = Outgoing.of(tree_state(folder), self.plan)
         self._files = RunFiles(folder, self.plan, outgoing, journal, observer)
@@ -146,7 +143,7 @@ class Run:
             if protocol.phase.accepted:
                 self._close_earlier_runs(submitted=bool(protocol.job) and not plan.adopted)
         if protocol.phase is Phase.DETACHED:
-            return self._describe_job()
+            return self._ask_for_full_status()
         self.outcome._was_spared = self._was_spared()
         if protocol.job and plan.spec.trace.kinds:
             from rvce.client.remote import traces
@@ -228,7 +225,7 @@ class Run:
         await_release(self.session, jobs, again)
         return bool(pending)
 
-    def _describe_job(self) -> None:
+    def _ask_for_full_status(self) -> None:
         if self.options.full_status:
             from rvce.client.remote.jobs import JobClient
 
@@ -250,6 +247,7 @@ class Run:
                     other.mark(Mark.SUPERSEDED)
 
     def _has_done_for(self, other: RunJournal) -> bool:
+        """Whether this run has replaced that earlier one, or done all that it had left to do."""
         mine, theirs, protocol = self.plan, other.plan, self._protocol
         if theirs.token in (*protocol.replaced, *mine.replaces):
             return True
@@ -296,7 +294,6 @@ def _work_of(plan: RunPlan) -> object:
 
 def await_release(session: Session, jobs: tuple[str, ...], again: bool) -> None:
     """Wait until these jobs no longer need the workspace or, if in the way `again`, have ended."""
-
     from rvce.core.messages.control import AwaitRelease
 
     def wait(channel: Channel) -> None:

@@ -29,6 +29,7 @@ class LivePair:
         self.stuck: set[bytes] = set()  # paths that could not be written
 
     def open(self) -> None:
+        """Start the pair as a fork of the usual one."""
         every = self._plan.choices.follow
         live = [rule for rule in self._plan.spec.fetch if rule.live or rule.exclude or every]
         pairs.fork(self._state, f"in-{self._usual}", f"in-{self.name}", live)
@@ -39,6 +40,7 @@ class LivePair:
         return is_stuck or self.extender.is_newer(path, row)
 
     def note(self, paths: Iterable[bytes]) -> None:
+        """Add these to what it has `brought`."""
         with contextlib.suppress(OSError):
             known = self._brought.refresh().rows
             self._brought.update({path: b"" for path in paths if path not in known})
@@ -51,7 +53,7 @@ class LivePair:
         (self._state.sync / f"{self.name}.brought").unlink(missing_ok=True)
 
     def close(self) -> None:
-        """Only while no other command fetches by the usual pair."""
+        """Join it to the usual pair, by which no other command may be fetching."""
         pairs.join(self._state, f"in-{self._usual}", f"in-{self.name}")
 
     def take_over(self) -> None:

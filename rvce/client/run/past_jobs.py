@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +11,10 @@ from rvce.client.observer import Observer
 from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.journal import Scanned
 from rvce.client.records.names import Target
-from rvce.client.records.plan import RunPlan
+from rvce.client.records.plan import Choices, RunPlan
 from rvce.client.remote.session import Session
-from rvce.client.run import chain, choices, plan
+from rvce.client.run import chain, plan
+from rvce.client.run.choices import as_edited, with_choices
 from rvce.client.run.programs import program_of
 from rvce.core.errors import RvceError, UsageError
 from rvce.core.log import suppressed
@@ -51,20 +52,26 @@ def fetches(
     paths: Sequence[str],
     archive: bool,
     file: Path | None,
+    choices: Choices,
     observer: Observer,
 ) -> list[RunPlan]:
-    """What to fetch. With no job and no paths, it is the last job's results, if any."""
-    job, records = job and str(Id.parse(job).without_step), JobRecords(folder)
-    if not job and (latest := records.latest(remote)) and latest.job:
-        record = records.find(remote, latest.job)
-    if record and not job and (archive or (not paths and not file and record.plan.spec.fetch)):
-        job = record.id
+    """What to fetch. With no job and no paths, it is the results of the last job and its chain."""
+    job, plans = job and str(Id.parse(job).without_step), []
+    if not job and (record := JobRecords(folder).last_job(remote)):
+        if archive or choices.follow:
+            job = record.id
+        elif not (paths or file):
+            job = record.id if record.plan.spec.fetch else ""
+            for earlier in _before_in_chain(folder, record):
+                plans += fetches(
+                    folder, remote, earlier.id, earlier, (), False, None, choices, observer
+                )
     if archive and not job:
         raise UsageError("--archive needs a job: rvce fetch --archive ID")
     if record and job and not file and (record.plan.spec.fetch or paths or not record.plan.adopted):
         known = record.plan
         if not paths:
-            known = choices.as_edited(known, job, folder, observer)
+            known = as_edited(known, job, folder, observer)
     elif paths and not job:
         known = RunPlan(remote, JobSpec(rehearsal=bool(record and record.plan.spec.rehearsal)))
     else:
@@ -75,28 +82,24 @@ def fetches(
             known = replace(known, spec=replace(known.spec, fetch=(*known.spec.fetch, *others)))
     if record and job:
         known = replace(known, identity=record.token, elsewhere=record.plan.elsewhere)
-    wanted = []
     if paths:
         some = plan.to_fetch(known, job, FetchKind.PATHS, paths)
-        wanted.append(replace(some, chosen=bool(job)))
+        apart = choices.beside_results and known.apart
+        plans.append(with_choices(replace(some, chosen=bool(job), apart=apart), choices))
     elif known.spec.fetch or not archive:
         results = plan.to_fetch(known, job, FetchKind.RESULTS)
-        wanted.append(replace(results, chosen=known.chosen, results=known.results))
-    return wanted + [plan.to_fetch(known, job, FetchKind.ARCHIVE)] * archive
+        results = replace(results, chosen=known.chosen, results=known.results)
+        plans.append(with_choices(results, choices))
+    return plans + [plan.to_fetch(known, job, FetchKind.ARCHIVE)] * archive
 
 
-def before_the_last(folder: Path, remote: RemoteSettings, observer: Observer) -> list[RunPlan]:
-    """The fetches of the jobs that were submitted together with this folder's last, before it."""
-    records, plans = JobRecords(folder), []
-    latest = records.latest(remote)
-    last = records.find(remote, latest.job) if latest and latest.job else None
-    if not (last and last.plan.chain):
-        return []
-    for id, token in last.plan.chain.earlier.values():
+def _before_in_chain(folder: Path, last: JobRecord) -> Iterator[JobRecord]:
+    """The jobs with results that were submitted together with this one, and before it."""
+    for id, token in last.plan.chain.earlier.values() if last.plan.chain else ():
         is_of_chain = token.partition("-")[0] == last.token.partition("-")[0]
-        if is_of_chain and (record := records.find(remote, id, token)) and record.plan.spec.fetch:
-            plans += fetches(folder, remote, id, record, (), False, None, observer)
-    return plans
+        record = JobRecords(folder).find(last.plan.remote, id, token) if is_of_chain else None
+        if record and record.plan.spec.fetch:
+            yield record
 
 
 def rerun(
@@ -120,7 +123,7 @@ def rerun(
         if not file:
             known = replace(known, spec=plan.in_setting_of(JobSpec(name=old.spec.name), old.spec))
         known = plan.with_program(known, program_of(folder, old), folder.name)
-        known = plan.with_choices(known, old.name, old.aside is Aside.IF_HELD)
+        known = plan.with_name_and_snapshot(known, old.name, old.aside is Aside.IF_HELD)
         known = chain.as_rerun(known, old, folder, observer)
     known = replace(known, identity=record.token, elsewhere=old.elsewhere)
     return plan.as_rerun(known, str(Id.parse(job).without_step), how)

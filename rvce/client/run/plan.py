@@ -42,6 +42,10 @@ class RunOptions(Frozen):
     only: bool = False
     start: str = ""  # `--from`
 
+    def applied_to(self, remote: RemoteSettings) -> RemoteSettings:
+        """The remote, with `--retry-for` in place of its own patience."""
+        return remote if self.retry_for is None else replace(remote, retry_for=self.retry_for)
+
 
 class Program(NamedTuple):
     """What runs in place of a description's steps: a command, or a batch script."""
@@ -53,6 +57,7 @@ class Program(NamedTuple):
 
 
 def to_sync(description: Description) -> RunPlan:
+    """Send, and no more. The plan of a run starts from this one."""
     remote, spec = description.remote, description.job
     if remote.host == "local" and not remote.command and spec.backend is None:
         spec = replace(spec, backend="builtin")
@@ -74,7 +79,7 @@ def choice_of(plan: RunPlan) -> Choice:
 def to_run(description: Description, program: Program | None, options: RunOptions) -> RunPlan:
     """Send, submit and fetch. With nothing to run, it is a sync and then a fetch."""
     plan = with_program(to_sync(description), program, description.folder.name)
-    plan = with_choices(plan, options.name, options.snapshot)
+    plan = with_name_and_snapshot(plan, options.name, options.snapshot)
     plan = _with_console(plan, options)
     spec = plan.spec
     has_work = spec.build or spec.steps or spec.alloc or (spec.run, spec.script) != (None, None)
@@ -84,6 +89,7 @@ def to_run(description: Description, program: Program | None, options: RunOption
 
 
 def with_program(plan: RunPlan, program: Program | None, default_name: str) -> RunPlan:
+    """With a command or a batch script, if there is one, in place of the description's steps."""
     spec = plan.spec
     if program is None:
         return plan
@@ -108,7 +114,7 @@ def with_program(plan: RunPlan, program: Program | None, default_name: str) -> R
     return replace(plan, spec=spec, script_file=program.script_file)
 
 
-def with_choices(plan: RunPlan, name: str, snapshot: bool) -> RunPlan:
+def with_name_and_snapshot(plan: RunPlan, name: str, snapshot: bool) -> RunPlan:
     """As `--name` and `--snapshot` have it."""
     spec = replace(plan.spec, name=name or plan.spec.name, snapshot=snapshot or plan.spec.snapshot)
     return replace(plan, spec=spec, name=name, aside=Aside.IF_HELD if snapshot else plan.aside)
@@ -140,9 +146,10 @@ def in_setting_of(spec: JobSpec, other: JobSpec) -> JobSpec:
     return replace(spec, **{name: getattr(other, name) for name in (*kept, "python", "recipe")})
 
 
-def to_take_over(known: RunPlan) -> RunPlan:
+def to_take_over(known: RunPlan, token: str) -> RunPlan:
     """Follow and fetch a job that exists."""
-    return replace(known, send=(), fetch=results_of(known.spec), later=False)
+    fetch = results_of(known.spec)
+    return replace(known, send=(), fetch=fetch, later=False, identity=token, job="")
 
 
 def as_rehearsal(plan: RunPlan, description: Description) -> RunPlan:

@@ -51,7 +51,7 @@ class SyncPair:
         self._path = folder / ".rvce" / "sync" / f"known-{self.name()}"
 
     def config(self, git: Git | None) -> RunConfig:
-        """As the far end will read it, with `60.0` for `60`, so that both get the same digest."""
+        """The run's config as the far end will read it, with `60.0` for `60`, for one digest."""
         config = dataclasses.replace(
             self._config, git=git and dataclasses.replace(git, dirty=False)
         )
