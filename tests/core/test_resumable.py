@@ -1,5 +1,3 @@
-import io
-
 import pytest
 
 from rvce.client.remote.spool import Spool

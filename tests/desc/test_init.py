@@ -2,9 +2,9 @@
 
 import pytest
 
+from rvce.client.check.inspection import files_to_send
 from rvce.client.init import scaffold
 from rvce.client.init.survey import survey
-from rvce.client.scan import outgoing
 from rvce.desc import load
 from tests.support import need
 
@@ -64,7 +64,7 @@ def test_it_leaves_out_what_git_ignores(folder):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).touch()
     scaffold.write_description(folder / "job.desc")
-    sent = {name for name, _ in outgoing.preview(load.load(folder / "job.desc"))}
+    sent = {name.decode() for name, _ in files_to_send(load.load(folder / "job.desc"))}
     assert "cfg/need.csv" in sent
     assert not sent & {"cfg/private.env", "big.csv", "my #env/pyvenv.cfg"}
 

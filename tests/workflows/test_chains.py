@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from rvce.client.check.inspection import files_to_send
+from rvce.desc import load
 from tests.run.test_watch import watch
 from tests.support import wait_until
 from tests.support.cluster import intercept
@@ -134,6 +136,8 @@ def test_a_name_runs_that_job_alone_and_a_file_of_that_name_wins(local):
 def test_one_jobs_results_are_not_sent_back_by_another(local):
     local.run(CHAIN, "plot")
     assert local.json("run", "lint")["sent"]["files"] == 0
+    sent = files_to_send(load.load(local.box.work / "job.desc"))
+    assert sorted(name for name, _ in sent) == [b"input", b"job.desc"]
 
 
 def test_with_a_snapshot_the_jobs_share_one_copy_which_outlasts_each(local):
@@ -284,6 +288,8 @@ def test_a_job_gets_no_snapshot_that_would_hide_its_work_from_its_chain(local):
     assert refused.returncode and "job 2 comes after job 1" in refused.stderr
     local.rvce("job", "alter", "3", "2", "1", "snapshot=yes")
     local.rvce("job", "release", "1")
+    local.rvce("wait", "3")
+    local.rvce("job", "remove", "1")  # whose run is then not for `resume` to look for
     local.rvce("resume")
     assert result(local, "results/3/plot.txt") == "A-solved-plotted\n"
 
@@ -299,6 +305,16 @@ def test_replace_ends_the_old_chain_though_only_its_last_job_has_results(local):
     local.open_gate()
     local.rvce("resume")
     assert lines(local, "ran") == ["6"]
+
+
+def test_a_plain_run_replaces_the_last_job_first_so_that_it_is_not_set_off(local):
+    text = "[send]\ninput\n[run a]\nGATE\n[job b]\nafter-any = a\n[run b]\n:\n[run c]\n:"
+    local.run(text, "b", "--detach")
+    local.until("1", state="running")
+    local.box.write("input", "B\n")
+    said = local.rvce("run", "c", "--replace").stderr
+    assert said.index("job 2 was replaced") < said.index("job 1 was replaced")
+    assert local.job("2")["started"] is None
 
 
 def test_a_sweep_sees_what_an_earlier_job_made_of_a_sent_file(local):

@@ -49,9 +49,7 @@ def could_matter(name: bytes, mode: int) -> bool:
     return bool(mode & 0o111) or not stem or (dot + suffix).decode("latin-1").lower() in _TELLING
 
 
-def warnings(
-    description: Description, files: Iterable[tuple[str | bytes, str | bytes | os.PathLike[str]]]
-) -> list[str]:
+def warnings(description: Description, files: Iterable[tuple[bytes, bytes]]) -> list[str]:
     """For the description, and for `files`: each one's name, and where it is on this machine."""
     facts = probe.remembered(description.folder, description.remote)
     machine = facts.machine if facts else None

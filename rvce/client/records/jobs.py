@@ -7,6 +7,7 @@ the old record moves aside, and has its mark added to its name.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from dataclasses import dataclass, replace
@@ -177,6 +178,14 @@ class JobRecords:
                 journal.append(record.path, *run.timings, flush=False)
                 record.last_known.update(done=True)
         run.remove()
+
+    def finish_runs_of(self, remote: RemoteSettings, job: str, token: str) -> None:
+        """Leave nothing to resume of a job that has been removed. `token` may be only its start."""
+        for run in unfinished(self.folder):
+            same_number = job_of(run.job or run.plan.job) == job
+            on_host = host_key(run.plan.remote) == host_key(remote)
+            if same_number and on_host and run.plan.job_token.startswith(token):
+                run.if_free(functools.partial(self.finish, run))
 
     def _path(self, remote: RemoteSettings, id: str) -> Path:
         return self._records / f"{host_key(remote)}-{Id.parse(id, any_owner=True).job}"

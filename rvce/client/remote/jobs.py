@@ -175,13 +175,11 @@ class JobClient:
             verb, token, ids, wanted, self._actor, reason, text, alteration, force
         )
         effects = list(self._session.call(request, messages.Effects, ids).effects)
-        for effect in effects if verb is JobVerb.CANCEL and ids else ():
-            if (
-                effect.changed
-                and is_own_job(effect.id)
-                and (known := self._session.last_known(effect.id))
-            ):
+        for id in (it.id for it in effects if it.changed and is_own_job(it.id)):
+            if verb is JobVerb.CANCEL and ids and (known := self._session.last_known(id)):
                 known.update(cancelled=True)
+            elif verb is JobVerb.REMOVE and (records := self._session.records):
+                records.finish_runs_of(self._session.settings, id, self._session.token_of(id) or "")
         return effects
 
     def history(self, ids: Sequence[str]) -> list[HistoryEntry]:

@@ -153,7 +153,9 @@ class Forwarding:
         self._bind([] if place.is_near else doubtful)
         if records := self._session.records:
             ports = [*self._bound, *((far, far) for far in own)]
-            forwards.add(records.folder, self._request.token, self._session.settings, place.id, ports)
+            forwards.add(
+                records.folder, self._request.token, self._session.settings, place.id, ports
+            )
         for far in own:
             self._listener.on_already_here(far)
         for pair in self._bound:

@@ -46,7 +46,9 @@ def report(session: Session, by: str, within: float, only: Filter | None = None)
 
 
 def report_csv(made: Report) -> str:
-    lines: list[list[object]] = [[*_COLUMNS, "commonest_failure", "commonest_failure_jobs", "attempts"]]
+    lines: list[list[object]] = [
+        [*_COLUMNS, "commonest_failure", "commonest_failure_jobs", "attempts"]
+    ]
     for period in made.periods:
         failure = period.failures[0] if period.failures else ("", None)
         lines.append([*(getattr(period, key) for key in _COLUMNS), *failure, period.attempts])

@@ -154,8 +154,8 @@ class RunProtocol:
     def _offer_old_files(self) -> None:
         if not self._files.scanned or self._plan.adopted:
             raise FileError(
-                f"the workspace has moved on since job {self._plan.label}{self._plan.job}, whose "
-                "files are kept only in the folder that submitted it. Run it again from there."
+                f"job {self._plan.label}{self._plan.job} was last run from another folder, which "
+                "has its files. Run it again from there, or without --same."
             )
         self._sends = True
 

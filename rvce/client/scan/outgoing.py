@@ -7,13 +7,11 @@ import posixpath
 import re
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rvce.client.records.fetched import FetchedFiles, place_of
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.results import ResultFolders
-from rvce.client.records.store import tree_state
 from rvce.client.scan.patterns import Patterns
 from rvce.client.scan.scanner import ProjectScanner, meets
 from rvce.core.errors import DescriptionError
@@ -25,7 +23,6 @@ from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Skip, Source, SourceChangedError, Walk, leaves_out, real_path
 from rvce.core.sync.state import TreeState
 from rvce.core.text import some
-from rvce.desc.model import Description
 from rvce.link import log_files
 
 if TYPE_CHECKING:
@@ -216,13 +213,6 @@ class Outgoing:
         return path.count(b"/") == 1 and self._folders.refresh().owner(path) is not None
 
 
-def preview(description: Description) -> list[tuple[str, Path]]:
-    """Each file that would be sent: its name at the far end, and where it is here."""
-    job, state = description.job, tree_state(description.folder)
-    source = Outgoing(state, description.send, description.ignore, job.fetch, job.snapshot).source
-    files = located(source, source.rows)
-    return [(os.fsdecode(path), Path(os.fsdecode(place))) for path, place in files]
-
-
 def located(source: Source, rows: manifest.Rows) -> list[tuple[bytes, bytes]]:
+    """Each file's name at the far end, and where it is here."""
     return [(path, source.locate(path)) for path, row in rows.items() if manifest.is_file(row)]

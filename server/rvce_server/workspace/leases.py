@@ -83,7 +83,7 @@ class Leases:
         """Raise, unless the request has a way past them."""
         holders = [lease for each in objections for lease in each.holders]
         if self._request.replace and all(it.token != self._request.token for it in holders):
-            for lease in holders:
+            for lease in sorted(holders, key=lambda it: -int(it.job)):  # so that none is set off
                 self.forget(lease.token)
         elif holders and not self._request.force:
             from rvce_server.workspace.conflicts import refusal
