@@ -65,6 +65,7 @@ PARTS = {
         "rvce.core.storage.segments",
     ),
     "reporting": (
+        "rvce.core.messages.metrics",
         "rvce_server.runner.metrics",
         "rvce_server.runner.notify",
         "rvce_server.system.matcher",

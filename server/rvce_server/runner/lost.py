@@ -24,15 +24,12 @@ def check(job: Job, tasks: Sequence[Task] | None = None) -> None:
         if not task.start:
             job.catch_up(task)
         attempt, runner = task.attempt, task.start and task.start.runner
-        if runner and runner.is_here and not runner.is_dead():
-            if (
-                task.state.started
-                and task.stopping
-                and time.time() > task.stopping.at + _CANCEL_PATIENCE
-            ):
-                processes.send([runner.pid], signal.SIGKILL)
-            continue
         if not runner:
+            continue
+        if runner.is_here and not runner.is_dead():
+            stopping = task.stopping if task.state.started else None
+            if stopping and time.time() > stopping.at + _CANCEL_PATIENCE:
+                processes.send([runner.pid], signal.SIGKILL)
             continue
         job.catch_up(task)
         if runner.is_here and task.state.started and task.attempt == attempt:

@@ -116,18 +116,18 @@ def located(outcome: Outcome, spec: JobSpec, file: Path, script: str) -> Outcome
     """A shell's failure, with the line of the description at which it failed if that is known."""
     codes, frames = ["1"], [(0, file.name)]
     try:
-        first = _end_of(file.with_suffix(".failed")).partition("\n")[0]
+        first = end_of(file.with_suffix(".failed")).partition("\n")[0]
         codes, numbers, names = map(str.split, first.split("/"))
         frames[:0] = zip(map(int, numbers), names)  # if none is its own, its last command failed
     except ValueError:  # no trap is set off by `exit`, a syntax error or an unset variable
         exits = re.compile(rf"\bexit +{outcome.exit_code}\b").search
         found = [n for n, line in enumerate(script.split("\n"), 1) if exits(line)]
-        said = re.findall(_FATAL % re.escape(file.name), _end_of(file.with_name("output")))
+        said = re.findall(_FATAL % re.escape(file.name), end_of(file.with_name("output")))
         found = said[-1:] or found * (not _MAY_TRAP(script))
         frames = [(int(found[0]), file.name)] if len(found) == 1 else []
     piped = codes[-1] == "0" and set(codes) != {"0"}
     for number, name in frames:
-        piped |= _end_of(file.with_suffix(".piped")) == f"{number}\n"
+        piped |= end_of(file.with_suffix(".piped")) == f"{number}\n"
         lines = ranges.expand(spec.lines.get(name.removesuffix(".sh"), ""))
         if name in (file.name, "setup.sh") and lines:
             place = f"{spec.description}:{lines[min(number, len(lines)) - 1]}"
@@ -135,7 +135,8 @@ def located(outcome: Outcome, spec: JobSpec, file: Path, script: str) -> Outcome
     return replace(outcome, pipefail=piped)
 
 
-def _end_of(path: Path) -> str:
+def end_of(path: Path) -> str:
+    """A file's last few lines, or nothing if it cannot be read."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - 4000))
         return file.read().decode("latin-1")

@@ -149,9 +149,9 @@ class Steps:
             child = live.child
             if used := processes.over_limit(members[child], child.peak_memory):
                 child.peak_memory = used
-            if verdict := over_memory(members[child], step.spec.memory):
+            if verdict := _over_memory(members[child], step.spec.memory):
                 self.stop(step, verdict)
-        return over_memory(
+        return _over_memory(
             {p: size for found in members.values() for p, size in found.items()}, job_limit
         )
 
@@ -206,7 +206,11 @@ def out_of_time(limit: float) -> Outcome:
     return Outcome("timeout", f"over the time limit of {duration_text(limit)}")
 
 
-def over_memory(resident: dict[int, int], limit: int | None) -> Outcome | None:
-    if not limit or not (used := processes.over_limit(resident, limit)):
-        return None
+def out_of_memory(limit: int, used: int) -> Outcome:
     return Outcome("memory", f"over the memory limit of {size_text(limit)}, with {size_text(used)}")
+
+
+def _over_memory(resident: dict[int, int], limit: int | None) -> Outcome | None:
+    if limit and (used := processes.over_limit(resident, limit)):
+        return out_of_memory(limit, used)
+    return None

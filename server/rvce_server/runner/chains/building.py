@@ -18,11 +18,11 @@ _LOOK_EVERY = 0.05
 
 def follow(job: Job, hand_over: Callable[[Job], None]) -> bool:
     """True for any job but the first, once its build is in that one's hands or cannot be."""
-    store, origin = Store(job.home), job.submission.origin
+    origin = job.submission.origin
     assert origin
     if origin.chain == job.submission.token:
         return False
-    first = next(store.each([int(store.find(origin.chain) or 0)]), None)
+    first = members.job_with(Store(job.home), origin.chain)
     if first and first.counts[State.CREATED]:
         hand_over(first)
     while first and first.round == 1 and not (first.final or first.build):

@@ -26,9 +26,13 @@ def write_down(workspace: str, token: str, rest: list[Submission]) -> None:
     journal.rewrite(folder / "chain", *rest)
 
 
+def job_with(store: Store, token: str) -> Job | None:
+    return next(store.each([int(store.find(token) or 0)]), None)
+
+
 def ids(store: Store, token: str) -> list[str]:
     """Those of the jobs after the one with this token. They all exist once it returns."""
-    first = next(store.each([int(store.find(token) or 0)]), None)
+    first = job_with(store, token)
     if first and not first.chain:
         with commit.locked(TreeState(Path(first.spec.workspace), 0)):
             create(store, first)

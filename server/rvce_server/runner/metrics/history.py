@@ -13,24 +13,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from rvce.core.log import suppressed
+from rvce.core.messages.metrics import Point, Series, merged
 from rvce.core.storage import journal
-from rvce.core.storage.records import Record
 
 MOST_POINTS = 2000  # of one metric, and up to four landmarks
 _SAVE_EVERY = 0.5
 _MOST_APPENDS = 200
-
-Point = tuple[int, float, str]  # a match's number, the seconds into the attempt, and its value
-
-
-class Growth(Record, kind="series"):
-    """A metric's new points. `core/messages/metrics.py` reads this, as a `Series`."""
-
-    name: str
-    count: int = 0
-    stride: int = 1
-    landmarks: tuple[int, ...] = ()
-    points: tuple[Point, ...] = ()
 
 
 class Thinned:
@@ -63,13 +51,11 @@ class Thinned:
         self._regular += map(point, range(-first % self._stride, len(values), self._stride))
         self._mark(values, point)
 
-    def restore(self, pieces: list[Growth]) -> None:
+    def restore(self, stored: Series) -> None:
         """Begin with the points that an earlier segment stored."""
-        self.count, self._stride = pieces[-1].count, pieces[-1].stride
-        points = sorted({point for piece in pieces for point in piece.points})
-        self._regular = [point for point in points if not point[0] % self._stride]
-        kept = [it for it in points if not it[0] % self._stride or it[0] in pieces[-1].landmarks]
-        self._mark([value for _, _, value in kept], kept.__getitem__)
+        self.count, self._stride = stored.count, stored.stride
+        self._regular = [point for point in stored.points if not point[0] % self._stride]
+        self._mark([value for _, _, value in stored.points], stored.points.__getitem__)
 
     def _mark(self, values: list[str], point: Callable[[int], Point]) -> None:
         marks = self._landmarks
@@ -83,13 +69,13 @@ class Thinned:
         if (highest := max(finite, default=-math.inf)) > self._highest:
             self._highest, marks["highest"] = highest, point(numbers.index(highest))
 
-    def since(self, count: int) -> Growth:
+    def since(self, count: int) -> Series:
         """For a reader that knows of `count` matches."""
         marks = {point for point in self._landmarks.values() if point[0] % self._stride}
         regular = self._regular[-(-count // self._stride) :]
         points = sorted([*regular, *(point for point in marks if point[0] >= count)])
         numbers = sorted(point[0] for point in marks)
-        return Growth(self._name, self.count, self._stride, tuple(numbers), tuple(points))
+        return Series(self._name, self.count, self._stride, tuple(numbers), tuple(points))
 
 
 class History:
@@ -105,12 +91,11 @@ class History:
 
     def carry_on(self, earlier: Path) -> bool:
         """Continue the curves of an earlier segment. False if it stored none."""
-        pieces = journal.read(earlier, [Growth])
-        for name in dict.fromkeys(piece.name for piece in pieces):
-            self._series[name] = Thinned(name)
-            self._series[name].restore([piece for piece in pieces if piece.name == name])
-        self._seconds_before = max((at for it in pieces for _, at, _ in it.points), default=0)
-        return bool(pieces)
+        stored = merged(journal.read(earlier, [Series]))
+        for series in stored:
+            self._series.setdefault(series.name, Thinned(series.name)).restore(series)
+        self._seconds_before = max((at for it in stored for _, at, _ in it.points), default=0)
+        return bool(stored)
 
     def add(self, name: str, values: list[str], seconds: float) -> None:
         seconds = round(self._seconds_before + seconds, 2)
@@ -139,7 +124,7 @@ class History:
             news = [self._series[name].since(saved.get(name, 0)) for name in grown]
             journal.append(self._path, *news, flush=False)
             self._appends += 1
-            self._points += sum(len(growth.points) for growth in news)
+            self._points += sum(len(piece.points) for piece in news)
         else:
             journal.rewrite(self._path, *(it.since(0) for it in self._series.values()), flush=False)
             self._appends = self._points = 0

@@ -18,6 +18,7 @@ from rvce_server.backends.cluster.node.allocation import ClusterAllocation
 from rvce_server.backends.cluster.pbs.dialect import TIMEOUT
 from rvce_server.backends.cluster.submissions import Submissions
 from rvce_server.backends.cluster.submitting import Submitter
+from rvce_server.runner import shell
 from rvce_server.runner.allocation import Share
 from rvce_server.runner.checkpoints import restarts
 from rvce_server.store.events import Outcome
@@ -26,8 +27,8 @@ from rvce_server.store.state import Task
 
 # How runtimes and the C library word a failed allocation.
 _NO_MEMORY = re.compile(
-    rb"(?i)MemoryError|bad_alloc|(cannot|could not|unable to|failed to) allocate|out of memory"
-    rb"|memory allocation.* failed|memory exhausted|insufficient virtual memory"
+    r"(?i)MemoryError|bad_alloc|(cannot|could not|unable to|failed to) allocate|out of memory"
+    r"|memory allocation.* failed|memory exhausted|insufficient virtual memory"
 )
 
 
@@ -92,13 +93,7 @@ class Allocation(ClusterAllocation):
     def _for_want_of_memory(self, failure: Outcome) -> Outcome:
         """TORQUE enforces `mem` as `ulimit -d`, so it is the program that fails, and says why."""
         limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
-        if limit != resource.RLIM_INFINITY:
-            with (
-                suppressed("reading the output", OSError),
-                open(self._folder / "output", "rb") as log,
-            ):
-                log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
-                if _NO_MEMORY.search(log.read()):
-                    reason = f"ran out of memory, at PBS's limit of {size_text(limit)}"
-                    return Outcome("memory", reason)
+        said = shell.end_of(self._folder / "output")
+        if limit != resource.RLIM_INFINITY and _NO_MEMORY.search(said):
+            return Outcome("memory", f"ran out of memory, at PBS's limit of {size_text(limit)}")
         return failure

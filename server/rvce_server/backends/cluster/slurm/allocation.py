@@ -15,7 +15,6 @@ from pathlib import Path
 
 from rvce.core.errors import FormatError
 from rvce.core.storage import records
-from rvce.core.text import size_text
 from rvce_server.backends.cluster.commands import SchedulerCommands
 from rvce_server.backends.cluster.dialect import Command
 from rvce_server.backends.cluster.node.allocation import ClusterAllocation
@@ -25,6 +24,7 @@ from rvce_server.backends.cluster.scripts.adopt import signals_steps
 from rvce_server.backends.cluster.slurm.step import RESTORE, StepUsage, is_restored, signals_file
 from rvce_server.backends.cluster.submissions import last_line
 from rvce_server.runner.allocation import Share
+from rvce_server.runner.steps import out_of_memory
 from rvce_server.store.events import Outcome
 from rvce_server.store.job import Job
 from rvce_server.store.state import Task
@@ -214,10 +214,7 @@ class Allocation(ClusterAllocation):
         for number, limit in self._steps.items():
             declared = number <= 1 + len(self._job.spec.steps)
             if declared and (report := self._report(number)) and report.over_memory:
-                used = size_text(report.peak_memory)
-                return Outcome(
-                    "memory", f"over the memory limit of {size_text(limit)}, with {used}"
-                )
+                return out_of_memory(limit, report.peak_memory)
         said = self._said()
         if not _STOPPED.search(said) and (terminated or outcome.exit_code in _KILLED):
             time.sleep(0.3)  # it may have reached the step first
