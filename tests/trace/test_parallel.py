@@ -33,7 +33,9 @@ def test_compilers_are_the_machines_own_unless_env_or_setup_chose(box):
 @pytest.mark.parametrize("shell", ["bash", "sh"])
 def test_a_compiler_that_the_machine_lacks_stays_unset(tmp_path, shell):
     (tmp_path / "clang").symlink_to(sys.executable)
-    script = toolchain.step_prelude(JobSpec(), 1, 1) + 'echo "$CC ${FC-unset} [$RVCE_LAUNCH]"'
+    script = (
+        toolchain.step_prelude(JobSpec(), tmp_path, 1, 1) + 'echo "$CC ${FC-unset} [$RVCE_LAUNCH]"'
+    )
     command = [shutil.which(shell), "-euc", script]
     assert subprocess.check_output(command, env={"PATH": str(tmp_path)}) == b"clang unset []\n"
 

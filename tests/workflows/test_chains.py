@@ -173,6 +173,17 @@ def test_a_chain_goes_beside_one_that_holds_the_workspace(local):
     )
 
 
+def test_a_build_beside_a_job_has_a_platform_header_of_its_own(local):
+    local.box.write("input", "old")
+    local.until(local.submit("[send]\ninput\n[job]\nhold = yes\n[run]\ntrue"), state="held")
+    local.box.write("input", "new")
+    build = 'test -f "$RVCE_WORKSPACE/.rvce/include/rvce_platform.h"'
+    look = 'test -f "${CPATH%%:*}/rvce_platform.h"'
+    jobs = f"[run a]\n{look}\n[job b]\nafter = a\narray = 1-2\n[run b]\n{look}\n"
+    local.run(f"[send]\ninput\n[build]\n{build}\n{jobs}", "b", "--snapshot")
+    assert not (local.workspace / ".rvce" / "include").exists()
+
+
 def test_the_plain_fetch_asks_for_what_any_job_makes(local):
     text = "[fetch]\nx\ny\n[run a]\necho a > x\n[run b]\necho b > z\n[job c]\nafter = a, b\n"
     for turn in "12":

@@ -127,7 +127,7 @@ class _Build:
     def _build(self, supervisor: Supervisor) -> Outcome:
         job = self._job
         marks = {"RVCE_STEP_ID": f"{job.id}.0", "RVCE_RUNNER": str(self._folder)}
-        prelude = toolchain.build_prelude(job.spec)
+        prelude = toolchain.build_prelude(job.spec, toolchain.built_in(job))
         argv = shell.command(job, self._folder / "build.sh", job.spec.build, prelude)
         self.child = supervisor.spawn(argv, shell.environment(job, None, marks), self._print)
         while not (outcome := self.child.outcome):

@@ -165,7 +165,7 @@ class Steps:
         cpus, ranks = self.plan.size(step)
         own = {"RVCE_STEP_ID": f"{self._task.id}.{step.number}", "RVCE_CPUS": str(cpus)}
         env = shell.environment(job, self._task, extra | own)
-        prelude = toolchain.step_prelude(job.spec, ranks, cpus)
+        prelude = toolchain.step_prelude(job.spec, toolchain.built_in(job), ranks, cpus)
         inherits = bool(command and command.folder)  # its caller has been through [setup]
         file = self._folder / f"step-{step.number}.sh"
         argv = shell.command(job, file, step.spec.script, prelude, setup=not inherits)

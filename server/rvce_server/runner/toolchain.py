@@ -15,6 +15,7 @@ from pathlib import Path
 from rvce.core.model.clusters import starts_ranks
 from rvce.core.model.spec import JobSpec
 from rvce.core.storage import durable
+from rvce_server.store.job import Job
 from rvce_server.system import parts
 
 _PARALLEL, _TRACING = "rvce_server.runner.parallel", "rvce_server.runner.tracing"
@@ -50,25 +51,31 @@ def parts_needed(spec: JobSpec) -> list[str]:
     return [part for part, why in needed.items() if why]
 
 
-def build_prelude(spec: JobSpec) -> str:
-    """Shell for between `[setup]` and `[build]`."""
-    text = _common(spec, building=True)
+def built_in(job: Job) -> Path:
+    """The folder that a job builds in: the workspace, unless its files were set aside."""
+    origin = job.submission.origin
+    return job.run_folder() if origin and origin.aside else Path(job.spec.workspace)
+
+
+def build_prelude(spec: JobSpec, top: Path) -> str:
+    """Shell for between `[setup]` and `[build]`. `top` is the folder that the job builds in."""
+    text = _common(spec, top, building=True)
     if spec.parallel:
-        return text + _prepare("build", spec.parallel, spec.workspace)
-    write_header(include_folder(spec.workspace))
+        return text + _prepare("build", spec.parallel, top)
+    write_header(include_folder(top))
     return text
 
 
-def step_prelude(spec: JobSpec, ranks: int, cpus: int) -> str:
+def step_prelude(spec: JobSpec, top: Path, ranks: int, cpus: int) -> str:
     """Shell for between `[setup]` and a step that has `ranks` ranks of `cpus` CPUs each."""
-    text = _common(spec, building=False)
+    text = _common(spec, top, building=False)
     if spec.parallel or ranks > 1:
         return text + _prepare("step", spec.parallel or "", ranks, cpus)
     return text if starts_ranks(spec.backend) else f"{text}export RVCE_LAUNCH=\n"
 
 
-def include_folder(workspace: str) -> Path:
-    return Path(workspace, ".rvce", "include")
+def include_folder(top: Path) -> Path:
+    return top / ".rvce" / "include"
 
 
 def python_folder(workspace: str) -> Path:
@@ -99,8 +106,8 @@ def write_header(folder: Path, parallel: str = "none") -> None:
     durable.write_file(header, text.encode(), flush=False)
 
 
-def _common(spec: JobSpec, *, building: bool) -> str:
-    include = shlex.quote(str(include_folder(spec.workspace)))
+def _common(spec: JobSpec, top: Path, *, building: bool) -> str:
+    include = shlex.quote(str(include_folder(top)))
     text = f'{_COMPILERS}export CPATH={include}"${{CPATH:+:$CPATH}}"\n'
     hook = shlex.quote(str(python_folder(spec.workspace)))
     text += f'[ ! -d {hook} ] || export PYTHONPATH={hook}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'

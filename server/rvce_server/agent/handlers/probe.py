@@ -78,7 +78,7 @@ def _free_disk(workspace: Path) -> int:
 
 def _compilers(env: dict[str, str]) -> dict[str, str]:
     """Those that a job would be given."""
-    script = toolchain.step_prelude(JobSpec(), 1, 1)
+    script = toolchain.step_prelude(JobSpec(), Path(), 1, 1)
     script += "".join(f'echo "${name}"\n' for name in _VARIABLES)
     found = {}
     for name, program in zip(_VARIABLES, _output(script, env).splitlines()):

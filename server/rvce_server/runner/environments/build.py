@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rvce.core.errors import FileError, RvceError
 from rvce.core.storage import durable
+from rvce_server.runner import toolchain
 from rvce_server.runner.environments import shadows, shared
 from rvce_server.runner.environments.interpreter import Interpreter, say, site_packages
 from rvce_server.runner.environments.overlay import Overlay
@@ -40,8 +41,7 @@ def _build(job: Job, places: Places) -> None:
     if not recipe:
         raise FileError(f"its requirements have gone from {places.recipes}. Run the job again.")
     python = Interpreter(places, recipe.interpreter)
-    origin = job.submission.origin
-    os.chdir(job.run_folder() if origin and origin.aside else job.spec.workspace)  # after any `cd`
+    os.chdir(toolchain.built_in(job))  # after any `cd`
     installer = shared.Installer(places, python, recipe, job.spec.python)
     projects = Projects(job, installer)
     stubs = projects.install()

@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 import zlib
+from pathlib import Path
 
 from rvce.core.errors import RvceError
 from rvce.core.storage import durable
@@ -42,9 +43,9 @@ def main() -> int:
     return 0
 
 
-def _write_header(parallel: str, workspace: str) -> None:
+def _write_header(parallel: str, top: str) -> None:
     library = mpi.find_library(os.environ).flavour if parallel == "mpi" else parallel
-    toolchain.write_header(toolchain.include_folder(workspace), library)
+    toolchain.write_header(toolchain.include_folder(Path(top)), library)
 
 
 def _step(parallel: str, ranks: int, cpus: int, shell: int) -> str:

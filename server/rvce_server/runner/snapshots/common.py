@@ -12,7 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rvce.core.storage import journal
+from rvce.core.sync.manifest import STATE
 from rvce.core.sync.table import Edit
+from rvce_server.runner import toolchain
 from rvce_server.runner.snapshots import inputs, layout, taking
 from rvce_server.runner.snapshots.inputs import Input, Inputs
 from rvce_server.store.job import Job
@@ -30,6 +32,8 @@ def take(first: Job, rest: list[Job], say: taking.Say) -> None:
     assert taken
     shared, root = source.with_name(f"{first.id}-chain"), os.fsencode(source)
     listed, writable = list(layout.entries(root)), taking.writable(whole)
+    if toolchain.include_folder(source).exists():  # it was built here, and has its own header
+        listed += [layout.Entry(STATE, mode=0o700), *layout.entries(root, below=STATE)]
     for job in rest:
         taking.clear_the_way(job)
         if job.spec.tasks:
