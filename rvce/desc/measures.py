@@ -26,6 +26,10 @@ _IN_GLOB = re.compile(
     r"(.*\S)\s+in\s+((?!\S*\.\*)(?=\S*(?:/\S*\*|\*\S*/|\.[A-Za-z]\w*$))"
     r'(?:\$\{\w+\}|[^\s\\()\[\]{}+^$|"])++)'
 )
+_QUOTED = (
+    "these double quotes are part of the regular expression. "
+    'Remove them, or write each as `\\"` if the output has them'
+)
 
 
 def read_metrics(entries: list[Entry], scope: Scope) -> tuple[Metric, ...]:
@@ -38,6 +42,8 @@ def read_metrics(entries: list[Entry], scope: Scope) -> tuple[Metric, ...]:
             per_task = {name: f"${{{name}}}" for name in (*scope.swept, *paths.JOB_VARIABLES)}
             file = scope.fill(at, per_task)
             word = Word(match[1], word.line, word.column)
+        if values.unquote(word.text) != word.text:
+            scope.mistakes.warn(word, _QUOTED)
         if regex := scope.mistakes.parse(word, _regex):
             found.append(Metric(name, regex, file))
     return tuple(found)

@@ -6,6 +6,7 @@ import functools
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Query, Request
@@ -21,6 +22,7 @@ from rvce.core.messages.results import ListOwnResults, OwnResults
 from rvce.core.messages.run import Rerun
 from rvce.core.model.filter import Filter
 from rvce.core.model.status import State
+from rvce.desc.decode import decode
 from rvce.desc.document import error_to_json
 from rvce.replay.page import render
 from rvce.web import archives, schemas, streams
@@ -37,7 +39,7 @@ class _JobId(StringConvertor):
 
 def _from_text(body: object) -> object:
     """A body that is not JSON is a description's text."""
-    return {"description": body.decode()} if isinstance(body, bytes) else body
+    return {"description": decode(body, Path("description"))} if isinstance(body, bytes) else body
 
 
 def _from_list(body: object) -> object:

@@ -3,6 +3,7 @@
 import pytest
 
 from rvce.client.run import script_output
+from rvce.client.run.programs import batch_script
 from rvce.core.errors import DescriptionError
 from rvce.core.model.spec import JobSpec, Resources, Tasks
 from rvce_server.backends.cluster.scripts.adopt import adopt
@@ -45,6 +46,21 @@ def test_another_back_end_gets_the_resources_in_the_scripts_units():
     assert (spec.queue, spec.extra) == (None, ())
     expected = Resources(cpus=2, ranks=4, nodes=2, memory=1 << 30, time=90)
     assert adopted(PBS, "slurm").resources == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r\r\n", "\r"])
+def test_a_script_is_the_same_however_it_was_saved(tmp_path, encoding, line_end):
+    for text in (SBATCH + "echo café\n", "# no #! line\n" + PBS):
+        (tmp_path / "job").write_bytes(text.replace("\n", line_end).encode(encoding))
+        assert adopted(batch_script(tmp_path / "job"), "builtin") == adopted(text, "builtin")
+
+
+def test_a_script_keeps_a_cr_within_a_line_and_bytes_that_are_not_text(tmp_path):
+    data = b"#!/bin/sh\ntr -d '\r' < caf\xe9\n\0"
+    (tmp_path / "job").write_bytes(data)
+    script = adopted(batch_script(tmp_path / "job"), "builtin").script
+    assert script.encode(errors="surrogateescape") == data
 
 
 @pytest.mark.parametrize("directive", ["--array=9-1", '-J "open', "hetjob", "--signal=B:NOPE"])

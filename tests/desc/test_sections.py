@@ -217,6 +217,13 @@ def test_steps_follow_each_other_unless_told_otherwise(read):
     )
 
 
+def test_a_quoted_metric_keeps_its_quotes_and_draws_a_warning(read):
+    found = read('[metrics]\na = "a: (.*)" in log\nb = "b": "(.*)"\nc = \\"(.*)\\"\n')
+    assert found.job.metrics[0] == Metric("a", '"a: (.*)"', "log")
+    (warning,) = found.warnings
+    assert warning.startswith("job.desc:2: these double quotes are part of")
+
+
 def test_metrics_and_trace(read):
     job = read(r"""
         [metrics]

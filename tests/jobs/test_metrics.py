@@ -11,7 +11,7 @@ from rvce.cli import chart
 from rvce.client.quantities import quantity
 from rvce.core.messages.metrics import Series, merged
 from rvce.core.storage import journal
-from rvce_server.runner.metrics import history, reports
+from rvce_server.runner.metrics import history, meter, reports
 from tests.support import wait_until
 
 
@@ -67,6 +67,11 @@ def test_which_of_a_reports_matches_are_new(tmp_path, left, readings, points):
         lines = report.own_lines(*reports.read_end(path, most=10), last=False)
         found += report.news({"x": lines.decode().split()}).get("x", [])
     assert "".join(found) == points
+
+
+def test_a_report_may_begin_with_a_bom():
+    data = "x=1\r\nx=2\r\n".encode("utf-8-sig")
+    assert meter._matches(r"^x=(.*)$", data, False) == ["1", "2"]
 
 
 def test_attempts_and_jobs_of_one_number_are_never_mixed(local):

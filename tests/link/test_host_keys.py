@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from rvce.core.errors import LoginError
-from rvce.link.ssh.config import Address, Host
+from rvce.link.ssh.config import Address, Host, resolve
 from rvce.link.ssh.known_hosts import KnownHosts
 from tests.support.rig import make_key
 
@@ -87,13 +87,22 @@ def test_the_kind_of_key_on_record_is_asked_for(site):
     site.rvce()
 
 
-def test_a_changed_key_is_refused_under_an_alias_with_capitals(tmp_path):
-    (known := tmp_path / "known_hosts").write_text("cluster ssh-ed25519 b2xk\n")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_changed_key_is_refused_under_an_alias_with_capitals(tmp_path, encoding):
+    (known := tmp_path / "known_hosts").write_text("cluster ssh-ed25519 b2xk\n", encoding)
     options = {"hostname": ["far"], "port": ["22"], "user": ["ann"], "hostkeyalias": ["Cluster"]}
     host = Host(Address.parse("far"), options | {"userknownhostsfile": [str(known)]})
     KnownHosts(host).check("ssh-ed25519", b"old", None)
     with pytest.raises(LoginError, match="has changed"):
         KnownHosts(host).check("ssh-ed25519", b"new", None)
+
+
+def test_without_openssh_a_configuration_may_have_a_bom(tmp_path, monkeypatch):
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/config").write_text("Host far\r\n  User zoë\r\n", "utf-8-sig")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert resolve("far").user == "zoë"
 
 
 def test_a_host_certificate_is_left_to_ssh(site):

@@ -175,10 +175,14 @@ def test_a_watch_takes_in_a_changed_ignore_file_wherever_it_is(git):
     assert set(outgoing.refresh({b".gitignore"}).rows) == {b"src", b"src/c"}
 
 
-def test_an_ignore_file_that_git_cannot_read_draws_a_warning(git):
-    write(git.top, {".gitignore": ".env\r\n".encode("utf-16"), ".env": ""})
-    (note,) = Outgoing(tree_state(git.top), (EVERYTHING,), (), (), False).source.notes
-    assert "UTF-8" in note
+@pytest.mark.parametrize(
+    ("saved", "warnings"),
+    [(".env\r\n".encode("utf-16"), 1), (b"*.o\r.env\r", 1), (b"Icon[\r]\nIcon\r\r\n.env\r\n", 0)],
+)
+def test_an_ignore_file_that_git_cannot_read_draws_a_warning(git, saved, warnings):
+    write(git.top, {".gitignore": saved, ".env": ""})
+    notes = Outgoing(tree_state(git.top), (EVERYTHING,), (), (), False).source.notes
+    assert ["UTF-8" in note for note in notes] == [True] * warnings
 
 
 def test_many_stars_do_not_backtrack():

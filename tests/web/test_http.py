@@ -16,7 +16,10 @@ def test_a_job_is_sent_run_and_fetched_and_the_audit_log_names_the_token(site, u
     site.write("in.txt", "abc")
     user = ui.client(ui.token("user", "robot"))
     text = "[send]\nin.txt\n[run]\nrev in.txt > out.txt; echo done\n[fetch]\nout.txt\n"
-    reply = user.post("/jobs", content=text, headers={"Content-Type": "text/plain"})
+    plain = {"Content-Type": "text/plain"}
+    refused = user.post("/jobs", content=b"PK\3\4\xff", headers=plain)
+    assert (refused.status_code, refused.json()["error"]["kind"]) == (422, "description")
+    reply = user.post("/jobs", content=text.encode("utf-16"), headers=plain)
     assert reply.status_code == 201, reply.text
     id = reply.json()["id"]
     assert reply.headers["Location"] == f"/jobs/{id}"

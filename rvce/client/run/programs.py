@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from rvce.client.records.plan import RunPlan
 from rvce.client.run.plan import Program
 from rvce.core import limits
 from rvce.core.errors import UsageError
+from rvce.core.model import directives
 from rvce.core.model.clusters import DIRECTIVE
 from rvce.core.text import printable
+from rvce.desc import decode
 
 _SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".pbs", ".py")
 
@@ -21,7 +24,14 @@ def batch_script(file: Path) -> str | None:
         return None
     with file.open("rb") as opened:
         data = opened.read(limits.DESCRIPTION_BYTES + 1)
-    if not re.match(rb"#!|(\s*#.*\n)*?\s*" + DIRECTIVE.encode(), data[:4096]):
+    # No shell reads UTF-16. Any other script keeps its bytes, which need not all be text.
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = (
+        decode.read_text(file, limits.DESCRIPTION_BYTES)
+        if is_wide
+        else data.decode(errors="surrogateescape")
+    )
+    if not re.match(r"#!|(\s*#.*\n)*?\s*" + DIRECTIVE, directives.normal(text[:4096])):
         if file.suffix in _SCRIPT_SUFFIXES:
             raise UsageError(
                 f"{printable(str(file))} is not a description, and a script must start with `#!`. "
@@ -30,7 +40,7 @@ def batch_script(file: Path) -> str | None:
         return None
     if len(data) > limits.DESCRIPTION_BYTES:
         raise UsageError(f"{printable(str(file))} is over {limits.DESCRIPTION_BYTES >> 20} MiB")
-    return data.decode(errors="surrogateescape")
+    return text
 
 
 def program_of(folder: Path, old: RunPlan) -> Program | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -131,8 +132,10 @@ class GitIgnore:
         text = _content(file)
         if remember or text is not None:
             self._read[file] = text
-        if text and b"\0" in text:
-            self._notes.append(f"git cannot read {printable(file)} as it is saved: use UTF-8")
+        if text and re.search(rb"\0|\r[^\r\n\]]", text):  # `Icon[\r]` is a usual pattern
+            self._notes.append(
+                f"git cannot read {printable(file)} as it is saved: use UTF-8, and LF line ends"
+            )
         if text:
             patterns = Patterns(lines_of(text), folder.checkout.fold)
             folder.files = [(len(place.rstrip(b"/")) + 1, patterns), *folder.files]

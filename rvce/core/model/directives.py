@@ -90,8 +90,9 @@ class Directives(Frozen):
 
 
 def normal(script: str) -> str:
-    """Without what an editor on Windows adds."""
-    return script.removeprefix("\ufeff").replace("\r\n", "\n")
+    """With no BOM, and plain line ends. A lone CR is one only if the first line ends so."""
+    script = re.sub("\r\r?\n", "\n", script.removeprefix("\ufeff"))
+    return script.replace("\r", "\n") if re.match(".*\r", script) else script
 
 
 def read(script: str, backend: str | None) -> Directives:

@@ -188,7 +188,7 @@ def user_config(path: str = "config", depth: int = 0) -> str:
     texts = []
     for name in sorted(glob.glob(str(Path.home() / ".ssh" / os.path.expanduser(path)))):
         with contextlib.suppress(OSError):
-            texts.append(_INCLUDE.sub(included, Path(name).read_text(errors="replace")))
+            texts.append(_INCLUDE.sub(included, Path(name).read_text("utf-8-sig", "replace")))
     return "\n".join(texts)
 
 

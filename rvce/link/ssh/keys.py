@@ -137,7 +137,7 @@ def _header(path: Path) -> tuple[bytes, bytes | None]:
 
 def _read_public(path: Path) -> bytes | None:
     with contextlib.suppress(OSError, ValueError):
-        kind, encoded, *_ = path.read_text().split()
+        kind, encoded, *_ = path.read_text("utf-8-sig", "replace").split()
         public = base64.b64decode(encoded, validate=True)
         return public if kind_of(public) == kind else None
     return None

@@ -109,7 +109,7 @@ def fingerprint(key: bytes) -> str:
 
 def _entries(path: Path) -> Iterator[_Entry]:
     try:
-        lines = path.read_text(errors="replace").splitlines()
+        lines = path.read_text("utf-8-sig", "replace").splitlines()
     except OSError:
         return
     for number, line in enumerate(lines, 1):

@@ -201,9 +201,7 @@ class Intake(Gate):
         held = self._state.manifest(f"in-{self._config.pair_name()}").rows
         arriving = {step.row[2:] for step in plan.steps}
         old = ((step.path, held.get(step.path, b"")) for step in plan.steps if step.replaces)
-        files = [
-            (p, row) for p, row in old if manifest.is_file(row) and row[2:] not in arriving
-        ]
+        files = [(p, row) for p, row in old if manifest.is_file(row) and row[2:] not in arriving]
         if files:
             store, root = self._state.store, self._state.root
             store.refresh()

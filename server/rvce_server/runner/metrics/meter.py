@@ -204,7 +204,8 @@ class Metrics:
 
 
 def _matches(regex: str, data: bytes, only_short_lines: bool) -> list[str]:
-    text = plain(data, regex).decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = plain(data, regex).decode(errors="replace").removeprefix("\ufeff")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if only_short_lines:
         text = "\n".join(line for line in text.split("\n") if len(line) <= _SHORT_LINE)
     pattern = re.compile(regex, re.MULTILINE)
