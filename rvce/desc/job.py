@@ -210,7 +210,7 @@ def _read_varied(found: Settings, key: str, scope: Scope) -> None:
     """Parse a key once for each way in which the tasks fill it. An empty value leaves it unset."""
     word, parsed, faults = unquoted(found.places[key]), {}, 0
     names = _swept_in(word, scope)
-    if not {*scope.tasks.axes, *scope.tasks.columns}.issuperset(names):
+    if not scope.tasks or not {*scope.tasks.axes, *scope.tasks.columns}.issuperset(names):
         return  # the mistake is in the sweep
     for given in sweep.combinations(scope.tasks, set(names)):
         if (text := scope.fill(word, given)) is None:

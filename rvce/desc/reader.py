@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rvce.core.errors import UsageError
-from rvce.core.model.spec import JobSpec, PathRule, Tasks
+from rvce.core.model.spec import JobSpec, PathRule
 from rvce.core.text import printable
 from rvce.desc import (
     environment,
@@ -55,7 +55,7 @@ class Reader:
         note_syntax(outline, scope)
         sweep.read_params(outline.entries("params"), scope, params)
         self._names = workflow.names_in(outline, scope.mistakes)
-        self._scopes, self._sweeps = self._read_sweeps(scope)
+        self._scopes = self._read_sweeps(scope)
         self._check_params()
         self._remote = remote.read_remote(outline, self._scopes[""], self._folder, choice.host)
         self._host = choice.runs_on or self._remote.settings.host
@@ -91,19 +91,18 @@ class Reader:
             raise UsageError(printable(problem))
         return self._names.get(name.lower(), "")
 
-    def _read_sweeps(self, start: Scope) -> tuple[dict[str, Scope], dict[str, Tasks | None]]:
+    def _read_sweeps(self, start: Scope) -> dict[str, Scope]:
         """By job. The plain sweep, whose table may be large, is read once for all that share it."""
         own = {part.job.lower() for part in self._outline.sections if part.kind == "sweep"}
         scopes: dict[str, Scope] = {}
-        sweeps: dict[str, Tasks | None] = {}
         for name in ("", *self._names.values()):
             if name and name.lower() not in own:
-                scopes[name], sweeps[name] = copy.copy(scopes[""]), sweeps[""]
+                scopes[name] = copy.copy(scopes[""])
                 continue
             stack = layers.of_kind(layers.chosen(self._outline, name, ""), "sweep")
             entries, scopes[name] = layers.settings(stack, fold=False), copy.copy(start)
-            sweeps[name] = sweep.read_sweep(entries, scopes[name], self._params, self._folder)
-        return scopes, sweeps
+            sweep.read_sweep(entries, scopes[name], self._params, self._folder)
+        return scopes
 
     def _check_params(self) -> None:
         scopes, mistakes = self._scopes.values(), self._mistakes
@@ -165,7 +164,7 @@ class Reader:
             common,
             name=name or self._folder.name,
             env=environment.merge(map(scope.named, layers.of_kind(outline, "env")), scope.mistakes),
-            tasks=self._sweeps[name],
+            tasks=scope.tasks,
             metrics=measures.read_metrics(metrics, scope),
             trace=measures.read_trace(outline.entries("trace"), scope),
             fetch=self._read_fetch(outline, scope),
@@ -223,6 +222,6 @@ class Reader:
             elif not known:
                 known = [max(self._scopes, key=lambda k: len(used & self._scopes[k].swept))]
             for name in known:
-                values = sweep.combinations(self._sweeps[name], used)
+                values = sweep.combinations(self._scopes[name].tasks, used)
                 found += [paths.Case(entry, self._scopes[name], given) for given in values]
         return found

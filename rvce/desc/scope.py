@@ -70,7 +70,7 @@ class Scope:
         self.sandbox = sandbox
         self.params: dict[str, str] = {}
         self.swept: set[str] = set()
-        self.tasks = Tasks()  # the sweep
+        self.tasks: Tasks | None = None  # the sweep
         self.row_numbers: list[int] = []  # of its rows in their file, since `--set` may pick some
         self.homes: dict[str, str] = {}  # the section that each key belongs in
         self.incomplete = False  # the sweep's file is unreadable, so any name may be a column

@@ -30,11 +30,11 @@ def read_params(entries: list[Entry], scope: Scope, overrides: Mapping[str, str]
 
 def read_sweep(
     entries: list[Entry], scope: Scope, overrides: Mapping[str, str], folder: Path
-) -> Tasks | None:
+) -> None:
     """`--set` replaces an axis's list, and picks the rows of a table that have its value."""
     named = scope.named(entries)
     if not named:
-        return None
+        return
     axes: dict[str, tuple[str, ...]] = {}
     table = Tasks()
     for name, word in named.items():
@@ -55,7 +55,6 @@ def read_sweep(
         scope.mistakes.add(entries[0].head, f"{count} tasks: the limit is {limits.TASKS:,}")
         axes = {name: axis[:1] for name, axis in axes.items()}
     scope.tasks = Tasks(axes=axes, columns=table.columns, rows=table.rows)
-    return scope.tasks
 
 
 def combinations(tasks: Tasks | None, names: set[str]) -> Iterator[dict[str, str]]:
@@ -70,7 +69,7 @@ def combinations(tasks: Tasks | None, names: set[str]) -> Iterator[dict[str, str
 
 def source(scope: Scope, given: Mapping[str, str]) -> str:
     """Where these values of swept names were written: in lists, or first in a row of the table."""
-    tasks = scope.tasks
+    tasks = scope.tasks or Tasks()
     places = [f"{quote(given[n])} in the list {quote(n)}" for n in given if n in tasks.axes]
     used = {index: name for index, name in enumerate(tasks.columns) if name in given}
     if used and scope.table:

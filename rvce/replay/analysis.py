@@ -72,6 +72,10 @@ class Replay:
         """For each launch that has one, the lane that the others wait for."""
         return [each.slowest for each in self.blames if each.slowest]
 
+    def singled_out(self) -> set[Lane]:
+        """The lanes that are waited for, or that broke off."""
+        return {*self.stragglers(), *(ending.lane for ending in self.endings)}
+
     def other_processes(self) -> list[Process]:
         """Those that are not lanes. Beside ranks, idle shells and launchers are left out."""
         ranks = {(lane.record.node, lane.record.pid) for lane in self.lanes}

@@ -219,7 +219,7 @@ class _Inquiry:
 
 
 def _why_no_partner(lane: Lane, at: int, launch: list[Lane]) -> Unexplained:
-    if lane.stuck and not lane.record.cut_at and at >= lane.began[-1]:
+    if lane.shows_stuck_call and at >= lane.began[-1]:
         return Unexplained.NEVER_RETURNED
     cut = any(other.record.cut_at and other.detail_end <= at for other in launch)
     return Unexplained.NO_DETAIL if cut else Unexplained.NO_PARTNER

@@ -121,6 +121,11 @@ class Lane:
         return bool(self.record.inside)
 
     @property
+    def shows_stuck_call(self) -> bool:
+        """Whether the last call of its detail is one that never returned."""
+        return self.stuck and not self.record.cut_at
+
+    @property
     def stuck_in(self) -> str:
         """The call that it never returned from, if any."""
         return self.record.calls[self.record.inside - 1].name if self.stuck else ""
@@ -216,7 +221,7 @@ def close(lane: Lane, latest: int, *, final: bool) -> None:
         shift = lane.start - record.began
         lane.alive_until = max(lane.end, record.alive_at + shift)
         lane.end = max(lane.end, min(latest, record.gone_at + shift) if record.gone_at else latest)
-    if lane.stuck and not record.cut_at:
+    if lane.shows_stuck_call:
         lane.began.append(lane.last_call)
         lane.ended.append(lane.end)
         lane.call.append(record.inside - 1)

@@ -23,7 +23,7 @@ from rvce.replay.analysis import Replay
 from rvce.replay.findings import fate, findings
 from rvce.replay.lanes import Lane
 from rvce.replay.matching import by_launch
-from rvce.replay.usage import Process, heaviest
+from rvce.replay.usage import Process, Sample, heaviest
 
 _SCRIPTS = ("data", "canvas", "timeline", "pointer", "cursor", "panels", "matrix", "controls")
 _MOST_PROCESSES = 45
@@ -62,7 +62,7 @@ def _facts(replay: Replay, columns: _Columns) -> _Json:
     index = {lane: number for number, lane in enumerate(replay.lanes)}
     processes = {(p.record.node, p.record.pid): p for p in replay.processes}
     launches = by_launch(replay.lanes)
-    named = {*replay.stragglers(), *(ending.lane for ending in replay.endings)}
+    named = replay.singled_out()
     shown = replay.process_lanes()
     return {
         **{name: getattr(overview, name) for name in ("job", "name", "state", "attempt", "final")},
@@ -82,7 +82,7 @@ def _facts(replay: Replay, columns: _Columns) -> _Json:
         "lighter": len(replay.other_processes()) - len(shown),
         "heaviest": [_totals(process) for process in heaviest(replay.processes, _MOST_PROCESSES)],
         "sampled": len(replay.processes),
-        "usage": [(at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in replay.usage],
+        "usage": _rounded(replay.usage),
         "messages": _messages(replay, index, columns),
         "spawns": [
             (index[parent], call, index[child]) for parent, call, child in replay.traffic.spawns
@@ -112,7 +112,7 @@ def _lane(lane: Lane, index: dict[Lane, int], peers: dict[int, Lane], columns: _
         "detailEnd": lane.detail_end,
         "split": lane.split(),
         "cut": bool(lane.record.cut_at),
-        "stuck": lane.stuck and not lane.record.cut_at,
+        "stuck": lane.shows_stuck_call,
         "fate": fate(lane),
         "vanished": lane.vanished,
         "names": [total.name for total in lane.record.calls],
@@ -131,8 +131,11 @@ def _lane(lane: Lane, index: dict[Lane, int], peers: dict[int, Lane], columns: _
 def _process(process: Process | None) -> _Json | None:
     if process is None:
         return None
-    samples = [(at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in process.samples]
-    return _totals(process) | {"start": process.start, "samples": samples}
+    return _totals(process) | {"start": process.start, "samples": _rounded(process.samples)}
+
+
+def _rounded(samples: list[Sample]) -> list[tuple[int, float, int, int]]:
+    return [(at, round(cpus, 2), memory, round(io)) for at, cpus, memory, io in samples]
 
 
 def _totals(process: Process) -> _Json:

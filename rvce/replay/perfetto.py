@@ -88,7 +88,7 @@ class _Writer:
             f'{{"ph":"X","cat":{json.dumps(lane.record.model)},"name":{json.dumps(total.name)},{place}'
             for total in lane.record.calls
         ]
-        last = len(lane.call) - 1 if lane.stuck and not lane.record.cut_at else None
+        last = len(lane.call) - 1 if lane.shows_stuck_call else None
         for call, (size, messages, peer, tag) in enumerate(zip(*lane.cargo(), strict=True)):
             began, length = self._slice(lane, call)
             waited = lane.waited[call] / _PER_MICROSECOND

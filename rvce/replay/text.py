@@ -66,7 +66,7 @@ def _timeline(replay: Replay, width: int) -> Iterator[str]:
     rows: list[Lane | Process] = [*replay.lanes, *replay.process_lanes()]
     if not rows or replay.length <= 0:
         return
-    named = {*replay.stragglers(), *(ending.lane for ending in replay.endings)}
+    named = replay.singled_out()
     kept = set(sorted(rows, key=lambda row: row not in named)[:_MOST_ROWS])
     shown = [row for row in rows if row in kept]
     margin = min(24, max(len(row.label) for row in shown))

@@ -39,7 +39,7 @@ def find_waits(lanes: list[Lane], traffic: Traffic) -> None:
             if cuts:
                 _forget_partners(lane, min(cuts))
             _join_polls(lane, released[lane])
-            if lane.stuck_in not in ("", "MPI_Abort") and not lane.record.cut_at:
+            if lane.shows_stuck_call and lane.stuck_in != "MPI_Abort":
                 lane.waited[-1] = lane.ended[-1] - lane.began[-1]
 
 

@@ -16,11 +16,10 @@ from rvce import replay
 from rvce.client import views
 from rvce.client.browse.metrics import JobMetrics
 from rvce.client.observer import Observer
-from rvce.client.records.names import Target, is_id
+from rvce.client.records.names import is_id
 from rvce.core.errors import LinkError, LoginError, NotFoundError, RvceError, WorkspaceBusyError
 from rvce.core.messages.control import Effect, ReadLog
 from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import job_of
 from rvce.web import documents, streams
 from rvce.web.progress import Observed
 from rvce.web.replies import Json
@@ -99,9 +98,7 @@ async def log(
 @router.get("/ui/curves")
 def curves(service: Service, job: str) -> Json:
     """A job's metrics over time. Only the points that the folder lacks cross the link."""
-    shown = service.mirror.state.jobs.get(job)
-    marks = {job_of(job): shown._mark} if shown else {}
-    metrics = JobMetrics(service.folder, Target(service.remote, marks=marks), job, None)
+    metrics = JobMetrics(service.folder, service.as_shown(job), job, None)
     with service.session() as session:
         metrics.update(session)
     return Json([documents.curve(curve) for curve in metrics.curves()])
@@ -109,6 +106,7 @@ def curves(service: Service, job: str) -> Json:
 
 @router.post("/ui/control")
 def control(body: ControlRequest, service: Service, actor: Actor, progress: Observed) -> Json:
+    progress.may_be_abandoned = False  # a verb is seen through
     if body.verb == "rerun":
         effects = list(_rerun(service, body, actor, progress))
     else:

@@ -14,10 +14,9 @@ from rvce.client.browse.listing import Listed, list_folder
 from rvce.client.browse.reading import Reading
 from rvce.client.history import diff, submissions
 from rvce.client.history.submissions import Submission
-from rvce.client.records.names import Target
 from rvce.core.errors import NotFoundError, UsageError
 from rvce.core.messages.browsing import Place, Span
-from rvce.core.model.ids import Id, job_of
+from rvce.core.model.ids import Id
 from rvce.core.sync import manifest
 from rvce.core.text import printable
 from rvce.web.progress import Observed
@@ -98,8 +97,7 @@ def _place(job: str, path: str) -> Place:
 def _submission(service: JobService, id: str) -> Submission:
     """The folder's record, which must be of the job that the page shows, as that last ran."""
     shown = service.mirror.state.jobs.get(id)
-    marks = {job_of(id): shown._mark} if shown else {}
-    found = submissions.of_job(service.folder, Target(service.remote, "", [id], marks))
+    found = submissions.of_job(service.folder, service.as_shown(id))
     if shown and shown.version and shown.version != found.version:
         raise NotFoundError(f"job {id} was last run from another folder, which has its files")
     return found

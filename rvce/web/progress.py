@@ -22,13 +22,13 @@ class Progress(Observer):
     def __init__(self, mirror: Mirror, key: str) -> None:
         self._mirror, self._key, self._told_at = mirror, key, 0.0
         self.warnings: list[str] = []
-        self.is_abandoned = False
+        self.may_be_abandoned, self.is_abandoned = True, False
 
     def on_warning(self, text: str) -> None:
         self.warnings.append(text)
 
     def on_transfer(self, direction: str, done: int, total: int) -> None:
-        if self.is_abandoned:
+        if self.may_be_abandoned and self.is_abandoned:
             raise RvceError("the request was abandoned")
         if self._key and time.monotonic() > self._told_at + _TELL_EVERY:
             self._told_at = time.monotonic()
@@ -44,7 +44,7 @@ async def _progress(
     async def watch() -> None:
         while not await request.is_disconnected():
             await asyncio.sleep(_TELL_EVERY)
-        progress.is_abandoned = request.url.path != "/ui/control"  # a verb is seen through
+        progress.is_abandoned = True
 
     watching = asyncio.create_task(watch())
     try:

@@ -95,6 +95,11 @@ class JobService:
         with self.session() as session:
             return JobClient(session).status([id], tasks=tasks)[0]
 
+    def as_shown(self, id: str) -> Target:
+        """The job that a page shows under this id, and no other that has had its number."""
+        shown = self.mirror.state.jobs.get(id)
+        return Target(self.remote, "", [id], {job_of(id): shown._mark} if shown else {})
+
     def submit(self, describe: Callable[[], Description], actor: str, key: str = "") -> JobStatus:
         """Submit a job. With the same `key` again, it gives the same job."""
         project = self._project(actor, key)

@@ -31,6 +31,9 @@ export function withoutFlags(message) {
   return [first, ...rest.filter((sentence) => !/(^|\s)--\w/.test(sentence))].join(" ");
 }
 
+/** Whether a request failed because `rvce ui` or the far end did not answer. */
+export const isOutage = (it) => it instanceof Error && [undefined, 503].includes(it.status);
+
 export const json = async (path, options) => (await request(path, options)).json();
 
 /** Give `take` the documents of a stream of JSON lines, as many at a time as have come. */

@@ -1,7 +1,7 @@
 // Metrics over time: a chart for each, with a line for each job. A job is asked for its new points
 // when its row has changed, and one job at a time, so that the link and the browser have room.
 
-import { json, pause, route } from "./api.js";
+import { isOutage, json, pause, route } from "./api.js";
 import { lineChart } from "./chart.js";
 import { h, show } from "./dom.js";
 import { isFinal, live, now } from "./live.js";
@@ -34,13 +34,12 @@ export function curvesPanel(leaving) {
     const curves = await json(route("/ui/curves", { job: job.id }), { signal: leaving }).catch(
       (it) => it,
     );
-    const isOutage = curves instanceof Error && [undefined, 503].includes(curves.status);
-    if (!isOutage) {
+    if (!isOutage(curves)) {
       known.delete(job.id);
       known.set(job.id, { version, round, curves });
       live.onChange();
     }
-    if (isOutage || (wasKnown && !isFinal(job))) await pause(1 / jobs.length);
+    if (isOutage(curves) || (wasKnown && !isFinal(job))) await pause(1 / jobs.length);
     busy = false;
     live.onChange();
   }

@@ -9,7 +9,7 @@ import { h, show } from "./dom.js";
 import { filesPanel } from "./files.js";
 import { count, duration, moment, shortVersion, size } from "./format.js";
 import { hasCome, lazily, pending } from "./lazy.js";
-import { live, tasksOf } from "./live.js";
+import { live, taskCount, tasksOf } from "./live.js";
 import { logPanel } from "./log.js";
 import { portTools } from "./ports.js";
 import { downloadButton, resultsPanel } from "./results.js";
@@ -56,7 +56,7 @@ export function jobView(root, [id], leaving) {
     const listed = job.counts ? tasksOf(id) : [];
     tasks.element.hidden = !listed.length;
     if (!listed.length) return;
-    const total = Object.values(job.counts).reduce((sum, number) => sum + number);
+    const total = taskCount(job);
     tasks.update(
       "Tasks",
       listed,

@@ -1,6 +1,6 @@
 // What is not in the stream of changes is asked for, but only when it may have changed.
 
-import { json } from "./api.js";
+import { isOutage, json } from "./api.js";
 import { live } from "./live.js";
 import { empty, waiting } from "./widgets.js";
 
@@ -18,8 +18,7 @@ export function lazily(leaving, { keeps = false, needsLink = true } = {}) {
     const reply = await json(path, { signal }).catch((error) => error);
     if (signal.aborted) return;
     asking = null;
-    const isOutage = reply instanceof Error && [undefined, 503].includes(reply.status);
-    if (isOutage) return;
+    if (isOutage(reply)) return;
     known = { path, version, reply };
     live.onChange();
   }

@@ -31,6 +31,8 @@ export const wholeJobs = () => [...live.jobs.values()].filter((job) => !/\d[_.]\
 
 export const tasksOf = (id) => [...live.jobs.values()].filter((it) => it.id.startsWith(`${id}_`));
 
+export const taskCount = ({ counts }) => Object.values(counts).reduce((sum, it) => sum + it, 0);
+
 export function stopFollowing() {
   following.abort();
 }

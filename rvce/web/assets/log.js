@@ -3,7 +3,7 @@
 import { pause, route, stream } from "./api.js";
 import { h, show } from "./dom.js";
 import { count, moment, plural } from "./format.js";
-import { isFinal, now } from "./live.js";
+import { isFinal, now, taskCount } from "./live.js";
 import { button } from "./widgets.js";
 
 const FIRST_LINES = 200;
@@ -64,7 +64,7 @@ export function logPanel(id, leaving) {
 
   /** An array's tasks share the lines between them. A search gives each at least one. */
   function linesEach(build) {
-    const tasks = job.counts && !build ? Object.values(job.counts).reduce((a, b) => a + b) : 1;
+    const tasks = job.counts && !build ? taskCount(job) : 1;
     return Math.max(Math.floor(wanted.tail / tasks), wanted.sought ? 1 : 0);
   }
 

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, duration, seconds } from "./format.js";
-import { isFinal, now } from "./live.js";
+import { isFinal, now, taskCount } from "./live.js";
 
 export const GROUPS = {
   running: ["running", "building"],
@@ -60,9 +60,9 @@ export function runTime(job) {
 }
 
 /** An array's tasks by state, as a bar. */
-export function progress({ counts }) {
-  const entries = Object.entries(counts);
-  const total = entries.reduce((sum, [, number]) => sum + number, 0);
+export function progress(job) {
+  const entries = Object.entries(job.counts);
+  const total = taskCount(job);
   const ended = entries.reduce((sum, [state, n]) => sum + (isFinal({ state }) ? n : 0), 0);
   const order = ["succeeded", "failed", "cancelled", "running", "paused", "waiting"];
   const parts = entries
