@@ -11,7 +11,7 @@ from rvce.cli import chart
 from rvce.client.quantities import quantity
 from rvce.core.messages.metrics import Series, merged
 from rvce.core.storage import journal
-from rvce_server.runner.metrics import history, meter, reports
+from rvce_server.runner.metrics import history, reports
 from tests.support import wait_until
 
 
@@ -69,9 +69,16 @@ def test_which_of_a_reports_matches_are_new(tmp_path, left, readings, points):
     assert "".join(found) == points
 
 
-def test_a_report_may_begin_with_a_bom():
-    data = "x=1\r\nx=2\r\n".encode("utf-8-sig")
-    assert meter._matches(r"^x=(.*)$", data, False) == ["1", "2"]
+def test_a_report_may_have_a_bom_and_one_in_utf_16_draws_a_warning(local):
+    said = local.run(r"""
+        [metrics]
+        x = ^x=(.*)$ in marked
+        y = y=(.*) in wide
+        [run]
+        printf '\357\273\277x=1\r\nx=2\r\n' > marked; printf '\377\376y\0=\0a\0' > wide
+        """)
+    assert values(local) == {("1", "x"): ["1", "2"]}
+    assert "`wide`, which is UTF-16" in said.stderr
 
 
 def test_attempts_and_jobs_of_one_number_are_never_mixed(local):

@@ -64,6 +64,7 @@ class Metrics:
             for file in self._stamps
             for path in self._stamps[file]
         }
+        self._wide: set[str] = set()  # the reports that were found to be UTF-16
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -151,6 +152,9 @@ class Metrics:
     def _read_report(self, file: str, path: str, last: bool) -> None:
         report, seconds = self._read.setdefault((file, path), Report()), self._clock()
         start, data = read_end(path)
+        if not start and data[:2] in (b"\xff\xfe", b"\xfe\xff") and file not in self._wide:
+            self._wide.add(file)
+            self.warnings.append(f"no metric can match in `{file}`, which is UTF-16; write UTF-8")
         found, own = self._match(file, data), report.own_lines(start, data, last)
         points = report.news(found if own == data else self._match(file, own))
         self._take(found, seconds, points)
