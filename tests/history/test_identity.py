@@ -132,6 +132,8 @@ def test_a_job_that_another_folder_ran_again_has_that_folders_files(p):
     assert p.rvce("job rerun 1 --same").out == "theirs"
     assert "another folder" in p.rvce("checkout 1 then", code=125).err
     p.rvce("run --force")
+    p.write("v", "newer")
+    p.rvce("sync")
     refused = p.rvce("job rerun 2 --same", folder="../b", code=125).err
     assert "job 2 was last run from another folder" in refused
 

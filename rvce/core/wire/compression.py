@@ -117,6 +117,7 @@ def _zstd() -> Any:
             module = importlib.import_module(f"rvce.core.wire.{name}")
             module.library()
             return module
+    return None
 
 
 def _zstd_compressor(level: int, size: int, prefix: bytes) -> _Compress:
