@@ -19,6 +19,7 @@ from rvce.client import views
 from rvce.client.browse.metrics import Curve, JobMetrics, as_csv
 from rvce.client.observer import say
 from rvce.client.quantities import finite, first_of
+from rvce.client.remote.session import cause_of
 from rvce.core.errors import LinkError, LoginError, NotFoundError, UsageError
 from rvce.core.text import duration_text, printable, some
 
@@ -89,7 +90,7 @@ def _update(where: Where, job: JobMetrics, names: list[str] | None, for_people: 
             raise
         if isinstance(error, LinkError) and not job.is_whole:  # cut as it told of a rerun
             return _update(where, job, names, for_people)
-        cause = str(error).partition("; gave up")[0].partition(". ")[0]
+        cause = cause_of(error).partition(". ")[0]
         say(f"{cause}; {job.title} is shown as it was last known")
     return None
 

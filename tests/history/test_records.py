@@ -112,12 +112,23 @@ def test_compare_has_a_row_for_each_task_with_its_own_round(local):
     assert "They have got" in local.rvce("compare", "1", "--sort", "gto", code=2).stderr
 
 
+def test_compare_does_not_list_a_job_by_what_it_no_longer_is(local):
+    local.submit("[job]\nhold = yes\nname = old\n[run]\n:")
+    local.until("1", state="held")
+    local.rvce("job", "alter", "1", "name=new")
+    assert local.json("compare", "--name", "old") == []
+    assert [row["name"] for row in local.json("compare", "--state", "held")] == ["new"]
+    local.rvce("cancel", "1")
+    assert local.json("compare", "--state", "held") == []
+
+
 def test_a_checkout_runs_as_the_job_did(local):
     local.box.write("data/x", "x")
     local.box.write("tables/runs.csv", "n\n1\n2\n")
-    local.run("[send]\ndata -> input\n[sweep]\nfrom = tables/runs.csv\n[run]\ncat input/x")
+    local.run("[send]\ndata -> input\n[sweep]\nfrom = tables/runs.csv\n[run]\ncat input/x # →")
     then = local.box.root / "then"
-    local.rvce("checkout", "1", then)
+    local.rvce("checkout", "1", then, env=local.box.env | {"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert (then / "job.desc").read_bytes() == (local.box.work / "job.desc").read_bytes()
     assert (then / "input/x").read_text() == "x"
     assert local.json("run", cwd=then)["job"]["version"] == local.job("1")["version"]
 

@@ -65,10 +65,11 @@ def _places(job: Submission) -> dict[bytes, bytes]:
 def _described(job: Submission) -> dict[str, bytes]:
     """The description, a batch script and its sweeps' tables. They count unless they were sent."""
     plan, spec = job.plan, job.plan.spec
-    files = {
-        Path(spec.description).name or DEFAULT_FILE: os.fsencode(plan.text),
-        Path(plan.script_file).name or "script": os.fsencode(spec.script or ""),
+    texts = {
+        Path(spec.description).name or DEFAULT_FILE: plan.text,
+        Path(plan.script_file).name or "script": spec.script or "",
     }
+    files = {name: text.encode(errors="surrogateescape") for name, text in texts.items()}
     for name, data in filter(None, (plan.table, *plan.other_tables)):
         is_inside = not (manifest.path_fault(rules.normal(name)) or name.startswith("~"))
         files[name if is_inside else Path(name).name] = data

@@ -12,7 +12,7 @@ from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.last_known import Heard, took
 from rvce.client.records.names import Target
 from rvce.client.remote.jobs import JobClient
-from rvce.client.remote.session import Session
+from rvce.client.remote.session import Session, cause_of
 from rvce.client.spreadsheets import csv_text
 from rvce.core.errors import LinkError, LoginError, NotFoundError, UsageError
 from rvce.core.messages.control import ListJobs
@@ -62,19 +62,28 @@ class Gatherer:
 
     def matching(self, wanted: Filter) -> list[Row]:
         """The far end's jobs that match, and those of this folder's that it no longer has."""
+        recorded = {
+            (record.id, record.mark): (record, heard)
+            for record in JobRecords(self._folder).every(self._target.remote)
+            if (heard := record.last_known.read()) and wanted.matches(heard.status)
+        }
         listed: list[JobStatus] = []
         try:
             with self._session() as session:
-                listed = list(JobClient(session).every(ListJobs(filter=wanted, tasks=True)))
+                client = JobClient(session)
+                listed = list(client.every(ListJobs(filter=wanted, tasks=True)))
+                for job in listed:
+                    recorded.pop((job.id, job._mark), None)
+                if recorded:  # some may still be there, and have changed so as not to match
+                    newest = max(int(id) for id, _ in recorded)
+                    for job in client.every(ListJobs(before=newest + 1)):
+                        recorded.pop((job.id, job._mark), None)
         except (LinkError, LoginError) as error:
             self._give_up(error)
-        seen = {(job.id, job._mark) for job in listed}
         jobs = [(job.id, job.submitted, self._rows_of_status(job, job.id)) for job in listed]
-        for record in JobRecords(self._folder).every(self._target.remote):
-            heard = record.last_known.read()
-            if heard and (record.id, record.mark) not in seen and wanted.matches(heard.status):
-                rows = self._rows_of_record(record, heard, record.id)
-                jobs.append((record.id, heard.status.submitted, rows))
+        for record, heard in recorded.values():
+            rows = self._rows_of_record(record, heard, record.id)
+            jobs.append((record.id, heard.status.submitted, rows))
         jobs.sort(
             key=lambda job: (is_foreign(job[0]), Id.parse(job[0], any_owner=True).job, job[1] or 0)
         )
@@ -102,7 +111,7 @@ class Gatherer:
 
     def _give_up(self, error: LinkError | LoginError | NotFoundError) -> None:
         if error is not self._unreachable:
-            cause = str(error).partition("; gave up")[0].partition(". ")[0]
+            cause = cause_of(error).partition(". ")[0]
             self._observer.on_notice(f"{cause}; this is what was last known")
         if not isinstance(error, NotFoundError):
             self._unreachable = error

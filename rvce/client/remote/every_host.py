@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from rvce.client.records import hosts
 from rvce.client.records.hosts import UsedHost
 from rvce.client.remote.jobs import JobClient
-from rvce.client.remote.session import Session
+from rvce.client.remote.session import Session, cause_of
 from rvce.core.errors import LinkError, RvceError
 from rvce.core.messages.control import ListJobs
 from rvce.core.model.filter import Filter
@@ -152,8 +152,7 @@ class _Inquiry(Session):
         except (RvceError, OSError) as error:
             failure = durable.explained(error)
             if isinstance(failure, LinkError):
-                cause = str(failure).partition("; gave up")[0]
-                failure = LinkError(cause.removeprefix(f"{self.settings.host}: "))
+                failure = LinkError(cause_of(failure).removeprefix(f"{self.settings.host}: "))
             self._answer = Answer(self._host, [], failure)
         finally:
             self._end_turn()

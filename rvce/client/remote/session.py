@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from rvce.client.folder import anchored
 from rvce.client.observer import Observer, Reconnecting
 from rvce.client.records import hosts
-from rvce.client.records.jobs import JobRecords
+from rvce.client.records.jobs import JobRecord, JobRecords
 from rvce.client.records.last_known import LastKnown
 from rvce.core.errors import AskAgainError, FileError, LinkError, PartMissingError, RvceError
 from rvce.core.messages.identity import Expect
 from rvce.core.messages.parts import InstallPart
-from rvce.core.model.ids import Id
+from rvce.core.model.ids import Id, job_of
 from rvce.core.model.origin import MARK_LENGTH
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.storage.records import Message
@@ -98,8 +98,12 @@ class Session:
         """The token, or its start, of the job that a number means in this session."""
         if token := self.tokens.get(number):
             return token
-        record = self.records.find(self.settings, number) if self.records else None
-        return record.token if record else None
+        return record.token if (record := self.record_of(number)) else None
+
+    def record_of(self, id: str) -> JobRecord | None:
+        """The folder's record of the job that an id means in this session."""
+        mark = self.tokens.get(job_of(id), "")
+        return self.records.find(self.settings, id, mark) if self.records else None
 
     def last_known(self, id: str, mark: str = "") -> LastKnown | None:
         """Where what is heard of this job is kept, if it is one of the folder's."""
@@ -265,3 +269,8 @@ class Session:
         _log.debug("%s (%d tries without progress)", notice, self.stalls)
         self.observer.on_notice(notice)
         self._interrupted.wait(pause)
+
+
+def cause_of(error: RvceError) -> str:
+    """An error's text, less what a session added about giving up."""
+    return str(error).partition("; gave up")[0]
