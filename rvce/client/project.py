@@ -28,7 +28,7 @@ from rvce.client.run.protocol import RunProtocol
 from rvce.client.scan.outgoing import Outgoing, located
 from rvce.core.errors import UsageError
 from rvce.core.messages.run import Rerun
-from rvce.core.model.ids import Id, is_foreign, job_of
+from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.verbs import FetchKind
 from rvce.core.storage import records
 from rvce.core.storage.records import Frozen, Record
@@ -325,10 +325,7 @@ def _results_of(planned: RunPlan) -> Selection:
 
 
 def _is_of(journal: RunJournal, name: JobName) -> bool:
-    plan = journal.plan
-    same_number = job_of(name.id) == job_of(journal.job or plan.job)
-    on_host = name.host in (None, plan.remote.host)
-    return same_number and on_host and plan.job_token.startswith(name.mark)
+    return name.host in (None, journal.plan.remote.host) and journal.is_about(name.id, name.mark)
 
 
 def _pitfalls(description: Description, source: Source, sent: Rows) -> list[str]:

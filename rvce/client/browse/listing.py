@@ -9,7 +9,6 @@ from pathlib import Path
 
 from rvce.client.browse.copies import Copies, Here
 from rvce.client.browse.places import is_outside
-from rvce.client.records.jobs import JobRecords
 from rvce.client.records.results import ResultFolders
 from rvce.client.remote.session import Session
 from rvce.core.messages.browsing import Entry, ListFolder, Listing, Place
@@ -63,8 +62,7 @@ class _Homes:
     def __init__(self, session: Session, folder: Path, place: Place) -> None:
         self._id, self._name, self._apart = Id.read(place.job), "", False
         number = str(self._id.job) if self._id else ""
-        mark = session.tokens.get(number, "")
-        if number and (record := JobRecords(folder).find(session.settings, number, mark)):
+        if number and (record := session.record_of(number)):
             folders = ResultFolders(folder)
             name = folders.choose(record.token, session.settings.host, number).replace("{}", number)
             self._name = name if folders.owner(f"results/{name}".encode()) == record.token else ""

@@ -48,7 +48,7 @@ def or_workspace(chosen: Chosen, session: Session, look: Callable[[Place], T]) -
     except NotFoundError:
         if not chosen.by_default:
             raise
-    record = session.records and session.records.find(session.settings, chosen.place.job)
+    record = session.record_of(chosen.place.job)
     if record and record.plan.spec.snapshot:
         raise NotFoundError(
             f"this folder's last job, {record.id}, is gone with its snapshot. For the workspace, "

@@ -182,9 +182,7 @@ class JobRecords:
     def finish_runs_of(self, remote: RemoteSettings, job: str, token: str) -> None:
         """Leave nothing to resume of a job that has been removed. `token` may be only its start."""
         for run in unfinished(self.folder):
-            same_number = job_of(run.job or run.plan.job) == job
-            on_host = host_key(run.plan.remote) == host_key(remote)
-            if same_number and on_host and run.plan.job_token.startswith(token):
+            if host_key(run.plan.remote) == host_key(remote) and run.is_about(job, token):
                 run.if_free(functools.partial(self.finish, run))
 
     def _path(self, remote: RemoteSettings, id: str) -> Path:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from rvce.client.folder import state_folder
 from rvce.client.records.plan import RunPlan
+from rvce.core.model.ids import job_of
 from rvce.core.model.origin import Git
 from rvce.core.model.status import Cursor
 from rvce.core.storage import durable, journal
@@ -129,6 +130,11 @@ class RunJournal:
     def job(self) -> str:
         """The job that this run submitted, once that is known."""
         return next((e.job for e in self._entries if isinstance(e, Submitted)), "")
+
+    def is_about(self, id: str, mark: str) -> bool:
+        """Whether it submitted or fetches the job of that id, whose token starts with `mark`."""
+        same_number = job_of(id) == job_of(self.job or self.plan.job)
+        return same_number and self.plan.job_token.startswith(mark)
 
     @property
     def cursor(self) -> Cursor:

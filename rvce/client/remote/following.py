@@ -13,7 +13,6 @@ from rvce.client.observer import Display, OutputSkipped, wants_places
 from rvce.client.records.last_known import OUTPUT_KEPT, LastKnown
 from rvce.client.remote.session import Session
 from rvce.core.messages.following import Finished, Output, Places, Update
-from rvce.core.model.ids import job_of
 from rvce.core.model.status import Cursor, JobStatus
 from rvce.core.storage.records import Message
 from rvce.core.text import size_text
@@ -30,8 +29,7 @@ def asks_for_places(session: Session, id: str | None) -> bool:
     """Only the folder's own jobs ran on its files. With no id, the workspace itself is meant."""
     if not (wants_places(session.observer) and session.records):
         return False
-    mark = session.tokens.get(job_of(id or ""), "")
-    return not id or bool(session.records.find(session.settings, id, mark))
+    return not id or bool(session.record_of(id))
 
 
 @dataclass(eq=False, repr=False)
