@@ -70,6 +70,7 @@ class Reader:
         workflow.settle(outline, self._waits, mistakes)
         jobs = {k: dataclasses.replace(it, waits=self._waits[k].keys) for k, it in jobs.items()}
         workflow.check_chains(outline, jobs, self._host, mistakes)
+        self._check_rows(jobs)
         mkdir = paths.read_mkdir(self._cases("mkdir"))
         send = paths.read_send(self._cases("send"), self._scopes[""], self._folder, check_paths)
         ignore = paths.read_ignore(outline.entries("ignore"), self._scopes[""])
@@ -116,6 +117,13 @@ class Reader:
             elif "\0" in value:
                 mistakes.add(at, f"--set: the value of {quote(name)} holds a NUL character")
                 mistakes.raise_any()
+
+    def _check_rows(self, jobs: Mapping[str, JobSpec]) -> None:
+        """`--set` must pick a row only of the tables that the chosen job or its chain runs."""
+        chain = workflow.chain(jobs, self._names.get(self._choice.job.lower(), ""))
+        for word in dict.fromkeys(self._scopes[name].no_row for name in chain):
+            if word:
+                self._mistakes.add(word, "no row has the values that --set gives for its columns")
 
     def _read_defaults(self) -> Layer:
         """config.yaml's entries for `[job]`."""

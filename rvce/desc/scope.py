@@ -72,6 +72,7 @@ class Scope:
         self.swept: set[str] = set()
         self.tasks: Tasks | None = None  # the sweep
         self.row_numbers: list[int] = []  # of its rows in their file, since `--set` may pick some
+        self.no_row: Word | None = None  # its `from`, if `--set` picks none
         self.homes: dict[str, str] = {}  # the section that each key belongs in
         self.incomplete = False  # the sweep's file is unreadable, so any name may be a column
         self.table: tuple[str, bytes] | None = None  # the sweep's file, by name and content

@@ -112,7 +112,6 @@ def _table(word: Word, scope: Scope, overrides: Mapping[str, str], folder: Path)
     wanted = {index: overrides[key] for index, key in enumerate(table.columns) if key in overrides}
     every = dict(enumerate(table.rows, 1))
     rows = {n: row for n, row in every.items() if all(row[i] == it for i, it in wanted.items())}
-    if not rows:
-        scope.mistakes.add(word, "no row has the values that --set gives for its columns")
+    scope.no_row = None if rows else word
     scope.row_numbers = list(rows or every)
     return Tasks(columns=table.columns, rows=tuple((rows or every).values()))

@@ -311,6 +311,16 @@ def test_values_may_build_on_each_other_at_length_but_not_without_bound(chosen):
         chosen(doubling)
 
 
+def test_set_need_not_pick_a_row_of_a_sweep_that_is_not_run(folder):
+    (folder / "t.csv").write_text("lr\n1\n2\n")
+    text = "[params]\nlr = 0\n[run]\n:\n[sweep grid]\nfrom = t.csv\n[run grid]\n:\n"
+    text += "[job best]\nafter = grid\n[run best]\n:\n"
+    assert load.load_text(text, folder, overrides={"lr": "7"}).job.params == {"lr": "7"}
+    for job in ("grid", "Best"):
+        with pytest.raises(MistakesError, match="no row has the values"):
+            load.load_text(text, folder, overrides={"lr": "7"}, choice=Choice(job))
+
+
 def test_the_plain_sweeps_table_is_read_once_for_all_jobs(chosen, folder, monkeypatch):
     (folder / "t.csv").write_text("n\n1\n2\n")
     reads, read = [], tables.read
