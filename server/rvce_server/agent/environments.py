@@ -33,7 +33,6 @@ from rvce_server.system import login, parts
 from rvce_server.workspace import folder
 
 _SETUP_PATIENCE = 900
-_LOOKED_BACK = 200  # jobs
 _DIGEST = re.compile(r"[0-9a-f]{16}").fullmatch
 _FILE = re.compile(r"[0-9a-f]{16}/[^/.][^/]*").fullmatch
 
@@ -92,8 +91,7 @@ def _survey(request: Survey, context: Context) -> Lack:
 
 def _replaced(home: Path, workspace: str) -> tuple[str, ...]:
     """The request that was refused for want of a survey had no answer in which to name them."""
-    store = Store(home)
-    jobs = store.each(store.numbers()[-_LOOKED_BACK:])
+    jobs = Store(home).recent()
     gone = (job for job in jobs if job.spec.workspace == workspace and job.is_marked("replaced"))
     return tuple(job.submission.token for job in gone)
 

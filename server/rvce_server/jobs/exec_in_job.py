@@ -87,14 +87,13 @@ def _duration(text: str) -> float:
 
 def _execute(id: Id, command: Command) -> int:
     job = Store(rvce_home()).open(id.job, only=id.task)
-    task, token = job.task(id), os.urandom(8).hex()
-    step = exec_step.ExecStep(job, task, token)
+    step = exec_step.ExecStep(job, job.task(id), os.urandom(8).hex())
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     step.ask(command)
     threading.Thread(target=_pass_input, args=[step], daemon=True).start()
     try:
-        _copy_output(job, Tail(lambda: iter([exec_step.log_of(job, task, token)]), Cursor()))
+        _copy_output(job, step.output(Cursor()))
     except BaseException:
         step.cancel()
         raise

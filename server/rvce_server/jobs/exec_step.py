@@ -13,11 +13,11 @@ from dataclasses import replace
 
 from rvce.core.errors import NotAllowedError, UsageError
 from rvce.core.model.spec import Command
-from rvce.core.model.status import JobStatus, State, StepStatus
+from rvce.core.model.status import Cursor, JobStatus, State, StepStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
 from rvce.core.wire import resumable
-from rvce_server.jobs.tail import Log
+from rvce_server.jobs.tail import Log, Tail
 from rvce_server.runner import plan
 from rvce_server.store import audit
 from rvce_server.store.events import Controlled
@@ -83,6 +83,9 @@ class ExecStep:
         if _withdrawn(task, self.token):
             return JobStatus(job.id, State.CANCELLED, "interrupted")
         return job
+
+    def output(self, cursor: Cursor) -> Tail:
+        return Tail(lambda: iter([log_of(self._job, self._task, self.token)]), cursor)
 
     def give(
         self, data: bytes, offset: int, last: bool, size: tuple[int, int] | None = None

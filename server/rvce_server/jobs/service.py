@@ -187,12 +187,6 @@ class Jobs:
                 listener.wait(min(1, max(0, deadline - time.monotonic())))
         return True
 
-    def holds_workspace(self, id: str) -> bool:
-        try:
-            return self.current(id).holds_workspace
-        except NotFoundError:
-            return False
-
     def _urge_build(self, job: Job) -> None:
         """Start again a build that has not begun, and in the end give up with what is known."""
         key = (job.number, job.round)

@@ -55,7 +55,7 @@ class Statuses:
         start = None if is_array else members[0].start
         brief = self.brief(id)
         round = job.round if is_array else members[0].round
-        ran = members[0].spec or spec if round < job.round else spec  # a rerun left it out
+        ran = spec if is_array else job.spec_of(members[0])
         own = ran.tasks.params(id.task) if ran.tasks and id.task is not None else {}
         origin = (job.submission if round == job.round else self._submission_of(round)).origin
         started = min((task.start.at for task in members if task.start), default=None)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rvce.core.messages.following import Output
-from rvce.core.model.status import Cursor, State
+from rvce.core.model.status import Cursor
 from rvce.core.storage.records import Frozen
 from rvce.core.wire import resumable
 from rvce_server.store.job import Job
@@ -17,6 +17,7 @@ from rvce_server.store.state import Task
 
 _NFS_PATIENCE = 60.0
 _KEPT_AFTER_SKIP = 2048
+_START = Cursor()
 
 
 class Log(Frozen):
@@ -35,8 +36,7 @@ def build_log(job: Job) -> Log:
     round = job.round
 
     def length() -> int | None:
-        building = job.counts[State.CREATED] or job.counts[State.BUILDING]
-        return None if job.round == round and building else 0
+        return None if job.round == round and job.is_being_prepared else 0
 
     return Log(job.build_folder(), length)
 
@@ -55,12 +55,12 @@ def attempt_logs(job: Job, task: Task, first: int, step: int | None = None) -> I
 
 
 class Tail:
-    """The sending end of a job's output, as a resumable stream."""
+    """The sending end of a job's output, as a resumable stream. By default there is none."""
 
     reader: LogReader
     _short_since: float
 
-    def __init__(self, logs: Logs, cursor: Cursor) -> None:
+    def __init__(self, logs: Logs = lambda: iter(()), cursor: Cursor = _START) -> None:
         known = bool(cursor.log) and any(log.folder.name == cursor.log for log in logs())
         self._logs = itertools.dropwhile(
             lambda log: known and log.folder.name != cursor.log, logs()

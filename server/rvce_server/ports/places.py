@@ -86,8 +86,7 @@ class JobNode:
     def await_start(self) -> bool:
         """Tell the near end of the job's state until it runs. False if it ends instead."""
         if not self._is_running():
-            nothing = Tail(lambda: iter(()), Cursor())
-            stream = JobStream(self._jobs, self._job, self._channel, nothing)
+            stream = JobStream(self._jobs, self._job, self._channel, Tail())
             stream.run(self.status, lambda _: self._is_running() or self.task.state.final)
         self._attempt = self.task.attempt
         return not self.task.state.final
@@ -114,15 +113,16 @@ class JobNode:
 
     def _reach_in_attempt(self, request: Attach) -> socket.socket | None:
         """None once the attempt no longer runs."""
-        step, token = self._step(request)
-        path = self._job.command_folder(self.task, token) / "relay"
-        if is_new := token not in self._job.tokens:
+        step = self._step(request)
+        path = step.folder / "relay"
+        if is_new := step.token not in self._job.tokens:
             step.ask(self._command(path, request))
         failing_since, warned = 0.0, False
         while not self.has_moved_on() and self._is_running():
             if (ending := step.status(JobStatus())).state.final:
                 if is_new and ending.state is State.FAILED:
-                    raise _did_not_start(self.host, self._output(token), ending.reason)
+                    said = b"".join(it.blob for it in step.output(Cursor()).read(1 << 16))
+                    raise _did_not_start(self.host, said, ending.reason)
                 return None
             if address := access.read(path):
                 failing_since = failing_since or time.monotonic()
@@ -143,14 +143,14 @@ class JobNode:
         _log.warning("%s; still trying", text)
         return True
 
-    def _step(self, request: Attach) -> tuple[exec_step.ExecStep, str]:
-        """The first of this attempt's relays that has not ended, and its token."""
+    def _step(self, request: Attach) -> exec_step.ExecStep:
+        """The first of this attempt's relays that has not ended."""
         for number in itertools.count():
             token = f"{_checked(request.token)}_{self._attempt}_{number}"
             step = exec_step.ExecStep(self._job, self.task, token)
             if token not in self._job.tokens or not step.status(JobStatus()).state.final:
                 break
-        return step, token
+        return step
 
     def _command(self, path: Path, request: Attach) -> Command:
         """It replaces the step's shell, which a signal meant for the job would end."""
@@ -159,10 +159,6 @@ class JobNode:
         text = f"exec {parts.shell_command(_RELAY)} {arguments}\n"
         durable.write_file(script, os.fsencode(text), flush=False)
         return Command((".", str(script)), "forward", folder="/")  # a folder spares it [setup]
-
-    def _output(self, token: str) -> bytes:
-        tail = Tail(lambda: iter([exec_step.log_of(self._job, self.task, token)]), Cursor())
-        return b"".join(output.blob for output in tail.read(1 << 16))
 
 
 def _checked(token: str) -> str:

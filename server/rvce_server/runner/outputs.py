@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rvce.core.log import suppressed
 from rvce.core.storage import journal
@@ -15,6 +15,7 @@ from rvce_server.store.job import Job, workspace_clock
 from rvce_server.store.state import Task
 
 _MOST_FILES = 100_000
+GRACE = 2  # seconds after its end in which a job with no list of results may still have written
 
 
 class Outputs(Record, kind="outputs"):
@@ -49,6 +50,12 @@ def began(job: Job) -> int:
     """
     kept = job.submission.from_step or (job.round > 1 and job.spec.tasks)
     return (job.first if kept else job.submission).clock or 0
+
+
+def ended(job: Job, on_disk: Callable[[float], float] = lambda at: at * 10**9) -> float:
+    """The workspace's clock when the job ended. If it was not read, `on_disk` works it out."""
+    listed = of(job, max(job.tasks.values(), key=lambda task: task.ended or 0))
+    return (listed and listed.clock) or on_disk(job.ended + GRACE)
 
 
 def name_of(path: bytes, root: bytes) -> str:

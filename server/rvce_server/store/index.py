@@ -58,7 +58,7 @@ def row_of(job: JobState) -> Row:
     return Row(
         *(job.number, time.time(), *labels, job.state, task.reason),
         started=spans[0][0] if spans else None,
-        ended=max(task.ended or 0 for task in tasks),
+        ended=job.ended,
         allocated=round(sum(held), 3),
         attempts=len(spans),
         waited=round(max(0, spans[0][0] - ready), 3) if spans else None,

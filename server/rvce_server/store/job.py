@@ -20,7 +20,6 @@ from rvce.core.errors import NotFoundError
 from rvce.core.log import suppressed
 from rvce.core.model.ids import Id
 from rvce.core.model.spec import Retry
-from rvce.core.model.status import State
 from rvce.core.storage import durable, journal
 from rvce.core.storage.process import Process
 from rvce_server.store import events, index, wakeups
@@ -71,6 +70,10 @@ class Job(JobState):
             raise NotFoundError(f"job {self.id} is an array: name one task, such as {first}")
         raise NotFoundError(f"job {self.id} has no task {id.task}")
 
+    def tasks_of(self, id: Id) -> list[Task]:
+        """The one task that the id names, or else all."""
+        return list(self.tasks.values()) if id.task is None else [self.task(id)]
+
     def attempt_folder(self, task: Task, attempt: int | None = None) -> Path:
         prefix = "" if task.index is None else f"task-{task.index}-"
         return self.folder / f"{prefix}attempt-{attempt or task.attempt}"
@@ -82,11 +85,22 @@ class Job(JobState):
     def build_folder(self, round: int | None = None) -> Path:
         return self.folder / f"build-{round or self.round}"
 
+    @property
+    def snapshots_folder(self) -> Path:
+        """Where all the jobs of its workspace have their snapshots."""
+        return Path(self.spec.workspace, ".rvce", "runs")
+
     def run_folder(self, task: Task | None = None) -> Path:
         """Where a task runs; with no task, the snapshot that an array's tasks are copied from."""
-        workspace = Path(self.spec.workspace)
         name = str(task.id) if task else self.id
-        return workspace / ".rvce" / "runs" / name if self.spec.snapshot else workspace
+        return self.snapshots_folder / name if self.spec.snapshot else Path(self.spec.workspace)
+
+    def snapshot_of(self, task: Task) -> Path | None:
+        """The task's own folder, if it has one now. A rerun that left it out did not move it."""
+        if not (self.spec.snapshot or task.round < self.round):
+            return None
+        folder = self.snapshots_folder / str(task.id)
+        return folder if self.has_run_folders and os.path.isdir(folder) else None
 
     def work_folder(self, task: Task | None) -> Path:
         """`run_folder`, or the chain's copy to which that is a link."""
@@ -121,7 +135,7 @@ class Job(JobState):
         if self.final or (origin and origin.aside):
             return False
         if self.submission.spec.snapshot:
-            return bool(self.counts[State.CREATED] + self.counts[State.BUILDING])
+            return self.is_being_prepared
         return not (self.spec.snapshot and self.inputs_file.exists())
 
     def mark(self, name: str) -> None:

@@ -65,7 +65,7 @@ def remaining(job: Job) -> list[str]:
 def fetch_words(job: Job, path: str) -> str:
     """The job or task whose folder has this file, and its name there."""
     workspace = os.path.realpath(job.spec.workspace)
-    runs = os.path.realpath(f"{workspace}/.rvce/runs") + "/"
+    runs = os.path.realpath(job.snapshots_folder) + "/"
     if path.startswith(runs):
         id, _, name = path[len(runs) :].partition("/")
         id = job.id if id.endswith("-chain") else id

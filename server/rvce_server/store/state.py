@@ -88,6 +88,25 @@ class JobState:
         tasks = (task for task in self.tasks.values() if task.round == self.round)
         return any(task.start or task.attempt > task.first_attempt for task in tasks)
 
+    @property
+    def has_run(self) -> bool:
+        """Whether the latest attempt of any task, of whichever round, has had a runner."""
+        return any(task.start for task in self.tasks.values())
+
+    @property
+    def is_being_prepared(self) -> bool:
+        """Whether its build or its snapshot has yet to end."""
+        return bool(self.counts[State.CREATED] + self.counts[State.BUILDING])
+
+    @property
+    def ended(self) -> float:
+        """When a task last ended, or 0."""
+        return max(task.ended or 0 for task in self.tasks.values())
+
+    def spec_of(self, task: Task) -> JobSpec:
+        """A task that a rerun left out keeps the spec that it ended with."""
+        return task.spec if task.spec and task.round < self.round else self.spec
+
     def decisive(self) -> Task:
         """The lowest task that failed; failing that, one that was cancelled, or the first."""
         rank = {State.FAILED: 0, State.TIMEOUT: 0, State.CANCELLED: 1}

@@ -47,6 +47,10 @@ class Store:
             with contextlib.suppress(NotFoundError):
                 yield self.open(number)
 
+    def recent(self, count: int = 200) -> Iterator[Job]:
+        """Those that exist of the last jobs, oldest first."""
+        return self.each(self.numbers()[-count:])
+
     def numbers(self) -> list[int]:
         """Every number that has been given out, lowest first."""
         return self._listed("jobs")

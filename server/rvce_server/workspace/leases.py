@@ -165,11 +165,12 @@ class Leases:
     def _rivals(self, spec: JobSpec) -> list[Lease]:
         if spec.snapshot or not spec.fetch:
             return []
+        own = Selection(spec.fetch)
         return [
             lease
             for lease in self._all()
             if lease.job != job_of(self._request.job) and lease.token not in self.replaced
-            if _overlap(lease.fetch, spec.fetch) and self._owes_results(lease)
+            if Selection(lease.fetch).overlaps(own) and self._owes_results(lease)
         ]
 
     def _holds(self, lease: Lease) -> bool:
@@ -186,8 +187,8 @@ class Leases:
             return False
         if not job.final:
             return True  # even if replaced: the request may have ended before it cancelled
-        ran = job.builder or any(task.start for task in job.tasks.values())
-        return bool(ran) and not any(map(job.is_marked, ("fetched", "replaced", "salvaged")))
+        ran = bool(job.builder) or job.has_run
+        return ran and not any(map(job.is_marked, ("fetched", "replaced", "salvaged")))
 
     def _open(self, id: str) -> Job | None:
         with contextlib.suppress(NotFoundError):
@@ -202,9 +203,7 @@ class Leases:
         return [lease for lease in self._all() if lease.job in active]
 
     def _all(self) -> list[Lease]:
-        return self._with_jobs(leases.read(self._store.home, self._workspace))
-
-    def _with_jobs(self, stored: list[Lease]) -> list[Lease]:
+        stored = leases.read(self._store.home, self._workspace)
         found = (
             it if it.job else replace(it, job=self._store.find(it.token) or "") for it in stored
         )
@@ -219,7 +218,3 @@ class Leases:
 @functools.lru_cache(maxsize=4)
 def _under(share: tuple[str, ...], paths: tuple[bytes, ...]) -> list[bytes]:
     return list(filter(Selection(map(PathRule, share)).covers, paths))
-
-
-def _overlap(one: tuple[PathRule, ...], other: tuple[PathRule, ...]) -> bool:
-    return Selection(one).overlaps(Selection(other))

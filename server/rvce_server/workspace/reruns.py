@@ -21,8 +21,6 @@ from rvce_server.runner import build, shares
 from rvce_server.store.job import Job
 from rvce_server.store.store import Store
 
-_RECENT = 200
-
 
 class Again(NamedTuple):
     """What a rerun is submitted with."""
@@ -99,7 +97,7 @@ def _refuse_if_steps_ran_since(jobs: Jobs, job: Job) -> None:
     """What its earlier steps left in the workspace may now be another job's."""
     own = {step.name for step in job.spec.steps}
     since = min((task.start.at for task in job.tasks.values() if task.start), default=0)
-    for other in jobs.store.each(jobs.store.numbers()[-_RECENT:]):
+    for other in jobs.store.recent():
         in_place = other.spec.workspace == job.spec.workspace and not other.spec.snapshot
         later = any(task.start and task.start.at > since for task in other.tasks.values())
         if other.id != job.id and in_place and later and own & {s.name for s in other.spec.steps}:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 
 from rvce.core.messages.run import ARCHIVE, FetchNotes, RunRequest
@@ -25,7 +26,6 @@ from rvce_server.store.leases import Rival
 from rvce_server.store.state import Task
 
 _SECOND = 10**9
-GRACE = 2  # seconds after its end in which a job with no list of results may still have written
 
 
 class Place(NamedTuple):
@@ -41,6 +41,16 @@ class Successor(NamedTuple):
     id: str
     started: float
     after: bool
+
+
+class Damage(NamedTuple):
+    """What has become of the results in one place since the job or task `id` ended."""
+
+    id: object
+    later: Successor | None
+    foreign: list[bytes]  # written since, and so left out
+    lost: list[str]  # those of them that the job had made
+    gone: list[str]
 
 
 class Results:
@@ -117,7 +127,9 @@ class Results:
         return any(id and store.has(int(id)) and not store.open(id).final for id in ids)
 
     def _covers(self, job: Job) -> bool:
-        """Whether the fetch asks for all of the job's own results."""
+        """Whether the fetch asks for all of the job's own results, or leaves some by choice."""
+        if self._request.chosen:
+            return True
         asked, own = set(self._rules), set(job.spec.fetch)
         return not own or (asked >= own and not any(rule.exclude for rule in asked - own))
 
@@ -150,23 +162,17 @@ class Results:
                 files[top if top in files else b""].append(path)
         listed = {task: outputs.of(job, task) for task in map(_last, places) if task.state.final}
         clock = max((it.clock or 0 for it in listed.values() if it), default=0)
-        ended = max(task.ended or 0 for task in job.tasks.values())
+        ended = job.ended
         for place in places if not self._unfinished else ():
             self._keep_own(job, place, files[place.prefix], listed.get(_last(place)), clock, ended)
         self._tell_inputs_apart(job, places, files)
 
     def _places(self, job: Job) -> list[Place]:
-        id, places = Id.parse(self._id), []
-        tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
-        # Tasks that a rerun left out stay where their own round had them.
-        rounds = {n: job.submission_of(n).spec.snapshot for n in {task.round for task in tasks}}
-        runs = os.path.realpath(os.path.join(os.fsencode(job.spec.workspace), b".rvce/runs"))
-        in_place, is_own = [], job.has_run_folders
-        for task in tasks:
-            folder = os.path.realpath(os.path.join(runs, str(task.id).encode()))
-            if is_own and os.path.isdir(folder) and (job.spec.snapshot or task.round < job.round):
-                places.append(Place([task], folder, self._prefix(task.id), True))
-            elif not (job.spec.snapshot if task.round == job.round else rounds[task.round]):
+        places, in_place = [], []
+        for task in job.tasks_of(Id.parse(self._id)):
+            if folder := job.snapshot_of(task):
+                places.append(self._in_snapshot(task, folder))
+            elif not job.spec_of(task).snapshot:
                 in_place.append(task)
             elif task.start:
                 self._lost.append(
@@ -174,10 +180,15 @@ class Results:
                     + ", or was never made" * (not task.steps)
                 )
         if in_place and not (job.spec.snapshot and job.is_marked("fetched", rounds_ago=1)):
-            prefix = self._prefix(id.whole_job) if self._request.apart else b""
-            root = os.path.realpath(os.fsencode(job.spec.workspace))
-            places.append(Place(in_place, root, prefix, False))
+            places.append(self._in_workspace(job, in_place))
         return places
+
+    def _in_snapshot(self, task: Task, folder: Path) -> Place:
+        return Place([task], os.path.realpath(os.fsencode(folder)), self._prefix(task.id), True)
+
+    def _in_workspace(self, job: Job, tasks: list[Task]) -> Place:
+        prefix = self._prefix(Id(job.number)) if self._request.apart else b""
+        return Place(tasks, os.path.realpath(os.fsencode(job.spec.workspace)), prefix, False)
 
     def _keep_own(
         self,
@@ -193,9 +204,8 @@ class Results:
         files = {name: (size, modified) for name, size, modified in listed.files} if listed else {}
         made = files.keys() - {listed.files[n][0] for n in listed.older} if listed else set()
         exact = bool(listed and listed.clock and job.final)
-        cutoff = (
-            clock if exact else self._on_disk(min(ended + GRACE, later.started if later else inf))
-        )
+        latest = min(ended + outputs.GRACE, later.started if later else inf)
+        cutoff = clock if exact else self._on_disk(latest)
         overlap = self._on_disk(later.started) if later and later.started < ended else inf
         foreign, lost = [], []
         for path in paths:
@@ -214,16 +224,11 @@ class Results:
         gone = sorted(
             name for name in own if wanted and not os.path.lexists(os.path.join(root, name))
         )
-        self._report(_last(place).id if place.is_snapshot else job.id, later, foreign, lost, gone)
+        id = _last(place).id if place.is_snapshot else job.id
+        self._report(Damage(id, later, foreign, lost, gone))
 
-    def _report(
-        self,
-        id: object,
-        later: Successor | None,
-        foreign: list[bytes],
-        lost: list[str],
-        gone: list[str],
-    ) -> None:
+    def _report(self, damage: Damage) -> None:
+        id, later, foreign, lost, gone = damage
         if foreign or gone:
             from rvce_server.workspace.conflicts import of_results
 

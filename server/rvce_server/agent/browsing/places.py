@@ -47,7 +47,7 @@ def _in_array(job: Job, path: Path) -> Found:
     tasks = {str(task.id): task for task in job.tasks.values()}
     if not path.parts:
         own = frozenset(tasks if job.has_run_folders else ())
-        return Found(_snapshots(job), workspace, job.id, own)
+        return Found(job.snapshots_folder, workspace, job.id, own)
     if path.parts[0] not in tasks:
         first = next(iter(tasks))
         raise UsageError(f"each task of job {job.id} has its own folder: name one, such as {first}")
@@ -55,18 +55,12 @@ def _in_array(job: Job, path: Path) -> Found:
 
 
 def _in_task(job: Job, task: Task, path: str) -> Found:
-    """A task that a rerun left out stays where its own round had it."""
-    workspace, own = Path(job.spec.workspace), _snapshots(job) / str(task.id)
-    left_out = task.round < job.round
-    if job.has_run_folders and own.is_dir() and (job.spec.snapshot or left_out):
+    workspace = Path(job.spec.workspace)
+    if own := job.snapshot_of(task):
         return Found(own / path, workspace, str(task.id))
-    if (job.submission_of(task.round).spec if left_out else job.spec).snapshot:
+    if job.spec_of(task).snapshot:
         why = "is gone, or was never made" if task.state.final else "has yet to be made"
         raise FileError(
             f"the snapshot of {task.id.noun} {task.id} {why}. For the workspace, use --workspace."
         )
     return Found(workspace / path, workspace, job=job)
-
-
-def _snapshots(job: Job) -> Path:
-    return Path(job.spec.workspace, ".rvce", "runs")

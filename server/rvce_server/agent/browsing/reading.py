@@ -23,11 +23,9 @@ from rvce.core.wire.channel import Channel
 from rvce_server.agent.browsing import places, spans
 from rvce_server.agent.context import Context
 from rvce_server.runner import outputs
-from rvce_server.store.job import Job
 
 _SAMPLE = 64 << 10  # a shorter span is not worth timing the link for
 _LONGEST_GENERATED = 16 << 20
-_GRACE = 2  # seconds by which a file server's clock may differ
 
 
 class _File(NamedTuple):
@@ -46,7 +44,7 @@ def read_file(request: ReadFile, context: Context) -> Closed:
         if held and (at > end or (may_differ and _digest(file, start, at) != held.digest)):
             return Closed()
         codec, level = _codec(request.codecs, file.read(at, min(_SAMPLE, end - at)), channel)
-        is_later = bool(found.job and _is_after(found.job, file.modified))
+        is_later = bool(found.job and found.job.final and file.modified > outputs.ended(found.job))
         channel.send(Opened(start, end, file.stamp, codec, is_later), more=True)
         compress = compression.compressor(codec, level, end - at)
         # A cut loses the piece in flight, so pieces grow only as the connection proves itself.
@@ -80,15 +78,6 @@ def _require_file(path: Path, status: os.stat_result) -> None:
         raise FileError(f"{path} is a folder. `rvce ls` lists it.")
     if not stat.S_ISREG(status.st_mode):
         raise FileError(f"{path} is a FIFO, a socket or a device, and only files can be read")
-
-
-def _is_after(job: Job, modified: int) -> bool:
-    """Whether a file was written after the job ended: by the workspace's clock, if it was read."""
-    if not job.final:
-        return False
-    last = max(job.tasks.values(), key=lambda task: task.ended or 0)
-    listed = outputs.of(job, last)
-    return modified > ((listed and listed.clock) or ((last.ended or 0) + _GRACE) * 10**9)
 
 
 def _codec(wanted: tuple[str, ...], sample: bytes, channel: Channel) -> tuple[str, int]:

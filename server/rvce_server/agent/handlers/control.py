@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from rvce.core.errors import NotFoundError
 from rvce.core.messages import control as messages
 from rvce.core.messages.following import Finished
 from rvce.core.messages.run import Accepted
 from rvce.core.model.ids import Id
-from rvce.core.model.status import Cursor, JobStatus
+from rvce.core.model.status import JobStatus
 from rvce.core.wire.channel import Done
 from rvce_server.agent.context import Context, Handlers
 from rvce_server.jobs.follow import JobStream
@@ -25,7 +26,7 @@ def _await(request: messages.Await, context: Context) -> Finished:
     def over(status: JobStatus) -> bool:
         return status.state.final or (request.start and status.state.started)
 
-    stream = JobStream(jobs, job, context.channel, Tail(lambda: iter(()), Cursor()))
+    stream = JobStream(jobs, job, context.channel, Tail())
     stream.run(lambda: jobs.statuses(job).brief(id), over)
     return Finished(jobs.statuses(job).full(id))
 
@@ -82,14 +83,18 @@ def _preview(request: messages.Preview, context: Context) -> Accepted:
 def _await_release(request: messages.AwaitRelease, context: Context) -> Done:
     jobs = context.jobs
     for job in request.jobs:
-        while jobs.holds_workspace(job) or (request.to_the_end and not _has_ended(jobs, job)):
+        while _is_in_the_way(jobs, job, request.to_the_end):
             jobs.await_end(job, 1)
             context.channel.poll()  # raises once nobody is waiting
     return Done()
 
 
-def _has_ended(jobs: Jobs, id: str) -> bool:
-    return not jobs.store.has(Id.parse(id).job) or jobs.current(id).final
+def _is_in_the_way(jobs: Jobs, id: str, to_the_end: bool) -> bool:
+    try:
+        job = jobs.current(id)
+    except NotFoundError:
+        return False
+    return not job.final if to_the_end else job.holds_workspace
 
 
 HANDLERS: Handlers = {

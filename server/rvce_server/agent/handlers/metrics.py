@@ -23,8 +23,7 @@ _ABOUT_METRICS = ("its metrics", "the pattern of metric")  # how the runner's wa
 
 def _send_metrics(request: ReadMetrics, context: Context) -> Done:
     job, id = context.jobs.current(request.id), Id.parse(request.id)
-    tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
-    if not (tasks := [task for task in tasks if task.attempt >= (request.attempt or 1)]):
+    if not (tasks := [task for task in job.tasks_of(id) if task.attempt >= (request.attempt or 1)]):
         raise NotFoundError(f"{id.noun} {id} has had no attempt {request.attempt}")
     mark, names = job.first.token[:MARK_LENGTH], tuple(it.name for it in job.spec.metrics)
     warnings = tuple(text for text in job.warnings if text.startswith(_ABOUT_METRICS))

@@ -78,7 +78,7 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
 
 
 def _is_due(job: Job, cutoff: float) -> bool:
-    if not job.final or max(task.ended or 0 for task in job.tasks.values()) > cutoff:
+    if not job.final or job.ended > cutoff:
         return False
     asked = job.folder / f"rerun-asked-{job.round}"  # its files may still be on their way
     if asked.exists() and asked.stat().st_mtime > time.time() - _UPLOAD_LASTS:

@@ -34,7 +34,7 @@ from rvce_server.jobs.service import Jobs
 from rvce_server.runner import supervisor
 from rvce_server.store import audit, left_files, wakeups
 from rvce_server.store.events import Controlled
-from rvce_server.store.job import Job
+from rvce_server.store.job import Job, incoming_folder
 from rvce_server.store.leases import Rival
 from rvce_server.store.state import Task
 from rvce_server.store.store import Store
@@ -172,16 +172,14 @@ def remove(job: Job) -> None:
 
 def snapshots_of(job: Job) -> list[Path]:
     """The folders that a job has in its workspace, of any round, and whole or not."""
-    state, rounds = (
-        Path(job.spec.workspace, ".rvce"),
-        map(job.submission_of, range(1, job.round + 1)),
-    )
+    rounds = map(job.submission_of, range(1, job.round + 1))
     tokens = [each.token for each in rounds if each.spec.snapshot]
     if not tokens and not job.spec.snapshot:
         return []
     own = re.compile(rf"\.?{job.id}(_\d+)?").fullmatch
-    names = filter(own, durable.names_in(state / "runs") if job.has_run_folders else ())
-    return [*(state / "runs" / n for n in names), *(state / "incoming" / t for t in tokens)]
+    names = filter(own, durable.names_in(job.snapshots_folder) if job.has_run_folders else ())
+    waiting = (incoming_folder(job.spec.workspace, token) for token in tokens)
+    return [*(job.snapshots_folder / name for name in names), *waiting]
 
 
 class _Unsuited(NotAllowedError):
@@ -193,7 +191,7 @@ def _targets(job: Job, id: Id, order: Controlled, state: State) -> list[Task]:
     verb = JobVerb(order.verb)
     if id.step and verb not in _FOR_STEPS:
         raise UsageError(f"`{verb}` is for a whole job or task: name {id.without_step}")
-    tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
+    tasks = job.tasks_of(id)
     live = [] if state.final else [task for task in tasks if not task.state.final]
     waiting = [task for task in live if not task.state.started]
     running = [task for task in live if task.state.started]
@@ -263,7 +261,7 @@ def _take_snapshot(job: Job) -> list[str]:
     if not job.spec.snapshot:
         raise NotAllowedError(f"job {job.id} has just started in the workspace")
     said: list[str] = []
-    if job.counts[State.CREATED] + job.counts[State.BUILDING]:
+    if job.is_being_prepared:
         return ["it frees the workspace once it is built"]
     if job.holds_workspace:
         taking.ensure(job, said.append)
@@ -298,8 +296,8 @@ def _remove(jobs: Jobs, id: Id, order: Controlled, force: bool) -> Effect:
     job = jobs.current(str(id))
     if not job.final:
         raise _Unsuited(f"job {id} is still {job.state}: `rvce cancel {id}` first")
-    ran = any(task.start for task in job.tasks.values())
-    if job.spec.fetch and ran and not (force or any(map(job.is_marked, ("fetched", "salvaged")))):
+    came = any(map(job.is_marked, ("fetched", "salvaged")))
+    if job.spec.fetch and job.has_run and not (force or came):
         raise NotAllowedError(
             f"the results of job {id} have not been fetched: `rvce fetch {id}` first, or --force"
         )
@@ -337,7 +335,7 @@ def _await_runners(jobs: Jobs, acting: list[tuple[Job, Id]], verb: JobVerb) -> N
         job.refresh()
         if id.step:
             return job.task(id).state.started and not jobs.statuses(job).step(id).state.final
-        tasks = job.tasks.values() if id.task is None else [job.task(id)]
+        tasks = job.tasks_of(id)
         stale = {JobVerb.PAUSE: [State.RUNNING], JobVerb.UNPAUSE: [State.PAUSED]}
         return any(t.state in stale.get(verb, [State.RUNNING, State.PAUSED]) for t in tasks)
 

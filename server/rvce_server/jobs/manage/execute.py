@@ -21,7 +21,6 @@ from rvce_server.jobs import exec_step
 from rvce_server.jobs.follow import JobStream, places
 from rvce_server.jobs.manage.input import InputReceiver
 from rvce_server.jobs.service import Jobs
-from rvce_server.jobs.tail import Tail
 from rvce_server.runner import lost
 from rvce_server.store import audit
 from rvce_server.store.events import Controlled
@@ -48,7 +47,7 @@ def serve(jobs: Jobs, request: Execute, channel: Channel, workspace: str) -> Non
     receiver.start(more=not command.has_input)
     if request.places:
         channel.send(places(job), more=True)
-    tail = Tail(lambda: iter([exec_step.log_of(job, task, request.token)]), request.cursor)
+    tail = step.output(request.cursor)
     linger = 0 if request.command.tty else 0.05
     waits = request.id is not None and not task.state.started  # then say for what
     stream = JobStream(jobs, job, channel, tail, linger=linger, updates=waits)
@@ -70,7 +69,7 @@ def _unqueued(main: Jobs, request: Execute, workspace: str) -> tuple[Jobs, str]:
     if not jobs.store.find(token):
         words = exec_step.words(request.command)
         audit.record(main.store.home, "exec", "unqueued", words, actor=request.actor)
-        for old in jobs.store.each(jobs.store.numbers()[-50:]):
+        for old in jobs.store.recent(50):
             if old.final and old.first.at < time.time() - _KEEP_FOR:
                 jobs.store.discard(old.number)
     spec = JobSpec(backend="unqueued", workspace=workspace, alloc=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rvce.core.errors import NotAllowedError, UsageError
 from rvce.core.messages.control import AbandonInput, Control, Effects, Feed
 from rvce.core.model.ids import Id
-from rvce.core.model.status import Cursor, JobStatus
+from rvce.core.model.status import JobStatus
 from rvce.core.model.verbs import JobVerb
 from rvce.core.storage import durable
 from rvce.core.wire.channel import Channel
@@ -40,8 +40,7 @@ def serve(jobs: Jobs, request: Feed, channel: Channel) -> None:
 
     receiver = InputReceiver(step, channel, task, is_wanted)
     receiver.start()
-    no_output = Tail(lambda: iter(()), Cursor())
-    receiver.finish(JobStream(jobs, job, channel, no_output, linger=0, updates=False).run(status))
+    receiver.finish(JobStream(jobs, job, channel, Tail(), linger=0, updates=False).run(status))
     _discard(step)
 
 

@@ -133,8 +133,7 @@ def _choose(job: Job, id: Id, spec: JobSpec, from_step: str | None, failed: bool
             f"job {job.id} ran on the {job.spec.backend} back end in {job.spec.workspace}, and a "
             "rerun stays there. Start a new job with `rvce run`, or rerun with --same."
         )
-    tasks = list(job.tasks.values()) if id.task is None else [job.task(id)]
-    tasks = [task for task in tasks if not failed or task.state is not State.SUCCESS]
+    tasks = [task for task in job.tasks_of(id) if not failed or task.state is not State.SUCCESS]
     if not tasks:
         raise NotAllowedError(f"nothing in {id} has failed, so --failed has nothing to run")
     return tasks

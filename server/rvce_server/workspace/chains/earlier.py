@@ -14,8 +14,6 @@ from rvce_server.jobs.service import Jobs
 from rvce_server.runner.chains import members
 from rvce_server.store.job import Job
 
-_RECENT = 200
-
 
 class Earlier:
     """Judges, for one request, the jobs that the near end last ran under each name."""
@@ -76,8 +74,7 @@ class Earlier:
     @functools.cached_property
     def _recent(self) -> list[Job]:
         """The latest jobs that ran a description's own steps in a workspace."""
-        store = self._jobs.store
-        named = (it for it in store.each(store.numbers()[-_RECENT:]) if it.spec.section)
+        named = (it for it in self._jobs.store.recent() if it.spec.section)
         return [it for it in named if not (it.spec.snapshot or _ran_a_command(it))]
 
     def _unless_insisted(self, fault: str, name: str) -> None:

@@ -15,7 +15,7 @@ from rvce.core.text import some
 from rvce_server.runner import outputs
 from rvce_server.store.job import Job
 from rvce_server.workspace.choosing.chosen import ChosenResults
-from rvce_server.workspace.results import Successor
+from rvce_server.workspace.results import Damage
 
 
 class ChainResults(ChosenResults):
@@ -25,11 +25,8 @@ class ChainResults(ChosenResults):
         notes, job = super().notes(), self._job
         if not job or self._kind != FetchKind.RESULTS:
             return notes
-        missing = notes.missing if any(task.start for task in job.tasks.values()) else ()
+        missing = notes.missing if job.has_run else ()
         return replace(notes, missing=tuple(it for it in missing if not self._is_anothers(it)))
-
-    def _covers(self, job: Job) -> bool:
-        return self._request.chosen or super(ChosenResults, self)._covers(job)
 
     def _others(self) -> list[Job]:
         job = self._job
@@ -64,20 +61,13 @@ class ChainResults(ChosenResults):
         job = self._job
         assert job
         shared = {rule for other in self._others() for rule in other.spec.fetch}
-        if any(task.start for task in job.tasks.values()) and not shared >= {*job.spec.fetch}:
+        if job.has_run and not shared >= {*job.spec.fetch}:
             super()._idle(tasks)
 
-    def _report(
-        self,
-        id: object,
-        later: Successor | None,
-        foreign: list[bytes],
-        lost: list[str],
-        gone: list[str],
-    ) -> None:
+    def _report(self, damage: Damage) -> None:
         job = self._job
         assert job
-        ended = max(task.ended or 0 for task in job.tasks.values())
+        (id, later, _, lost, gone), ended = damage, job.ended
         since = [
             other.id
             for other in self._others()
@@ -85,7 +75,7 @@ class ChainResults(ChosenResults):
             if any(task.start and (task.ended or ended) >= ended for task in other.tasks.values())
         ]
         if (later and later.id not in job.chain) or not since:
-            return super()._report(id, later, foreign, lost, gone)
+            return super()._report(damage)
         paths = [*map(os.fsencode, (*lost, *gone))]
         cause = f"{self._name(since[0])} has run since {self._name(id)}"
         if unclaimed := self._unclaimed(paths):

@@ -19,7 +19,7 @@ from rvce_server.runner import outputs
 from rvce_server.store import left_files
 from rvce_server.store.job import Job
 from rvce_server.workspace.choosing.listing import Files, LimitedScanner, Listing
-from rvce_server.workspace.results import Successor
+from rvce_server.workspace.results import Damage
 
 
 class ChosenResults(Listing):
@@ -72,7 +72,7 @@ class ChosenResults(Listing):
 
     def _end_in_place(self, job: Job) -> float:
         """After which a file is not the job's. Nothing else writes in a snapshot."""
-        return self._end_of(job) if job.final and not job.spec.snapshot else inf
+        return outputs.ended(job, self._on_disk) if job.final and not job.spec.snapshot else inf
 
     def _judge_named(self, job: Job, source: Source) -> None:
         """Files that are asked for as a job's should be that job's, and a left one must be."""
@@ -107,16 +107,17 @@ class ChosenResults(Listing):
     def _left(self, taken: Source) -> tuple[Files, dict[bytes, bytes]]:
         """What the job's entries or this fetch's would bring but for the choice, and where."""
         job, is_results = self._job, self._kind == FetchKind.RESULTS
-        is_limited = is_results or any(rule.exclude or rule.max_size for rule in self._rules)
-        if not is_limited or (job and is_results and job.is_marked("replaced")):
-            return {}, {}
-        chosen, files = self.every(self._rules, is_results)
-        known = {*map(taken.locate, taken.rows), *map(chosen.locate, files)}
         own = job.spec.fetch if job and is_results else ()
         # The job's own exclusions were never results, and are not worth a word.
         asked = tuple(rule for rule in self._rules if rule in own or not rule.exclude)
+        wider = {tuple(replace(it, max_size=None) for it in each) for each in (own, asked)}
+        wider -= {self._rules, ()}
+        if not wider or (job and is_results and job.is_marked("replaced")):
+            return {}, {}
+        chosen, files = self.every(self._rules, is_results)
+        known = {*map(taken.locate, taken.rows), *map(chosen.locate, files)}
         left, places = {}, {}
-        for rules in {tuple(replace(it, max_size=None) for it in each) for each in (own, asked)}:
+        for rules in wider:
             source, files = self.every(rules, is_results)
             for path, status in files.items():
                 if (place := source.locate(path)) not in known:
@@ -138,20 +139,10 @@ class ChosenResults(Listing):
                 line += ", and `--max-size none` lifts the limit"
         return [line]
 
-    def _covers(self, job: Job) -> bool:
-        return True
-
-    def _report(
-        self,
-        id: object,
-        later: Successor | None,
-        foreign: list[bytes],
-        lost: list[str],
-        gone: list[str],
-    ) -> None:
+    def _report(self, damage: Damage) -> None:
         asked = Selection(self._rules).covers
-        gone = [name for name in gone if os.path.isabs(name) or asked(os.fsencode(name))]
-        super()._report(id, later, foreign, lost, gone)
+        gone = [name for name in damage.gone if os.path.isabs(name) or asked(os.fsencode(name))]
+        super()._report(damage._replace(gone=gone))
 
 
 def _data(status: os.stat_result) -> int:

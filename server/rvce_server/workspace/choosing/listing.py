@@ -12,7 +12,7 @@ from rvce.core.sync.rules import Selection, is_glob, normal
 from rvce.core.sync.scan import Scanner, Source
 from rvce_server.runner import outputs
 from rvce_server.store.job import Job
-from rvce_server.workspace.results import GRACE, Place, Results
+from rvce_server.workspace.results import Place, Results
 
 Files = dict[bytes, os.stat_result]  # by the path under which each would arrive
 
@@ -101,12 +101,6 @@ class Listing(Results):
     def _written_at(self, status: os.stat_result) -> int:
         """`cp -p` and `tar` give a new file an old time."""
         return status.st_ctime_ns
-
-    def _end_of(self, job: Job) -> float:
-        """The workspace's clock when the job ended."""
-        last = max(job.tasks.values(), key=lambda task: task.ended or 0)
-        listed = outputs.of(job, last)
-        return (listed and listed.clock) or self._on_disk((last.ended or 0) + GRACE)
 
     def _list(self, source: Source, rules: Iterable[PathRule], root: bytes, prefix: bytes) -> Files:
         excluded = Selection(rules).excludes

@@ -11,7 +11,7 @@ from rvce.core.sync import manifest
 from rvce.core.text import plural, some
 from rvce_server.runner import outputs
 from rvce_server.workspace.choosing.chosen import ChosenResults
-from rvce_server.workspace.results import Successor
+from rvce_server.workspace.results import Damage
 
 
 class OwnListing(ChosenResults):
@@ -46,21 +46,15 @@ class OwnListing(ChosenResults):
     def _in_job(self, place: bytes) -> str:
         """The path as `rvce cat ID` takes it."""
         assert self._job
-        runs = os.path.realpath(os.path.join(self._state.root, b".rvce/runs"))
+        runs = os.path.realpath(os.fsencode(self._job.snapshots_folder))
         if not place.startswith(runs + b"/"):
             return outputs.name_of(place, self._state.root)
         name = outputs.name_of(place, runs)
         is_array = self._job.spec.tasks and Id.parse(self._id).task is None
         return name if is_array else name.partition("/")[2]
 
-    def _report(
-        self,
-        id: object,
-        later: Successor | None,
-        foreign: list[bytes],
-        lost: list[str],
-        gone: list[str],
-    ) -> None:
+    def _report(self, damage: Damage) -> None:
+        id, later, _, lost, gone = damage
         since = f"; {self._name(later.id)} has run in the same folder since" if later else ""
         if names := some(sorted(lost), 20):
             self._lost.append(f"left out, as no longer what {self._name(id)} wrote: {names}{since}")

@@ -21,6 +21,7 @@ from rvce.core.sync.live.growth import Growth
 from rvce.core.sync.manifest import Rows
 from rvce.core.sync.scan import Source, is_steady
 from rvce.core.sync.statcache import StatCache
+from rvce_server.runner import outputs
 from rvce_server.store.job import Job
 from rvce_server.workspace.choosing.listing import Files, Listing
 from rvce_server.workspace.live.settling import Look, Settling, pause_after_look
@@ -44,14 +45,14 @@ class Watched(Listing):
         only_made, listed = self._kind == FetchKind.RESULTS, set(self._listed)
         for place in self._begun(job):
             task = place.tasks[0]
-            if place.is_snapshot and task.state.final and (task.id, task.attempt) not in listed:
+            if place.is_snapshot and task.state.final:
                 ended.update(self.in_place(source, self._rules, job, place, only_made))
                 listed.add((task.id, task.attempt))
-            elif live and not (place.is_snapshot and task.state.final):
+            elif live:
                 running.update(self.in_place(source, live, job, place, only_made))
         self._listed = frozenset(listed)
         if not job.spec.snapshot and (job := self._jobs.open(self._id)).final:
-            end = self._end_of(job)  # another job may have the workspace by now
+            end = outputs.ended(job, self._on_disk)  # another job may have the workspace by now
             running = {path: it for path, it in running.items() if it.st_ctime_ns <= end}
         return running, ended
 
@@ -64,20 +65,12 @@ class Watched(Listing):
 
     def _begun(self, job: Job) -> list[Place]:
         """A task's snapshot is whole, and its own, once it has a step."""
-        id = Id.parse(self._id)
-        tasks = job.tasks.values() if id.task is None else [job.task(id)]
+        tasks = job.tasks_of(Id.parse(self._id))
         begun = [task for task in tasks if task.steps and task.round == job.round]
-        root = os.path.realpath(os.fsencode(job.spec.workspace))
         if not job.spec.snapshot:
-            prefix = self._prefix(id.whole_job) if self._request.apart else b""
-            return [Place(begun, root, prefix, False)] if begun else []
+            return [self._in_workspace(job, begun)] if begun else []
         return [
-            Place(
-                [task],
-                os.path.realpath(os.fsencode(job.run_folder(task))),
-                self._prefix(task.id),
-                True,
-            )
+            self._in_snapshot(task, job.run_folder(task))
             for task in begun
             if (task.id, task.attempt) not in self._listed
         ]
