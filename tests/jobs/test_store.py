@@ -14,12 +14,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rvce.core.errors import NotFoundError
-from rvce.core.model.spec import JobSpec, Retry, Tasks
+from rvce.core.errors import FileError, NotFoundError
+from rvce.core.messages.browsing import Place
+from rvce.core.messages.control import ReadLog
+from rvce.core.model.ids import Id
+from rvce.core.model.origin import Origin
+from rvce.core.model.spec import Alteration, JobSpec, Retry, Tasks
 from rvce.core.model.status import CHANGES, State
 from rvce.core.storage import durable, journal
 from rvce.core.storage.process import Process
+from rvce_server.agent.browsing import places
 from rvce_server.backends.builtin.scheduler import daemon
+from rvce_server.jobs.manage import logs
 from rvce_server.jobs.service import Jobs
 from rvce_server.runner import lost
 from rvce_server.store import events
@@ -49,6 +55,36 @@ def segment(job):
 def test_a_token_names_one_job_however_often_it_is_submitted(tmp_path):
     assert [create(tmp_path, token).id for token in "aab"] == ["1", "1", "3"]
     assert [job.id for job in Store(tmp_path).each([1, 2, 3])] == ["1", "3"]
+
+
+def create_unbuilt(home, token, **settings):
+    asked = submission(token, **settings)
+    asked = dataclasses.replace(asked, at=time.time(), prepare=True, origin=Origin(chain="a"))
+    return Store(home).create(asked, events.Description(""), Login({}))
+
+
+def test_a_chain_ends_with_its_first_job_if_that_never_began_to_build(tmp_path):
+    first, second = (create_unbuilt(tmp_path, token) for token in "ab")
+    (second.folder / "chain").write_text("1 2")
+    first.control(Controlled(verb="cancel"))
+    status = Jobs(tmp_path).status("2")
+    assert (status.state, status.reason) == (State.CANCELLED, "its chain was never built")
+
+
+def test_a_job_whose_snapshot_failed_has_a_log_though_it_has_no_build(tmp_path):
+    job = create_unbuilt(tmp_path, "a", snapshot=True)
+    job.end_build(events.Built(outcome=Outcome("failed", "no room")))
+    assert [it.folder for it in logs._chosen(job, Id(1), ReadLog("1"))] == [job.build_folder()]
+
+
+def test_a_task_that_a_rerun_left_out_still_had_the_snapshot_that_it_was_given(tmp_path):
+    job = create(tmp_path, workspace=str(tmp_path), tasks=Tasks(((1, 2, 1),)))
+    job.control(Controlled(verb="alter", alteration=Alteration(snapshot=(True, False))))
+    job.control(Controlled(verb="cancel"))
+    journal.rewrite(job.folder / "round-2", dataclasses.replace(job.first, spec=job.spec))
+    job.record(events.Reran(tasks=(2,), attempts=(2,)))
+    with pytest.raises(FileError, match="snapshot of task 1_1 is gone"):
+        places.find(Place(job="1_1", path="out"), Jobs(tmp_path))
 
 
 def test_a_submitter_that_finishes_and_exits_under_a_reader_keeps_its_job(tmp_path, monkeypatch):

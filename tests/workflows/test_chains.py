@@ -159,6 +159,21 @@ def test_with_a_snapshot_the_jobs_share_one_copy_which_outlasts_each(local):
     assert os.listdir(local.workspace / ".rvce/runs") == []
 
 
+def test_clean_counts_the_shared_copy_once_and_each_file_for_the_job_that_made_it(local):
+    make = "head -c 2000000 /dev/zero >"
+    text = f"[run a]\n:\n[job b]\nafter = a\n[run b]\n{make} came\n[fetch b]\ncame\n"
+    local.run(f"{SNAPSHOT}{text}[job c]\nafter = b\n[run c]\n{make} stayed\n", "c")
+
+    def clean(*options):
+        said = local.json("server", "clean", "--older-than", "0s", *options)
+        jobs = (it for it in said["removed"] if it["kind"] == "job")
+        return {it["name"]: it["size"] // 10**6 for it in jobs}, said["spared"]
+
+    assert clean("--dry-run", "--force") == ({"1": 0, "2": 0, "3": 4}, [])
+    assert clean() == ({"1": 0, "2": 0}, [{"id": "3", "unfetched": 2_000_000}])
+    assert clean("--force") == ({"3": 4}, [])
+
+
 def test_a_chain_goes_beside_one_that_holds_the_workspace(local):
     local.run(CHAIN + "[job plot]\nhold = yes", "plot", "--detach")
     local.until("2", state="success")

@@ -189,6 +189,11 @@ class Jobs:
 
     def _urge_build(self, job: Job) -> None:
         """Start again a build that has not begun, and in the end give up with what is known."""
+        if job.round == 1 and any(it.final for it in self.store.each([*map(int, job.chain[:1])])):
+            from rvce_server.runner.chains import building
+
+            building.follow(job, self.hand_over)  # nobody is left to build it, so this ends it
+            return None
         key = (job.number, job.round)
         tries, last = self._urged.get(key, (0, job.submission.at))
         if time.time() < last + _BUILDER_DUE:

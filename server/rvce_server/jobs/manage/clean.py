@@ -36,6 +36,7 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
     Those are `workspaces`, and every job's own.
     """
     store, gone, spared = Store(home), [], []
+    ids: set[str] = set()  # of the jobs that are gone
     if has_python := (home / "python").is_dir():
         # This part may have to be sent, and so comes before anything is removed.
         from rvce_server.runner.environments import unused
@@ -51,11 +52,12 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
         if not request.force and (unfetched := _unfetched_output(job)) > _LARGE_OUTPUT:
             spared.append(Removed("job", job.id, unfetched))
             continue
-        size = size_of(job.folder, *control.snapshots_of(job))
+        size = _freed_by(job, ids)
         with contextlib.suppress(RvceError):  # it has been run again meanwhile
             if not request.dry_run:
                 control.remove(job)
             gone.append(Removed("job", job.id, size))
+            ids.add(job.id)
     doomed, stores = [("agent", path) for path in _unused_agents(store)], []
     for state in (folder / ".rvce" for folder in sorted(workspaces)):
         doomed += [("cache", state / "cache"), ("cache", state / "pool")]
@@ -63,7 +65,7 @@ def remove_unneeded(home: Path, request: Clean, workspaces: set[Path], budget: i
         doomed += [("half-made", path) for path in _half_made(store, state)]
         if size := size_of(state / "cache"):
             stores.append(StoreUse(str(state / "cache"), size, budget))
-    of_python = unused.unused(store, {job.name for job in gone}) if has_python else ()
+    of_python = unused.unused(store, ids) if has_python else ()
     for kind, path in itertools.chain(doomed, of_python):
         size = size_of(path)
         if (size or kind == "half-made") and not path.is_symlink():
@@ -86,6 +88,14 @@ def _is_due(job: Job, cutoff: float) -> bool:
     return not job.spec.fetch or job.is_marked("fetched")
 
 
+def _freed_by(job: Job, gone: set[str]) -> int:
+    """A chain's copy goes only with the last job that has a link to it."""
+    others = (id for id in job.chain if id != job.id and id not in gone)
+    stays = any((job.snapshots_folder / id).is_symlink() for id in others)
+    folders = (it for it in control.snapshots_of(job) if not (stays and it.is_symlink()))
+    return size_of(job.folder, *folders)
+
+
 def _unfetched_output(job: Job) -> int:
     """The size of what the job made in its snapshot, and `[fetch]` does not name."""
     if not job.spec.snapshot:
@@ -93,10 +103,12 @@ def _unfetched_output(job: Job) -> int:
     from rvce_server.runner.snapshots import inputs, layout
 
     began, fetched, total = inputs.of(job), Selection(job.spec.fetch).covers, 0
+    made = inputs.made_by(job)  # the rest of a chain's copy is the other jobs'
     for task in job.tasks.values():
         with contextlib.suppress(FileNotFoundError):
             for entry in layout.entries(os.fsencode(job.run_folder(task))) if task.start else ():
-                if not entry.item or fetched(entry.path):
+                is_own = made is None or entry.path in made
+                if not (entry.item and is_own) or fetched(entry.path):
                     continue
                 known, status = began and began.files.get(entry.path), entry.item.stat()
                 if (

@@ -49,9 +49,9 @@ def serve(jobs: Jobs, request: ReadLog, channel: Channel) -> Finished:
 
 
 def _chosen(job: Job, id: Id, request: ReadLog) -> Iterator[Log]:
-    """A job whose build failed has no other output, so it shows that."""
+    """A job whose build or snapshot failed has no other output, so it shows that."""
     if request.build or (job.build and job.build.outcome.kind == "failed" and id.step is None):
-        if not job.spec.builds:
+        if request.build and not job.spec.builds:
             raise NotFoundError(f"job {job.id} has no [build]")
         rounds = [n for n in range(job.round, 0, -1) if job.build_folder(n).exists()]
         latest = job.round if job.submission.prepare else rounds[0] if rounds else job.round
