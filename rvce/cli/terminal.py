@@ -122,11 +122,8 @@ class Terminal(Display):
                 self._draw_bar(direction, done, total)
         elif now - self._line_at > _LINE_EVERY:
             self._line_at = now
-            rate = max(1.0, (done - self._transfer[1]) / (now - self._transfer[2]))
-            say(
-                f"{_VERBS[direction]} {size_text(done)} of {size_text(total)}, "
-                f"{size_text(rate)}/s, {duration_text((total - done) / rate)} left"
-            )
+            rate = (done - self._transfer[1]) / (now - self._transfer[2])
+            say(progress_text(direction, done, total, rate))
 
     def _draw_bar(self, direction: str, done: int, total: int) -> None:
         if self._bar is None:
@@ -193,3 +190,11 @@ def _width(text: str) -> int:
         return len(text)
     visible = [character for character in text if not unicodedata.combining(character)]
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)
+
+
+def progress_text(direction: str, done: int, total: int, rate: float) -> str:
+    """A transfer's progress in one line. While nothing moves, there is no time to foretell."""
+    text = f"{_VERBS[direction]} {size_text(done)} of {size_text(total)}"
+    if rate < 1:
+        return text
+    return f"{text}, {size_text(rate)}/s, {duration_text((total - done) / rate)} left"

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from rvce.cli.terminal import progress_text
 from tests.support import wait_until
 from tests.support.link import Profile
 
@@ -110,3 +111,8 @@ def test_a_retrying_job_gives_its_cause_once(box):
     box.rvce("run", "--detach")
     wait_until(lambda: box.json("status", "1")[0]["state"] == "retrying")
     assert box.json("status", "1")[0]["reason"].count("exit code 3") == 1
+
+
+def test_a_stalled_transfer_foretells_no_time():
+    assert progress_text("send", 0, 713, 0) == "sending 0 B of 713 B"
+    assert progress_text("fetch", 100, 700, 10) == "fetching 100 B of 700 B, 10 B/s, 1m left"
