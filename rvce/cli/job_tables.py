@@ -41,7 +41,7 @@ def print_job(job: JobStatus, every_task: bool) -> None:
         "version": job.version if job.version and job.version.strip("0") else None,
         "git": job.git,
         "results": from_here(job.results) if job.results and job.results != "." else None,
-        "params": _pairs(job.params),
+        "params": _pairs(_common_params(job)),
         "metrics": _pairs(job.metrics),
     }
     texts = (*(("warning", text) for text in job.warnings), *(("note", text) for text in job.notes))
@@ -113,6 +113,12 @@ def _elapsed(status: JobStatus | StepStatus) -> str | None:
     if not status.started:
         return duration_text(before) if before else None
     return duration_text(before + max(0, (status.ended or time.time()) - status.started))
+
+
+def _common_params(job: JobStatus) -> dict[str, str]:
+    """Without the defaults that a sweep's tasks have replaced."""
+    given = job.params.items()
+    return {k: v for k, v in given if all(task.params.get(k, v) == v for task in job.tasks)}
 
 
 def _pairs(values: Mapping[str, str]) -> str:

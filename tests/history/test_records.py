@@ -94,14 +94,24 @@ def test_a_month_later_with_no_link_and_the_far_end_purged(p):
         assert "last known" in p.rvce("compare --state success").err
 
 
+def test_diff_names_only_the_settings_that_differ(box):
+    box.describe("[remote]\nhost = a\nbackend = builtin\n[remote] host=b\ncommand = env\n[run]\n:")
+    box.rvce("run", "--host", "b")
+    with (box.work / "job.desc").open("a") as file:
+        file.write("\n[sweep]\nn = 1, 2\n")
+    shown = box.rvce("diff", "1").stdout
+    assert "remote.host: b -> a" in shown and "sweep.tasks: (unset) -> 2" in shown
+    assert "backend" not in shown and "(unset) -> (unset)" not in shown
+
+
 def test_compare_has_a_row_for_each_task_with_its_own_round(local):
     run = "[run]\necho got $(($n * $(cat v)))\n[metrics]\ngot = got (.*)"
-    text = f"[send]\nv\n[sweep]\nn = 1, 2\n{run}"
+    text = f"[send]\nv\n[params]\nn = 0\n[sweep]\nn = 1, 2\n{run}"
     local.box.write("v", "10")
     local.run(text)
     local.box.write("v", "3")
     local.rvce("job", "rerun", "1_2")
-    local.rvce("status", "1")
+    assert "n=0" not in local.rvce("status", "1").stdout
     local.rvce("job", "remove", "1")
     rows = local.json("compare", "1", "--sort", "got")
     assert [(row["id"], row["params"], row["metrics"]) for row in rows] == [

@@ -53,7 +53,8 @@ def between(old: Submission, new: Submission) -> Difference:
     for name in old.params.keys() & new.params.keys() - params.keys():  # masked, and so alike
         if own[0].get(name) != own[1].get(name):
             params[name] = old.params[name], new.params[name]
-    settings = _changes(_settings(old), _settings(new))
+    changed = _changes(_settings(old), _settings(new))
+    settings = {name: pair for name, pair in changed.items() if not all(map(_is_unset, pair))}
     with tempfile.TemporaryDirectory(dir=old.folder / ".rvce") as scratch:
         files = [
             _file_change(path, old, new, Path(scratch, "file"))
@@ -88,6 +89,7 @@ def _settings(job: Submission) -> dict[str, object]:
             flat |= {f"{title}.{key}": section[key] for key in keys}
     script = plan.spec.script and mask_text(plan.spec.script)
     return flat | {
+        "remote.backend": plan.spec.backend,  # with `--host`, only the job has it
         "script": script,
         "script arguments": list(map(mask_text, plan.spec.script_args)),
     }
@@ -103,8 +105,12 @@ def _shown(name: str, old: object, new: object) -> Iterator[str]:
         yield f"  {name}: {_word(old)} -> {_word(new)}\n"
 
 
+def _is_unset(value: object) -> bool:
+    return value in (None, [], (), {})
+
+
 def _word(value: object) -> str:
-    if value in (None, "", [], ()):
+    if value == "" or _is_unset(value):
         return "(unset)"
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
