@@ -14,7 +14,7 @@ from rvce.client.folder import DEFAULT_FILE, from_here
 from rvce.client.observer import say
 from rvce.client.outcome import Moved, Outcome
 from rvce.client.project import Project
-from rvce.client.records.journal import RunJournal, unfinished
+from rvce.client.records.journal import RunJournal, on_other_hosts, unfinished
 from rvce.client.records.plan import RunPlan
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions, rehearsal_dir
@@ -44,7 +44,10 @@ class _InterruptedError(RvceError):
 
 
 class _StopError(Exception):
-    """The runs that are left would fail in the same way."""
+    """This run was interrupted, or its host's other runs would fail in the same way."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
 
 
 class Reporter:
@@ -93,6 +96,17 @@ class Reporter:
         if options.local:
             say(f"rehearsing on this machine, in {rehearsal_dir(description.folder)}")
         return self.carry_on_each(project.with_its_chain(project.run(description, program)))
+
+    def resume(self, project: Project, pending: list[RunJournal]) -> None:
+        """Carry on each in its turn. A host that is out of reach stops only its own runs."""
+        try:
+            for ahead in project.submit_ahead(pending):
+                self.submit(ahead)
+            self.carry_on_each(project.resume_each(pending))
+        except _StopError as stop:
+            if not isinstance(stop.run.outcome.error, _InterruptedError):
+                self.resume(project, on_other_hosts(pending, stop.run.plan.remote))
+            raise
 
     def carry_on_each(self, runs: Generator[Run | RunJournal]) -> None:
         with contextlib.closing(runs):
@@ -160,7 +174,7 @@ class Reporter:
             say(outcome.summary())
             self._advise(run)
         if isinstance(error, _InterruptedError | LinkError | LoginError):
-            raise _StopError
+            raise _StopError(run)
 
     def _advise(self, run: Run) -> None:
         """After the last job of a chain that a failure stopped, say how to carry on."""
@@ -184,6 +198,8 @@ class Reporter:
             from rvce.client import views
 
             print_json(views.outcomes(self._outcomes) | self.extras)
+        if isinstance(error, _StopError):
+            raise SystemExit(error.run.outcome.exit_code)
         codes = [outcome.exit_code for outcome in self._outcomes]
         raise SystemExit(codes[-1] if error else next(filter(None, codes), 0))
 

@@ -171,9 +171,7 @@ def resume(
             job and _take_over(report, project, Names(project.folder, file, host), job)
         ):
             say(f"nothing to resume{f' for job {job}' if job else ''}")
-        for ahead in project.submit_ahead(pending):
-            report.submit(ahead)
-        report.carry_on_each(project.resume_each(pending))
+        report.resume(project, pending)
 
 
 def _take_over(report: Reporter, project: Project, names: Names, job: str) -> bool:

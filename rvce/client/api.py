@@ -17,8 +17,10 @@ from rvce.client.loading import choose
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome, combined
 from rvce.client.project import Project
+from rvce.client.records.journal import RunJournal, on_other_hosts
 from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import RunOptions
+from rvce.core.errors import LinkError, LoginError
 from rvce.desc import compose, overrides
 from rvce.desc import load as loading
 from rvce.desc.model import Choice, Description
@@ -130,11 +132,22 @@ def resume(folder: StrPath = ".", *, observer: Observer | None = None) -> list[O
     """Carry on the folder's unfinished runs, oldest first, each from where it stopped."""
     project = Project(Path(folder).resolve(), observer or Printer(), RunOptions(full_status=True))
     with file_errors():
-        pending = project.unfinished()
-        for ahead in project.submit_ahead(pending):
-            ahead.result()
+        return _resume(project, project.unfinished())
+
+
+def _resume(project: Project, pending: list[RunJournal]) -> list[Outcome]:
+    """A host that is out of reach raises its error once the other hosts' runs are done."""
+    outcomes = []
+    try:
+        for run in project.submit_ahead(pending):
+            run.result()
         with contextlib.closing(project.resume_each(pending)) as runs:
-            return [each.result() for each in runs if isinstance(each, Run)]
+            for run in (each for each in runs if isinstance(each, Run)):
+                outcomes.append(run.result())
+    except (LinkError, LoginError):
+        _resume(project, on_other_hosts(pending, run.plan.remote))
+        raise
+    return outcomes
 
 
 def connect(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from pathlib import Path
 
+from rvce.client.folder import host_key
 from rvce.client.observer import Observer
 from rvce.client.project import Project
 from rvce.client.records.journal import RunJournal
@@ -41,13 +42,14 @@ class LaterRuns(threading.Thread):
         """Whether none is left waiting."""
         paths = set((self._folder / ".rvce" / "journal").glob("*.run"))
         self._passed &= paths
+        held_up: set[str] = set()  # a host's runs keep their order, and delay no other host's
         for path in sorted(paths - self._passed):
             journal = RunJournal.load(path)
             if not journal or not journal.plan.later or journal.job:
                 self._passed.add(path)
-            elif self._submit(journal):
-                return False
-        return True
+            elif (host := host_key(journal.plan.remote)) not in held_up and self._submit(journal):
+                held_up.add(host)
+        return not held_up
 
     def _submit(self, journal: RunJournal) -> bool:
         """Whether it must be tried again."""

@@ -3,6 +3,8 @@
 import random
 import shutil
 import signal
+import subprocess
+import sys
 
 from tests.support import wait_until
 from tests.support.campaign import GATE
@@ -187,8 +189,12 @@ def test_resume_says_when_it_sends_newer_files(p):
     assert "the same" in p.rvce("diff 1").err
 
 
-def test_watch_submits_what_was_put_off(local):
+def test_what_was_put_off_does_not_wait_for_another_host_that_is_down(local):
     local.box.write("v", "then")
+    gone = local.box.write(
+        "gone.desc", "[remote]\nhost = gone\ncommand = false\nretry-for = no\n[run]\n:"
+    )
+    local.rvce("run", gone, "--later")
     local.run("[send]\nv\n[run]\ncp v ~/ran", "--later", "--snapshot")
     local.box.write("v", "now")
     watch = local.box.start("watch")
@@ -197,8 +203,13 @@ def test_watch_submits_what_was_put_off(local):
     wait_until(lambda: (local.workspace / "v").read_text() == "now")
     watch.terminate()
     watch.communicate()
-    assert "job 1 success" in local.rvce("resume").stderr
+    said = local.rvce("resume", code=75).stderr
+    assert said.index("Nothing is lost") < said.index("job 1 success")
     assert (local.box.home / "ran").read_text() == "then"
+    local.rvce("run", "--later")
+    resume = [sys.executable, "-c", "import rvce; rvce.resume()"]
+    done = subprocess.run(resume, cwd=local.box.work, env=local.box.env, capture_output=True)
+    assert b"LinkError" in done.stderr and (local.box.home / "ran").read_text() == "now"
 
 
 def test_an_overtaken_replace_cancels_nothing_whatever_the_clock(p):

@@ -13,10 +13,11 @@ from collections.abc import Callable
 from dataclasses import field
 from pathlib import Path
 
-from rvce.client.folder import state_folder
+from rvce.client.folder import host_key, state_folder
 from rvce.client.records.plan import RunPlan
 from rvce.core.model.ids import job_of
 from rvce.core.model.origin import Git
+from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.status import Cursor
 from rvce.core.storage import durable, journal
 from rvce.core.storage.lock import Lock
@@ -187,3 +188,7 @@ def unfinished(folder: Path) -> list[RunJournal]:
     """The runs that could be resumed, oldest first."""
     runs = map(RunJournal.load, sorted((folder / ".rvce" / "journal").glob("*.run")))
     return [run for run in runs if run]
+
+
+def on_other_hosts(runs: list[RunJournal], remote: RemoteSettings) -> list[RunJournal]:
+    return [run for run in runs if host_key(run.plan.remote) != host_key(remote)]
