@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, replace
 
 from rvce.client.folder import from_here, subfolder
 from rvce.core.errors import MissingResultError, RvceError
 from rvce.core.model.ids import job_of
-from rvce.core.model.status import JobStatus
+from rvce.core.model.status import JobStatus, State
 from rvce.core.storage.records import Frozen
 from rvce.core.text import plural, size_text
 
@@ -70,9 +71,9 @@ class Outcome:
 
     def summary(self) -> str:
         link = self.link
-        tasks = "_*" if self.job and self.job.counts else ""
-        is_usual = self.job and self._folder == f"results/{job_of(self.job.id)}" and not subfolder()
-        into = f" into {from_here(self._folder)}{tasks}/" if self._folder and not is_usual else ""
+        whole = self._folder.partition("_")[0]
+        is_usual = self.job and whole == f"results/{job_of(self.job.id)}" and not subfolder()
+        into = f" into {from_here(self._folder)}/" if self._folder and not is_usual else ""
         line = (
             f"sent {self.sent}, fetched {self.fetched}{into}; "
             f"{size_text(link.bytes_up)} up and {size_text(link.bytes_down)} down on the link"
@@ -106,6 +107,14 @@ def combined(outcomes: Iterable[Outcome]) -> Outcome:
         total.fetched += outcome.fetched
         total.link += outcome.link
     return total
+
+
+def logs_hint(job: JobStatus, label: str) -> str | None:
+    """How to read why an array failed, since following one shows none of its output."""
+    blamed = re.match(r"task (\d+_\d+): ", job.reason or "")
+    if blamed and job.state in (State.FAILED, State.TIMEOUT):
+        return f"`rvce logs {label}{blamed[1]}` shows the output"
+    return None
 
 
 def failed_line(job: JobStatus) -> str | None:

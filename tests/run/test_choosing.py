@@ -159,6 +159,8 @@ def test_a_sweep_names_each_tasks_left_file_and_a_plain_fetch_takes_over_its_sta
     err = box.rvce("run").stderr
     assert "results/1_2/out/big.bin" in err and "`rvce fetch 1_1 out/big.bin` brings one" in err
     assert not list(box.work.glob("results/*/out/big.bin"))
+    assert " into results/1_2/;" in box.rvce("fetch", "1_2", "out/plot").stderr
+    assert " into results/1_*/;" in box.rvce("fetch", "1", "out/plot").stderr
     box.describe(f"{sweep}{MAKE}[fetch]\nout")
     run = box.start("run")
     await_staged(box.work, 1e6)

@@ -116,3 +116,8 @@ def test_a_retrying_job_gives_its_cause_once(box):
 def test_a_stalled_transfer_foretells_no_time():
     assert progress_text("send", 0, 713, 0) == "sending 0 B of 713 B"
     assert progress_text("fetch", 100, 700, 10) == "fetching 100 B of 700 B, 10 B/s, 1m left"
+
+
+def test_a_failed_sweep_says_whose_output_to_read(box):
+    box.describe("[sweep]\nn = 1, 2, 3\n[run]\ntest $n != 2")
+    assert "`rvce logs 1_2` shows the output" in box.rvce("run", code=1).stderr

@@ -202,6 +202,15 @@ class Fetching:
         notes = self.notes
         return self._plan.fetch is FetchKind.RESULTS and not (notes.unfinished or notes.partial)
 
+    @property
+    def destination(self) -> str:
+        """Where the results went, for a message. It is empty for the project's own folder."""
+        if not self.name:
+            return ""
+        whole = f"results/{self.name}"
+        tasks = set(map(os.fsdecode, self.landing.own_folders)) - {whole}
+        return f"{whole}_*" if len(tasks) > 1 else next(iter(tasks), whole)
+
     def receipt(self, job: str) -> str:
         """What tells the far end later, should it not hear now, that the job has been fetched."""
         is_whole = self.is_complete and not (self.notes.lost or self.notes.left)

@@ -76,12 +76,16 @@ class Landing(Gate):
         self.arrived = target
         self.placed(plan.steps, [])
 
+    @property
+    def own_folders(self) -> list[bytes]:
+        """The folders under `results/` that this fetch covered: the job's, or its tasks'."""
+        return [path for path in self.arrived if path.count(b"/") == 1 and self._own(path)]
+
     def leftovers(self) -> list[bytes]:
         """The files in the job's own folders that this fetch did not bring."""
         root, arrived = os.fsencode(self._folder), self.arrived
-        tops = [path for path in arrived if path.count(b"/") == 1 and self._own(path)]
         found: list[bytes] = []
-        for top in tops:
+        for top in self.own_folders:
             for place, folders, names in os.walk(os.path.join(root, top)):
                 folders[:] = set(folders) - {ARCHIVE.encode()}
                 found += (os.path.relpath(os.path.join(place, name), root) for name in names)

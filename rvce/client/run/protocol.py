@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 from rvce.client.observer import wants_places
-from rvce.client.outcome import Moved, Outcome, failed_line
+from rvce.client.outcome import Moved, Outcome, failed_line, logs_hint
 from rvce.client.records.jobs import JobRecords
 from rvce.client.records.journal import Mark, RunJournal, Seen, Submitted, Timing
 from rvce.client.records.last_known import with_results
@@ -358,6 +358,8 @@ class RunProtocol:
             self._session.observer.on_warning(f"job {self._plan.label}{job.id}: {warning}")
         if line := failed_line(job):
             self._session.observer.on_notice(line)
+        if hint := logs_hint(job, self._plan.label):
+            self._session.observer.on_notice(hint)
         self._began = _Stopwatch()
         self._on(Event.ENDED)
 
@@ -403,7 +405,7 @@ class RunProtocol:
             channel.send(Committed(), more=True)
         outcome = self.outcome
         self._report(committed)
-        outcome._folder = f"results/{fetching.name}" if fetching.name else ""
+        outcome._folder = fetching.destination
         if outcome.job:
             outcome.job = with_results(outcome.job, fetching.name or ".")
         self._note(self._began.timing("fetch"))

@@ -153,8 +153,7 @@ export async function fetchInto(title, job, paths = []) {
   const reply = await act(title, work, { cancels: true });
   if (!reply) return false;
   const { fetched, into, warnings, error } = reply;
-  const task = live.jobs.get(job)?.counts ? "_*" : (job.match(/_\d+$/) ?? "");
-  const place = into ? `${into}${task}/` : "the project's folder";
+  const place = into ? `${into}/` : "the project's folder";
   const came = `Fetched ${plural(fetched.files, "file")} (${size(fetched.bytes)}) into ${place}`;
   const nothing = error ? "Nothing was fetched" : "Nothing new to fetch";
   const lines = [...warnings, ...(error ? [error.message] : [])];
