@@ -20,6 +20,7 @@ class Installed:
     """
 
     def __init__(self, release, folder):
+        self.name = release.name
         self.sources, self.bin = folder / "sources", folder / "venv" / "bin"
         commit = (release / "commit").read_text().strip()
         git = [need("git"), "-C", ROOT]

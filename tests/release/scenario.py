@@ -28,6 +28,8 @@ _DESCRIPTIONS = {
     f"[step plot]\ntrue\n{_METRICS}[trace]\nprocesses\n[fetch]\nout.txt\n",
     "sweep": f"[sweep]\nn = 1, 2\n[job]\n{_LABELS}[run]\necho == solve | tee row.txt\n"
     f"{_METRICS}[fetch]\nrow.txt\n",
+    "chain": "[send]\ninput.txt\n[run mesh]\nseq 1000 > mesh\n[job plot]\nafter = mesh\n"
+    "time = 1m\nrestarts = 1\n[run plot]\ncp mesh plot\n[fetch plot]\nplot  max-size=1K\n",
     "fails": "[run]\nexit 3\n",
     "held": "[job]\nhold = yes\n[run]\ntrue\n",
     "gated": "[job]\ncheckpoint = USR1\n[run]\ntrap : USR1; echo waiting\n"
@@ -109,8 +111,9 @@ def play():
         for name, text in _DESCRIPTIONS.items():
             box.write(f"{name}.desc", text)
         story = Story(box)
-        for part in (_checks, _queues, _runs, _history, _controls, _python, _http, _records):
+        for part in (_checks, _queues, _runs, _history, _chain, _controls, _python, _http):
             part(story)
+        _records(story)
         _cluster(story)
         return story
 
@@ -118,6 +121,7 @@ def play():
 def _checks(story):
     story.ask("check", "every-key.desc")
     story.ask("check", "sweep.desc", case="a sweep")
+    story.ask("check", "workflow.desc", case="named jobs")
     story.ask("check", "--remote", case="probing", untyped=(*_OF_THE_MACHINE, ".probe.nodes"))
     story.ask("check", "wrong.desc", case="a mistake", code=2)
 
@@ -171,15 +175,23 @@ def _runs(story):
 
 
 def _history(story):
-    if "checkout" in story.box.rvce("--help").stdout:  # release 1.0 lacks these
-        story.ask("status", "--all-hosts", case="of every host")
-        story.ask("checkout", "1", story.box.root / "checkout")
-        story.ask("diff", "1")
-        story.ask("compare", "1")
-        story.ask("ls", "1")
-        story.ask("cat", "1", "out.txt")
-        story.ask("metrics", "1")
-        story.ask("fetch", "1", "--dry-run", case="a dry run")
+    story.ask("status", "--all-hosts", case="of every host")
+    story.ask("checkout", "1", story.box.root / "checkout")
+    story.ask("diff", "1")
+    story.ask("compare", "1")
+    story.ask("ls", "1")
+    story.ask("cat", "1", "out.txt")
+    story.ask("metrics", "1")
+    story.ask("fetch", "1", "--dry-run", case="a dry run")
+
+
+def _chain(story):
+    story.ask("run", "-f", "chain.desc", "plot", "--dry-run", case="a dry run of a chain")
+    id = story.ask("run", "-f", "chain.desc", "plot", case="a chain")["job"]["id"]
+    story.ask("status", id, case="in a chain")
+    story.ask("fetch", id, "--dry-run", case="a dry run that leaves a file")
+    story.ask("run", "fails.desc", "--later", case="for later")
+    story.box.rvce("resume", code=3)
 
 
 def _controls(story):

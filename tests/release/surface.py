@@ -23,13 +23,14 @@ _MODULES = ("rvce", "rvce.drmaa", "rvce.link.transport")
 # docs/python.md says that what it does not list is internal.
 _INTERNAL = {
     "rvce.Description": {"remote", "mkdir", "send", "ignore", "job", "overrides"},
+    "rvce.DiskFullError": {"needed"},
     "rvce.Job": {"remote"},
     "rvce.JobStatus": {"summary", "tally", "exit_status"},
     "rvce.Observer": {"may_skip_output"},
     "rvce.Remote": {"folder", "settings"},
     "rvce.State": {"waiting", "started"},
 }
-_MADE_BY_RVCE = {"Description", "Job", "JobStatus", "Outcome", "Remote", "StepStatus", "User"}
+_MADE_BY_RVCE = {"Description", "HostJobs", "Job", "JobStatus", "Outcome", "Remote", "StepStatus", "User"}
 _WRITTEN_BY_USERS = {"Connection", "Observer", "Pipe"}
 _NAMES_THE_VERSION = {"drmsInfo", "drmaaImplementation"}
 # Documented in JSON, though their classes have no public name.
@@ -168,6 +169,8 @@ def _parameters(function):
 def _call_facts(name, parameters):
     yield f"{name}: may be called"
     for position, each in enumerate(parameters, 1):
+        if each.name.startswith("_"):
+            continue
         if each.kind is each.VAR_POSITIONAL:
             yield f"{name}: takes any number of arguments from position {position}"
         elif each.kind is each.VAR_KEYWORD:

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+import rvce
 from tests.release import golden
 from tests.release.history import Installed
 from tests.support import cluster, wait_until
@@ -34,7 +35,10 @@ cp {name}.in {name}.out
 """
 
 
-@pytest.fixture(scope="module", params=golden.RELEASES, ids=lambda path: path.name)
+EARLIER = [it for it in golden.RELEASES if not rvce.__version__.startswith(f"{it.name}.")]
+
+
+@pytest.fixture(scope="module", params=EARLIER, ids=lambda path: path.name)
 def release(request, tmp_path_factory):
     return Installed(request.param, tmp_path_factory.mktemp("release"))
 
@@ -59,8 +63,8 @@ def succeed(rig, command):
     return cost
 
 
-def states(rig, rvce):
-    jobs = json.loads(succeed(rig, f"{rvce} status -f running.desc --json").out)
+def states(rig, program):
+    jobs = json.loads(succeed(rig, f"{program} status -f running.desc --json").out)
     return [job["state"] for job in jobs]
 
 
@@ -104,8 +108,9 @@ def test_a_running_job_a_queued_one_and_a_cut_transfer_each_finish_once(release,
         assert (rig.work / f"{name}.out").read_bytes() == (rig.work / f"{name}.in").read_bytes()
     assert "nothing to resume" in succeed(rig, "rvce resume").err
 
-    assert "by rvce 1.0" in rig.measure("rvce checkout 1 then").err
-    assert "came from rvce 1.0" in succeed(rig, "rvce job rerun 2 --same").err
+    keeps_no_files = release.name == "1.0"
+    assert ("by rvce 1.0" in rig.measure("rvce checkout 1 then").err) == keeps_no_files
+    assert ("came from rvce 1.0" in succeed(rig, "rvce job rerun 2 --same").err) == keeps_no_files
     succeed(rig, "rvce job rerun 1")
     assert (rig.far_home / "runs").read_text().split().count("running") == 2
     assert "intact" in succeed(rig, "rvce audit --verify").out

@@ -30,10 +30,16 @@ def neutral(text):
 def pack(target):
     def anonymous(member):
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        seconds, nanoseconds = divmod((ROOT / member.name).lstat().st_mtime_ns, 10**9)
+        member.pax_headers["mtime"] = f"{seconds}.{nanoseconds:09}"
         return member
 
-    for unwanted in (ROOT / "tmp", HOME / ".rvce/agent", HOME / ".rvce/tracers"):
-        shutil.rmtree(unwanted)
+    # Programs are left out: they are made again, and pip and a venv's scripts are not ours.
+    programs = [HOME / ".rvce" / name for name in ("agent", "tracers", "python/pips")]
+    for unwanted in (ROOT / "tmp", HOME / ".cache", *programs, *ROOT.rglob("__pycache__")):
+        shutil.rmtree(unwanted, ignore_errors=True)
+    for script in [*HOME.glob(".rvce/**/bin/[aA]ctivate*")]:
+        script.unlink()
     for path in archive.files(ROOT):
         archive.edit(path, neutral)
     with tarfile.open(target, "w:xz") as tar:

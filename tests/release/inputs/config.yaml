@@ -3,3 +3,6 @@ defaults:
 hosts:
   "po*":
     keep-link: 2h
+  big.example.org:
+    job:
+      account: heat42
