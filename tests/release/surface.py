@@ -30,7 +30,16 @@ _INTERNAL = {
     "rvce.Remote": {"folder", "settings"},
     "rvce.State": {"waiting", "started"},
 }
-_MADE_BY_RVCE = {"Description", "HostJobs", "Job", "JobStatus", "Outcome", "Remote", "StepStatus", "User"}
+_MADE_BY_RVCE = {
+    "Description",
+    "HostJobs",
+    "Job",
+    "JobStatus",
+    "Outcome",
+    "Remote",
+    "StepStatus",
+    "User",
+}
 _WRITTEN_BY_USERS = {"Connection", "Observer", "Pipe"}
 _NAMES_THE_VERSION = {"drmsInfo", "drmaaImplementation"}
 # Documented in JSON, though their classes have no public name.
