@@ -182,3 +182,13 @@ def test_a_sweep_names_each_tasks_left_file_and_a_plain_fetch_takes_over_its_sta
 def test_bad_options(box, words, said):
     box.describe("[fetch]\nout")
     assert said in box.rvce("fetch", *words, code=2).stderr
+
+
+def test_a_large_result_that_was_fetched_stays_so_until_its_own_task_runs_again(box):
+    box.describe(f"[sweep]\nn = 1, 2\n{MAKE}test $n = 1\n[fetch]\nout max-size=1M")
+    box.rvce("run", code=1)
+    box.rvce("fetch", "1", "out/big.bin")
+    assert "big.bin" not in box.rvce("fetch", "--archive", "1").stderr
+    err = box.rvce("job", "rerun", "1", "--failed", code=1).stderr
+    assert "results/1_2/out/big.bin is an earlier one" in err
+    assert "results/1_1" not in err

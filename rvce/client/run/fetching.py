@@ -165,7 +165,8 @@ class Fetching:
             if notes.ending and is_own_job(job):
                 record.last_known.hear_ending(notes.ending)
             record.last_known.update(results=self.name or ".")
-            if len(record.rounds) > 1 and self.is_complete and (old := self.landing.leftovers()):
+            may_have_old = len(record.rounds) > 1 and self.is_complete
+            if may_have_old and (old := sorted({*self.landing.leftovers()} - {*notes.had, *stale})):
                 self._warn(f"not from the last run of {label}: {some(old)}")
         return committed
 

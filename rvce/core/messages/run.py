@@ -110,6 +110,7 @@ class FetchNotes(Message, code=0x0122):
     ending: Finished | None = None  # for a near end that did not follow the job
     left: tuple[bytes, ...] = ()  # some of the results that stay there, by choice
     holes: tuple[tuple[bytes, int], ...] = ()  # sparse files, and how much of each is a hole
+    had: tuple[bytes, ...] = ()  # after a rerun: some that were left, and then fetched by name
 
 
 class Lookup(Message, code=0x0301):

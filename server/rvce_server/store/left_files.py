@@ -33,8 +33,8 @@ class _Left(Record, kind="left"):
     files: tuple[LeftFile, ...] = ()
 
 
-def read(job: Job) -> dict[bytes, LeftFile]:
-    files = (journal.first(_path(job), _Left) or _Left()).files
+def read(job: Job, rounds_ago: int = 0) -> dict[bytes, LeftFile]:
+    files = (journal.first(_path(job, rounds_ago), _Left) or _Left()).files
     return {os.fsencode(file.path): file for file in files}
 
 
@@ -46,6 +46,10 @@ def record(job: Job, files: dict[bytes, os.stat_result], end: float) -> None:
         )
         for path, it in files.items()
     }
+    for rounds_ago in range(1, job.round):  # a rerun of some tasks leaves the others' files alone
+        for path, it in read(job, rounds_ago).items():
+            if it.fetched and new.get(path) == replace(it, fetched=False):
+                new[path] = it
     journal.rewrite(_path(job), _Left(tuple({**new, **read(job)}.values())))
 
 
@@ -74,5 +78,5 @@ def fetch_words(job: Job, path: str) -> str:
     return f"{id} {shlex.quote(name)}"
 
 
-def _path(job: Job) -> Path:
-    return job.folder / f"left-{job.round}"
+def _path(job: Job, rounds_ago: int = 0) -> Path:
+    return job.folder / f"left-{job.round - rounds_ago}"

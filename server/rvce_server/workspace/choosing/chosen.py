@@ -35,6 +35,8 @@ class ChosenResults(Listing):
 
     def notes(self) -> FetchNotes:
         notes, job = super().notes(), self._job
+        if self._kind == FetchKind.ARCHIVE:  # the fetch of the results has told what is left
+            return notes
         (left, places), told = self._left(self._source), []
         if left and job and self._kind == FetchKind.RESULTS and not notes.unfinished:
             with suppressed("noting the results that are left", OSError):
@@ -45,7 +47,9 @@ class ChosenResults(Listing):
             gone = sorted(p for p, it in listed.items() if not (it.fetched or it.is_there()))
             if gone:
                 told.append(f"not as {self._name(job.id)} left it, and not fetched: {some(gone)}")
-            left = {p: it for p, it in left.items() if not (p in listed and listed[p].fetched)}
+            had = {p for p, it in listed.items() if it.fetched}
+            left = {p: it for p, it in left.items() if p not in had}
+            notes = replace(notes, had=tuple(sorted(had))[:100] if job.round > 1 else ())
             paths = () if job.is_marked("fetched") else tuple(left)[:100]
             notes, left = replace(notes, left=paths), {p: left[p] for p in left.keys() - gone}
         return replace(notes, warnings=(*notes.warnings, *told, *self._telling(left, places)))
