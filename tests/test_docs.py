@@ -18,11 +18,18 @@ def description_in(page):
     return re.search(r"```ini\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_commands_exist(page):
     text, root = page.read_text(), typer.main.get_command(build_app())
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / (target or page.name)
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for line in re.findall(r"`rvce ([a-z][^`]*)`", text):
         command, words = root, shlex.split(line.partition(" -- ")[0])
         while hasattr(command, "commands") and words and re.fullmatch("[a-z]+", words[0]):

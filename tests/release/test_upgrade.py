@@ -115,6 +115,12 @@ def test_a_running_job_a_queued_one_and_a_cut_transfer_each_finish_once(release,
     assert (rig.far_home / "runs").read_text().split().count("running") == 2
     assert "intact" in succeed(rig, "rvce audit --verify").out
 
+    if (release.name, rig.backend) == ("1.0", "builtin"):  # the one step in docs/upgrading.md
+        sweep = "[remote]\nhost = far\nbackend = builtin\n[sweep]\nn = 1, 2\n"
+        (rig.work / "job.desc").write_text(sweep + "[job]\ncpus = ${n}\n[run]\ntrue\n")
+        assert "`rvce server stop`" in rig.measure("rvce run").err
+        succeed(rig, "rvce server stop && rvce run")
+
 
 @pytest.mark.parametrize("rig", ["builtin"], indirect=True)
 def test_a_connection_that_the_release_kept_can_be_closed(release, rig):
