@@ -1,12 +1,14 @@
 """The kept connection."""
 
 import os
+import shutil
 import signal
 import stat
 import threading
 
 import pytest
 
+import rvce
 from rvce.client.remote.session import Session
 from rvce.core.messages.probe import Echo
 from rvce.core.model.remote import RemoteSettings
@@ -31,6 +33,18 @@ def test_a_second_command_reuses_connection_and_agent(either):
     assert cost.bytes < 600
     assert "rvce.link.keeper.client" in cost.err
     assert "paramiko" not in cost.err
+
+
+def test_an_upgrade_is_not_packed_by_a_keeper_of_the_code_before(site):
+    package = shutil.copytree(rvce.__path__[0], site.root / "lib" / "rvce")
+    site.env["PYTHONPATH"] = str(package.parent)
+    site.rvce()
+    (package / "core" / "added.py").touch()
+    with (package / "core" / "messages" / "parts.py").open("a") as file:
+        file.write('PARTS["added"] = ("rvce.core.added",)\n')
+    site.rvce()
+    bases = list(site.far_home.glob(".rvce/agent/*/parts/base"))
+    assert len(bases) == 2 and not any("added.py" in base.read_text() for base in bases)
 
 
 def test_disconnect(either):

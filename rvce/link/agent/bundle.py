@@ -22,6 +22,7 @@ from rvce.core.storage import durable
 from rvce.core.text import printable
 
 _HERE = Path(__file__).parent
+_CORE = _HERE.parents[1] / "core"
 _FILES_A_PIECE = 6
 _RECIPE = ("bundle", "minify", "abbreviate", "installer", "unpacker", "scripts")
 
@@ -69,14 +70,21 @@ class Bundle:
 
 
 @functools.cache
+def recipe() -> bytes:
+    """A digest of the code that divides, packs and installs an agent."""
+    files = [*(_HERE / f"{name}.py" for name in _RECIPE), _CORE / "messages" / "parts.py"]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+@functools.cache
 def current() -> Bundle:
     """This installation's agent. It is read once, so that an upgrade cannot split a command."""
     server = importlib.util.find_spec("rvce_server")
     assert server and server.origin
     sources = {"rvce/__init__.py": b""}
-    sources.update(_read(_HERE.parents[1] / "core", "rvce/core"))
+    sources.update(_read(_CORE, "rvce/core"))
     sources.update(_read(Path(server.origin).parent, "rvce_server"))
-    digest = hashlib.sha256(b"".join((_HERE / f"{name}.py").read_bytes() for name in _RECIPE))
+    digest = hashlib.sha256(recipe())
     for path, content in sorted(sources.items()):
         digest.update(b"%s\0%s\0" % (path.encode(), content))
     return Bundle(digest.hexdigest()[:16], sources)

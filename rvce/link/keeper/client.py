@@ -133,7 +133,9 @@ def _socket_path(settings: RemoteSettings) -> Path:
     """Named by all that decides where a connection leads and which code keeps it."""
     # A command prefix may name a program, or a project, relative to this folder.
     command = settings.transport == "command" and (settings.command, settings._cwd or os.getcwd())
-    key = (settings.transport, command, settings.python, VERSION, messages.__file__)
+    # A keeper packs its borrower's agent, and with an older recipe would pack it wrongly.
+    code = (VERSION, messages.__file__, bundle.recipe())
+    key = (settings.transport, command, settings.python, code)
     return sockets.private_folder() / f"{_prefix(settings.host)}{_digest(key)[:8]}"
 
 
