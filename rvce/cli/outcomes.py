@@ -28,6 +28,7 @@ from rvce.core.errors import (
 )
 from rvce.core.model.spec import JobSpec
 from rvce.core.model.status import JobStatus, State
+from rvce.core.secrets import mask_values
 from rvce.core.storage import durable
 from rvce.core.text import duration_text, plural, printable, size_text
 from rvce.desc.model import Choice
@@ -219,7 +220,15 @@ def _how_to_carry_on(jobs: list[tuple[RunPlan, JobStatus]]) -> str:
     words = [] if target.description == DEFAULT_FILE else ["-f", from_here(target.description)]
     words += [*filter(None, [target.section]), "--from"]
     words.append(",".join(plan.spec.section for plan, _ in failed))
-    return f"once that is mended, `rvce run {shlex.join(words)}` carries on"
+    return f"once that is mended, `rvce run {shlex.join(words + _options(plan))}` carries on"
+
+
+def _options(plan: RunPlan) -> list[str]:
+    """Those of a run without which a repeat would do other work, or do it elsewhere."""
+    words = ["--local"] if plan.spec.rehearsal else ["--host", plan.remote.host] * plan.elsewhere
+    for option, values in (("--set", plan.overrides), ("--job", plan.spec.given)):
+        words += (word for pair in mask_values(values).items() for word in (option, "=".join(pair)))
+    return words
 
 
 def _follow_with(id: str, chain: bool = False) -> str:

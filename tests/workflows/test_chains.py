@@ -91,6 +91,13 @@ def test_it_fans_out_through_a_sweep_and_in_again(site):
     assert "warning" not in done.stderr
 
 
+def test_the_way_to_carry_on_repeats_the_options_of_the_run(local):
+    (local.box.home / "broken").touch()
+    options = ["--local", "--set", "n=2", "--job", "solve.time=1h"]
+    failed = local.run(f"{CHAIN}[params]\nn = 1", "plot", *options, code=1)
+    assert f"`rvce run plot --from solve {' '.join(options)}` carries on" in failed.stderr
+
+
 @pytest.mark.parametrize(
     ("extra", "plot"),
     [("", "plot.txt"), (SNAPSHOT, "results/5/plot.txt")],
