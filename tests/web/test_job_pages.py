@@ -118,10 +118,11 @@ def test_a_download_never_has_a_later_jobs_file_and_says_what_it_lacks(ui, tab):
 def test_a_sweep_sorts_by_number_with_nan_last_and_stays_so_on_back(ui, tab):
     sweep = {"sweep": {"n": [0, 1, 2, 3]}, "metrics": {"score": r"s (\S+)", "slack": r"t (\S+)"}}
     run = "s=(91.5% nan 91.125% 100%); t=(-0.3ms 0.1ms -20us -1.5s); echo s ${s[n]} t ${t[n]}"
-    id = ui.submit(sweep | {"run": run})
+    id = ui.submit(sweep | {"params": {"n": 7}, "run": run})
     row(tab, id).locator("a").click()
     scores, slacks = (tab.locator(f"td[data-key='metric.{it}']") for it in ("score", "slack"))
     expect(scores).to_have_text(["91.5%", "nan", "91.125%", "100%"])
+    expect(tab.locator(".summary")).not_to_contain_text("Params")
     press(tab, "slack")
     expect(slacks).to_have_text(["-1.5s", "-0.3ms", "-20us", "0.1ms"])
     for order in (["91.125%", "91.5%", "100%", "nan"], ["100%", "91.5%", "91.125%", "nan"]):

@@ -107,7 +107,8 @@ function heading(job, tools) {
       "dl",
       known.map(([name, value]) => h("div", h("dt", name), h("dd", String(value)))),
     ),
-    line("Params", pairs(job.params)),
+    // Tasks replace the job's defaults, and their table has what they really ran with.
+    !(job.counts && tasksOf(job.id).length) && line("Params", pairs(job.params)),
     line("Metrics", pairs(job.metrics)),
     line("Ports", portTools(job)),
     line(
