@@ -24,6 +24,7 @@ from rvce.cli.terminal import Terminal
 from rvce.client.folder import DEFAULT_FILE, description_file, project_folder
 from rvce.client.observer import say
 from rvce.client.project import Project
+from rvce.client.records.journal import RunJournal
 from rvce.client.records.names import Names
 from rvce.client.run.plan import RunOptions
 from rvce.core.errors import NotFoundError, UsageError
@@ -161,17 +162,28 @@ def resume(
     host: Annotated[
         str | None, typer.Option("--host", metavar="HOST", help="Only the runs on this host.")
     ] = None,
+    drop: Annotated[
+        bool, typer.Option("--drop", help="Instead, forget the newest run that has no job yet.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Carry on this folder's unfinished runs, oldest first, each from where it stopped."""
     with Reporter(as_json) as report:
         project = report.project(project_folder(file), RunOptions(retry_for=patience(retry_for)))
         pending = project.unfinished(job, host, file)
+        if drop:
+            return _drop(project, pending)
         if not pending and not (
             job and _take_over(report, project, Names(project.folder, file, host), job)
         ):
             say(f"nothing to resume{f' for job {job}' if job else ''}")
-        report.resume(project, pending)
+        return report.resume(project, pending)
+
+
+def _drop(project: Project, pending: list[RunJournal]) -> None:
+    plan = project.drop(pending)
+    doubt = ". If the link was cut just as it was submitted, `rvce status` shows its job."
+    say(f"dropped {plan.title}{doubt * bool(plan.token)}")
 
 
 def _take_over(report: Reporter, project: Project, names: Names, job: str) -> bool:

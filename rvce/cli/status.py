@@ -18,6 +18,7 @@ from rvce.cli.common import Where, seconds, with_options
 from rvce.cli.job_filters import Ids, Selection
 from rvce.cli.terminal import labelled, print_json
 from rvce.client.observer import Observer, say
+from rvce.client.records.journal import unfinished, without_a_job
 from rvce.client.records.names import JobName, Target
 from rvce.client.remote.jobs import JobClient
 from rvce.core.errors import UsageError
@@ -66,6 +67,8 @@ def status(
         return of_all_hosts(request, every, patience, as_json)
     if timeout is not None:
         raise UsageError("--timeout goes with --all-hosts")
+    if not (ids or as_json):
+        _mention_runs_without_a_job(selection.folder)
     jobs: list[JobStatus] = []
     chain: list[JobStatus] = []
     for target in selection.names.targets(ids or []):
@@ -91,6 +94,15 @@ def status(
     elif not watch:
         job_tables.print_jobs(jobs, steps)
     return None
+
+
+def _mention_runs_without_a_job(folder: Path) -> None:
+    if titles := [run.plan.title for run in without_a_job(unfinished(folder))]:
+        more = f", and {len(titles) - 3} before them" * (len(titles) > 3)
+        say(
+            f"still to be done: {', '.join(titles[::-1][:3])}{more}. "
+            "`rvce resume` carries on; `rvce resume --drop` forgets the newest."
+        )
 
 
 def _listed(client: JobClient, request: ListJobs, every: bool) -> list[JobStatus]:

@@ -15,7 +15,7 @@ from rvce.client.folder import remember_remote
 from rvce.client.observer import Observer
 from rvce.client.outcome import Outcome
 from rvce.client.records.jobs import JobRecord, JobRecords
-from rvce.client.records.journal import RunJournal, Submitted, unfinished
+from rvce.client.records.journal import RunJournal, Submitted, unfinished, without_a_job
 from rvce.client.records.plan import Choices, RunPlan
 from rvce.client.records.room import with_room
 from rvce.client.records.store import tree_state
@@ -26,7 +26,7 @@ from rvce.client.run.lifecycle import Run
 from rvce.client.run.plan import Program, RunOptions
 from rvce.client.run.protocol import RunProtocol
 from rvce.client.scan.outgoing import Outgoing, located
-from rvce.core.errors import UsageError
+from rvce.core.errors import NotAllowedError, UsageError
 from rvce.core.messages.run import Rerun
 from rvce.core.model.ids import Id, is_foreign
 from rvce.core.model.verbs import FetchKind
@@ -193,6 +193,16 @@ class Project(Frozen):
         if file and not found and not file.is_file():
             raise UsageError(f"there is no description {file}")
         return found
+
+    def drop(self, pending: list[RunJournal]) -> RunPlan:
+        """Forget the newest of these runs that has no job. It needs no link."""
+        if not (waiting := without_a_job(pending)):
+            raise UsageError("no run is waiting to be submitted. To end a job, use `rvce cancel`.")
+        newest = waiting[-1]
+        newest.if_free(lambda: None if newest.job else newest.remove())
+        if newest.path.exists():
+            raise NotAllowedError(f"{newest.plan.title} is in the hands of another rvce command")
+        return newest.plan
 
     def resume(self, journal: RunJournal) -> Run | None:
         """The journal's run, or None if a live command has it."""

@@ -212,6 +212,21 @@ def test_what_was_put_off_does_not_wait_for_another_host_that_is_down(local):
     assert b"LinkError" in done.stderr and (local.box.home / "ran").read_text() == "now"
 
 
+def test_a_run_that_has_no_job_is_named_and_can_be_dropped_with_no_link(local):
+    local.run("[run]\necho first", "--detach")
+    typo = local.box.write("typo.desc", "[remote]\nhost = typo\ncommand = false\n[send]\njob.desc")
+    local.rvce("sync", typo, "--retry-for", "0", code=75)
+    for name in ("wanted", "mistaken"):
+        local.run(f"[run]\necho {name}", "--later", "--name", name)
+    listed = "a run of mistaken on local, a run of wanted on local, a sync to typo."
+    assert listed in local.rvce("status", "--host", "local").stderr
+    assert "dropped a sync to typo" in local.rvce("resume", "--drop", "--host", "typo").stderr
+    assert "dropped a run of mistaken" in local.rvce("resume", "--drop").stderr
+    assert "`rvce cancel`" in local.rvce("resume", "--drop", "1", code=2).stderr
+    assert local.rvce("resume").stdout == "first\nwanted\n"
+    assert not local.rvce("status").stderr
+
+
 def test_an_overtaken_replace_cancels_nothing_whatever_the_clock(p):
     p.describe(f"[params]\nn = 1\n[run]\n{GATE}echo $n > out\n[fetch]\nout")
     with p.link_down():

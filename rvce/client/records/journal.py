@@ -190,5 +190,11 @@ def unfinished(folder: Path) -> list[RunJournal]:
     return [run for run in runs if run]
 
 
+def without_a_job(runs: list[RunJournal]) -> list[RunJournal]:
+    """Those that have submitted no job as far as is known, and are not fetching one's results."""
+    waiting = (run for run in runs if not (run.job or run.superseded))
+    return [run for run in waiting if run.plan.token or not run.plan.job]
+
+
 def on_other_hosts(runs: list[RunJournal], remote: RemoteSettings) -> list[RunJournal]:
     return [run for run in runs if host_key(run.plan.remote) != host_key(remote)]

@@ -90,6 +90,14 @@ class RunPlan(Record, kind="intent"):
         return self.identity or self.token
 
     @property
+    def title(self) -> str:
+        """What a message calls it while it has no job."""
+        if not self.token:
+            return f"a {'fetch from' if self.fetch else 'sync to'} {self.remote.host}"
+        what = f"a rerun of job {self.job}" if self.job else f"a run of {self.spec.name}"
+        return f"{what} on {self.remote.host}"
+
+    @property
     def label(self) -> str:
         """What goes before its job's id in a message."""
         return f"{self.remote.host}:" if self.elsewhere else ""
