@@ -102,11 +102,13 @@ def test_mpi_ranks_start_across_nodes(site):
     loopback = "OMPI_MCA_pml = ob1\nOMPI_MCA_btl = self,tcp\nOMPI_MCA_btl_tcp_if_include = lo\n"
     done = site.run(
         f"[send]\nsum.c\n[env]\n{loopback}UCX_TLS = self,sm\n[build]\n$MPICC -o sum sum.c\n"
-        "[job]\nparallel = mpi\nranks = 3\nnodes = 3\n[run]\n$RVCE_LAUNCH ./sum\n./sum"
+        "[job]\nparallel = mpi\nranks = 3\nnodes = 3\n[run]\n$RVCE_LAUNCH ./sum"
     )
-    *launched, alone = re.findall(r"n\d:\d", done.stdout)
-    assert sorted(launched) == ["n1:3", "n2:3", "n3:3"]
-    assert alone.endswith(":1")
+    assert sorted(re.findall(r"n\d:\d", done.stdout)) == ["n1:3", "n2:3", "n3:3"]
+    bare = "printenv SLURM_STEP_ID; env -u SLURM_STEP_ID ./sum; ./sum"
+    done = site.run(f"[send]\nsum.c\n[env]\n{loopback}[run]\n{bare}", code=1)
+    assert re.fullmatch(r"0\nn\d:1\n", done.stdout)
+    assert "`env -u SLURM_STEP_ID`" in done.stderr
 
 
 def test_an_array_past_slurms_highest_index_keeps_its_own(site):

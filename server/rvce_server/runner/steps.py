@@ -20,9 +20,6 @@ from rvce_server.store.output import LogWriter
 from rvce_server.store.state import Task
 from rvce_server.system import processes
 
-# Open MPI takes a program that inherits this variable for one of srun's ranks, and aborts it.
-_NOT_A_RANK = '\n[ -z "${BASH-}" ] || export -n SLURM_STEP_ID\n'
-
 
 @dataclass
 class _Live:
@@ -169,8 +166,6 @@ class Steps:
         own = {"RVCE_STEP_ID": f"{self._task.id}.{step.number}", "RVCE_CPUS": str(cpus)}
         env = shell.environment(job, self._task, extra | own)
         prelude = toolchain.step_prelude(job.spec, toolchain.built_in(job), ranks, cpus)
-        if not command:
-            prelude += _NOT_A_RANK
         inherits = bool(command and command.folder)  # its caller has been through [setup]
         file = self._folder / f"step-{step.number}.sh"
         argv = shell.command(job, file, step.spec.script, prelude, setup=not inherits)

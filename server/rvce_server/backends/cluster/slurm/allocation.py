@@ -23,6 +23,7 @@ from rvce_server.backends.cluster.scripts import meaning
 from rvce_server.backends.cluster.scripts.adopt import signals_steps
 from rvce_server.backends.cluster.slurm.step import RESTORE, StepUsage, is_restored, signals_file
 from rvce_server.backends.cluster.submissions import last_line
+from rvce_server.runner import shell
 from rvce_server.runner.allocation import Share
 from rvce_server.runner.steps import out_of_memory
 from rvce_server.store.events import Outcome
@@ -40,6 +41,11 @@ _EXPORT = ("SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV")
 
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|oom.kill|exceeded (\w+ )?memory limit")
 _STOPPED = re.compile(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (?:DUE TO ([A-Z ]+\w))?")
+_TAKEN_FOR_A_RANK = 'direct launched using "srun"'  # Open MPI's words
+_NEEDS_A_LAUNCHER = (
+    "Open MPI took the program for one of srun's ranks: start it with $RVCE_LAUNCH and "
+    "`parallel = mpi`, or alone with `env -u SLURM_STEP_ID`"
+)
 _KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 
 # srun's own messages go to a file, so that a step's standard error is the step's alone.
@@ -232,6 +238,9 @@ class Allocation(ClusterAllocation):
         for number in self._steps:
             if not self._report(number) and (line := last_line(Path(f"{self._file(number)}.log"))):
                 return replace(outcome, reason=f"{outcome.reason} ({line})")
+        is_bare = not (self._job.spec.parallel or self._job.spec.script)
+        if is_bare and _TAKEN_FOR_A_RANK in shell.end_of(self._folder / "output"):
+            return replace(outcome, reason=f"{outcome.reason} ({_NEEDS_A_LAUNCHER})")
         return outcome
 
     def _said(self) -> str:
