@@ -20,7 +20,8 @@ def admit(spec: JobSpec, config: QueueConfig, disk: int, home: Path) -> JobSpec:
     if (launcher := Daemon(home, "launcher").find()) and not launcher.knows_shapes:
         raise BackendError(
             "the queue was started by an older rvce, which cannot give each task its own "
-            "resources: `rvce server stop`, and try again"
+            "resources. Try again a minute after your last job has ended or, if nobody shares "
+            "the queue, after `rvce server stop`."
         )
     whole = admission.admit(spec, config, disk)
     for index, own in spec.shapes().items():
