@@ -105,8 +105,12 @@ class Reporter:
                 self.submit(ahead)
             self.carry_on_each(project.resume_each(pending))
         except _StopError as stop:
-            if not isinstance(stop.run.outcome.error, _InterruptedError):
-                self.resume(project, on_other_hosts(pending, stop.run.plan.remote))
+            error, remote = stop.run.outcome.error, stop.run.plan.remote
+            others = on_other_hosts(pending, remote)
+            if others and not isinstance(error, _InterruptedError):
+                self.resume(project, others)
+                say(f"{remote.host} was not reached, so its runs are still to be done")
+                self._outcomes.append(Outcome(error=error))  # the last error is the command's
             raise
 
     def carry_on_each(self, runs: Generator[Run | RunJournal]) -> None:

@@ -172,6 +172,8 @@ def resume(
         project = report.project(project_folder(file), RunOptions(retry_for=patience(retry_for)))
         pending = project.unfinished(job, host, file)
         if drop:
+            if job:
+                raise UsageError(f"--drop is for a run with no job. Use `rvce cancel {job}`.")
             return _drop(project, pending)
         if not pending and not (
             job and _take_over(report, project, Names(project.folder, file, host), job)
@@ -182,7 +184,10 @@ def resume(
 
 def _drop(project: Project, pending: list[RunJournal]) -> None:
     plan = project.drop(pending)
-    doubt = ". If the link was cut just as it was submitted, `rvce status` shows its job."
+    doubt = (
+        ". If the link was cut just as it was submitted, `rvce status` shows its job, and "
+        "`rvce resume ID` takes that over."
+    )
     say(f"dropped {plan.title}{doubt * bool(plan.token)}")
 
 

@@ -64,5 +64,6 @@ class LaterRuns(threading.Thread):
         elif outcome.error and run.resumable:
             return True
         if outcome.error and not isinstance(outcome.error, LinkError):
-            self._observer.on_notice(f"a run that was put off with --later: {outcome.error}")
+            fate = "" if run.resumable else " is dropped"
+            self._observer.on_notice(f"a run that was put off with --later{fate}: {outcome.error}")
         return False

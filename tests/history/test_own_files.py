@@ -1,5 +1,6 @@
 """A job runs the files that it was submitted with, and nobody must wait for it."""
 
+import json
 import random
 import shutil
 import signal
@@ -222,9 +223,31 @@ def test_a_run_that_has_no_job_is_named_and_can_be_dropped_with_no_link(local):
     assert listed in local.rvce("status", "--host", "local").stderr
     assert "dropped a sync to typo" in local.rvce("resume", "--drop", "--host", "typo").stderr
     assert "dropped a run of mistaken" in local.rvce("resume", "--drop").stderr
-    assert "`rvce cancel`" in local.rvce("resume", "--drop", "1", code=2).stderr
+    assert "`rvce cancel 1`" in local.rvce("resume", "--drop", "1", code=2).stderr
     assert local.rvce("resume").stdout == "first\nwanted\n"
     assert not local.rvce("status").stderr
+    assert "no run is waiting" in local.rvce("resume", "--drop", code=2).stderr
+
+
+def test_a_refused_run_that_was_put_off_is_said_to_be_dropped_and_hides_no_dead_host(local):
+    gone = "[remote]\nhost = gone\ncommand = false\nretry-for = no\n[run]\n:"
+    local.rvce("run", local.box.write("gone.desc", gone), "--later")
+    local.run(
+        "[job]\nqueue = none-such\n[run a]\n:\n[job b]\nafter = a\n[run b]\n:", "b", "--later"
+    )
+    done = local.rvce("resume", "--json", code=75)
+    assert "a run of b on local, which was put off, cannot go on and is dropped" in done.stderr
+    assert done.stderr.endswith("gone was not reached, so its runs are still to be done\n")
+    assert json.loads(done.stdout)["error"]["kind"] == "link"
+
+
+def test_a_job_whose_run_is_forgotten_is_named_in_advice_that_works(local):
+    local.run("[run]\ndate > out\n[fetch]\nout", "--detach")
+    (journal,) = local.box.work.glob(".rvce/journal/*.run")
+    journal.unlink()
+    assert "`rvce resume 1`" in local.rvce("run", code=125).stderr
+    local.rvce("resume", "1")
+    local.rvce("run")
 
 
 def test_an_overtaken_replace_cancels_nothing_whatever_the_clock(p):

@@ -94,7 +94,8 @@ class RunPlan(Record, kind="intent"):
         """What a message calls it while it has no job."""
         if not self.token:
             return f"a {'fetch from' if self.fetch else 'sync to'} {self.remote.host}"
-        what = f"a rerun of job {self.job}" if self.job else f"a run of {self.spec.name}"
+        *_, target = self.spec, *self.rest.values()
+        what = f"a rerun of job {self.job}" if self.job else f"a run of {target.name}"
         return f"{what} on {self.remote.host}"
 
     @property

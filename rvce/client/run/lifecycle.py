@@ -90,6 +90,11 @@ class Run:
             waits_its_turn = self.plan.later and isinstance(error, WorkspaceBusyError)
             if gone or not (may_have_job or waits_its_turn or isinstance(error, _RESUMABLE)):
                 self.finish()
+                if self.plan.later and not self.options.later and not self._protocol.job:
+                    self.session.observer.on_warning(
+                        f"{self.plan.title}, which was put off, cannot go on and is dropped. "
+                        "Mend the cause, and run it again."
+                    )
         finally:
             self.outcome.link = LinkUse(*self.session.link_bytes, self.session.reconnects)
             for journal in (self.journal, *(() if self.leads else self.rest)):

@@ -7,9 +7,9 @@ from rvce.core.text import printable, some
 from rvce_server.store.job import Job
 
 _WAYS_ON = (
-    "To keep working, `rvce run --snapshot` goes ahead beside it%s. Or use `rvce resume` to see it "
-    "through and fetch its results, --wait to do that first, --replace to cancel it and forget its "
-    "results, or --force to go ahead anyway."
+    "To keep working, `rvce run --snapshot` goes ahead beside it%s. Or use `rvce resume %s` to see "
+    "it through and fetch its results, --wait to do that first, --replace to cancel it and forget "
+    "its results, or --force to go ahead anyway."
 )
 _WHY = {
     "files": "is unfinished, and this would change %s under it",
@@ -34,7 +34,10 @@ def refusal(
     others = f" (and so {'is job' if len(rest) == 1 else 'are jobs'} {some(rest)})" * bool(rest)
     is_fixed = not job or job.final or job.has_started or job.spec.snapshot or job.chain
     alter = f", and `rvce job alter {label}{first} snapshot=yes` gives it a copy of its own"
-    ways = _WAYS_ON % (alter if job and job.submission.origin and not is_fixed else "")
+    ways = _WAYS_ON % (
+        alter if job and job.submission.origin and not is_fixed else "",
+        label + first,
+    )
     return WorkspaceBusyError(
         f"job {label}{first} {_WHY[kind] % some(paths)}{others}. {ways}", jobs
     )
