@@ -9,12 +9,13 @@ import pytest
 
 from rvce.client.records import store
 from rvce.client.records.journal import RunJournal, Seen
+from rvce.client.records.last_known import LastKnown
 from rvce.client.records.plan import RunPlan
 from rvce.client.records.versions import Versions
 from rvce.client.scan.outgoing import Outgoing
 from rvce.core.model.remote import RemoteSettings
 from rvce.core.model.spec import JobSpec, PathRule
-from rvce.core.model.status import Cursor
+from rvce.core.model.status import Cursor, JobStatus, State
 from rvce.core.sync import manifest
 from rvce.core.sync.manifest import Change
 from rvce.core.sync.state import TreeState
@@ -248,3 +249,10 @@ def test_a_followed_runs_journal_stays_small(tmp_path):
         assert journal.path.stat().st_size < 10_000
     journal.lock.release()
     assert RunJournal.load(journal.path).cursor == Cursor("log", 2999)
+
+
+def test_a_job_that_took_no_time_keeps_that_as_its_time(tmp_path):
+    known = LastKnown(tmp_path / "heard")
+    known.begin(JobStatus("1"))
+    known.hear(JobStatus("1", state=State.SUCCESS, started=5.0, ended=5.01, _mark="abcd1234"))
+    assert known.read().took == 0

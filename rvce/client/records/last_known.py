@@ -91,7 +91,8 @@ class LastKnown:
             new = replace(new, _resources=status._resources or new._resources)
         kept = old if _same_ending(old, status).id else Heard(new)
         tasks = tuple((replace(task, steps=()), took(task) or 0) for task in status.tasks)
-        heard = replace(old, status=new, took=took(new) or kept.took, tasks=tasks or kept.tasks)
+        seconds = kept.took if took(new) is None else took(new)
+        heard = replace(old, status=new, took=seconds, tasks=tasks or kept.tasks)
         if heard != old:
             self._write(heard)
         elif not status.state.final:
