@@ -1,6 +1,7 @@
 """Frames, flow control and the channel."""
 
 import contextlib
+import random
 import threading
 import zlib
 
@@ -107,6 +108,20 @@ def test_the_window_keeps_a_link_full_without_a_long_queue_or_a_false_death(rate
     assert rate / 2 < flow.rate < rate * 1.2
     assert flow.window / rate < 1.5 + 4 * delay
     assert spare > 5
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_sender_that_must_wait_is_always_owed_an_acknowledgement(seed):
+    """A dark spell shrinks the window, perhaps below what has left since the last probe."""
+    rng = random.Random(seed)
+    flow, now = Flow(0), 0.0
+    for _ in range(200):
+        while flow.room > 0:
+            flow.on_send(rng.randrange(1, 6000), now)
+        assert flow.waiting_since is not None
+        now += 20 if rng.random() < 0.2 else 0.1
+        while flow.waiting_since is not None:
+            flow.on_ack(now)
 
 
 def test_silence_is_a_dead_link_only_while_an_answer_is_owed():

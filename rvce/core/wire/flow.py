@@ -34,7 +34,9 @@ class Flow:
 
     @property
     def room(self) -> int:
-        return int(self.window) - (self.sent - self.acknowledged)
+        room = int(self.window) - (self.sent - self.acknowledged)
+        # The window can shrink below what has left unmarked, so that only a further frame opens it.
+        return room if self._probes else max(room, 1)
 
     @property
     def waiting_since(self) -> float | None:
@@ -47,8 +49,7 @@ class Flow:
             self._last_ack = (self.sent, now)  # a pause says nothing about the rate
         self._sent_at = now
         self.sent += size
-        full = self.room <= 0 and not self._probes
-        if probe or full or self.sent - self._probed >= self.window / 4:
+        if probe or self.sent - self._probed >= self.window / 4:
             self._probed = self.sent
             self._probes.append(_Probe(self.sent, now, *self._last_ack))
             return True
