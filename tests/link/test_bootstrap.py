@@ -4,6 +4,7 @@ import shutil
 import stat
 import sys
 
+import paramiko
 import pytest
 
 from rvce.core.errors import LinkError
@@ -168,6 +169,21 @@ def test_silence_during_set_up_is_noticed(inside, monkeypatch, transport, silent
         connect.open_agent(settings, print, lambda: None)
     inside.link.cut()
     wait_until(lambda: not inside.running("ssh -"))
+
+
+def test_a_cut_just_as_the_shell_is_asked_for_is_noticed(inside, monkeypatch):
+    """The cut is injected after paramiko has found the channel open, and before it waits."""
+    prepare = paramiko.Channel._event_pending
+
+    def cut_first(channel):
+        inside.link.cut()
+        wait_until(lambda: channel.closed)
+        prepare(channel)
+
+    monkeypatch.setattr(paramiko.Channel, "_event_pending", cut_first)
+    settings = RemoteSettings(host="far", keep_link=0, transport="paramiko")
+    with pytest.raises(LinkError, match="the link closed"):
+        connect.open_agent(settings, print, lambda: None)
 
 
 def test_local_sees_a_login_like_environment(box):

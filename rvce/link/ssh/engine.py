@@ -37,6 +37,22 @@ class HungUpError(Exception):
     """The connection ended during the login."""
 
 
+class _Reply(threading.Event):
+    """What a channel's request waits on. It stays set once the channel has closed.
+
+    paramiko clears it just before waiting, which would wipe out news of a cut in that moment.
+    """
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def clear(self) -> None:
+        super().clear()
+        if self._channel.closed:
+            self.set()
+
+
 class Engine(paramiko.Transport):
     """One SSH connection. Each `try_` is one attempt to log in, which sets `done` or `wanted`."""
 
@@ -104,6 +120,7 @@ class Engine(paramiko.Transport):
                 channel.set_environment_variable(name, os.fsencode(value))
 
     def execute(self, channel: paramiko.Channel, command: bytes) -> None:
+        channel.event = _Reply(channel)
         with contextlib.suppress(paramiko.SSHException, EOFError):  # then the channel is closed
             channel.exec_command(command)
 
