@@ -163,7 +163,21 @@ def test_it_stops_when_a_policer_lets_no_more_through():
         if now % 4 == 0 and growth.wants_more(10**9):
             growth.joined()
             count += 1
-    assert count == 3
+    assert count == 4
+
+
+def test_a_lucky_spell_with_two_connections_does_not_stop_it():
+    class Lossy:
+        limits_rate, has_queue = True, False
+
+    growth, count, moved = Growth(Sample(0, 0, 0, 0), 8, None, Lossy), 1, 0
+    for now in range(1, 200):
+        moved += 30_000 * (3 if count == 2 else count)
+        growth.observe(Sample(now, moved, moved, 0))
+        if now % 4 == 0 and growth.wants_more(10**9):
+            growth.joined()
+            count += 1
+    assert count == 8
 
 
 def test_a_silence_that_ended_makes_longer_ones_bearable():

@@ -109,8 +109,9 @@ class Growth:
         if not loss:
             return rate > _GAIN * self._rates[-1]
         # A connection starts fast, until its first loss, so the rate with one is no yardstick.
-        # Rates under loss swing widely, and the newest has not yet got up to speed.
-        gains = count == 2 or rate > _GAIN * self._rates[max(1, count - 3)]
+        # Rates under loss swing widely, and the newest has not yet got up to speed, so a gain
+        # shows only against the rate with two fewer.
+        gains = count <= 3 or rate > _GAIN * self._rates[count - 3]
         return gains and not loss.has_queue
 
     @property
