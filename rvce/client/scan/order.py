@@ -45,10 +45,12 @@ class WriteOrder:
 
     def of(self, source: Source, change: Change) -> tuple[str, ...]:
         """What goes in `Offer.order`."""
+        # Asking about every file of a large tree would hold up each save that `watch` sends.
+        recent = self._stats.written_after(self._before.modified if self._before else 0)
         times = {
             path: self._stats.modified(source.key(path), manifest.tail_of(row))
-            for path, row in source.rows.items()
-            if manifest.is_file(row)
+            for path in {*change.puts, *recent, *source.elsewhere}
+            if (row := source.rows.get(path)) and manifest.is_file(row)
         }
         now = time.time_ns()
         self._newest = max((at for at in times.values() if at <= now), default=0)
@@ -58,12 +60,13 @@ class WriteOrder:
             return ()
         if not rewritten and _in_one_go(times, change):
             return ()
+        files = sorted(path for path, row in source.rows.items() if manifest.is_file(row))
         written = [
             Written(times[path], place, path in change.puts)
-            for place, path in enumerate(sorted(times))
+            for place, path in enumerate(files)
             if path in rewritten or path in change.puts
         ]
-        found = groups(written, len(times))
+        found = groups(written, len(files))
         return spell(found) if rewritten or len(found) > 1 else ()
 
     def note_sent(self) -> None:

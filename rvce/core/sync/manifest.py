@@ -136,7 +136,8 @@ class Change(Frozen):
     @classmethod
     def between(cls, base: Rows, target: Rows) -> Change:
         puts = {path: row for path, row in target.items() if base.get(path) != row}
-        removes = sorted(base.keys() - target.keys())
+        all_stay = len(base) + sum(path not in base for path in puts) == len(target)
+        removes = [] if all_stay else sorted(base.keys() - target.keys())
         return cls(base, puts, removes, _find_moves(base, target, puts, removes))
 
     def digest_after(self, before: bytes) -> bytes:

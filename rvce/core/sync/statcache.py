@@ -100,6 +100,12 @@ class StatCache:
         row = self._row(key)
         return int.from_bytes(row[8:16], "big", signed=True) if row[34:] == digest else 0
 
+    def written_after(self, at: int) -> list[bytes]:
+        """The keys of files last written after this time, and of any from before 1970."""
+        since = at.to_bytes(8, "big")
+        both = (self._table.rows, self._new)
+        return [key for rows in both for key, row in rows.items() if row[8:16] > since]
+
     def forget(self, keys: Iterable[bytes]) -> None:
         self._gone += (key for key in keys if key in self._table.rows)
 
