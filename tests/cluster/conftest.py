@@ -43,7 +43,7 @@ class ClusterSite(Site):
     def appears(self, name):
         """Wait for a file in the workspace, with no rvce command running."""
         path = self.workspace / name
-        return wait_until(lambda: path.exists() and path.read_text())
+        return wait_until(path.read_text)
 
 
 @pytest.fixture(scope="module")

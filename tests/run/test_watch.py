@@ -44,7 +44,7 @@ def watch(box, *options):
 
 
 def holds(path, text):
-    return wait_until(lambda: path.exists() and path.read_text() == text)
+    return wait_until(lambda: path.read_text() == text)
 
 
 def test_saves_renames_and_removals_reach_the_far_end(box):

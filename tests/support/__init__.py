@@ -24,15 +24,20 @@ def skip(reason):
 
 
 def wait_until(condition, timeout=60):
-    """The first true value of `condition()`."""
+    """The first true value of `condition()`. Files may come and go while it looks at them."""
     deadline = time.monotonic() + timeout
-    began = time.monotonic()
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
+    while True:
+        began = time.monotonic()
+        try:
+            if value := condition():
+                return value
+        except FileNotFoundError:
+            if began > deadline:
+                raise
+        else:
+            assert began <= deadline, f"still false after {timeout} s: {condition}"
         # A condition that runs a command would otherwise take a core from what it waits for.
         time.sleep(min(max(0.02, time.monotonic() - began), 0.5))
-        began = time.monotonic()
-    return value
 
 
 def marked_processes(mark):

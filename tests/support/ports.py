@@ -17,7 +17,7 @@ def serve(address="127.0.0.1", port=""):
 
 
 def number_in(path):
-    return int(wait_until(lambda: path.exists() and path.read_text()))
+    return int(wait_until(path.read_text))
 
 
 def free_port():
