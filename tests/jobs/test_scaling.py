@@ -151,13 +151,13 @@ def test_limits_are_each_tasks_own_and_a_rerun_leaves_the_others_as_they_ran(loc
         memory = ${memory}
         time = ${limit}
         [run]
-        python3 -c 'import time; held = b"x" * (60 << 20); time.sleep(1.5)'
+        python3 -c 'import time; held = b"x" * (60 << 20); time.sleep(${hold})'
         """
-    local.box.write("runs.csv", "memory,limit\n20M,1m\n500M,1s\n400M,\n")
+    local.box.write("runs.csv", "memory,limit,hold\n20M,1m,50\n500M,1s,50\n400M,,1.5\n")
     local.run(text, code=125)
     reasons = [task["reason"] for task in local.job(1)["tasks"]]
     assert "memory limit of 20" in reasons[0] and "limit of 1" in reasons[1] and not reasons[2]
-    local.box.write("runs.csv", "memory,limit\n200M,1m\n500M,1m\n300M,1m\n")
+    local.box.write("runs.csv", "memory,limit,hold\n200M,1m,1.5\n500M,1m,1.5\n300M,1m,1.5\n")
     local.rvce("job", "rerun", 1, "--failed")
     assert column(local, "memory", 1) == [str(size << 20) for size in (200, 500, 400)]
     assert column(local, "param_memory", "--name", "work") == ["200M", "500M", "400M"]
