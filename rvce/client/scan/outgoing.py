@@ -18,6 +18,7 @@ from rvce.core.errors import DescriptionError
 from rvce.core.messages.run import ARCHIVE
 from rvce.core.model.spec import PathRule
 from rvce.core.sync import manifest, rules
+from rvce.core.sync.manifest import Change
 from rvce.core.sync.rules import Selection
 from rvce.core.sync.scan import Skip, Source, SourceChangedError, Walk, leaves_out, real_path
 from rvce.core.sync.state import TreeState
@@ -130,9 +131,9 @@ class Outgoing:
         source = self.source
         if source.rows == sent:
             return False
-        puts = ((path, row) for path, row in source.rows.items() if sent.get(path) != row)
-        fetched = (self._fetched.is_as_fetched(source.key(path), row) for path, row in puts)
-        return not all(fetched) or not sent.keys() <= source.rows.keys()
+        change = Change.between(sent, source.rows)
+        fetched = (self._fetched.is_as_fetched(source.key(p), r) for p, r in change.puts.items())
+        return bool(change.removes) or not all(fetched)
 
     def renames(self) -> tuple[tuple[bytes, bytes], ...]:
         """What is in the folder and arrives under another name: that name, and its own."""

@@ -97,8 +97,7 @@ class StatCache:
 
     def modified(self, key: bytes, digest: bytes) -> int:
         """When the file was last written, if it has this content; else 0."""
-        row = self._row(key)
-        return int.from_bytes(row[8:16], "big", signed=True) if row[34:] == digest else 0
+        return self.last_seen(key)[1] if self._row(key)[34:] == digest else 0
 
     def written_after(self, at: int) -> list[bytes]:
         """The keys of files last written after this time, and of any from before 1970."""
