@@ -151,7 +151,7 @@ def test_limits_are_each_tasks_own_and_a_rerun_leaves_the_others_as_they_ran(loc
         memory = ${memory}
         time = ${limit}
         [run]
-        python3 -c 'import time; held = b"x" * (60 << 20); time.sleep(${hold})'
+        python3 -c "import time; held = b'x' * (60 << 20); time.sleep($hold)"
         """
     local.box.write("runs.csv", "memory,limit,hold\n20M,1m,50\n500M,1s,50\n400M,,1.5\n")
     local.run(text, code=125)
