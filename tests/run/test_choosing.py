@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -143,6 +144,14 @@ def test_a_path_that_is_asked_for_as_a_jobs_but_is_not_draws_a_warning(box):
     assert "older than job 2, so not made by it: 1" in box.rvce("fetch", 2, "./1").stderr
     assert "warning" not in box.rvce("fetch", 2, "./2").stderr
     assert box.json("fetch", 1, "--dry-run")["plan"]["missing"] == ["2, as the job left it"]
+
+
+def test_a_dry_run_tells_of_a_snapshot_that_has_gone(box):
+    box.describe("[job]\nsnapshot = yes\n[run]\ntouch out\n[fetch]\nout  max-size=1M")
+    box.rvce("run")
+    shutil.rmtree(box.workspace / ".rvce/runs/1")
+    missing = box.json("fetch", 1, "--dry-run")["plan"]["missing"]
+    assert missing == ["the snapshot of job 1 has gone from the far end"]
 
 
 def test_a_broken_edit_changes_nothing(box):

@@ -72,6 +72,7 @@ class ChosenResults(Listing):
         left, _ = self._left(Source(source.root))
         results += (Result(p, it.st_size, _data(it), left=True) for p, it in left.items())
         missing = [*source.missing, *(f"{os.fsdecode(p)}, as the job left it" for p in later)]
+        missing += dict.fromkeys(self._lost)  # each listing has noted the snapshots that are gone
         return sorted(results, key=lambda result: result.path), missing[:100]
 
     def _end_in_place(self, job: Job) -> float:
