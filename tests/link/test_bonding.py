@@ -23,11 +23,12 @@ PLENTY = 1_000_000
 
 
 class LossySite(PacketRig):
-    def describe(self, **remote):
+    def describe(self, then="", fetch="out", **remote):
         lines = "".join(f"{key} = {value}\n" for key, value in remote.items())
         (self.work / "job.desc").write_text(
             f"[remote]\nhost = far\ndir = w\nbackend = builtin\n{lines}"
-            "[send]\nsrc\n[run]\necho ran >> ~/runs; cp -r ~/made/. out\n[fetch]\nout\n"
+            f"[send]\nsrc\n[run]\necho ran >> ~/runs; cp -r ~/made/. out\n{then}\n"
+            f"[fetch]\n{fetch}\n"
         )
 
     @contextlib.contextmanager
@@ -82,6 +83,17 @@ def test_loss_brings_further_logins_which_close_afterwards(far, transport, upwar
     wait_until(lambda: len(far.link.established()) == 1)
     assert far.measure("rvce run").code == 0
     assert far.logins == 1 + 3
+
+
+@pytest.mark.parametrize(
+    "then", ["", "until [ -e ~/gate ]; do sleep 0.1; done"], ids=["end", "live"]
+)
+def test_live_results_get_them_though_they_are_queued_a_little_at_a_time(far, then):
+    far.describe(then, "out live=yes")
+    with far.transfer():
+        far.carry(PLENTY)
+        far.far_home.joinpath("gate").touch()
+        assert far.logins > 1
 
 
 def test_a_clean_link_has_one(far):

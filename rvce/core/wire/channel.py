@@ -130,14 +130,14 @@ class Channel:
         with self._changed:
             self._put(Frame(frames.REFUSE, number.to_bytes(8, "big")), hold=False)
 
-    def send_data(self, data: bytes) -> None:
-        """Bulk bytes, in as many frames as suits the link."""
+    def send_data(self, data: bytes, options: int = 0) -> None:
+        """Bulk bytes, in as many frames as suits the link. A caller with a queue says `MORE`."""
         start = 0
         with self._changed:
             while start < len(data):
                 self._wait_for_buffer()
                 size = self.portion
-                self._put(Frame(frames.DATA, data[start : start + size]), hold=True)
+                self._put(Frame(frames.DATA, data[start : start + size], options), hold=True)
                 start += size
 
     def receive(self, *expected: type[M]) -> M:
@@ -413,7 +413,7 @@ class Channel:
             if frame.command != frames.BYE and flow.on_send(frame.size, now):
                 frame = frame._replace(options=frame.options | frames.ACK_WANTED)
             if frame.command == frames.DATA:
-                self.lulls += not self._outbox
                 frame = frame._replace(options=frame.options | frames.MORE * bool(self._outbox))
+                self.lulls += not frame.options & frames.MORE
             batch.append(frame)
         return b"".join(frame.to_bytes() for frame in batch)

@@ -10,9 +10,11 @@ from typing import Any, cast
 from rvce.core.errors import LinkError
 from rvce.core.messages.following import Finished
 from rvce.core.storage.records import Message
+from rvce.core.wire import frames
 from rvce.core.wire.channel import Channel
 
 _QUEUED = 0.2  # seconds of results that may wait to leave, ahead of any output
+_BEHIND_FOR = 0.5  # seconds after a wait for room, in which the link counts as what holds them up
 
 
 class Lanes:
@@ -84,14 +86,21 @@ class _BulkLane(_Lane):
     def __init__(self, channel: Channel, output: _OutputLane) -> None:
         super().__init__(channel)
         self._output = output
+        self._behind_until = 0.0
 
     def send_data(self, data: bytes) -> None:
         channel, start = self._channel, 0
+        if self._output.closed:  # there is no more output to make way for
+            return channel.send_data(data)
         while start < len(data):
             most = max(8192, int(channel.rate(ask=False) * _QUEUED))
             if channel.backlog > most or time.monotonic() < self._output.waits_until:
                 channel.wait_for_room(0.01)  # which raises if the link has ended
                 time.sleep(0.005)
+                self._behind_until = time.monotonic() + _BEHIND_FOR
             else:
-                channel.send_data(data[start : start + most // 2])
+                # So short a queue often runs dry, which would pass for having nothing to send.
+                options = frames.MORE * (time.monotonic() < self._behind_until)
+                channel.send_data(data[start : start + most // 2], options)
                 start += most // 2
+        return None
