@@ -197,6 +197,8 @@ class Project(Frozen):
     def drop(self, pending: list[RunJournal]) -> RunPlan:
         """Forget the newest of these runs that has no job. It needs no link."""
         if not (waiting := without_a_job(pending)):
+            if without_a_job(unfinished(self.folder)):
+                raise UsageError("no run for that host or description is waiting to be submitted")
             raise UsageError("no run is waiting to be submitted. To end a job, use `rvce cancel`.")
         newest = waiting[-1]
         newest.if_free(lambda: None if newest.job else newest.remove())

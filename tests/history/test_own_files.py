@@ -222,6 +222,7 @@ def test_a_run_that_has_no_job_is_named_and_can_be_dropped_with_no_link(local):
     listed = "a run of mistaken on local, a run of wanted on local, a sync to typo."
     assert listed in local.rvce("status", "--host", "local").stderr
     assert "dropped a sync to typo" in local.rvce("resume", "--drop", "--host", "typo").stderr
+    assert "for that host" in local.rvce("resume", "--drop", "--host", "typo", code=2).stderr
     assert "dropped a run of mistaken" in local.rvce("resume", "--drop").stderr
     assert "`rvce cancel 1`" in local.rvce("resume", "--drop", "1", code=2).stderr
     assert local.rvce("resume").stdout == "first\nwanted\n"
