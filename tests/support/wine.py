@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -70,6 +69,7 @@ class WindowsCampaign(Campaign):
         config = self.ssh_config.read_text()
         self.ssh_config.write_text(config.replace(str(self.home), "~"))
         launcher = self.root / "bin" / "rvce"
-        relay = f"exec {sys.executable} -ISc '{_RELAY}' $$ >/dev/null"
+        # conda-forge builds Python for an older Linux, without `pidfd_open`.
+        relay = f"exec {need('/usr/bin/python3')} -ISc '{_RELAY}' $$ >/dev/null"
         launcher.write_text(f'#!/bin/bash\nexec wine {wine.python} -c "{_MAIN}" "$@" 2> >({relay})')
         launcher.chmod(0o755)

@@ -14,7 +14,8 @@ from tests.web.pages import MARKUP, backend, gate, press, row, tab, visit  # noq
 
 # ruff: noqa: F811
 
-# Straight into the far end's store, since 200 runs would take minutes.
+# Straight into the far end's store, since 200 runs would take minutes. They are held, or the
+# scheduler might run one before it is cancelled.
 CANCELLED_JOBS = """
 import os
 from rvce.core.model.spec import JobSpec
@@ -22,7 +23,8 @@ from rvce_server.jobs.manage.control import cancel_for_a_later_run
 from rvce_server.jobs.service import Jobs, new_submission
 from rvce_server.store.events import Description
 from rvce_server.system import login, parts
-jobs, spec = Jobs(parts.rvce_home()), JobSpec(backend="builtin", workspace="/", run="true")
+jobs = Jobs(parts.rvce_home())
+spec = JobSpec(backend="builtin", workspace="/", run="true", hold=True)
 for _ in range(200):
     submission = new_submission(spec, os.urandom(8).hex(), "", None)
     cancel_for_a_later_run(jobs, jobs.store.create(submission, Description(""), login.capture()).id)
