@@ -40,7 +40,7 @@ src
 [env]
 LC_ALL = C
 [run]
-cat src/turn >> ~/runs
+cat src/turn >> ~/runs; echo $RVCE_JOB_ID > ~/id
 for part in 1 2 3; do cat src/words; sleep 0.05; done
 mkdir -p out; cat src/* | sha256sum > out/inputs
 cp src/turn src/mesh src/weights out/; head -c $(cat ~/noise) /dev/urandom > out/noise
@@ -92,7 +92,7 @@ class Soak:
         expected = "".join(f"{turn}\n" for turn in range(self.turns))
         assert (rig.far_home / "runs").read_text() == expected, "a job was lost or run twice"
         assert tree(rig.far_home / "w/src") == submitted
-        job = self.turns
+        job = int((rig.far_home / "id").read_text())  # a killed submission can use up a number
         far, near = (f"w/.rvce/runs/{job}/out", f"results/{job}/out") if apart else ("w/out", "out")
         assert tree(rig.far_home / far) == tree(rig.work / near)
         assert (rig.work / near / "inputs").read_text().split()[0] == inputs.hexdigest()
