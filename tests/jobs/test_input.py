@@ -180,7 +180,7 @@ def test_input_is_sent_only_so_far_ahead_of_the_job(local):
         script = f"{GATE}; head -c {wanted} | wc -c"
         process = local.box.start("run", "--stdin", "--", script, stdin=endless)
     path = stored_input(local)
-    wait_until(lambda: path.exists() and path.stat().st_size >= INPUT_AHEAD)
+    wait_until(lambda: path.stat().st_size >= INPUT_AHEAD)
     local.until("1", state="running")
     assert path.stat().st_size < INPUT_AHEAD + (1 << 20)
     local.open_gate()

@@ -13,6 +13,7 @@ from rvce.link import transports
 from tests.link.test_logins import KEY_AND_CODE, PASSWORDS, replace_key, start_ssh_agent
 from tests.support import wait_until
 from tests.support.packets import PATHS, PacketRig, Path
+from tests.support.site import GATE
 from tests.support.visitor import VisitedRig
 
 LOSSY = Path(20_000, 20_000, 80, loss=0.05)
@@ -85,9 +86,7 @@ def test_loss_brings_further_logins_which_close_afterwards(far, transport, upwar
     assert far.logins == 1 + 3
 
 
-@pytest.mark.parametrize(
-    "then", ["", "until [ -e ~/gate ]; do sleep 0.1; done"], ids=["end", "live"]
-)
+@pytest.mark.parametrize("then", ["", GATE], ids=["end", "live"])
 def test_live_results_get_them_though_they_are_queued_a_little_at_a_time(far, then):
     far.describe(then, "out live=yes")
     with far.transfer():

@@ -130,7 +130,7 @@ def test_a_file_that_is_growing_fast_can_be_fetched(box):
     box.describe("[run]\nwhile :; do head -c 9000 /dev/urandom; done > log")
     box.rvce("run", "--detach")
     log = box.workspace / "log"
-    wait_until(lambda: log.exists() and log.stat().st_size > 3_000_000)
+    wait_until(lambda: log.stat().st_size > 3_000_000)
     box.rvce("fetch", "log")
     box.rvce("cancel", "1")
     assert log.read_bytes().startswith((box.work / "log").read_bytes())
